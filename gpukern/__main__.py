@@ -1,0 +1,3 @@
+from gpukern.cli import main
+
+main(prog_name="gpukern")

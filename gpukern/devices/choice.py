@@ -1,0 +1,104 @@
+"""Turning `device=` into devices, and saying what to do about a GPU that cannot be used."""
+
+import ctypes
+import importlib
+import re
+import sys
+from typing import Any, TypeAlias
+
+from gpukern.devices.cpu import CpuDevice
+from gpukern.devices.cuda import CudaDevice
+from gpukern.devices.device import Device
+from gpukern.errors import DeviceError, InputError, warn
+
+DeviceLike: TypeAlias = str | Device | list[Device]
+
+# Allowances, not measurements: importing CuPy and making a context; the launches and copies of a small job.
+_GPU_START_SECONDS = 1.0
+_GPU_JOB_SECONDS = 0.005
+_OLDEST_CAPABILITY = (7, 5)
+
+
+def driver_version() -> int | None:
+    """The newest major version of CUDA that the NVIDIA driver supports; None without a driver."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+    version = ctypes.c_int()
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    return version.value // 1000
+
+
+def import_cupy() -> Any:
+    return importlib.import_module("cupy")
+
+
+def open_gpus(indices: list[int] | None, host: CpuDevice) -> list[Device]:
+    """The GPUs with these indices, or all of them; an error that names the fix if they cannot be used."""
+    driver = driver_version()
+    if driver is None:
+        raise DeviceError("no NVIDIA driver was found; install one (in Docker, run with --gpus all)")
+    if driver < 12:
+        raise DeviceError(
+            f"the NVIDIA driver supports only CUDA {driver}; update it to one for CUDA 12 or 13"
+        )
+    install = (
+        f"install gpukern with its cuda{min(driver, 13)} extra, as in pip install '.[cuda{min(driver, 13)}]'"
+    )
+    try:
+        cupy = import_cupy()
+    except ImportError as error:
+        raise DeviceError(f"CuPy cannot be imported ({str(error).strip()}); {install}") from error
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+        cupy.cuda.nvrtc.getVersion()
+    except Exception as error:  # CuPy's libraries each raise their own class.
+        fix = install
+        if "NoDevice" in str(error):
+            fix = "check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        elif "Initialization" in str(error):
+            fix = "CUDA cannot be used after a fork: start processes with the spawn method"
+        raise DeviceError(f"CUDA does not start ({error}); {fix}") from error
+    gpus: list[Device] = []
+    for index in range(count) if indices is None else indices:
+        if index >= count:
+            raise DeviceError(f"there is no cuda:{index}: the visible GPUs are numbered 0 to {count - 1}")
+        gpu = CudaDevice(cupy, index, host)
+        if gpu.capability < _OLDEST_CAPABILITY:
+            raise DeviceError(f"{gpu} is older than compute capability 7.5; use another GPU, or the CPU")
+        gpus.append(gpu)
+    return gpus
+
+
+def choose_devices(device: DeviceLike, threads: int | None = None, cpu_seconds: float = 0.0) -> list[Device]:
+    """The devices that `device` names. `cpu_seconds`, the job's time on one thread, settles auto."""
+    if not isinstance(device, str):
+        devices = device if isinstance(device, list) else [device]
+        if devices and all(isinstance(item, Device) for item in devices):
+            return devices
+    cpu = CpuDevice(threads)
+    if device == "cpu":
+        return [cpu]
+    if device == "auto":
+        overhead = _GPU_JOB_SECONDS if "cupy" in sys.modules else _GPU_START_SECONDS
+        if cpu_seconds / cpu.workers < overhead or driver_version() is None:
+            return [cpu]
+        try:
+            return open_gpus([0], cpu)
+        except DeviceError as error:
+            warn(f"running on the CPU, because {error}")
+            return [cpu]
+    match = re.fullmatch(r"cuda(?::(all|\d+(?:,\d+)*))?", str(device))
+    if match is None:
+        raise InputError(f"the device must be auto, cpu, cuda, cuda:N, cuda:N,M or cuda:all, not {device!r}")
+    indices = None if match[1] == "all" else list(dict.fromkeys(map(int, (match[1] or "0").split(","))))
+    return open_gpus(indices, cpu)
+
+
+def choose_device(device: DeviceLike, threads: int | None = None, cpu_seconds: float = 0.0) -> Device:
+    """As `choose_devices`, for a job that runs on one device."""
+    first, *others = choose_devices(device, threads, cpu_seconds)
+    if others:
+        warn(f"this job runs on one device, and takes {first.name}")
+    return first

@@ -1,0 +1,40 @@
+"""Compiling the CPU's loops with Numba."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba.core import event
+
+from gpukern.report import log
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    """Compile on first use, without the GIL, and keep the result on disk if any cache folder is writable."""
+    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    with contextlib.suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A helper that LLVM inlines into the loops that call it."""
+    return numba.njit(function, error_model="numpy", forceinline=True, no_cpython_wrapper=True, _nrt=False)
+
+
+class _Announcer(event.Listener):
+    """Says, once, why the first run is slow."""
+
+    said = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("gpukern."):
+            self.said = True
+            log.info("compiling for this processor; later runs start sooner")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())

@@ -1,0 +1,21 @@
+"""Alphabets, the packed batch of sequences, and reading sequence files."""
+
+from gpukern.sequences.alphabet import DNA, PROTEIN, Alphabet, AlphabetLike, as_alphabet
+from gpukern.sequences.batch import Sequences, offsets_of
+from gpukern.sequences.encoding import SequencesLike, as_batches, as_sequences
+from gpukern.sequences.reading import read_sequences, read_together
+
+__all__ = [
+    "DNA",
+    "PROTEIN",
+    "Alphabet",
+    "AlphabetLike",
+    "Sequences",
+    "SequencesLike",
+    "as_alphabet",
+    "as_batches",
+    "as_sequences",
+    "offsets_of",
+    "read_sequences",
+    "read_together",
+]

@@ -1,0 +1,108 @@
+"""The packed batch that every job works on."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, overload
+
+import numpy as np
+
+from gpukern.report import counted
+from gpukern.sequences.alphabet import Alphabet
+
+
+def offsets_of(lengths: Iterable[int] | np.ndarray) -> np.ndarray:
+    """Where each run begins, and the last one ends, when runs of these lengths are laid end to end."""
+    lengths = lengths if isinstance(lengths, np.ndarray) else np.fromiter(lengths, np.int64)
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def record_label(names: Sequence[str] | None, record: int) -> str:
+    return f"record {record + 1}" + (f" ({names[record][:60]})" if names and names[record] else "")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sequences:
+    """Sequences laid end to end: record i is `codes[offsets[i]:offsets[i + 1]]`.
+
+    An integer index gives a record's text. A slice, an index array or a boolean mask gives a batch.
+    """
+
+    codes: np.ndarray  # uint8; alphabet.size marks an unknown letter
+    offsets: np.ndarray  # int64, from 0 to len(codes)
+    alphabet: Alphabet
+    given_names: Sequence[str] | None = None
+    text: bytes | None = None  # The letters as they were written, one for each code.
+    guessed: bool = False  # A guessed alphabet gives way to that of a model or of other inputs.
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __repr__(self) -> str:
+        return f"<Sequences: {self.summary()}>"
+
+    def __iter__(self) -> Iterator[str]:
+        return (self[record] for record in range(len(self)))
+
+    @overload
+    def __getitem__(self, key: int) -> str: ...
+    @overload
+    def __getitem__(self, key: slice | Sequence[int] | np.ndarray) -> "Sequences": ...
+    def __getitem__(self, key: Any) -> "str | Sequences":
+        if isinstance(key, tuple) and key[1:] == (Ellipsis,):  # How scikit-learn takes rows.
+            key = key[0]
+        if isinstance(key, int | np.integer):
+            record = range(len(self))[key]
+            span = slice(self.offsets[record], self.offsets[record + 1])
+            return self.alphabet.decode(self.codes[span]) if self.text is None else self.text[span].decode()
+        records = np.arange(*key.indices(len(self))) if isinstance(key, slice) else np.arange(len(self))[key]
+        offsets = offsets_of(self.lengths[records])
+        places: slice | np.ndarray
+        if len(records) and (np.diff(records) == 1).all():
+            places = slice(self.offsets[records[0]], self.offsets[records[-1] + 1])
+        else:
+            places = np.repeat(self.offsets[records] - offsets[:-1], self.lengths[records])
+            places += np.arange(offsets[-1])
+        names = None if self.given_names is None else [self.given_names[i] for i in records.tolist()]
+        text = None if self.text is None else np.frombuffer(self.text, np.uint8)[places].tobytes()
+        return Sequences(self.codes[places], offsets, self.alphabet, names, text, self.guessed)
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self),)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The first word of each header. Records that came without names are numbered from 1."""
+        return list(map(str, range(1, len(self) + 1)) if self.given_names is None else self.given_names)
+
+    @cached_property
+    def masked(self) -> list[np.ndarray]:
+        """For each record, its lower-case runs as rows of (start, end), zero-based and half-open."""
+        lower = self.lower_case()
+        return [
+            np.flatnonzero(np.diff(lower[start:end], prepend=False, append=False)).reshape(-1, 2)
+            for start, end in zip(self.offsets[:-1], self.offsets[1:], strict=True)
+        ]
+
+    def lower_case(self) -> np.ndarray:
+        """For each code, whether its letter was written in lower case."""
+        if self.text is None:
+            return np.zeros(len(self.codes), bool)
+        return np.frombuffer(self.text.translate(bytes(bytes([b]).islower() for b in range(256))), bool)
+
+    def label(self, record: int) -> str:
+        """How a message names a record."""
+        return record_label(self.given_names, record)
+
+    def summary(self) -> str:
+        letters = counted(len(self.codes), "letter")
+        unknown = int(np.count_nonzero(self.codes == self.alphabet.size))
+        skipped = f" ({unknown:,} unknown)" if unknown else ""
+        return f"{counted(len(self), 'record')}, {letters}{skipped}, alphabet {self.alphabet}"

@@ -1,0 +1,63 @@
+"""Timing, real data and result tables for the benchmarks."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpukern.sequences import AlphabetLike, Sequences, as_alphabet
+
+
+def data_folder() -> Path | None:
+    """The folder of real sequences, if GPUKERN_DATA names one."""
+    return Path(os.environ["GPUKERN_DATA"]) if os.environ.get("GPUKERN_DATA") else None
+
+
+def random_sequences(n: int, length: int, alphabet: AlphabetLike = "dna", seed: int = 0) -> Sequences:
+    chosen = as_alphabet(alphabet)
+    codes = np.random.default_rng(seed).integers(0, chosen.size, n * length, np.uint8)
+    return Sequences(codes, np.arange(n + 1) * length, chosen)
+
+
+def timed(work: Callable[[], Any], repeats: int = 3, budget: float = 3.0) -> tuple[float, Any]:
+    """The least time of up to `repeats` runs, stopping after `budget` seconds, and the last result.
+
+    Warm `work` up on a small input first, and have it wait for its GPU.
+    """
+    times: list[float] = []
+    while len(times) < repeats and sum(times) < budget:
+        result = None  # Frees the last one before the clock starts.
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+@dataclass
+class Row:
+    job: str
+    seconds: float
+    peer: str = ""
+    peer_seconds: float | None = None
+    note: str = ""  # A target, or the share of a hardware limit.
+
+    @property
+    def ratio(self) -> float | None:
+        return None if self.peer_seconds is None else self.peer_seconds / self.seconds
+
+
+def print_table(rows: Iterable[Row]) -> list[Row]:
+    """Print a Markdown table, each row as soon as it is measured."""
+    print("| Job | gpukern, s | Fastest peer | Peer, s | Ratio | Note |\n|---|--:|---|--:|--:|---|")
+    printed = []
+    for row in rows:
+        peer = ("", "") if row.ratio is None else (f"{row.peer_seconds:.3g}", f"{row.ratio:.1f}×")
+        print(
+            f"| {row.job} | {row.seconds:.3g} | {row.peer} | {peer[0]} | {peer[1]} | {row.note} |", flush=True
+        )
+        printed.append(row)
+    return printed

@@ -1,0 +1,75 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+
+from gpukern import DeviceError
+from gpukern.cli import main
+from gpukern.devices import choose_device
+from tests import emulator
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--devices", help="run on just these of cpu,emulated,gpu, and fail if one is missing")
+
+
+def _gpu_present():
+    try:
+        return bool(choose_device("cuda"))
+    except DeviceError:
+        return False
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        asked = metafunc.config.getoption("--devices")
+        names = asked.split(",") if asked else ["cpu", "emulated"] + ["gpu"] * _gpu_present()
+        metafunc.parametrize("device", names, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    """Each device in turn, to be passed as `device=`."""
+    if request.param != "emulated":
+        return choose_device({"cpu": "cpu", "gpu": "cuda"}[request.param])
+    if not shutil.which("g++") and not request.config.getoption("--devices"):
+        pytest.skip("the CUDA emulator needs g++")
+    return emulator.emulated_gpu()
+
+
+@pytest.fixture
+def emulated_cuda(monkeypatch):
+    """Makes the names "cuda", "cuda:1" and "cuda:all" mean two emulated GPUs."""
+    if not shutil.which("g++"):
+        pytest.skip("the CUDA emulator needs g++")
+    emulator.install(monkeypatch.setattr)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real sequences."""
+    if not os.environ.get("GPUKERN_DATA"):
+        pytest.skip("GPUKERN_DATA is not set")
+    return Path(os.environ["GPUKERN_DATA"]).resolve()
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs a command in an empty folder. The result has .exit_code, .stdout and .stderr."""
+    monkeypatch.chdir(tmp_path)
+    return lambda *words, input=None: CliRunner().invoke(
+        main, list(map(str, words)), input, catch_exceptions=False
+    )

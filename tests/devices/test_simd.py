@@ -1,0 +1,57 @@
+import numpy as np
+
+from gpukern.devices import inline, jit, simd
+
+reverse = simd.shuffler(*range(7, -1, -1))
+
+
+@inline
+def doubled(vector):
+    return vector + vector
+
+
+@jit
+def on_floats(a, b, out):
+    x, y = simd.load(a, 0, 8), simd.load(b, (1, 0), 8)
+    total = simd.full(8, 1, np.float64)
+    for _ in range(2):
+        total += x
+    simd.store(out, (0, 0), simd.fma(x, y, 2) - total / 4)
+    simd.store(out, (1, 0), simd.where(x > y, simd.maximum(x, 0.5), -1.0))
+    simd.store(out, (2, 0), reverse(doubled(simd.minimum(x, y)), y))
+    simd.prefetch(out, (0, 0))
+    return simd.total(x), simd.largest(x), simd.smallest(x), simd.lane(x, 3), simd.bits(x <= y)
+
+
+@jit
+def on_integers(a, out):
+    x = simd.load(a, 0, 64)
+    simd.store(out, (0, 0), (x * 3 >> 1) ^ 5)
+    simd.store(out, (1, 0), simd.convert(x, np.int32) * 300 - 7)
+    simd.store(out, (2, 0), simd.popcount(x))
+    return (
+        simd.lane(simd.reinterpret(x, np.uint64), 1),
+        simd.popcount(np.uint64(0b1011)),
+        simd.lowest_bit(np.uint64(40)),
+    )
+
+
+def test_floats_match_numpy():
+    a, b, out = np.random.default_rng(0).random(8), np.random.default_rng(1).random((2, 8)), np.zeros((3, 8))
+    scalars = on_floats(a, b, out)
+    y = b[1]
+    expected = [
+        a * y + 2 - (1 + 2 * a) / 4,
+        np.where(a > y, np.maximum(a, 0.5), -1),
+        2 * np.minimum(a, y)[::-1],
+    ]
+    np.testing.assert_allclose(out, expected)
+    np.testing.assert_allclose(
+        scalars, [a.sum(), a.max(), a.min(), a[3], np.packbits(a <= y, bitorder="little")[0]]
+    )
+
+
+def test_integers_keep_their_width_until_converted():
+    a, out = np.random.default_rng(0).integers(0, 256, 64, np.uint8), np.zeros((3, 64), np.int64)
+    assert on_integers(a, out) == (a.view(np.uint64)[1], 3, 3)
+    np.testing.assert_array_equal(out, [(a * 3 >> 1) ^ 5, a.astype(int) * 300 - 7, np.bitwise_count(a)])

@@ -1,0 +1,156 @@
+"""Device arrays that, like CuPy's, do not mix with host arrays or with those of another GPU."""
+
+import threading
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+
+ALIGNMENT = 512
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class Memory:
+    """The emulated GPUs' memory. Tests lower `capacity`, or raise `reported` above it."""
+
+    capacity = 1 << 30
+    reported = None
+
+
+class Current(threading.local):
+    index = 0
+
+
+memory, current = Memory(), Current()
+memory.used = [0, 0]
+
+
+def _release(index, n_bytes):
+    memory.used[index] -= n_bytes
+
+
+def allocate(shape, dtype):
+    """Aligned like CuPy's memory, and full of rubbish like it."""
+    shape = np.broadcast_shapes(shape)
+    n_bytes = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
+    if memory.used[current.index] + n_bytes > memory.capacity:
+        raise OutOfMemoryError(f"Out of memory allocating {n_bytes:,} bytes")
+    block = np.full(n_bytes + ALIGNMENT, 0x7B, np.uint8)
+    memory.used[current.index] += n_bytes
+    weakref.finalize(block, _release, current.index, n_bytes)
+    start = -block.ctypes.data % ALIGNMENT
+    return ndarray(block[start : start + n_bytes].view(dtype).reshape(shape), current.index)
+
+
+def copy_in(values):
+    array = allocate(values.shape, values.dtype)
+    array.values[...] = values
+    return array
+
+
+def _unwrap(value, inputs):
+    if isinstance(value, ndarray):
+        if value.device.id != current.index:
+            raise ValueError(f"the array is on GPU {value.device.id}, but GPU {current.index} is current")
+        inputs.append(value)
+        return value.values
+    if isinstance(value, np.ndarray):
+        raise TypeError("a host array was mixed with device arrays")
+    if isinstance(value, tuple | list):
+        return type(value)(_unwrap(item, inputs) for item in value)
+    return value
+
+
+def _wrap(result, inputs):
+    if isinstance(result, np.ndarray | np.generic):
+        result = np.asarray(result)
+        is_view = any(np.may_share_memory(result, array.values) for array in inputs)
+        return ndarray(result, current.index) if is_view else copy_in(result)
+    if isinstance(result, tuple | list):
+        return (
+            [_wrap(item, inputs) for item in result]
+            if isinstance(result, list)
+            else tuple(_wrap(item, inputs) for item in result)
+        )
+    return result
+
+
+def on_device(function):
+    """A NumPy function as CuPy offers it."""
+
+    def call(*args, **kwargs):
+        inputs = []
+        result = function(*_unwrap(args, inputs), **{k: _unwrap(v, inputs) for k, v in kwargs.items()})
+        return _wrap(result, inputs)
+
+    return call
+
+
+class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
+    def __init__(self, values, index):
+        self.values = values
+        self.device = SimpleNamespace(id=index)
+        self.data = SimpleNamespace(ptr=values.ctypes.data)
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("implicit conversion to a NumPy array is not allowed")
+
+    def __array_ufunc__(self, ufunc, method, *args, **kwargs):
+        return on_device(getattr(ufunc, method))(*args, **kwargs)
+
+    def __array_function__(self, function, types, args, kwargs):
+        return on_device(function)(*args, **kwargs)
+
+    @property
+    def __cuda_array_interface__(self):
+        return self.values.__array_interface__
+
+    def __getattr__(self, name):
+        if name.startswith("_") or name in ("values", "ctypes"):
+            raise AttributeError(name)
+        found = getattr(self.values, name)
+        if name in ("T", "mT"):
+            return ndarray(found, self.device.id)
+        return (
+            (lambda *a, **k: on_device(getattr(np.ndarray, name))(self, *a, **k))
+            if callable(found)
+            else found
+        )
+
+    def __getitem__(self, key):
+        return on_device(np.ndarray.__getitem__)(self, _index(key))
+
+    def __setitem__(self, key, value):
+        on_device(np.ndarray.__setitem__)(self, _index(key), value)
+
+    def __len__(self):
+        return len(self.values)
+
+    def __bool__(self):
+        return bool(self.values)
+
+    def __int__(self):
+        return int(self.values)
+
+    def __float__(self):
+        return float(self.values)
+
+    def get(self, stream=None, out=None, blocking=True):
+        if out is None:
+            return self.values.copy()
+        assert out.shape == self.shape and out.dtype == self.dtype and out.flags.c_contiguous
+        if blocking:
+            np.copyto(out, self.values)
+        else:  # The copy happens as late as it may, so that reading early or reusing the source shows.
+            stream.pending.append(lambda: np.copyto(out, self.values))
+        return out
+
+
+def _index(key):
+    """CuPy takes host arrays as indices."""
+    if isinstance(key, tuple):
+        return tuple(map(_index, key))
+    return copy_in(key) if isinstance(key, np.ndarray) else key

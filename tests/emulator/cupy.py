@@ -1,0 +1,97 @@
+"""The part of CuPy that gpukern uses, over two emulated GPUs."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from tests.emulator.arrays import OutOfMemoryError, allocate, copy_in, current, memory, ndarray, on_device
+from tests.emulator.kernels import SHARED_BYTES, RawKernel
+
+__all__ = ["RawKernel", "ndarray"]
+
+
+def __getattr__(name):
+    found = getattr(np, name)
+    return on_device(found) if callable(found) and not isinstance(found, type) else found
+
+
+def empty(shape, dtype=float):
+    return allocate(shape, dtype)
+
+
+def empty_like(array, dtype=None):
+    return allocate(array.shape, dtype or array.dtype)
+
+
+def asarray(array, dtype=None, order=None):
+    if isinstance(array, ndarray) and array.device.id == current.index:
+        return on_device(np.asarray)(array, dtype, order)
+    return copy_in(np.asarray(array.values if isinstance(array, ndarray) else array, dtype))
+
+
+def asnumpy(array):
+    return array.get() if isinstance(array, ndarray) else np.asarray(array)
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(free_bytes=lambda: 0, get_limit=lambda: 0, free_all_blocks=lambda: None)
+
+
+class _Device:
+    def __init__(self, index):
+        self.id = index
+
+    def __enter__(self):
+        self.previous, current.index = current.index, self.id
+
+    def __exit__(self, *error):
+        current.index = self.previous
+
+    def synchronize(self):
+        pass
+
+
+class _Stream:
+    def __init__(self, non_blocking=False):
+        self.pending = []
+
+    def wait_event(self, event):
+        pass
+
+    def record(self):
+        copies, self.pending = self.pending, []
+
+        def synchronize():
+            while copies:
+                copies.pop()()
+
+        return SimpleNamespace(synchronize=synchronize)
+
+
+def _properties(index):
+    return {
+        "name": b"emulated GPU",
+        "major": 7,
+        "minor": 5,
+        "multiProcessorCount": 2,
+        "sharedMemPerBlockOptin": SHARED_BYTES,
+        "l2CacheSize": 4 << 20,
+    }
+
+
+cuda = SimpleNamespace(
+    Device=_Device,
+    Stream=_Stream,
+    get_current_stream=_Stream,
+    alloc_pinned_memory=lambda n_bytes: bytearray(b"\x7b" * n_bytes),
+    memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
+    nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
+    runtime=SimpleNamespace(
+        getDeviceCount=lambda: len(memory.used),
+        getDeviceProperties=_properties,
+        memGetInfo=lambda: (
+            (memory.reported or memory.capacity) - memory.used[current.index],
+            memory.capacity,
+        ),
+    ),
+)
