@@ -1,0 +1,8 @@
+"""Hidden Markov models, batched on the device."""
+
+from gpukern.hmm.base import Model
+from gpukern.hmm.labels import read_labels
+from gpukern.hmm.results import Counts, Decoding, Ragged, Segments
+from gpukern.hmm.storage import load_model
+
+__all__ = ["Counts", "Decoding", "Model", "Ragged", "Segments", "load_model", "read_labels"]

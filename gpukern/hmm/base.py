@@ -1,0 +1,343 @@
+"""What every kind of model offers. A kind supplies the dynamic programs, as the methods named with a `_`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from gpukern.devices import Array, Device, DeviceLike, choose_device
+from gpukern.errors import InputError, LimitError, warn, whole_number
+from gpukern.files import FilePath
+from gpukern.hmm import parameters, training
+from gpukern.hmm.emissions import checked_emissions, observations_of
+from gpukern.hmm.parameters import StateLike, distributions, estimate, numbers_array, random_rows
+from gpukern.hmm.results import Counts, Decoding, Ragged, path_dtype
+from gpukern.report import counted, log, size_text
+from gpukern.sequences import AlphabetLike, Sequences, SequencesLike, as_alphabet, as_sequences, offsets_of
+
+Table = Literal["forward", "backward", "posterior"]
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """A batch and the device that works on it. Training keeps one, so the batch is uploaded once."""
+
+    batch: Sequences
+    order: int
+    device: Device
+
+    @cached_property
+    def host_observations(self) -> np.ndarray:
+        return observations_of(self.batch, self.order, self.device.host)
+
+    @cached_property
+    def observations(self) -> Array:
+        return self.device.upload(self.host_observations)
+
+    def name_records(self, records: np.ndarray) -> str:
+        others = f" and {counted(len(records) - 1, 'other')}" if len(records) > 1 else ""
+        return self.batch.label(int(records[0])) + others
+
+
+class Model(ABC):
+    """States that start, follow one another and emit symbols. A model never changes: `fit` gives a new one."""
+
+    kind: ClassVar[str]  # As the model file names it.
+    state_fields: ClassVar[dict[str, str]] = {}  # Further fields of a state in the file, and their arguments.
+
+    history: Sequence[float] = ()  # After `fit`: the objective at the start of each iteration.
+    converged: bool | None = None
+    stop_reason: str | None = None
+
+    def __init__(
+        self,
+        start: Any,
+        transitions: Any,
+        emissions: Any,
+        alphabet: AlphabetLike | None = None,
+        states: Iterable[str] | None = None,
+        end: Any = None,
+        silent: Iterable[StateLike] = (),
+        tied: Iterable[Iterable[StateLike]] = (),
+        order: int = 0,
+    ) -> None:
+        start = numbers_array("start", start)
+        if start.ndim != 1 or not start.size:
+            raise InputError(f"start must hold one probability for each state, not the shape {start.shape}")
+        count = len(start)
+        self.states = names = parameters.state_names(states, count)
+        self.order = whole_number("order", order)
+        self.silent = parameters.state_indices("silent", silent, names)
+        self.tied = parameters.tied_groups(tied, names)
+        if alphabet is None:
+            symbols = numbers_array("emissions", np.atleast_1d(emissions[0]) if len(emissions) else []).shape[
+                -1
+            ]
+            alphabet = {4: "dna", 20: "protein"}.get(symbols, symbols)
+        self.alphabet = as_alphabet(alphabet)
+        self.start = distributions(start, lambda: "the start probabilities")
+        moves = numbers_array("transitions", transitions, (count, count), "states × states")
+        if end is not None:
+            moves = np.column_stack([moves, numbers_array("end", end, (count,), "states")])
+        what = "the transitions" if end is None else "the transitions and end"
+        self._moves = distributions(moves, lambda state: f"{what} of state {names[state]!r}")
+        self.emissions = checked_emissions(
+            emissions, names, self.alphabet, self.order, self.silent, self.tied
+        )
+        for array in self.start, self._moves, self.emissions:
+            array.flags.writeable = False
+
+    @property
+    def transitions(self) -> np.ndarray:
+        return self._moves[:, : len(self.states)]
+
+    @property
+    def end(self) -> np.ndarray | None:
+        return self._moves[:, -1] if self._moves.shape[1] > len(self.states) else None
+
+    def __repr__(self) -> str:
+        parts = [
+            f"{counted(len(self.states), 'state')} ({parameters.listed(self.states)})",
+            f"{len(self.silent)} silent" if self.silent else "",
+            f"alphabet {self.alphabet}",
+            f"order {self.order}" if self.order else "",
+            self.stop_reason,
+        ]
+        return f"<{type(self).__name__}: {', '.join(filter(None, parts))}>"
+
+    def replace(self, **changes: Any) -> Self:
+        """A model like this one, with some arguments of the constructor changed."""
+        return type(self)(**(self._arguments() | changes))
+
+    def save(self, path: FilePath) -> None:
+        """Write the model as JSON, which `load_model` reads."""
+        from gpukern.hmm.storage import save_model  # It imports every kind of model.
+
+        save_model(self, path)
+
+    def log_likelihood(
+        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
+    ) -> np.ndarray:
+        """The natural logarithm of each record's probability."""
+        with self._data(sequences, device, threads) as data:
+            return _reported(data, self._log_likelihood(data))
+
+    def viterbi(
+        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
+    ) -> Decoding:
+        """The most probable path of each record, and the log probability of the record with that path."""
+        with self._data(sequences, device, threads, passes=2) as data:
+            return self._decoding(data, *self._viterbi(data))
+
+    def posterior_decode(
+        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
+    ) -> Decoding:
+        """The most probable state at each position, and each record's log-likelihood."""
+        with self._data(sequences, device, threads, passes=3) as data:
+            return self._decoding(data, *self._posterior_paths(data))
+
+    def forward(
+        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
+    ) -> Ragged:
+        """For each record, [t, s] is log P(the symbols up to and including t, state s at t)."""
+        return self._tables("forward", sequences, device, threads)
+
+    def backward(
+        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
+    ) -> Ragged:
+        """For each record, [t, s] is log P(the symbols after t | state s at t)."""
+        return self._tables("backward", sequences, device, threads)
+
+    def posterior(
+        self,
+        sequences: SequencesLike,
+        states: Iterable[StateLike] | StateLike | None = None,
+        *,
+        device: DeviceLike = "auto",
+        threads: int | None = None,
+    ) -> Ragged:
+        """For each record, [t, s] is the probability that state s emitted symbol t.
+
+        With `states`, [t] is the probability that any of them did, and no whole table is kept.
+        """
+        if states is None:
+            return self._tables("posterior", sequences, device, threads)
+        chosen = np.zeros(len(self.states))
+        chosen[list(parameters.state_indices("states", states, self.states))] = 1
+        with self._data(sequences, device, threads, passes=3) as data:
+            track, log_likelihoods = self._posterior_track(data, chosen)
+            _reported(data, log_likelihoods)
+            return Ragged(track, data.batch.offsets)
+
+    def fit(
+        self,
+        sequences: SequencesLike,
+        labels: Iterable[Iterable[StateLike]] | None = None,
+        method: str = "baum-welch",
+        pseudocount: float = 0.0,
+        max_iter: int = 100,
+        tol: float = 1e-6,
+        *,
+        restarts: int = 0,
+        seed: int = 0,
+        device: DeviceLike = "auto",
+        threads: int | None = None,
+    ) -> Self:
+        """A new model with this one's topology, fitted to the sequences.
+
+        With `labels`, a state for each symbol, it counts. Otherwise it iterates, by "baum-welch" or "viterbi",
+        until the objective gains less than `tol` a symbol. `restarts` more runs start from random
+        probabilities, and the best run wins.
+        """
+        options = training.Options.checked(method, pseudocount, max_iter, tol, restarts, seed)
+        passes = 1 if labels is not None else 4 * min(max_iter, 20) * (1 + restarts)
+        with self._data(sequences, device, threads, passes) as data:
+            if not len(data.batch.codes):
+                raise InputError("there are no symbols to train on")
+            if labels is not None:
+                return training.from_labels(self, data, labels, options)
+            return training.iterate(self, data, options)
+
+    def sample(self, n: int, length: int | None = None, seed: int = 0) -> tuple[Sequences, Ragged]:
+        """`n` random sequences and their paths. A model with an end picks its own lengths."""
+        n, rng = whole_number("n", n), np.random.default_rng(whole_number("seed", seed))
+        if self.end is not None and length is not None:
+            raise InputError("this model has an end, so it picks its own lengths: leave the length out")
+        if self.end is None and length is None:
+            raise InputError("this model has no end, so it needs a length to sample")
+        if length is not None:
+            length = whole_number("length", length)
+            check_room(choose_device("cpu"), n * (3 * length + 8), "the samples", "Ask for fewer")
+        codes, paths, offsets = self._sample(n, length, rng)
+        return Sequences(codes, offsets, self.alphabet), Ragged(paths, offsets)
+
+    @contextmanager
+    def _data(
+        self, sequences: SequencesLike, device: DeviceLike, threads: int | None, passes: int = 1
+    ) -> Iterator[Data]:
+        batch = as_sequences(sequences, self.alphabet)
+        chosen = choose_device(device, threads, passes * len(batch.codes) * self._seconds_per_symbol())
+        log.debug("running on %r", chosen)
+        with chosen.active():
+            yield Data(batch, self.order, chosen)
+
+    def _tables(
+        self, table: Table, sequences: SequencesLike, device: DeviceLike, threads: int | None
+    ) -> Ragged:
+        with self._data(sequences, device, threads, passes=3) as data:
+            advice = "Give fewer records at a time" + ", or choose states" * (table == "posterior")
+            check_room(
+                data.device, 8 * len(data.batch.codes) * len(self.states), f"the {table} tables", advice
+            )
+            values, log_likelihoods = self._table(data, table)
+            _reported(data, log_likelihoods)
+            return Ragged(values, data.batch.offsets)
+
+    def _decoding(self, data: Data, paths: np.ndarray, log_probs: np.ndarray) -> Decoding:
+        offsets, possible = data.batch.offsets, _reported(data, log_probs) > -np.inf
+        if not possible.all():
+            paths = paths[np.repeat(possible, data.batch.lengths)]
+            offsets = offsets_of(data.batch.lengths * possible)
+        return Decoding(Ragged(paths, offsets), log_probs, self.states)
+
+    # The methods below take and give host arrays, with the records laid end to end as in the batch.
+    # Each gives the records' log probabilities too, with −inf for one that the model cannot emit.
+
+    @abstractmethod
+    def _seconds_per_symbol(self) -> float:
+        """Roughly, the forward pass on one CPU thread."""
+
+    @abstractmethod
+    def _log_likelihood(self, data: Data) -> np.ndarray: ...
+
+    @abstractmethod
+    def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
+        """The paths, of `path_dtype`."""
+
+    @abstractmethod
+    def _table(self, data: Data, table: Table) -> tuple[np.ndarray, np.ndarray]:
+        """Symbols × states. The posterior of an impossible record is zero."""
+
+    def _posterior_track(self, data: Data, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        table, log_likelihoods = self._table(data, "posterior")
+        return table @ chosen, log_likelihoods
+
+    def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
+        table, log_likelihoods = self._table(data, "posterior")
+        return table.argmax(axis=1).astype(path_dtype(len(self.states))), log_likelihoods
+
+    @abstractmethod
+    def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
+        """Summed over the records."""
+
+    @abstractmethod
+    def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
+        """The counts along the user's labels, which the model may forbid, or else along Viterbi's paths."""
+
+    @abstractmethod
+    def _sample(self, n: int, length: int | None, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """The codes, the paths and the offsets."""
+
+    def _arguments(self) -> dict[str, Any]:
+        """The constructor's arguments. Those that a model does without are left out."""
+        optional = {"end": self.end, "silent": self.silent or None, "tied": self.tied or None}
+        return {
+            "start": self.start,
+            "transitions": self.transitions,
+            "emissions": self.emissions,
+            "alphabet": self.alphabet,
+            "states": self.states,
+            "order": self.order,
+        } | {name: value for name, value in optional.items() if value is not None}
+
+    def _estimates(self, counts: Counts, pseudocount: float) -> dict[str, Any]:
+        """The arguments of the constructor that the counts change."""
+        emitted = counts.emissions.astype(np.float64)
+        for group in map(list, self.tied):
+            emitted[group] = emitted[group].sum(axis=0)
+        moved = counts.transitions if self.end is None else np.column_stack([counts.transitions, counts.end])
+        return self._split_moves(estimate(self._moves, moved, pseudocount)) | {
+            "start": estimate(self.start, counts.start, pseudocount),
+            "emissions": estimate(self.emissions, emitted, pseudocount),
+        }
+
+    def _random_values(self, rng: np.random.Generator) -> dict[str, Any]:
+        """Arguments of the constructor for a random start with the same topology."""
+        emissions = random_rows(self.emissions, rng)
+        for first, *others in self.tied:
+            emissions[others] = emissions[first]
+        moves = self._split_moves(random_rows(self._moves, rng))
+        return moves | {"start": random_rows(self.start, rng), "emissions": emissions}
+
+    def _split_moves(self, moves: np.ndarray) -> dict[str, Any]:
+        return (
+            {"transitions": moves}
+            if self.end is None
+            else {"transitions": moves[:, :-1], "end": moves[:, -1]}
+        )
+
+    def _log_prior(self) -> float:
+        """The log of the prior that a pseudocount of 1 stands for, up to a constant."""
+        distinct = np.delete(self.emissions, [state for group in self.tied for state in group[1:]], axis=0)
+        return float(sum(np.log(rows[rows > 0]).sum() for rows in (self.start, self._moves, distinct)))
+
+    def _saved_fields(self, state: int) -> dict[str, Any]:
+        """The values of `state_fields` for one state, as JSON holds them."""
+        return {}
+
+
+def check_room(device: Device, n_bytes: int, what: str, advice: str) -> None:
+    """Refuse a result that the host's memory cannot hold."""
+    if n_bytes > 1 << 28 and n_bytes > (free := device.host.free_memory()):
+        raise LimitError(f"{what} need {size_text(n_bytes)}, and {size_text(free)} is free. {advice}")
+
+
+def _reported(data: Data, log_probs: np.ndarray) -> np.ndarray:
+    impossible = np.flatnonzero(log_probs == -np.inf)
+    if len(impossible):
+        warn(f"the model cannot emit {data.name_records(impossible)}: the probability is zero")
+    return log_probs

@@ -1,0 +1,88 @@
+"""What the methods of a model return."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukern.report import counted
+
+
+def path_dtype(states: int) -> type[np.signedinteger]:
+    return np.int8 if states <= 128 else np.int16
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ragged(Sequence[np.ndarray]):
+    """One array for each record, as views of `values`, where they lie end to end."""
+
+    values: np.ndarray
+    offsets: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, key: Any) -> Any:
+        record = range(len(self))[key]
+        if isinstance(record, range):
+            return [self[i] for i in record]
+        return self.values[self.offsets[record] : self.offsets[record + 1]]
+
+    def __repr__(self) -> str:
+        shape = " × ".join(f"{n:,}" for n in self.values.shape)
+        return f"<Ragged: {counted(len(self), 'record')}, {shape} {self.values.dtype} in all>"
+
+
+class Segments(NamedTuple):
+    """Runs of one value: for each, its record, its zero-based and half-open span, and the value."""
+
+    records: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+    values: np.ndarray
+
+
+def segments_of(tracks: Ragged) -> Segments:
+    """The runs of equal values in each record."""
+    values, offsets = tracks.values, tracks.offsets
+    begins = np.ones(len(values) + 1, bool)
+    np.not_equal(values[1:], values[:-1], out=begins[1:-1])
+    begins[offsets] = True
+    edges = np.flatnonzero(begins)
+    records = np.repeat(np.arange(len(tracks)), np.diff(np.searchsorted(edges, offsets)))
+    return Segments(records, edges[:-1] - offsets[records], edges[1:] - offsets[records], values[edges[:-1]])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Decoding:
+    """A state for each symbol of each record. A record that the model cannot emit has an empty path."""
+
+    paths: Ragged
+    log_probs: np.ndarray
+    states: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Decoding: {counted(len(self), 'record')}, log probability {self.log_probs.sum():.6f} in all>"
+        )
+
+    def segments(self) -> Segments:
+        """The runs of one state, whose index is the value."""
+        return segments_of(self.paths)
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """How often each of a model's probabilities is used, in the shape of those probabilities.
+
+    Counts that are kept for each record have the record as their first axis.
+    """
+
+    start: np.ndarray
+    transitions: np.ndarray
+    emissions: np.ndarray
+    end: np.ndarray

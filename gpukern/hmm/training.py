@@ -1,0 +1,113 @@
+"""Fitting any kind of model: from labels, by Baum-Welch or by Viterbi training."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from gpukern.errors import InputError, whole_number
+from gpukern.hmm.labels import as_paths
+from gpukern.hmm.parameters import non_negative
+from gpukern.hmm.results import Counts
+from gpukern.report import counted, log, progress
+
+if TYPE_CHECKING:
+    from gpukern.hmm.base import Data, Model
+
+AnyModel = TypeVar("AnyModel", bound="Model")
+
+METHODS = ("baum-welch", "viterbi")
+
+
+class Options(NamedTuple):
+    method: str
+    pseudocount: float
+    max_iter: int
+    tol: float
+    restarts: int
+    seed: int
+
+    @classmethod
+    def checked(
+        cls, method: Any, pseudocount: Any, max_iter: Any, tol: Any, restarts: Any, seed: Any
+    ) -> "Options":
+        if method not in METHODS:
+            raise InputError(f"the method must be {' or '.join(METHODS)}, not {method!r}")
+        return cls(
+            method,
+            non_negative("the pseudocount", pseudocount),
+            whole_number("max_iter", max_iter, 1),
+            tol if tol == -np.inf else non_negative("tol", tol),
+            whole_number("restarts", restarts),
+            whole_number("seed", seed),
+        )
+
+
+def from_labels(model: AnyModel, data: "Data", labels: Iterable[Any], options: Options) -> AnyModel:
+    paths = as_paths(labels, data.batch, model.states, model.silent)
+    counts = model._path_counts(data, paths, labelled=True)
+    _check_allowed(model, counts)
+    fitted = model.replace(**model._estimates(counts, options.pseudocount))
+    fitted.history, fitted.converged, fitted.stop_reason = [], True, "counted from labels"
+    return fitted
+
+
+def _check_allowed(model: "Model", counts: Counts) -> None:
+    """Refuse labels that use a probability of zero, which training would keep at zero."""
+    names = model.states
+    for state in np.flatnonzero((counts.start > 0) & (model.start == 0)):
+        raise InputError(f"the labels start in state {names[state]!r}, which the model forbids")
+    for source, target in np.argwhere((counts.transitions > 0) & (model.transitions == 0)):
+        raise InputError(
+            f"the labels go from {names[source]!r} to {names[target]!r}, which the model forbids"
+        )
+    for state in np.flatnonzero((counts.end > 0) & (model.end == 0)):
+        raise InputError(f"the labels end in state {names[state]!r}, which the model forbids")
+    for index in np.argwhere((counts.emissions > 0) & (model.emissions == 0)):
+        symbol = model.alphabet.decode(index[-1:])
+        raise InputError(f"the labels have state {names[index[0]]!r} emit {symbol}, which the model forbids")
+
+
+def iterate(model: AnyModel, data: "Data", options: Options) -> AnyModel:
+    """The best of the run from `model` and the runs from random starts."""
+    rng = np.random.default_rng(options.seed)
+    best = _climb(model, data, options, options.method)
+    for restart in range(1, options.restarts + 1):
+        start = model.replace(**model._random_values(rng))
+        fitted = _climb(start, data, options, f"restart {restart} of {options.restarts}")
+        best = max(best, fitted, key=lambda run: run.history[-1])
+    return best
+
+
+def _climb(model: AnyModel, data: "Data", options: Options, title: str) -> AnyModel:
+    history: list[float] = []
+    gain = np.inf
+    with progress(options.max_iter, title, "iteration") as bar:
+        while len(history) < options.max_iter and gain >= options.tol:
+            counts, log_probability = _expectation(model, data, options.method)
+            history.append(
+                log_probability + (options.pseudocount and options.pseudocount * model._log_prior())
+            )
+            model = model.replace(**model._estimates(counts, options.pseudocount))
+            if len(history) > 1:
+                gain = (history[-1] - history[-2]) / len(data.batch.codes)
+                bar.set_postfix_str(f"gain {gain:.2g} a symbol", refresh=False)
+            bar.update()
+    model.history, model.converged = history, bool(gain < options.tol)
+    iterations = counted(len(history), "iteration")
+    if model.converged:
+        model.stop_reason = f"converged after {iterations}"
+    else:
+        still = f", still gaining {gain:.2g} a symbol" if len(history) > 1 else ""
+        model.stop_reason = f"not converged: stopped at the limit of {iterations}{still}"
+    log.debug("%s: %s; objective %.6f", title, model.stop_reason, history[-1])
+    return model
+
+
+def _expectation(model: "Model", data: "Data", method: str) -> tuple[Counts, float]:
+    found, log_probs = model._viterbi(data) if method == "viterbi" else model._expected_counts(data)
+    impossible = np.flatnonzero(log_probs == -np.inf)
+    if len(impossible):
+        raise InputError(f"cannot train: the model cannot emit {data.name_records(impossible)}")
+    counts = found if isinstance(found, Counts) else model._path_counts(data, found, labelled=False)
+    return counts, float(log_probs.sum())
