@@ -1,0 +1,290 @@
+"""How long a segment lasts.
+
+Every distribution is a table for the lengths 1 to `width`, and then a geometric tail. A dynamic program pays
+for the table's width at each position, and nothing for the tail, so no length need be impossible.
+"""
+
+import math
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from gpukern.errors import GpukernError, InputError, LimitError, whole_number
+from gpukern.hmm.parameters import distributions, log, numbers_array
+
+MAX_WIDTH = 100_000
+MAX_MEAN = 1e12
+
+
+class LengthCounts(NamedTuple):
+    """Segments of one state. Those in a geometric tail may be given as one length, their mean."""
+
+    lengths: np.ndarray
+    weights: np.ndarray
+    censored: np.ndarray  # The lengths of segments that a record's end cut short.
+
+    def completed(self) -> tuple[np.ndarray, np.ndarray]:
+        """Lengths and weights, with each censored segment shared among the longer ones (Kaplan-Meier)."""
+        lengths, index = np.unique(np.concatenate([self.lengths, self.censored]), return_inverse=True)
+        ended = np.bincount(index[: len(self.lengths)], self.weights, len(lengths))
+        cut = np.bincount(index[len(self.lengths) :], minlength=len(lengths))
+        at_risk = _from_the_end(ended + cut) - cut
+        hazard = np.divide(ended, at_risk, out=np.zeros(len(lengths)), where=at_risk > 0)
+        hazard[-1] = 1
+        return lengths, _from_hazards(hazard)[:-1] * (ended + cut).sum()
+
+
+def _from_the_end(values: np.ndarray) -> np.ndarray:
+    return np.cumsum(values[::-1])[::-1]
+
+
+def _from_hazards(hazard: np.ndarray) -> np.ndarray:
+    """The probability of ending at each step, and last that of outlasting them all."""
+    return np.append(hazard, 1) * np.cumprod(np.append(1, np.maximum(1 - hazard, 0)))
+
+
+def _number(name: str, value: object, least: float, most: float) -> float:
+    if isinstance(value, numbers.Real) and not isinstance(value, bool) and least <= value <= most:  # type: ignore[operator]
+        return float(value)
+    raise InputError(f"{name} must be a number from {least:g} to {most:g}, not {repr(value)[:60]}")
+
+
+class LengthTable:
+    """`probabilities[d - 1]` is that of the length d.
+
+    `tail` is the probability of all longer lengths, which pass the table's end by `tail_mean` on average.
+    """
+
+    kind: ClassVar[str] = "table"
+
+    def __init__(self, probabilities: Any, tail: float = 0.0, tail_mean: float = 1.0) -> None:
+        table = numbers_array("the length probabilities", probabilities)
+        if table.ndim != 1:
+            raise InputError(f"the length probabilities must be one list of numbers, not {table.ndim}-D")
+        if len(table) > MAX_WIDTH:
+            raise LimitError(f"a length table may have {MAX_WIDTH:,} entries, not {len(table):,}; use a tail")
+        whole = distributions(
+            np.append(table, _number("tail", tail, 0, 1)), lambda: "the length probabilities"
+        )
+        self.tail, self.tail_mean = float(whole[-1]), _number("tail_mean", tail_mean, 1, MAX_MEAN)
+        self.probabilities = whole[:-1] if self.tail else np.trim_zeros(whole, "b")
+        self.probabilities.flags.writeable = False
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: mean {self.mean:.6g}, table to {self.width:,}, tail {self.tail:.3g}>"
+
+    @property
+    def width(self) -> int:
+        return len(self.probabilities)
+
+    @property
+    def stay(self) -> float:
+        """The probability that a segment in the tail goes on for one more position."""
+        return 1 - 1 / self.tail_mean
+
+    @property
+    def mean(self) -> float:
+        within = self.probabilities @ np.arange(1, self.width + 1)
+        return float(within + self.tail * (self.width + self.tail_mean))
+
+    def log_probability(self, lengths: Any) -> np.ndarray:
+        """The log probability of each length."""
+        return self._logs(np.append(self.probabilities, self.tail / self.tail_mean), lengths)
+
+    def log_survival(self, lengths: Any) -> np.ndarray:
+        """The log probability of lasting at least each length."""
+        return self._logs(_from_the_end(np.append(self.probabilities, self.tail)), lengths)
+
+    def _logs(self, table: np.ndarray, lengths: Any) -> np.ndarray:
+        index = np.asarray(lengths) - 1
+        beyond = np.maximum(index - self.width, 0)
+        decayed = beyond * np.where(beyond > 0, log(self.stay), 0)
+        return np.where(
+            index < 0, -np.inf, log(table[np.clip(index, 0, self.width).astype(np.int64)]) + decayed
+        )
+
+    def fields(self) -> dict[str, Any]:
+        """The constructor's arguments, as JSON holds them."""
+        tail = {"tail": self.tail, "tail_mean": self.tail_mean} if self.tail else {}
+        return {"probabilities": self.probabilities.tolist()} | tail
+
+    def log_prior(self) -> float:
+        """The log of the prior that a pseudocount of 1 stands for."""
+        free = np.append(self.probabilities, self.tail)
+        return float(np.log(free[free > 0]).sum()) if type(self) is LengthTable else 0.0
+
+    def fitted(self, counts: LengthCounts, pseudocount: float) -> "LengthTable":
+        """The most likely distribution of this kind. Impossible lengths stay so."""
+        old, bins = np.append(self.probabilities, self.tail), self.width + 1
+        ended = np.bincount(np.minimum(counts.lengths, bins).astype(np.int64) - 1, counts.weights, bins)
+        ended = np.where(old > 0, ended + pseudocount, 0)
+        cut = np.bincount(np.minimum(counts.censored, bins) - 1, minlength=bins)
+        at_risk = _from_the_end(ended + cut) - cut
+        hazard = np.divide(ended, at_risk, out=old / _from_the_end(old).clip(1e-300), where=at_risk > 0)
+        hazard[np.flatnonzero(old)[-1]] = 1
+        *table, tail = _from_hazards(hazard[:-1])
+        return LengthTable(table, tail, self._fitted_tail_mean(counts))
+
+    def _fitted_tail_mean(self, counts: LengthCounts) -> float:
+        ends = counts.weights[counts.lengths > self.width].sum()
+        stays = np.maximum(counts.lengths - self.width - 1, 0) @ counts.weights
+        stays += np.maximum(counts.censored - self.width - 1, 0).sum()
+        return 1 + stays / max(ends, stays / (MAX_MEAN / 2)) if ends + stays > 0 else self.tail_mean
+
+    def _better(self, other: "LengthTable", counts: LengthCounts) -> "LengthTable":
+        """`other`, unless it fits the counts less well: EM must never lower the likelihood."""
+        seen = counts.weights > 0
+
+        def fit(model: LengthTable) -> float:
+            ended = model.log_probability(counts.lengths[seen]) @ counts.weights[seen]
+            return ended + model.log_survival(counts.censored).sum()
+
+        return other if fit(other) >= fit(self) else self
+
+
+class Geometric(LengthTable):
+    """The lengths of a plain HMM's state that stays with probability 1 − 1 / mean."""
+
+    kind = "geometric"
+
+    def __init__(self, mean: float) -> None:
+        super().__init__([], 1.0, _number("mean", mean, 1, MAX_MEAN))
+
+    def __repr__(self) -> str:
+        return f"Geometric(mean={self.tail_mean:g})"
+
+    def fields(self) -> dict[str, Any]:
+        return {"mean": self.tail_mean}
+
+    def fitted(self, counts: LengthCounts, pseudocount: float) -> LengthTable:
+        return Geometric(self._fitted_tail_mean(counts))
+
+
+class NegativeBinomial(LengthTable):
+    """1 plus a negative binomial. Shape 1 is geometric, and larger shapes gather the lengths around the mean.
+
+    The table ends at `width`, by default where 0.01% is left, and the tail keeps the mean.
+    """
+
+    kind = "negative-binomial"
+
+    def __init__(self, mean: float, shape: float, width: int | None = None) -> None:
+        self.given_mean, self.shape = _number("mean", mean, 1, MAX_MEAN), _number("shape", shape, 1e-3, 1e6)
+        self.given_width = None if width is None else whole_number("width", width, 1, MAX_WIDTH)
+        enough = int(min(mean + 20 * (mean / shape + math.sqrt(mean * (1 + mean / shape))), MAX_WIDTH))
+        extra = np.arange((width or enough) - 1)
+        goes_on = (mean - 1) / (mean - 1 + shape)
+        ratios = log(goes_on * (extra + shape) / (extra + 1))
+        table = np.exp(np.cumsum(np.append(shape * math.log1p(-goes_on), ratios)))
+        if width is None:
+            table = table[: np.searchsorted(np.cumsum(table), 1 - 1e-4) + 1]
+        tail = max(1 - table.sum(), 1e-9)
+        tail_mean = (mean - table @ np.arange(1, len(table) + 1)) / tail - len(table)
+        super().__init__(table * (1 - tail) / table.sum().clip(1e-300), tail, np.clip(tail_mean, 2, MAX_MEAN))
+
+    def __repr__(self) -> str:
+        return f"NegativeBinomial(mean={self.given_mean:g}, shape={self.shape:g})"
+
+    def fields(self) -> dict[str, Any]:
+        width = {"width": self.given_width} if self.given_width else {}
+        return {"mean": self.given_mean, "shape": self.shape} | width
+
+    def fitted(self, counts: LengthCounts, pseudocount: float) -> LengthTable:
+        from scipy.optimize import minimize_scalar  # Slow to import.
+        from scipy.special import gammaln
+
+        lengths, weights = counts.completed()
+        extra = max(float(np.average(lengths - 1, weights=weights)), 1e-9)
+
+        def loss(log_shape: float) -> float:
+            shape = math.exp(log_shape)
+            choices = np.average(gammaln(lengths - 1 + shape), weights=weights) - gammaln(shape)
+            return shape * math.log1p(extra / shape) + extra * math.log(extra + shape) - choices
+
+        shape = math.exp(minimize_scalar(loss, bounds=(-6, 12), method="bounded").x)
+        return self._better(NegativeBinomial(1 + extra, shape, self.given_width), counts)
+
+
+class Smoothed(LengthTable):
+    """A length table that is smoothed again whenever it is fitted. Make one with `Smoothed.of(lengths)`."""
+
+    kind = "smoothed"
+
+    @classmethod
+    def of(cls, lengths: Any, weights: Any = None, width: int | None = None, shortest: int = 1) -> "Smoothed":
+        """A kernel estimate on the logarithms of `lengths`. Every length from `shortest` up is possible.
+
+        The table ends at `width`, by default past nine in ten of the lengths but at 2,000 at most.
+        """
+        lengths = numbers_array("the lengths", lengths).ravel()
+        weights = (
+            np.ones(len(lengths)) if weights is None else numbers_array("weights", weights, lengths.shape)
+        )
+        shortest = whole_number("shortest", shortest, 1, MAX_WIDTH)
+        if not (((lengths >= shortest) & (lengths < MAX_MEAN) & (weights >= 0)).all() and weights.sum() > 0):
+            raise InputError(
+                f"smoothing needs lengths of at least {shortest}, and weights that are not negative"
+            )
+        logs = np.log(lengths)
+        spread = math.sqrt(np.cov(logs, aweights=weights, ddof=0))
+        bandwidth = max(0.9 * spread * max(weights.sum(), 1) ** -0.2, 0.05)  # Silverman's rule
+        edges = np.arange(math.log(0.5), logs.max() + 6 * bandwidth, bandwidth / 8)
+        bell = np.exp(-0.5 * (np.arange(-40, 41) / 8) ** 2)
+        masses = np.convolve(np.histogram(logs, edges, weights=weights)[0], bell)[40:-40]
+        below = np.append(0, np.cumsum(masses)) / masses.sum()
+        if width is None:
+            width = max(shortest, min(2000, math.ceil(math.exp(np.interp(0.9, below, edges)))))
+        width = whole_number("width", width, shortest, MAX_WIDTH)
+        table = np.diff(np.interp(np.log(np.arange(width + 1) + 0.5), edges, below))
+        beyond = np.maximum(np.exp(edges[1:] - bandwidth / 16) - width, 0)
+        # A share as small as one more segment would have is spread over every length.
+        spare = 1 / (weights.sum() + 2)
+        whole = np.append(table, max(1 - table.sum() - below[0], 0)) + spare / (width + 1)
+        whole[: shortest - 1] = 0
+        whole /= whole.sum()
+        tail_mean = np.average(np.append(beyond, width), weights=np.append(masses * (beyond > 0), spare))
+        return cls(whole[:-1], whole[-1], np.clip(tail_mean, 2, MAX_MEAN))
+
+    def fitted(self, counts: LengthCounts, pseudocount: float) -> LengthTable:
+        lengths, weights = counts.completed()
+        shortest = int(np.argmax(self.probabilities > 0)) + 1
+        smoothed = Smoothed.of(np.maximum(lengths, shortest), weights, max(self.width, 1), shortest)
+        return self._better(smoothed, counts)
+
+
+_KINDS = {kind.kind: kind for kind in (LengthTable, Geometric, NegativeBinomial, Smoothed)}
+
+
+def as_durations(given: Any, names: Sequence[str]) -> tuple[LengthTable, ...]:
+    """A distribution for each state, from distributions, rows of probabilities or the model file's objects."""
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str | dict) else []
+    if len(items) != len(names):
+        raise InputError(f"durations must give a length distribution for each of the {len(names)} states")
+    found = []
+    for name, item in zip(names, items, strict=True):
+        try:
+            found.append(as_duration(item))
+        except GpukernError as error:
+            raise type(error)(f"the duration of state {name!r}: {error}") from None
+    return tuple(found)
+
+
+def as_duration(item: Any) -> LengthTable:
+    if not isinstance(item, dict):
+        return item if isinstance(item, LengthTable) else LengthTable(item)
+    fields = dict(item)
+    kind = fields.pop("kind", None)
+    if not isinstance(kind, str) or kind not in _KINDS:
+        raise InputError(f'its "kind" must be one of {", ".join(_KINDS)}, not {repr(kind)[:60]}')
+    try:
+        return _KINDS[kind](**fields)
+    except TypeError as error:
+        raise InputError(
+            f"the fields do not suit the kind {kind} ({str(error).partition('() ')[2]})"
+        ) from None
+
+
+def duration_document(duration: LengthTable) -> dict[str, Any]:
+    return {"kind": duration.kind} | duration.fields()

@@ -1,0 +1,181 @@
+"""The semi-Markov model: every position is a site of the engine."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gpukern.errors import InputError, LimitError
+from gpukern.hmm.base import Data, Model, Table
+from gpukern.hmm.emissions import emission_counts, emission_table
+from gpukern.hmm.parameters import StateLike, log
+from gpukern.hmm.results import Counts, Ragged, segments_of
+from gpukern.hmm.semi import sampling, sums
+from gpukern.hmm.semi.durations import LengthCounts, as_durations, duration_document
+from gpukern.hmm.semi.lattice import MAX_STATES, Grammar, Sites
+from gpukern.hmm.semi.viterbi import viterbi
+from gpukern.sequences import AlphabetLike
+
+_JOBS = {"forward": sums.FORWARD_TABLE, "backward": sums.BACKWARD_TABLE, "posterior": sums.POSTERIOR}
+_COUNTED_AT_ONCE = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class SegmentCounts(Counts):
+    lengths: tuple[LengthCounts, ...]
+
+
+class SemiHMM(Model):
+    """A model whose states each emit a whole segment, with a length from an explicit distribution.
+
+    `durations` is an array whose [s, d − 1] is the probability that state s lasts d, or a length distribution
+    for each state. No state follows itself. A context reaches back across segments, and a record's last
+    segment counts as "at least this long".
+
+    `backward` gives [t, s] = log P(the symbols after t | a segment of s begins at t).
+    """
+
+    kind = "semi-markov"
+    state_fields: ClassVar[dict[str, str]] = {"duration": "durations"}
+
+    def __init__(
+        self,
+        start: Any,
+        transitions: Any,
+        emissions: Any,
+        durations: Any,
+        alphabet: AlphabetLike | None = None,
+        order: int = 0,
+        states: Iterable[str] | None = None,
+        tied: Iterable[Iterable[StateLike]] = (),
+    ) -> None:
+        super().__init__(start, transitions, emissions, alphabet, states, tied=tied, order=order)
+        if len(self.states) > MAX_STATES:
+            raise LimitError(
+                f"a semi-Markov model may have up to {MAX_STATES} states, not {len(self.states):,}"
+            )
+        for state in np.flatnonzero(self.transitions.diagonal()):
+            raise InputError(
+                f"state {self.states[state]!r} follows itself, but in a semi-Markov model the diagonal of the "
+                "transitions is zero: the duration says how long a state stays"
+            )
+        self.durations = as_durations(durations, self.states)
+
+    @cached_property
+    def grammar(self) -> Grammar:
+        """The model as the engine takes it."""
+        return Grammar(
+            log(self.start), log(self.transitions), self.durations, log(emission_table(self.emissions))
+        )
+
+    def _seconds_per_symbol(self) -> float:
+        return 4e-8 + 1e-8 * len(self.states) + 1e-10 * sum(duration.width for duration in self.durations)
+
+    def _log_likelihood(self, data: Data) -> np.ndarray:
+        return sums.log_likelihood(data.device, self.grammar, _sites(data))
+
+    def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
+        paths, log_probs = viterbi(data.device, self.grammar, _sites(data))
+        return data.device.download(paths), log_probs
+
+    def _table(self, data: Data, table: Table) -> tuple[np.ndarray, np.ndarray]:
+        return sums.table(data.device, self.grammar, _sites(data), _JOBS[table])
+
+    def _posterior_track(self, data: Data, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        track, log_probs = sums.table(data.device, self.grammar, _sites(data), sums.POSTERIOR, chosen)
+        return track[:, 0], log_probs
+
+    def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
+        found, log_probs = sums.expected_counts(data.device, self.grammar, _sites(data))
+        lengths = tuple(
+            LengthCounts(
+                np.append(
+                    np.arange(1, width + 1), width + 1 + found.tail_excess[s] / (found.in_tail[s] or 1)
+                ),
+                np.append(found.lengths[s, :width], found.in_tail[s]),
+                np.zeros(0, np.int64),  # Censored segments are already shared among their possible lengths.
+            )
+            for s, width in enumerate(self.grammar.widths)
+        )
+        emitted = emission_counts(found.steps, self.emissions)
+        return SegmentCounts(
+            found.start, found.transitions, emitted, np.zeros(len(self.states)), lengths
+        ), log_probs
+
+    def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
+        count, segments = len(self.states), segments_of(Ragged(paths, data.batch.offsets))
+        states, sizes = segments.values.astype(np.int64), segments.ends - segments.starts
+        opens = segments.starts == 0
+        closes = np.append(opens[1:], True)
+        moved = np.bincount(states[~closes] * count + states[~opens], minlength=count**2).reshape(
+            count, count
+        )
+        emitted = np.zeros(self.grammar.steps.size)
+        for first in range(0, len(paths), _COUNTED_AT_ONCE):
+            span = slice(first, first + _COUNTED_AT_ONCE)
+            emitted += np.bincount(
+                data.host_observations[span] * np.int64(count) + paths[span], minlength=len(emitted)
+            )
+        lengths = []
+        for s, duration in enumerate(self.durations):
+            ended, weights = np.unique(sizes[(states == s) & ~closes], return_counts=True)
+            cut = sizes[(states == s) & closes]
+            for length in (
+                *ended[duration.log_probability(ended) == -np.inf],
+                *cut[duration.log_survival(cut) == -np.inf],
+            ):
+                raise InputError(
+                    f"the labels have state {self.states[s]!r} last {length:,}, which its duration forbids; "
+                    "a tail allows every long length"
+                )
+            lengths.append(LengthCounts(ended, weights, cut))
+        emitted = emission_counts(emitted.reshape(-1, count), self.emissions, share_unknown=not labelled)
+        return SegmentCounts(
+            np.bincount(states[opens], minlength=count), moved, emitted, np.zeros(count), tuple(lengths)
+        )
+
+    def _sample(self, n: int, length: int | None, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        assert length is not None
+        widths = np.array([duration.width for duration in self.durations])
+        lengths = np.zeros((len(widths), widths.max() + 1))
+        for row, duration in zip(lengths, self.durations, strict=True):
+            row[: duration.width + 1] = np.append(duration.probabilities, duration.tail)
+        emissions = self.emissions.reshape(len(widths), -1, self.alphabet.size)
+        emissions = np.concatenate([emissions, emissions.mean(axis=1, keepdims=True)], axis=1)
+        moves = np.vstack([self.transitions, self.start])
+        codes, paths = np.empty((n, length), np.uint8), np.empty((n, length), np.int8)
+        sampling.draw(
+            rng,
+            moves.cumsum(-1),
+            lengths.cumsum(-1),
+            widths,
+            self.grammar.decay,
+            emissions.cumsum(-1),
+            self.order,
+            codes,
+            paths,
+        )
+        return codes.ravel(), paths.ravel(), np.arange(n + 1) * length
+
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | {"durations": self.durations}
+
+    def _estimates(self, counts: Counts, pseudocount: float) -> dict[str, Any]:
+        assert isinstance(counts, SegmentCounts)
+        durations = [
+            duration.fitted(seen, pseudocount) if seen.weights.any() or len(seen.censored) else duration
+            for duration, seen in zip(self.durations, counts.lengths, strict=True)
+        ]
+        return super()._estimates(counts, pseudocount) | {"durations": durations}
+
+    def _log_prior(self) -> float:
+        return super()._log_prior() + sum(duration.log_prior() for duration in self.durations)
+
+    def _saved_fields(self, state: int) -> dict[str, Any]:
+        return {"duration": duration_document(self.durations[state])}
+
+
+def _sites(data: Data) -> Sites:
+    return Sites(data.observations.astype(np.int32, copy=False), data.batch.offsets)

@@ -1,0 +1,135 @@
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import logsumexp
+
+from gpukern import GpukernWarning
+from gpukern.devices import CpuDevice
+from gpukern.hmm.semi import Geometric, LengthTable, SemiHMM, pieces
+from tests.hmm.semi import reference
+from tests.hmm.semi.reference import random_model
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10**6), st.integers(2, 3), st.integers(0, 2), st.sampled_from([0.0, 0.25]))
+def test_everything_equals_enumeration(device, seed, states, order, zeros):
+    rng = np.random.default_rng(seed)
+    model = random_model(rng, states, order=order, zeros=zeros)
+    codes = model.sample(1, 11 - 2 * states, seed)[0].codes
+    paths, scores = reference.all_paths(model, codes)
+    total = logsumexp(scores)
+    assert model.log_likelihood([codes], device=device)[0] == pytest.approx(total, abs=1e-12)
+    best = model.viterbi([codes], device=device)
+    assert best.log_probs[0] == pytest.approx(scores.max(), abs=1e-8)
+    assert scores[(paths == best.paths[0]).all(axis=1)] == pytest.approx(scores.max(), abs=1e-8)
+    posterior = np.einsum("p,pts->ts", np.exp(scores - total), np.eye(states)[paths])
+    np.testing.assert_allclose(model.posterior([codes], device=device)[0], posterior, atol=1e-13)
+    np.testing.assert_allclose(model.posterior([codes], 1, device=device)[0], posterior[:, 1], atol=1e-13)
+    prefixes, prefix_scores = reference.all_paths(model, codes[:4])
+    forward = [logsumexp(prefix_scores[prefixes[:, -1] == s]) for s in range(states)]
+    np.testing.assert_allclose(model.forward([codes], device=device)[0][3], forward, atol=1e-12)
+    opening = reference.log(model.start) + reference.emission_logs(model, codes)[0]
+    assert logsumexp(opening + model.backward([codes], device=device)[0][0]) == pytest.approx(
+        total, abs=1e-12
+    )
+
+
+@pytest.mark.parametrize(
+    ("states", "width", "zeros", "sharpness"),
+    [(2, 70, 0, 1), (3, 40, 0.3, 1), (11, 9, 0.2, 1), (4, 90, 0.3, 60)],
+)
+def test_wide_tables_and_extreme_probabilities(device, states, width, zeros, sharpness):
+    model = random_model(np.random.default_rng(width), states, 4, 0, width, zeros, sharpness)
+    codes = np.random.default_rng(1).integers(0, 4, 300) if sharpness > 1 else model.sample(1, 300)[0].codes
+    total = model.log_likelihood([codes], device=device)[0]
+    assert total == pytest.approx(reference.quadratic(model, codes), rel=1e-13)
+    best = model.viterbi([codes], device=device)
+    assert best.log_probs[0] == pytest.approx(reference.quadratic(model, codes, np.max), abs=1e-7)
+    logs = reference.emission_logs(model, codes)
+    assert reference.path_score(model, logs, best.paths[0]) == pytest.approx(best.log_probs[0], abs=1e-7)
+    np.testing.assert_allclose(model.posterior([codes], device=device)[0].sum(axis=1), 1, atol=1e-12)
+
+
+@pytest.mark.parametrize("durations", [np.eye(1000)[[-1, -1]], [LengthTable([0] * 950, 1, 5)] * 2])
+def test_a_state_that_falls_far_behind_can_still_win(device, durations):
+    model = SemiHMM([0.5, 0.5], [[0, 1], [1, 0]], [[0.9, 0.1, 0], [0.1, 0.8, 0.1]], durations, 3)
+    records = [[0] * 400 + [2], [0] * 400 + [1] * 500]
+    np.testing.assert_allclose(model.log_likelihood(records, device=device), [-924.02976947, -1033.29896004])
+    np.testing.assert_allclose(model.posterior(records[:1], 1, device=device).values, 1)
+
+
+def test_ties_go_to_the_lowest_state_and_the_longest_segment(device):
+    model = SemiHMM([0.5, 0.5], [[0, 1], [1, 0]], np.full((2, 2), 0.5), [Geometric(2)] * 2, "01")
+    assert model.viterbi(["0101"], device=device).paths[0].tolist() == [0, 0, 0, 0]
+
+
+def test_each_record_of_a_batch_equals_its_result_alone(device):
+    model = random_model(np.random.default_rng(2), symbols=4, order=1, width=10).replace(alphabet="dna")
+    records = ["", "A", "CG", "ACNA", "", model.sample(1, 100)[0][0]] + ["GT"] * 70
+    together = model.viterbi(records, device=device), model.posterior(records, device=device)
+    for i, record in enumerate(records[:7]):
+        assert together[0].paths[i].tolist() == model.viterbi([record], device=device).paths[0].tolist()
+        np.testing.assert_allclose(together[1][i], model.posterior([record], device=device)[0], atol=1e-14)
+    assert model.log_likelihood(["", "NNN"], device=device) == pytest.approx([0, 0], abs=1e-14)
+
+
+def test_an_impossible_record_is_named_and_spoils_no_other(device):
+    model = SemiHMM([1, 0], [[0, 1], [1, 0]], [[1, 0], [1, 0]], [[0.5, 0.5]] * 2, "01")
+    with pytest.warns(GpukernWarning, match="record 2"):
+        best = model.viterbi(["00", "010"], device=device)
+        assert model.log_likelihood(["00", "010"], device=device).tolist() == [0, -np.inf]
+        assert not model.posterior(["00", "010"], device=device)[1].any()
+    assert [len(path) for path in best.paths] == [2, 0]
+
+
+def results(model, records, device):
+    best = model.viterbi(records, device=device)
+    fitted = model.fit(records, max_iter=1, device=device)
+    tables = [
+        method(records, device=device).values for method in (model.forward, model.backward, model.posterior)
+    ]
+    sums = [
+        best.log_probs,
+        model.log_likelihood(records, device=device),
+        fitted.emissions,
+        fitted.transitions,
+    ]
+    return best.paths.values, [*tables, *sums, [duration.mean for duration in fitted.durations]]
+
+
+@pytest.mark.parametrize("case", ["forgetful", "missing stretch", "periodic"])
+def test_cutting_a_record_into_pieces_changes_nothing(device, case, monkeypatch):
+    durations = [Geometric(8), Geometric(5)] if case != "periodic" else [[0, 1], [0, 0, 1]]
+    model = SemiHMM(
+        [0.5, 0.5], [[0, 1], [1, 0]], [[0.6, 0.4, 0, 0], [0.05, 0.3, 0.3, 0.35]], durations, "dna"
+    )
+    if case == "missing stretch":
+        model = model.replace(durations=[Geometric(60), Geometric(50)])
+    text = model.sample(1, 1300 if case == "periodic" else 800, seed=3)[0][0]
+    records = [
+        text[:100],
+        "N" * 1300 if case == "periodic" else text[:300] + "N" * 100 * (case != "forgetful") + text[300:],
+    ]
+    paths, values = results(model, records, CpuDevice(1))
+    monkeypatch.setattr(pieces, "_LEAST_MARGIN", 1 if case == "periodic" else 24)
+    cut = []
+    monkeypatch.setattr(
+        pieces, "_compare", lambda *a, real=pieces._compare: cut.append(len(a[1])) or real(*a)
+    )
+    cut_paths, cut_values = results(model, records, CpuDevice(8) if device.kind == "cpu" else device)
+    assert max(cut) >= 2
+    np.testing.assert_array_equal(cut_paths, paths)
+    for found, expected in zip(cut_values, values, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+def test_an_impossible_record_in_pieces(device, monkeypatch):
+    monkeypatch.setattr(pieces, "_LEAST_MARGIN", 16)
+    model = SemiHMM([1, 0], [[0, 1], [1, 0]], [[1, 0, 0], [0.5, 0.5, 0]], [Geometric(3)] * 2, 3)
+    with warnings.catch_warnings(action="ignore", category=GpukernWarning):
+        for record in [0, 1] * 100 + [2] + [0, 1] * 200, [0, 1] * 300 + [2], [1] + [0, 1] * 300:
+            assert model.viterbi([record], device=device).log_probs[0] == -np.inf
+            assert model.log_likelihood([record], device=device)[0] == -np.inf
