@@ -2,7 +2,8 @@
 
 from gpukern.hmm.base import Model
 from gpukern.hmm.labels import read_labels
+from gpukern.hmm.model import HMM
 from gpukern.hmm.results import Counts, Decoding, Ragged, Segments
 from gpukern.hmm.storage import load_model
 
-__all__ = ["Counts", "Decoding", "Model", "Ragged", "Segments", "load_model", "read_labels"]
+__all__ = ["HMM", "Counts", "Decoding", "Model", "Ragged", "Segments", "load_model", "read_labels"]

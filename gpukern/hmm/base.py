@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from gpukern.devices import Array, Device, DeviceLike, choose_device
 from gpukern.errors import InputError, LimitError, warn, whole_number
-from gpukern.files import FilePath
+from gpukern.files import FilePath, writing
 from gpukern.hmm import parameters, training
 from gpukern.hmm.emissions import checked_emissions, observations_of
 from gpukern.hmm.parameters import StateLike, distributions, estimate, numbers_array, random_rows
@@ -29,6 +29,7 @@ class Data:
     batch: Sequences
     order: int
     device: Device
+    kept: dict[str, Any] = field(default_factory=dict)  # What a kind of model prepares once for the batch.
 
     @cached_property
     def host_observations(self) -> np.ndarray:
@@ -44,7 +45,7 @@ class Data:
 
 
 class Model(ABC):
-    """States that start, follow one another and emit symbols. A model never changes: `fit` gives a new one."""
+    """States that start, follow one another and emit symbols. It never changes: `fit` gives a new model."""
 
     kind: ClassVar[str]  # As the model file names it.
     state_fields: ClassVar[dict[str, str]] = {}  # Further fields of a state in the file, and their arguments.
@@ -74,9 +75,7 @@ class Model(ABC):
         self.silent = parameters.state_indices("silent", silent, names)
         self.tied = parameters.tied_groups(tied, names)
         if alphabet is None:
-            symbols = numbers_array("emissions", np.atleast_1d(emissions[0]) if len(emissions) else []).shape[
-                -1
-            ]
+            symbols = np.atleast_1d(numbers_array("emissions", emissions)).shape[-1]
             alphabet = {4: "dna", 20: "protein"}.get(symbols, symbols)
         self.alphabet = as_alphabet(alphabet)
         self.start = distributions(start, lambda: "the start probabilities")
@@ -115,16 +114,17 @@ class Model(ABC):
 
     def save(self, path: FilePath) -> None:
         """Write the model as JSON, which `load_model` reads."""
-        from gpukern.hmm.storage import save_model  # It imports every kind of model.
+        from gpukern.hmm.storage import to_json  # It imports every kind of model.
 
-        save_model(self, path)
+        with writing(path) as stream:
+            stream.write(to_json(self).encode())
 
     def log_likelihood(
         self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
     ) -> np.ndarray:
         """The natural logarithm of each record's probability."""
         with self._data(sequences, device, threads) as data:
-            return _reported(data, self._log_likelihood(data))
+            return self._reported(data, self._log_likelihood(data))
 
     def viterbi(
         self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
@@ -170,7 +170,7 @@ class Model(ABC):
         chosen[list(parameters.state_indices("states", states, self.states))] = 1
         with self._data(sequences, device, threads, passes=3) as data:
             track, log_likelihoods = self._posterior_track(data, chosen)
-            _reported(data, log_likelihoods)
+            self._reported(data, log_likelihoods)
             return Ragged(track, data.batch.offsets)
 
     def fit(
@@ -189,12 +189,12 @@ class Model(ABC):
     ) -> Self:
         """A new model with this one's topology, fitted to the sequences.
 
-        With `labels`, a state for each symbol, it counts. Otherwise it iterates, by "baum-welch" or "viterbi",
-        until the objective gains less than `tol` a symbol. `restarts` more runs start from random
-        probabilities, and the best run wins.
+        With `labels`, a state for each symbol, it counts. Otherwise it iterates, by "baum-welch" or
+        "viterbi", until the objective gains less than `tol` a symbol. `restarts` more runs start from
+        random probabilities, and the best run wins.
         """
         options = training.Options.checked(method, pseudocount, max_iter, tol, restarts, seed)
-        passes = 1 if labels is not None else 4 * min(max_iter, 20) * (1 + restarts)
+        passes = 0 if labels is not None else 4 * min(max_iter, 20) * (1 + restarts)
         with self._data(sequences, device, threads, passes) as data:
             if not len(data.batch.codes):
                 raise InputError("there are no symbols to train on")
@@ -215,12 +215,16 @@ class Model(ABC):
         codes, paths, offsets = self._sample(n, length, rng)
         return Sequences(codes, offsets, self.alphabet), Ragged(paths, offsets)
 
+    def choose_device(self, batch: Sequences, device: DeviceLike, threads: int | None, passes: int) -> Device:
+        """The device for a job that costs about as much as `passes` forward passes over the batch."""
+        return choose_device(device, threads, passes * len(batch.codes) * self._seconds_per_symbol())
+
     @contextmanager
     def _data(
         self, sequences: SequencesLike, device: DeviceLike, threads: int | None, passes: int = 1
     ) -> Iterator[Data]:
         batch = as_sequences(sequences, self.alphabet)
-        chosen = choose_device(device, threads, passes * len(batch.codes) * self._seconds_per_symbol())
+        chosen = self.choose_device(batch, device, threads, passes)
         log.debug("running on %r", chosen)
         with chosen.active():
             yield Data(batch, self.order, chosen)
@@ -234,11 +238,17 @@ class Model(ABC):
                 data.device, 8 * len(data.batch.codes) * len(self.states), f"the {table} tables", advice
             )
             values, log_likelihoods = self._table(data, table)
-            _reported(data, log_likelihoods)
+            self._reported(data, log_likelihoods)
             return Ragged(values, data.batch.offsets)
 
+    def _reported(self, data: Data, log_probs: np.ndarray) -> np.ndarray:
+        impossible = np.flatnonzero(log_probs == -np.inf)
+        if len(impossible):
+            warn(f"the model cannot emit {data.name_records(impossible)}: the probability is zero")
+        return log_probs
+
     def _decoding(self, data: Data, paths: np.ndarray, log_probs: np.ndarray) -> Decoding:
-        offsets, possible = data.batch.offsets, _reported(data, log_probs) > -np.inf
+        offsets, possible = data.batch.offsets, self._reported(data, log_probs) > -np.inf
         if not possible.all():
             paths = paths[np.repeat(possible, data.batch.lengths)]
             offsets = offsets_of(data.batch.lengths * possible)
@@ -310,7 +320,10 @@ class Model(ABC):
         emissions = random_rows(self.emissions, rng)
         for first, *others in self.tied:
             emissions[others] = emissions[first]
-        moves = self._split_moves(random_rows(self._moves, rng))
+        # States that persist can tell stretches apart at once. With even transitions, EM starts on a plateau.
+        weights = rng.standard_exponential(self._moves.shape) * (self._moves > 0)
+        np.fill_diagonal(weights, weights.sum(axis=1) * rng.uniform(1, 20, len(weights)))
+        moves = self._split_moves(estimate(self._moves, weights, 0.0))
         return moves | {"start": random_rows(self.start, rng), "emissions": emissions}
 
     def _split_moves(self, moves: np.ndarray) -> dict[str, Any]:
@@ -334,10 +347,3 @@ def check_room(device: Device, n_bytes: int, what: str, advice: str) -> None:
     """Refuse a result that the host's memory cannot hold."""
     if n_bytes > 1 << 28 and n_bytes > (free := device.host.free_memory()):
         raise LimitError(f"{what} need {size_text(n_bytes)}, and {size_text(free)} is free. {advice}")
-
-
-def _reported(data: Data, log_probs: np.ndarray) -> np.ndarray:
-    impossible = np.flatnonzero(log_probs == -np.inf)
-    if len(impossible):
-        warn(f"the model cannot emit {data.name_records(impossible)}: the probability is zero")
-    return log_probs

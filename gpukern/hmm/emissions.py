@@ -79,7 +79,7 @@ def emission_counts(counts: np.ndarray, emissions: np.ndarray, share_unknown: bo
     """Counts of observations × states (after any leading axes), in the shape of `emissions`.
 
     The mean row is a mixture of all contexts' rows. With `share_unknown`, each takes its expected part of the
-    counts that had no context, which keeps EM from ever lowering the likelihood. Otherwise those are left out.
+    counts that had no context, so that EM never lowers the likelihood. Otherwise those are left out.
     """
     by_state, size = np.swapaxes(counts, -1, -2), emissions[0].size
     known = by_state[..., :size].reshape(*counts.shape[:-2], *emissions.shape)

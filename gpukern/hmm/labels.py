@@ -25,7 +25,7 @@ def as_paths(
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise InputError(f"labels must hold one path for each record, not {repr(labels)[:60]}")
     if not isinstance(labels, Ragged):
-        index = {name: i for i, name in enumerate(states)}
+        index: dict[Any, int] = {key: i for i, name in enumerate(states) for key in (name, i)}
         arrays = [_indices(path, index, record) for record, path in enumerate(labels)]
         offsets = np.cumsum([0, *map(len, arrays)])
         labels = Ragged(np.concatenate([np.zeros(0, np.int8), *arrays]), offsets)
@@ -48,16 +48,16 @@ def as_paths(
     return paths.astype(path_dtype(len(states)), copy=False)
 
 
-def _indices(path: Any, index: dict[str, int], record: int) -> np.ndarray:
+def _indices(path: Any, index: dict[Any, int], record: int) -> np.ndarray:
     if not isinstance(path, Iterable):
         raise InputError(f"path {record + 1} must be a list of states, not {path!r}")
     if isinstance(path, np.ndarray) and path.ndim == 1 and path.dtype.kind in "iub":
         return path.astype(np.int64) if path.dtype == np.uint64 else path
     try:
-        return np.array([s if isinstance(s, int | np.integer) else index[s] for s in path], np.int64)
-    except (KeyError, TypeError, OverflowError) as error:
+        return np.fromiter(map(index.__getitem__, path), np.int16)
+    except (KeyError, TypeError) as error:
         raise InputError(
-            f"path {record + 1}: there is no state {error}; the states are {listed(list(index))}"
+            f"path {record + 1}: there is no state {error}; the states are {listed(list(index)[::2])}"
         ) from None
 
 
@@ -162,6 +162,8 @@ def _from_path_lines(lines: list[str], batch: Sequences, index: dict[str, int]) 
         bodies = lines
     if all(len(name) == 1 for name in index):
         paths: list[Any] = ["".join(body.split()) for body in bodies]
+    elif any(" " in name for name in index):
+        paths = [re.findall(r"[^\t\n]+", body) for body in bodies]
     else:
-        paths = [[word.strip() for word in re.split("[\t\n]", b)] if "\t" in b else b.split() for b in bodies]
+        paths = [body.split() for body in bodies]
     return Ragged(as_paths(paths, batch, list(index), ()), batch.offsets)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.errors import GpukernError, InputError, whole_number
-from gpukern.files import FilePath, display_name, read_text, writing
+from gpukern.files import FilePath, display_name, read_text
 from gpukern.hmm.base import Model
 from gpukern.hmm.emissions import context_name, emission_shape
 from gpukern.hmm.parameters import listed, state_names
@@ -19,7 +19,12 @@ VERSION = 1
 
 # Each is "module:name", so that only the kind in use is imported.
 KINDS = {"hmm": "gpukern.hmm.model:HMM", "semi-markov": "gpukern.hmm.semi:SemiHMM"}
-BUILT_IN = {"casino": "gpukern.hmm.builtin:casino", "cpg": "gpukern.hmm.builtin:cpg"}
+BUILT_IN = {
+    "casino": "gpukern.hmm.builtin:casino",
+    "cpg": "gpukern.hmm.builtin:cpg",
+    "dna-background": "gpukern.hmm.builtin:dna_background",
+    "protein-background": "gpukern.hmm.builtin:protein_background",
+}
 
 _MODEL_FIELDS = ("version", "kind", "alphabet", "order", "states", "comment")
 _STATE_FIELDS = ("name", "start", "transitions", "end", "emissions", "tied_to", "silent", "comment")
@@ -48,14 +53,13 @@ def load_model(source: FilePath) -> Model:
         raise type(error)(f"{display_name(source)}: {error}") from None
 
 
-def save_model(model: Model, path: FilePath | None) -> None:
-    """Write a state's fields on a line each."""
+def to_json(model: Model) -> str:
+    """The file's text, with each of a state's fields on a line."""
     *head, (_, states) = to_document(model).items()
     blocks = [",\n".join(f'      "{k}": {_dumps(v)}' for k, v in state.items()) for state in states]
     lines = ["{", *(f'  "{key}": {_dumps(value)},' for key, value in head), '  "states": [']
     lines += [",\n".join(f"    {{\n{block}\n    }}" for block in blocks), "  ]", "}", ""]
-    with writing(path) as stream:
-        stream.write("\n".join(lines).encode())
+    return "\n".join(lines)
 
 
 def _dumps(value: Any) -> str:

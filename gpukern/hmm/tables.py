@@ -6,9 +6,12 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from gpukern.devices import jit
+from gpukern.errors import LimitError
 from gpukern.sequences import offsets_of
 
 _TEXT = -1
+_NOT_FINITE = (b"nan", b"inf", b"-inf")  # The first texts of the pool. Their cells count up from _SPECIAL.
+_SPECIAL = -(2**63)
 _CELLS_AT_ONCE = 1 << 18
 _NUMBER_BYTES = 23  # A sign, 19 digits, a point and a separator, with one to spare.
 
@@ -21,7 +24,7 @@ class Texts(NamedTuple):
 
 
 class Decimals(NamedTuple):
-    """A column of finite numbers, or a 2-D array of such columns, rounded and without trailing zeros."""
+    """A column of numbers, or a 2-D array of such columns, rounded and without trailing zeros."""
 
     values: np.ndarray
     places: int = 6
@@ -38,7 +41,8 @@ def _format(cells: Any, places: Any, pool: Any, bounds: Any, ending: int, out: A
     for row in range(cells.shape[0]):
         for column in range(cells.shape[1]):
             value, decimals = cells[row, column], places[column]
-            if decimals == _TEXT:
+            if decimals == _TEXT or value < _SPECIAL + 3:
+                value -= 0 if decimals == _TEXT else _SPECIAL
                 for i in range(bounds[value], bounds[value + 1]):
                     out[at] = pool[np.uint64(i)]
                     at += one
@@ -67,12 +71,13 @@ def _format(cells: Any, places: Any, pool: Any, bounds: Any, ending: int, out: A
             out[at] = ord("\t")
             at += one
         out[at - one] = ending
+        at -= np.uint64(ending == 0)
     return int(at)
 
 
 def write_rows(stream: BinaryIO, *columns: Column, ending: str = "\n") -> None:
     """Write the columns, which have equal lengths, with tabs between them."""
-    encoded: list[bytes] = []
+    encoded = list(_NOT_FINITE)
     parts = []  # For each column: its values as 2-D, their decimal places, and what to add to them.
     for column in columns:
         if isinstance(column, Texts):
@@ -88,10 +93,17 @@ def write_rows(stream: BinaryIO, *columns: Column, ending: str = "\n") -> None:
     for first in range(0, len(parts[0][0]), step):
         cells = np.hstack([_cells(values[first : first + step], *rest) for values, *rest in parts])
         out = np.empty(cells.size * _NUMBER_BYTES + widths[cells[:, is_text]].sum(), np.uint8)
-        stream.write(out[: _format(cells, all_places, pool, bounds, ord(ending), out)].data)
+        stream.write(out[: _format(cells, all_places, pool, bounds, ord(ending or "\0"), out)].data)
 
 
 def _cells(values: np.ndarray, places: int, shift: int) -> np.ndarray:
     if values.dtype.kind == "f":
-        return np.rint(values * 10.0**places).astype(np.int64)
+        scaled = np.rint(values * 10.0**places)
+        fits = np.abs(scaled) < 2.0**63
+        if fits.all():
+            return scaled.astype(np.int64)
+        if np.isfinite(values[~fits]).any():
+            raise LimitError(f"a number is too large to write with {places} decimal places")
+        special = _SPECIAL + np.select([values > 0, values < 0], [1, 2])
+        return np.where(fits, np.where(fits, scaled, 0).astype(np.int64), special)
     return values.astype(np.int64) * 10 ** max(places, 0) + shift

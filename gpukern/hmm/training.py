@@ -92,6 +92,7 @@ def _climb(model: AnyModel, data: "Data", options: Options, title: str) -> AnyMo
             if len(history) > 1:
                 gain = (history[-1] - history[-2]) / len(data.batch.codes)
                 bar.set_postfix_str(f"gain {gain:.2g} a symbol", refresh=False)
+            log.debug("%s: iteration %d, objective %.6f", title, len(history), history[-1])
             bar.update()
     model.history, model.converged = history, bool(gain < options.tol)
     iterations = counted(len(history), "iteration")
@@ -100,7 +101,7 @@ def _climb(model: AnyModel, data: "Data", options: Options, title: str) -> AnyMo
     else:
         still = f", still gaining {gain:.2g} a symbol" if len(history) > 1 else ""
         model.stop_reason = f"not converged: stopped at the limit of {iterations}{still}"
-    log.debug("%s: %s; objective %.6f", title, model.stop_reason, history[-1])
+    log.debug("%s: %s", title, model.stop_reason)
     return model
 
 

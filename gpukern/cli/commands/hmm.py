@@ -1,0 +1,208 @@
+"""gpukern hmm: score, decode, posterior, fit, sample and profile."""
+
+import os
+from contextlib import ExitStack
+from typing import Any
+
+import click
+
+from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option, together
+
+_model_and_sequences = together(click.argument("model"), click.argument("sequences", type=INPUT))
+_seed_option = click.option(
+    "--seed", type=click.IntRange(min=0), default=0, help="The same seed gives the same result."
+)
+
+
+def _states_option(help: str) -> Any:
+    return click.option("--states", multiple=True, metavar="NAME,...", help=help)
+
+
+def _names(options: tuple[str, ...], model: Any) -> list[str]:
+    return [name for text in options for name in ([text] if text in model.states else text.split(","))]
+
+
+def _open(source: str, sequences: str, device: str, threads: int | None, passes: int) -> tuple[Any, Any, Any]:
+    from gpukern.hmm import load_model
+    from gpukern.sequences import read_sequences
+
+    model = load_model(source)
+    batch = read_sequences(sequences, model.alphabet)
+    return model, batch, model.choose_device(batch, device, threads, passes)
+
+
+def _summarise(done: str, batch: Any, device: Any, more: str = "") -> None:
+    from gpukern.report import log
+
+    log.info("%s %s, on %r%s", done, batch.summary(), device, more)
+
+
+@click.group()
+def command() -> None:
+    """Score, decode and train hidden Markov models.
+
+    MODEL is a JSON file or a built-in model, such as casino, cpg, dna-background or protein-background.
+    """
+
+
+@command.command()
+@_model_and_sequences
+@click.option("--against", metavar="MODEL", help="Add the log-odds against this model.")
+@output_option()
+@device_options
+def score(model: str, sequences: str, against: str | None, output: str | None, **where: Any) -> None:
+    """Each record's log-likelihood, as TSV."""
+    from gpukern.files import writing
+    from gpukern.hmm import load_model, outputs
+
+    null = None if against is None else load_model(against)
+    loaded, batch, device = _open(model, sequences, passes=1, **where)
+    with writing(output) as stream:
+        outputs.write_scores(stream, batch, outputs.score_columns(batch, loaded, null, device))
+    _summarise("scored", batch, device)
+
+
+@command.command()
+@_model_and_sequences
+@click.option(
+    "--method",
+    type=click.Choice(["viterbi", "posterior"]),
+    default="viterbi",
+    help="The best path, or the best state at each position.",
+)
+@click.option(
+    "--format", "form", type=click.Choice(["bed", "paths"]), default="bed", help="Segments, or every state."
+)
+@_states_option("BED of just the stretches in any of these states.")
+@click.option("--join-tied", is_flag=True, help="In BED, count tied states as the first of their group.")
+@output_option()
+@device_options
+def decode(
+    model: str, sequences: str, method: str, form: str, states: tuple[str, ...], join_tied: bool,
+    output: str | None, **where: Any,
+) -> None:  # fmt: skip
+    """The state of each symbol, as BED or as paths."""
+    from gpukern.files import writing
+    from gpukern.hmm import outputs
+
+    if form == "paths" and (states or join_tied):
+        raise click.UsageError("--states and --join-tied shape BED, so they do not go with --format paths")
+    loaded, batch, device = _open(model, sequences, passes=3, **where)
+    labels = outputs.state_labels(loaded, _names(states, loaded), join_tied)
+    with writing(output) as stream:
+        paths = (loaded.viterbi if method == "viterbi" else loaded.posterior_decode)(
+            batch, device=device
+        ).paths
+        if form == "bed":
+            outputs.write_bed(stream, batch, paths, labels)
+        else:
+            outputs.write_paths(stream, batch, paths, loaded.states)
+    _summarise("decoded", batch, device)
+
+
+@command.command()
+@_model_and_sequences
+@_states_option("bedGraph of the probability of any of these states.")
+@output_option()
+@device_options
+def posterior(model: str, sequences: str, states: tuple[str, ...], output: str | None, **where: Any) -> None:
+    """Each state's probability at each position, as TSV or bedGraph."""
+    from gpukern.files import writing
+    from gpukern.hmm import outputs
+
+    loaded, batch, device = _open(model, sequences, passes=3, **where)
+    with writing(output) as stream:
+        found = loaded.posterior(batch, _names(states, loaded) or None, device=device)
+        if states:
+            outputs.write_bedgraph(stream, batch, found)
+        else:
+            outputs.write_posteriors(stream, batch, loaded.states, found)
+    _summarise("posteriors of", batch, device)
+
+
+@command.command()
+@_model_and_sequences
+@click.option("--labels", type=INPUT, help="Count from these known paths: BED, or a path file.")
+@click.option("--background", metavar="STATE", help="The state of positions that no BED row covers.")
+@click.option("--method", type=click.Choice(["baum-welch", "viterbi"]), default="baum-welch")
+@click.option("--pseudocount", default=0.0, help="Added to the count of each probability that is not zero.")
+@click.option("--max-iter", type=click.IntRange(min=1), default=100, help="The most iterations of a run.")
+@click.option("--tol", default=1e-6, help="Stop when an iteration gains less than this for each symbol.")
+@click.option(
+    "--restarts",
+    type=click.IntRange(min=0),
+    help="More runs, from random probabilities.  [default: 4 if MODEL is a number, else 0]",
+)
+@_seed_option
+@click.option("--order", type=click.IntRange(min=0), help="If MODEL is a number: the order of the emissions.")
+@alphabet_option
+@output_option()
+@device_options
+def fit(
+    model: str, sequences: str, labels: str | None, background: str | None, restarts: int | None,
+    order: int | None, alphabet: str | None, output: str | None, device: str, threads: int | None, **options: Any,
+) -> None:  # fmt: skip
+    """Train MODEL, or a random model if MODEL is a number of states. Writes JSON."""
+    from gpukern.files import writing
+    from gpukern.hmm import HMM, load_model, read_labels, storage
+    from gpukern.sequences import read_sequences
+
+    is_number = model.isdecimal() and not os.path.isfile(model)
+    if not is_number and (order is not None or alphabet is not None):
+        raise click.UsageError("a model has its own --order and --alphabet; they go with a number of states")
+    if background is not None and labels is None:
+        raise click.UsageError("--background goes with --labels")
+    start: Any = None if is_number else load_model(model)
+    batch = read_sequences(sequences, alphabet if is_number else start.alphabet)
+    start = start or HMM.random(int(model), batch.alphabet, order or 0, options["seed"])
+    paths = None if labels is None else read_labels(labels, batch, start.states, background)
+    restarts = 4 * is_number if restarts is None else restarts
+    chosen = start.choose_device(batch, device, threads, passes=0 if labels else 80 * (1 + restarts))
+    with writing(output) as stream:
+        fitted = start.fit(batch, paths, restarts=restarts, device=chosen, **options)
+        stream.write(storage.to_json(fitted).encode())
+    objective = "".join(f"; objective {value:.6f}" for value in fitted.history[-1:])
+    _summarise("fitted to", batch, chosen, f": {fitted.stop_reason}{objective}")
+
+
+@command.command()
+@click.argument("model")
+@click.option("-n", "--number", type=click.IntRange(min=1), default=1, help="How many sequences.")
+@click.option("-l", "--length", type=click.IntRange(min=0), help="Their length, unless the model has an end.")
+@click.option("--paths", "paths_file", type=click.Path(), help="Write their paths here.")
+@_seed_option
+@output_option()
+def sample(
+    model: str, number: int, length: int | None, paths_file: str | None, seed: int, output: str | None
+) -> None:
+    """Random sequences, as FASTA."""
+    from gpukern.files import writing
+    from gpukern.hmm import load_model, outputs
+    from gpukern.report import log
+
+    if paths_file is not None and os.path.realpath(paths_file) == os.path.realpath(output or "-"):
+        raise click.UsageError("the sequences and their --paths need different files")
+    loaded = load_model(model)
+    batch, paths = loaded.sample(number, length, seed)
+    with ExitStack() as files:
+        if paths_file is not None:
+            outputs.write_paths(files.enter_context(writing(paths_file)), batch, paths, loaded.states)
+        outputs.write_fasta(files.enter_context(writing(output)), batch)
+    log.info("sampled %s", batch.summary())
+
+
+@command.command()
+@click.argument("alignment", type=INPUT)
+@alphabet_option
+@output_option()
+def profile(alignment: str, alphabet: str | None, output: str | None) -> None:
+    """A profile HMM from Stockholm or aligned FASTA. Writes JSON.
+
+    Score it --against protein-background or dna-background.
+    """
+    from gpukern.hmm import HMM
+    from gpukern.report import counted, log
+
+    model = HMM.from_alignment(alignment, alphabet)
+    model.save(output or "-")
+    log.info("a profile of %s, alphabet %s", counted(len(model.silent), "match column"), model.alphabet)

@@ -1,0 +1,8 @@
+"""The dynamic programs of the plain HMM.
+
+graph      the model as lists of edges, and its weights in each semiring
+pieces     records cut into pieces, and how the values at the cuts are made to agree
+passes     the three operations on one device in one semiring
+inference  whole jobs: likelihoods, paths, tables and counts
+sweep, smooth, trace   the operations, whose CPU loops are built from `lanes` and `rings`
+"""

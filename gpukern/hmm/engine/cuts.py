@@ -1,0 +1,165 @@
+"""Finding the values at the cuts: the vectors of a sweep, and the states of the best path."""
+
+from typing import Any
+
+import numpy as np
+
+from gpukern.devices import Array, jit
+from gpukern.hmm.engine import rings
+from gpukern.hmm.engine.passes import Passes
+from gpukern.hmm.engine.pieces import BEGIN, ENTRY, Chain, Pieces, repair
+from gpukern.hmm.engine.rings import MAX, SCALED
+
+# Multiplying by a matrix without negative entries never enlarges the relative error of a vector's entries.
+_AGREEMENT = 1e-12
+_RUN_UP = 8  # A run-up is this fraction of a piece.
+
+
+def settle(passes: Passes, chain: Chain, chosen: np.ndarray | None) -> tuple[Array, np.ndarray]:
+    """Sweep the chosen pieces, which include all that are cut. Gives the vectors and each piece's score."""
+    device, xp, ring, cuts, inner = passes.device, passes.xp, passes.ring, chain.cuts, chain.inner
+    vectors, scores = xp.empty((1 + 2 * cuts, passes.graph.emitting)), xp.zeros(len(chain))
+    entries, exits = vectors[1 : 1 + cuts], vectors[1 + cuts :]
+    if cuts:
+        lengths = chain.lengths[inner] // _RUN_UP + 1
+        begins = chain.rows[inner, BEGIN] + (chain.lengths[inner] - lengths) * (chain.direction > 0)
+        run_ups = Pieces(device, begins, lengths, 0, 1 + np.arange(cuts))
+        vectors[0] = float(ring == SCALED)
+        passes.sweep(run_ups, run_ups.longest_first(), chain.direction, vectors, xp.empty(cuts))
+    vectors[0] = device.upload((passes.start if chain.direction > 0 else passes.end).values)
+
+    def sweep(ids: np.ndarray | None) -> None:
+        passes.sweep(chain, chain.longest_first(ids), chain.direction, vectors, scores)
+
+    def find_wrong() -> np.ndarray:
+        margin = entries * _AGREEMENT if ring == SCALED else _AGREEMENT
+        # Doubt differs from a true zero only in its sign.
+        differs = (
+            (exits > entries + margin)
+            | (exits < entries - margin)
+            | (xp.signbit(exits) != xp.signbit(entries)) & (ring == SCALED)
+        )
+        wrong = np.flatnonzero(device.download(differs.any(axis=1)))
+        if not len(wrong):
+            return wrong
+        # Nothing matters after a piece that is impossible, or in a record that must be done again.
+        found = device.download(scores)
+        possible = chain.sums_before(found)[inner[wrong] + 1] > -np.inf
+        return wrong[possible & ~np.isnan(chain.totals(found)[chain.owners[wrong]])]
+
+    def redo(wrong: np.ndarray) -> None:
+        entries[wrong] = exits[wrong]
+        sweep(inner[wrong] + 1)
+
+    def tabulate(rest: np.ndarray) -> None:
+        logs = rings.to_logs(ring, device.download(vectors)).copy()
+        for block in _blocks(passes, rest):
+            matrices, lost = _transfer_matrices(passes, chain, inner[block])
+            _scan(matrices, chain.rows[inner[block], ENTRY], 1 + block, ring == MAX, logs)
+            if lost.any():
+                scores[inner[block[lost]]] = np.nan
+        entries[rest] = device.upload(rings.from_logs(ring, logs[1 + rest]))
+        sweep((inner[rest] + 1)[~np.isnan(chain.totals(device.download(scores))[chain.owners[rest]])])
+
+    sweep(chosen)
+    if cuts:
+        repair(chain.owners, passes.graph.emitting, passes.width, find_wrong, redo, tabulate)
+    return vectors, device.download(scores)
+
+
+def _blocks(passes: Passes, cuts: np.ndarray) -> list[np.ndarray]:
+    size = max(1, min(passes.room, 1 << 27) // (16 * (passes.graph.emitting + 4) ** 2))
+    return [cuts[first : first + size] for first in range(0, len(cuts), size)]
+
+
+def _transfer_matrices(passes: Passes, chain: Chain, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log matrix of each piece, from a sweep out of every state, and whether underflow spoiled it."""
+    device, ring, states = passes.device, passes.ring, passes.graph.emitting
+    each = np.repeat(ids, states)
+    counter = np.arange(len(each))
+    pieces = Pieces(device, chain.rows[each, BEGIN], chain.lengths[each], counter % states, states + counter)
+    vectors, scores = passes.xp.empty((states + len(each), states)), passes.xp.empty(len(each))
+    vectors[:states] = device.upload(rings.from_probabilities(ring, np.eye(states)))
+    passes.sweep(pieces, pieces.longest_first(), chain.direction, vectors, scores)
+    matrices = rings.to_logs(ring, device.download(vectors[states:])) + device.download(scores)[:, None]
+    matrices = matrices.reshape(len(ids), states, states)
+    return matrices, np.isnan(matrices).any(axis=(1, 2))
+
+
+@jit
+def _scan(matrices: Any, sources: Any, targets: Any, best: bool, logs: Any) -> None:
+    """Row `targets[i]` of `logs` becomes row `sources[i]` times matrix i, over its largest entry."""
+    states = logs.shape[1]
+    for i in range(len(matrices)):
+        before, after, largest = logs[sources[i]], logs[targets[i]], -np.inf
+        for t in range(states):
+            top, shares = -np.inf, 0.0
+            for s in range(states):
+                top = max(top, before[s] + matrices[i, s, t])
+            if top > -np.inf and not best:
+                for s in range(states):
+                    shares += np.exp(before[s] + matrices[i, s, t] - top)
+                top += np.log(shares)
+            after[t], largest = top, max(largest, top)
+        if largest > -np.inf:
+            for t in range(states):
+                after[t] -= largest
+
+
+def trace_paths(passes: Passes, chain: Chain, paths: Array) -> np.ndarray:
+    """Write the best paths. Gives each piece's score, without the start and the end.
+
+    A piece is traced back from the first state of the next. That is guessed and checked as the vectors are.
+    """
+    device, xp, inner, states = passes.device, passes.xp, chain.inner, passes.graph.emitting
+    vectors, swept = settle(passes, chain, chain.linked)
+    nexts = np.full(len(chain), -1, np.int32)
+    scores, openers = xp.empty(len(chain)), xp.zeros(len(chain), np.int32)
+
+    def first_states(
+        ids: np.ndarray, lengths: np.ndarray, following: np.ndarray, closing: np.ndarray
+    ) -> np.ndarray:
+        pieces = Pieces(device, chain.rows[ids, BEGIN], lengths, chain.rows[ids, ENTRY], -1)
+        found = xp.empty(len(ids), np.int32)
+        order, unused = pieces.longest_first(), xp.empty(len(ids))
+        passes.trace(pieces, order, vectors, closing, following.astype(np.int32), unused, found, paths[:0])
+        return device.download(found)
+
+    def trace(ids: np.ndarray | None) -> None:
+        passes.trace(
+            chain, chain.longest_first(ids), vectors, passes.end.values, nexts, scores, openers, paths
+        )
+
+    # The tracebacks depend on one another from right to left.
+    possible = chain.totals(swept) > -np.inf
+    live = np.flatnonzero(possible[chain.owners])[::-1]
+    earlier = inner[live]
+
+    def redo(wrong: np.ndarray) -> None:
+        nexts[earlier[wrong]] = device.download(openers[earlier[wrong] + 1])
+        trace(earlier[wrong])
+
+    def tabulate(rest: np.ndarray) -> None:
+        opening = device.download(openers).copy()
+        for block in _blocks(passes, earlier[rest]):
+            each = np.repeat(block, states)
+            maps = first_states(each, chain.lengths[each], np.arange(len(each)) % states, passes.end.values)
+            for piece, first in zip(block.tolist(), maps.reshape(-1, states), strict=True):
+                nexts[piece] = opening[piece + 1]
+                opening[piece] = first[nexts[piece]]
+        trace(earlier[rest])
+
+    def find_wrong() -> np.ndarray:
+        return np.flatnonzero(nexts[earlier] != device.download(openers)[earlier + 1])
+
+    if len(live):
+        lengths = chain.lengths[earlier + 1] // _RUN_UP + 1
+        nexts[earlier] = first_states(earlier + 1, lengths, np.full(len(live), -1), np.zeros(states))
+    trace(None)
+    if len(live):
+        repair(len(possible) - chain.owners[live], states, passes.width, find_wrong, redo, tabulate)
+    return (
+        device.download(scores)
+        if possible.all()
+        else np.where(np.repeat(possible, chain.counts), device.download(scores), -np.inf)
+    )

@@ -1,0 +1,136 @@
+"""Launching the operations for one model, on one device, in one semiring."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpukern.devices import Array, Device, Operation, ceil_div
+from gpukern.hmm.engine import rings
+from gpukern.hmm.engine.graph import Graph
+from gpukern.hmm.engine.pieces import Order, Pieces
+from gpukern.hmm.engine.smooth import COUNTS, PIECE_COUNTS, SMOOTH
+from gpukern.hmm.engine.sweep import SWEEP
+from gpukern.hmm.engine.trace import TRACE
+from gpukern.hmm.engine.tuning import TALLY_STEPS, TUNING, team_of
+from gpukern.hmm.parameters import log
+
+_WORK_PER_THREAD = 300_000  # Symbols × edges that repay the waking of a thread.
+
+
+def as_bytes(array: Array) -> Array:
+    """Integers as rows of bytes, so that one compiled operation serves every width."""
+    return array.view(np.uint8).reshape(len(array), array.itemsize)
+
+
+class Passes:
+    def __init__(self, graph: Graph, device: Device, observations: Array, ring: int, room: int) -> None:
+        """`room` is how many bytes the scratch, or a slab of results, may take on the device."""
+        self.graph, self.device, self.ring, self.room = graph, device, ring, room
+        self.xp, self.tuning, self.observations = device.xp, TUNING[device.kind], as_bytes(observations)
+        self.team = team_of(graph.emitting, graph.nodes)
+        self.most_slots = device.workers * self.tuning.slots[self.team == 0]
+        self.width = self.most_slots * self.tuning.lanes
+        self.layout = layout = graph.layout(self.tuning.interleave)
+        weights, emissions = (rings.from_probabilities(ring, p) for p in (layout.probabilities, graph.table))
+        self.model = tuple(
+            map(device.upload, (layout.firsts, layout.degrees, layout.sources, weights, emissions))
+        )
+        self.start, self.end, self.empty = graph.boundaries(ring)
+
+    @cached_property
+    def columns(self) -> Array:
+        return self.device.upload(self.graph.columns)
+
+    @cached_property
+    def labels(self) -> Array:
+        return self.device.upload(self.graph.labels)
+
+    @cached_property
+    def log_emissions(self) -> Array:
+        return self.device.upload(log(self.graph.table))
+
+    @cached_property
+    def log_weights(self) -> Array:
+        return self.device.upload(log(self.layout.probabilities))
+
+    def sweep(
+        self,
+        pieces: Pieces,
+        order: Order,
+        direction: int,
+        vectors: Array,
+        scores: Array,
+        table: tuple[Array, int, Array] | None = None,
+    ) -> None:
+        """`table` is each piece's log scale, the position of the table's first row, and the table."""
+        closing = self.device.upload((self.end if direction > 0 else self.start).values)
+        bases, origin, out = table or (scores, 0, self.xp.empty((0, 0)))
+        added = (
+            out
+            if table is None
+            else self.log_emissions
+            if direction > 0
+            else self.xp.zeros(self.graph.table.shape)
+        )
+        for part, slots, _ in self._launches(order):
+            arguments = direction, self.columns, added, bases, origin, out
+            self._run(SWEEP, slots, pieces, order.on_device[part], vectors, closing, scores, *arguments)
+
+    def trace(
+        self, pieces: Pieces, order: Order, vectors: Array, closing: np.ndarray, nexts: np.ndarray,
+        scores: Array, openers: Array, paths: Array,
+    ) -> None:  # fmt: skip
+        closing, nexts = self.device.upload(closing), self.device.upload(nexts)
+        for part, slots, scratch in self._launches(order, np.uint16):
+            arguments = (
+                self.log_weights,
+                self.log_emissions,
+                self.labels,
+                nexts,
+                scratch,
+                openers,
+                as_bytes(paths),
+            )
+            self._run(TRACE, slots, pieces, order.on_device[part], vectors, closing, scores, *arguments)
+
+    def smooth(
+        self, pieces: Pieces, order: Order, vectors: Array, scores: Array, output: int,
+        chosen: np.ndarray, origin: int, out: Array,
+    ) -> None:  # fmt: skip
+        closing, chosen = self.device.upload(self.end.values), self.device.upload(chosen)
+        is_path = out.dtype.kind == "i"
+        table = self.xp.empty((0, 0)) if is_path else out if out.ndim == 2 else out.reshape(-1, 1)
+        paths = as_bytes(out if is_path else self.xp.empty(0, np.int8))
+        for part, slots, scratch in self._launches(order, np.float64, TALLY_STEPS + 1):
+            rows = table[part] if output == PIECE_COUNTS else table
+            arguments = output, self.columns, self.labels, chosen, scratch, origin, rows, paths
+            ids, counting = order.on_device[part], int(output >= COUNTS)
+            self._run(SMOOTH, slots, pieces, ids, vectors, closing, scores, *arguments, counting=counting)
+
+    def _run(
+        self, operation: Operation, slots: int, pieces: Pieces, ids: Array, *arguments: Any, **constants: int
+    ) -> None:
+        shared = slots, pieces.on_device, ids, self.observations, *self.model
+        self.device.run(operation, slots, *shared, *arguments, ring=self.ring, states=self.team, **constants)
+
+    def _launches(
+        self, order: Order, cell: Any = None, spare_steps: int = 0
+    ) -> Iterator[tuple[slice, int, Array]]:
+        """Parts of the order, each with its number of slots and, if it keeps a `cell` for each node, its scratch."""
+        cost, lanes, first = len(self.graph.sources) + 4 * self.graph.nodes, self.tuning.lanes, 0
+        while first < len(order.ids):
+            steps = int(order.lengths[first])
+            rounds = max(8, int(self.tuning.launch_work / (cost * steps * self.width)))
+            count = min(len(order.ids) - first, rounds * self.width)
+            slots = min(self.most_slots, ceil_div(count, lanes))
+            if lanes > 1 and order.symbols * cost < _WORK_PER_THREAD:
+                slots = 1
+            scratch = None
+            if cell:
+                cells = (steps + spare_steps) * (self.graph.nodes | 1) * lanes + 32  # With room to align.
+                slots = max(1, min(slots, self.room // (cells * np.dtype(cell).itemsize)))
+                scratch = self.xp.empty(slots * cells, cell)
+            yield slice(first, first + count), slots, scratch
+            first += count

@@ -1,0 +1,173 @@
+"""The plain hidden Markov model."""
+
+import dataclasses
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpukern.devices import DeviceLike
+from gpukern.errors import InputError, whole_number
+from gpukern.files import FilePath
+from gpukern.hmm import counting, sampling
+from gpukern.hmm.base import Data, Model, Table, check_room
+from gpukern.hmm.emissions import emission_shape, emission_table
+from gpukern.hmm.engine import inference
+from gpukern.hmm.engine.graph import Graph
+from gpukern.hmm.engine.smooth import BEST, TABLE, TRACK
+from gpukern.hmm.lengths import chain_arguments
+from gpukern.hmm.parameters import MAX_STATES, StateLike, distributions, numbers_array
+from gpukern.hmm.profile import profile_arguments
+from gpukern.hmm.results import Counts, path_dtype
+from gpukern.hmm.silent import silent_order
+from gpukern.sequences import AlphabetLike, SequencesLike, as_alphabet
+
+
+class HMM(Model):
+    """A hidden Markov model over an alphabet.
+
+    start[s]            the probability of starting in state s
+    transitions[s, t]   that of going from s to t; zeros are the topology, and training keeps them
+    emissions[s, x]     that of s emitting x; with `order` r, [s, context, x], where the context is the r
+                        symbols before, oldest most significant
+    alphabet            left out: dna for 4 symbols, protein for 20, and otherwise plain numbers
+    states              their names
+    end[s]              that of ending after s, which sums to 1 with its transitions; without `end`, a sequence
+                        may stop in any emitting state
+    silent              states that emit nothing
+    tied                groups of states that share their emissions
+    """
+
+    kind = "hmm"
+
+    def __init__(
+        self,
+        start: Any,
+        transitions: Any,
+        emissions: Any,
+        alphabet: AlphabetLike | None = None,
+        states: Iterable[str] | None = None,
+        end: Any = None,
+        silent: Iterable[StateLike] = (),
+        tied: Iterable[Iterable[StateLike]] = (),
+        order: int = 0,
+    ) -> None:
+        super().__init__(start, transitions, emissions, alphabet, states, end, silent, tied, order)
+        self._silent_order = silent_order(self.transitions, self.silent, self.states)
+
+    @classmethod
+    def random(cls, states: int, alphabet: AlphabetLike, order: int = 0, seed: int = 0) -> "HMM":
+        """A fully connected model with random probabilities, for `fit` to start from."""
+        count, chosen = whole_number("the number of states", states, 1, MAX_STATES), as_alphabet(alphabet)
+        emissions = np.full(emission_shape(count, chosen, whole_number("order", order)), 1 / chosen.size)
+        uniform = cls(
+            np.full(count, 1 / count), np.full((count, count), 1 / count), emissions, chosen, order=order
+        )
+        # A stream of its own, so that `fit` with the same seed does not restart from this model.
+        return uniform.replace(
+            **uniform._random_values(np.random.default_rng([whole_number("seed", seed), 1]))
+        )
+
+    @classmethod
+    def from_alignment(cls, path: FilePath, alphabet: AlphabetLike | None = None) -> "HMM":
+        """The profile of a Stockholm or aligned FASTA file. Score it against `<alphabet>-background`."""
+        return cls(**profile_arguments(path, alphabet))
+
+    def with_min_length(self, state: StateLike, length: int) -> "HMM":
+        """A model in which the state lasts at least `length` symbols, and from there on as it did."""
+        leaving = np.zeros(whole_number("the length", length, 1, MAX_STATES))
+        leaving[-1] = 1
+        return self.replace(**chain_arguments(self, state, leaving, loops=True))
+
+    def with_lengths(self, state: StateLike, probabilities: Any) -> "HMM":
+        """A model in which the state lasts d symbols with the probability `probabilities[d - 1]`."""
+        table = numbers_array("the length probabilities", probabilities)
+        if table.ndim != 1:
+            raise InputError(f"the length probabilities must be one row, not the shape {table.shape}")
+        table = np.trim_zeros(distributions(table, lambda: "the length probabilities"), "b")
+        return self.replace(**chain_arguments(self, state, table / table[::-1].cumsum()[::-1], loops=False))
+
+    def expected_counts(
+        self,
+        sequences: SequencesLike,
+        per_record: bool = False,
+        *,
+        device: DeviceLike = "auto",
+        threads: int | None = None,
+    ) -> Counts:
+        """How often each probability is expected to be used, in all or by each record. Tied states count apart."""
+        with self._data(sequences, device, threads, passes=4) as data:
+            counts, log_likelihoods = self._edge_counts(data, per_record)
+            self._reported(data, log_likelihoods)
+            check_room(
+                data.device, len(counts.start) * self.transitions.nbytes, "the counts", "Use edge_counts"
+            )
+            return self._densified(counts, per_record)
+
+    def edge_counts(
+        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
+    ) -> Counts:
+        """Each record's expected counts, with the transitions in the order of `np.nonzero(self.transitions)`."""
+        with self._data(sequences, device, threads, passes=4) as data:
+            counts, log_likelihoods = self._edge_counts(data, per_record=True)
+            self._reported(data, log_likelihoods)
+            return counts
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return Graph(
+            self.start, self.transitions, self.end, emission_table(self.emissions), self._silent_order
+        )
+
+    def _seconds_per_symbol(self) -> float:
+        return 1e-9 + 5e-11 * (len(self._graph.sources) + 4 * len(self.states))
+
+    def _log_likelihood(self, data: Data) -> np.ndarray:
+        return inference.log_likelihoods(self._graph, data)
+
+    def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
+        paths = np.zeros(len(data.batch.codes), path_dtype(len(self.states)))
+        return paths, inference.best_paths(self._graph, data, paths)
+
+    def _table(self, data: Data, table: Table) -> tuple[np.ndarray, np.ndarray]:
+        out = np.empty((len(data.batch.codes), len(self.states)))
+        if table == "posterior":
+            return out, inference.posteriors(self._graph, data, TABLE, out, self.start)
+        return out, inference.log_table(self._graph, data, 1 if table == "forward" else -1, out)
+
+    def _posterior_track(self, data: Data, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        track = np.empty(len(data.batch.codes))
+        return track, inference.posteriors(self._graph, data, TRACK, track, chosen)
+
+    def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
+        paths = np.empty(len(data.batch.codes), path_dtype(len(self.states)))
+        return paths, inference.posteriors(self._graph, data, BEST, paths, self.start)
+
+    def _edge_counts(self, data: Data, per_record: bool) -> tuple[Counts, np.ndarray]:
+        graph, rows = self._graph, len(data.batch) if per_record else 1
+        size = 2 * graph.table.size + 4 * len(graph.sources)
+        check_room(data.device, 8 * rows * size, "the counts", "Give fewer records at a time")
+        found, log_likelihoods = inference.expected_counts(graph, data, per_record)
+        empty = (data.batch.lengths == 0) & (log_likelihoods > -np.inf)
+        return counting.from_posteriors(
+            graph, self.emissions, found, empty if per_record else empty.sum()
+        ), log_likelihoods
+
+    def _densified(self, counts: Counts, per_record: bool) -> Counts:
+        transitions = np.zeros((len(counts.start), *self.transitions.shape))
+        transitions[:, self._graph.sources, self._graph.targets] = counts.transitions
+        counts = dataclasses.replace(counts, transitions=transitions)
+        return counts if per_record else Counts(**{name: rows[0] for name, rows in vars(counts).items()})
+
+    def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
+        counts, log_likelihoods = self._edge_counts(data, per_record=False)
+        return self._densified(counts, per_record=False), log_likelihoods
+
+    def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
+        return counting.from_paths(self._graph, self.emissions, data, paths, labelled)
+
+    def _sample(self, n: int, length: int | None, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        if self.end is not None:
+            sampling.check_ends(self.start, self.transitions, self.end, self.states)
+        return sampling.sample(self.start, self._moves, self.emissions, self.order, n, length, rng)

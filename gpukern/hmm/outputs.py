@@ -1,0 +1,136 @@
+"""Results as files: TSV, BED, bedGraph, path files and FASTA."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import BinaryIO
+
+import numpy as np
+
+from gpukern.devices import DeviceLike
+from gpukern.errors import InputError
+from gpukern.files import table_cell
+from gpukern.hmm.base import Model
+from gpukern.hmm.parameters import StateLike, state_indices
+from gpukern.hmm.results import Ragged, segments_of
+from gpukern.hmm.tables import Decimals, Texts, write_rows
+from gpukern.sequences import Sequences
+
+_ROWS_AT_ONCE = 1 << 22
+_TRACK_PLACES = 4
+
+
+def _cells(texts: Sequence[str]) -> Sequence[str]:
+    """Users' names as cells of a TSV file. One search spares most files a call for each name."""
+    return list(map(table_cell, texts)) if re.search(r'"|\t|\n[-+=@]', "\n" + "\n".join(texts)) else texts
+
+
+def _header(stream: BinaryIO, *titles: str) -> None:
+    stream.write(("\t".join(_cells(titles)) + "\n").encode())
+
+
+def _bed_names(batch: Sequences) -> list[str]:
+    """BED has no empty field, so a record without a name goes by its number."""
+    return batch.names if all(batch.names) else [name or str(i + 1) for i, name in enumerate(batch.names)]
+
+
+def score_columns(
+    batch: Sequences, model: Model, null: Model | None, device: DeviceLike
+) -> dict[str, np.ndarray]:
+    if null is not None and null.alphabet != model.alphabet:
+        raise InputError(f"the two models have different alphabets, {model.alphabet} and {null.alphabet}")
+    scores = model.log_likelihood(batch, device=device)
+    if null is None:
+        return {"log_likelihood": scores}
+    against = null.log_likelihood(batch, device=device)
+    with np.errstate(invalid="ignore"):  # The odds of a record that neither model can emit are NaN.
+        return {"log_likelihood": scores, "against": against, "log_odds": scores - against}
+
+
+def write_scores(stream: BinaryIO, batch: Sequences, scores: Mapping[str, np.ndarray]) -> None:
+    _header(stream, "name", "length", *scores)
+    values = Decimals(np.column_stack(list(scores.values())), places=8)
+    write_rows(stream, Texts(_cells(batch.names), np.arange(len(batch))), batch.lengths, values)
+
+
+def write_posteriors(stream: BinaryIO, batch: Sequences, states: Sequence[str], tables: Ragged) -> None:
+    """A row for each symbol, whose position counts from 1."""
+    _header(stream, "name", "position", *states)
+    names = _cells(batch.names)
+    for first in range(0, len(tables.values), _ROWS_AT_ONCE):
+        values = tables.values[first : first + _ROWS_AT_ONCE]
+        places = np.arange(first, first + len(values))
+        records = np.searchsorted(tables.offsets, places, side="right") - 1
+        some_names = Texts(names[records[0] : records[-1] + 1], records - records[0])
+        write_rows(stream, some_names, places - tables.offsets[records] + 1, Decimals(values))
+
+
+def write_bedgraph(stream: BinaryIO, batch: Sequences, track: Ragged) -> None:
+    """Probabilities, rounded, with a row for each run of one value."""
+    steps = np.empty(len(track.values), np.int16)
+    for first in range(0, len(steps), _ROWS_AT_ONCE):
+        span = slice(first, first + _ROWS_AT_ONCE)
+        steps[span] = np.rint(track.values[span] * 10**_TRACK_PLACES)
+    _write_runs(stream, batch, Ragged(steps, track.offsets), None)
+
+
+def write_bed(stream: BinaryIO, batch: Sequences, paths: Ragged, labels: Sequence[str | None]) -> None:
+    """A row for each run of states with one label. States whose label is None are left out."""
+    index = {label: i for i, label in enumerate(dict.fromkeys(labels))}
+    if len(index) < len(labels):
+        groups = np.array([index[label] for label in labels], paths.values.dtype)
+        paths = Ragged(groups[paths.values], paths.offsets)
+    _write_runs(stream, batch, paths, list(index))
+
+
+def _write_runs(stream: BinaryIO, batch: Sequences, tracks: Ragged, labels: list[str | None] | None) -> None:
+    """A block at a time: a chromosome may have a run for each base."""
+    names, values, offsets, first = _bed_names(batch), tracks.values, tracks.offsets, 0
+    while first < len(values):
+        last = min(first + _ROWS_AT_ONCE, len(values))
+        while len(more := values[last : last + _ROWS_AT_ONCE]) and (more[0] == values[last - 1]):
+            last += int(np.argmax(more != more[0])) or len(more)  # On to the end of the run.
+        low, high = np.searchsorted(offsets, first, side="right") - 1, np.searchsorted(offsets, last)
+        runs = segments_of(Ragged(values[first:last], offsets[low : high + 1].clip(first, last) - first))
+        shift = (runs.records == 0) * (first - offsets[low])
+        columns = [runs.records, runs.starts + shift, runs.ends + shift, runs.values]
+        if labels is not None and None in labels:
+            columns = [column[runs.values != labels.index(None)] for column in columns]
+        records, starts, ends, kinds = columns
+        shown = (
+            Decimals(kinds / 10**_TRACK_PLACES, _TRACK_PLACES)
+            if labels is None
+            else Texts([label or "" for label in labels], kinds)
+        )
+        write_rows(stream, Texts(names[low:high], records), starts, ends, shown)
+        first = last
+
+
+def state_labels(model: Model, chosen: Iterable[StateLike] = (), join_tied: bool = False) -> list[str | None]:
+    """What to call each state in BED: tied states by the first of their group, the chosen states all alike."""
+    labels = list(model.states)
+    for first, *others in model.tied if join_tied else ():
+        for state in others:
+            labels[state] = labels[first]
+    wanted = dict.fromkeys(labels[state] for state in state_indices("states", chosen, model.states))
+    return [",".join(wanted) if label in wanted else None for label in labels] if wanted else list(labels)
+
+
+def write_paths(stream: BinaryIO, batch: Sequences, paths: Ragged, states: Sequence[str]) -> None:
+    """Each path on one line under a ">name" header, as `read_labels` reads it."""
+    gap = (
+        "" if all(len(name) == 1 for name in states) else "\t" if any(" " in name for name in states) else " "
+    )
+    texts = [*(gap + name for name in states), *states]  # A line's first state has no gap before it.
+    texts += [f"\n>{name}\n"[record == 0 :] for record, name in enumerate(batch.names)]
+    starts = paths.offsets[:-1]
+    index = paths.values.astype(np.min_scalar_type(len(texts)))
+    index[starts[np.diff(paths.offsets) > 0]] += len(states)
+    write_rows(
+        stream, Texts(texts, np.insert(index, starts, np.arange(2 * len(states), len(texts)))), ending=""
+    )
+    stream.write(b"\n" * bool(len(batch)))
+
+
+def write_fasta(stream: BinaryIO, batch: Sequences) -> None:
+    letters = [batch.alphabet.decode(np.array([code])) for code in range(batch.alphabet.size)]
+    write_paths(stream, batch, Ragged(batch.codes, batch.offsets), letters)
