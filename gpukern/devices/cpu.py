@@ -5,6 +5,7 @@ Numba's own threading layers are not used: OpenMP aborts after a fork, and workq
 
 import contextlib
 import functools
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -19,6 +20,7 @@ from gpukern.devices.device import Array, Device, Operation
 from gpukern.errors import whole_number
 
 MAX_THREADS = 1024
+_CACHE_LINE = 64
 _CHUNKS_PER_THREAD = 16  # Enough to even out items of unequal cost.
 
 _Task = TypeVar("_Task")
@@ -59,6 +61,11 @@ class CpuDevice(Device):
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
+
+    def aligned_empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+        memory = np.empty(n_bytes + _CACHE_LINE, np.uint8)
+        return memory[-memory.ctypes.data % _CACHE_LINE :][:n_bytes].view(dtype).reshape(shape)
 
     def upload(self, array: Array) -> Array:
         return np.ascontiguousarray(array)

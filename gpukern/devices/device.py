@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from gpukern.devices.cpu import CpuDevice
 
 Array: TypeAlias = Any  # An array of a device's own module: NumPy's or CuPy's.
+_Integers = TypeVar("_Integers", int, np.ndarray)
 
 
-def ceil_div(a: int, b: int) -> int:
+def ceil_div(a: _Integers, b: int) -> _Integers:
     return -(-a // b)
 
 
@@ -69,6 +70,10 @@ class Device(ABC):
     @abstractmethod
     def active(self) -> AbstractContextManager[Any]:
         """Make this the device on which the calling thread's arrays are made."""
+
+    def aligned_empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """An uninitialised array that starts on a cache line, as CuPy's always do."""
+        return self.xp.empty(shape, dtype)
 
     @abstractmethod
     def upload(self, array: Array) -> Array:

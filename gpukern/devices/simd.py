@@ -335,3 +335,45 @@ def shuffler(*order: int) -> Any:
         return result(a, b), lambda _, builder, __, values: builder.shuffle_vector(*values, _lanes(order))
 
     return shuffle
+
+
+@intrinsic
+def compress(typing: Any, mask: Any, vector: Any) -> Any:
+    """The lanes where `mask` holds, moved to the front. The other lanes are left undefined."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        wide = values[1].type
+        rest = ir.Constant(wide, ir.Undefined)
+        return _call(builder, "experimental.vector.compress", wide, wide, values[1], values[0], rest)
+
+    return vector(mask, vector), emit
+
+
+@_literal_intrinsic
+def repeat(typing: Any, vector: Any, count: Any) -> Any:
+    """A tuple of `count` copies of a vector, which stay in registers if all indices into it are constants."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    result = types.UniTuple(vector, count.literal_value)
+    return result(vector, count), lambda c, builder, _, v: c.make_tuple(builder, result, [v[0]] * len(result))
+
+
+@intrinsic
+def bit_sum(typing: Any, vectors: Any) -> Any:
+    """For each bit position, how many vectors of a tuple have it set: a tuple of binary digits, lowest first."""
+    result = types.UniTuple(vectors.dtype, len(vectors).bit_length())
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        column, digits = cgutils.unpack_tuple(builder, values[0]), []
+        while column:
+            carries = []
+            while len(column) > 1:  # A full adder, or a half adder for the last two.
+                a, b, *c = column[:3]
+                either, both = builder.xor(a, b), builder.and_(a, b)
+                carries.append(builder.or_(both, builder.and_(either, *c)) if c else both)
+                column = [*column[3:], builder.xor(either, *c) if c else either]
+            digits.append(column[0])
+            column = carries
+        return context.make_tuple(builder, result, digits)
+
+    return result(vectors), emit

@@ -1,0 +1,6 @@
+"""Any matrix that is made tile by tile: tiling, devices and where the result goes."""
+
+from gpukern.jobs.matrix import TiledMatrix, TileMaker
+from gpukern.jobs.memory import compute_in_memory
+
+__all__ = ["TileMaker", "TiledMatrix", "compute_in_memory"]

@@ -1,0 +1,48 @@
+"""What a job needs to know of a matrix."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from gpukern.devices import Array, Device
+from gpukern.sequences import Sequences
+
+
+class TileMaker(ABC):
+    """Computes tiles on one device, for one thread at a time.
+
+    It indexes a strip of up to `strip_width` columns, or rows if `strip_axis` is 0, and keeps the latest index.
+    So any tile is right, but tiles are cheapest when they go along one such strip after another.
+    """
+
+    device: Device
+    strip_axis: int
+    strip_width: int
+
+    @abstractmethod
+    def sums(self, rows: slice, columns: slice, lower: bool) -> Array:
+        """A new contiguous int32, int64 or float64 array. With `lower`, sums above the diagonal are not valid."""
+
+
+class TiledMatrix(ABC):
+    """A matrix of values `unit × sum`, divided by `sqrt(row_norm × column_norm)` if it has norms."""
+
+    shape: tuple[int, int]
+    symmetric: bool
+    dtype: np.dtype
+    unit: float = 1.0
+    norms: tuple[np.ndarray, np.ndarray] | None = (
+        None  # Of rows and of columns: float64, infinite for "all zeros".
+    )
+
+    @abstractmethod
+    def on(self, device: Device) -> TileMaker: ...
+
+    @abstractmethod
+    def parameters(self) -> dict[str, Any]:
+        """What the matrix is, for JSON."""
+
+    @abstractmethod
+    def inputs(self) -> tuple[Sequences, Sequences]:
+        """The records of the rows and of the columns. With the parameters and dtype, they settle every value."""

@@ -1,0 +1,11 @@
+from .features import KmerTrie as KmerTrie
+from .features import feature_matrix as feature_matrix
+from .kernels import DistanceKernel as DistanceKernel
+from .kernels import EstimatedLmer as EstimatedLmer
+from .kernels import Gapped as Gapped
+from .kernels import Kernel as Kernel
+from .kernels import Mismatch as Mismatch
+from .kernels import Spectrum as Spectrum
+from .matrix import kernel_matrix as kernel_matrix
+from .neighbors import nearest_neighbors as nearest_neighbors
+from .operator import kernel_operator as kernel_operator

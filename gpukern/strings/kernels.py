@@ -1,0 +1,204 @@
+"""The string kernels.
+
+Each is K(x, y) = Σ w[h(a, b)] over the windows a of x and b of y, where h is the Hamming distance. So a string
+kernel is a window length and a list of weights, and the methods know nothing else about it.
+"""
+
+import functools
+import math
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from fractions import Fraction
+from typing import Any
+
+from gpukern.errors import InputError, LimitError, whole_number
+from gpukern.sequences import DNA, Alphabet
+
+MAX_WINDOW = 32
+KEY_BITS = 64
+
+
+def letter_bits(alphabet: Alphabet) -> int:
+    return max(1, (alphabet.size - 1).bit_length())
+
+
+@functools.cache
+def krawtchouk(length: int, size: int, degree: int, distance: int) -> int:
+    return sum(
+        (-1) ** i
+        * (size - 1) ** (degree - i)
+        * math.comb(distance, i)
+        * math.comb(length - distance, degree - i)
+        for i in range(degree + 1)
+    )
+
+
+def _convolved_with_itself(values: Sequence[Fraction | int], length: int, size: int) -> list[Fraction]:
+    """For windows a and b at each distance, Σ values[h(a, u)] × values[h(u, b)] over all words u."""
+    span = range(length + 1)
+    spectrum = [sum(v * krawtchouk(length, size, h, j) for h, v in enumerate(values)) for j in span]
+    return [
+        Fraction(sum(s * s * krawtchouk(length, size, j, h) for j, s in enumerate(spectrum)), size**length)
+        for h in span
+    ]
+
+
+@dataclass(frozen=True)
+class Kernel(ABC):
+    """With `both_strands`, which is for DNA, the value is K(x, y) + K(x, reverse complement of y)."""
+
+    _: KW_ONLY
+    both_strands: bool = False
+
+    @property
+    @abstractmethod
+    def window(self) -> int:
+        """The length of the windows that are compared."""
+
+    @abstractmethod
+    def _weights(self, size: int) -> Sequence[Fraction | int]: ...
+
+    def distance_weights(self, alphabet: Alphabet) -> list[Fraction]:
+        """The weight of a pair of windows at each Hamming distance, up to the last that is not zero."""
+        longest = min(MAX_WINDOW, KEY_BITS // letter_bits(alphabet))
+        if self.window > longest:
+            raise LimitError(f"the window is {self.window} letters; the limit for {alphabet} is {longest}")
+        if self.both_strands and alphabet != DNA:
+            raise InputError(f"both strands is for DNA, but the alphabet is {alphabet}")
+        weights = list(map(Fraction, self._weights(alphabet.size)))
+        while len(weights) > 1 and weights[-1] == 0:
+            weights.pop()
+        return weights
+
+    def _check(self, name: str, least: int, most: int | None = None) -> None:
+        object.__setattr__(self, name, whole_number(name, getattr(self, name), least, most))
+
+    def __repr__(self) -> str:
+        shown = {name: value for name, value in vars(self).items() if value is not None}
+        strands = ["both_strands=True"] * bool(shown.pop("both_strands"))
+        return f"{type(self).__name__}({', '.join([f'{k}={v!r}' for k, v in shown.items()] + strands)})"
+
+
+@dataclass(frozen=True, repr=False)
+class Spectrum(Kernel):
+    """The dot product of k-mer counts."""
+
+    k: int = 6
+
+    def __post_init__(self) -> None:
+        self._check("k", 1)
+
+    @property
+    def window(self) -> int:
+        return self.k
+
+    def _weights(self, size: int) -> list[int]:
+        return [1]
+
+
+@dataclass(frozen=True, repr=False)
+class Mismatch(Kernel):
+    """The dot product of k-mer counts, where a window counts for every k-mer within m mismatches of it."""
+
+    k: int = 5
+    m: int = 1
+
+    def __post_init__(self) -> None:
+        self._check("k", 1)
+        self._check("m", 0, self.k)
+
+    @property
+    def window(self) -> int:
+        return self.k
+
+    def _weights(self, size: int) -> list[Fraction]:
+        return _convolved_with_itself([1] * (self.m + 1), self.k, size)
+
+
+@dataclass(frozen=True, repr=False)
+class _GappedWords(Kernel):
+    length: int
+    k: int
+    max_mismatches: int | None = None
+
+    def __post_init__(self) -> None:
+        self._check("length", 1)
+        self._check("k", 1, self.length)
+        if self.max_mismatches is not None:
+            self._check("max_mismatches", 0, self.length)
+
+    @property
+    def window(self) -> int:
+        return self.length
+
+    def _cut(self, weights: list[Any]) -> list[Any]:
+        return weights if self.max_mismatches is None else weights[: self.max_mismatches + 1]
+
+
+@dataclass(frozen=True, repr=False)
+class Gapped(_GappedWords):
+    """The dot product of the counts of words of `length` letters of which k are read: gkm-SVM's kernel.
+
+    `max_mismatches` leaves out pairs of windows that differ in more letters. It can make a matrix indefinite.
+    """
+
+    length: int = 10
+    k: int = 6
+
+    def _weights(self, size: int) -> list[int]:
+        return self._cut([math.comb(self.length - h, self.k) for h in range(self.length + 1)])
+
+
+@dataclass(frozen=True, repr=False)
+class EstimatedLmer(_GappedWords):
+    """The dot product of l-mer counts as estimated from gapped k-mers, with a truncated filter.
+
+    LS-GKM's default is `EstimatedLmer(11, 7, max_mismatches=3, both_strands=True)`, normalised.
+    """
+
+    length: int = 11
+    k: int = 7
+
+    def _weights(self, size: int) -> list[Fraction]:
+        estimator = []
+        for h in range(self.length + 1):
+            value = sum(krawtchouk(self.length, size, j, h) for j in range(self.k + 1))
+            if value <= 0:
+                break
+            estimator.append(value)
+        weights = _convolved_with_itself(estimator, self.length, size)
+        return self._cut([weight / size ** (2 * self.length) for weight in weights])
+
+
+@dataclass(frozen=True, repr=False)
+class DistanceKernel(Kernel):
+    """Your own weight for a pair of k-letter windows at each Hamming distance, from 0 on."""
+
+    k: int
+    weights: Sequence[float]
+
+    def __post_init__(self) -> None:
+        self._check("k", 1)
+        weights: list[Any] = list(self.weights) if hasattr(self.weights, "__iter__") else [None]
+        if not all(isinstance(w, numbers.Real) and abs(w) < 1e100 for w in weights) or not any(weights):
+            raise InputError(f"weights must be a list of finite numbers, not all zero, not {self.weights!r}")
+        if len(weights) > self.k + 1:
+            raise InputError(
+                f"there are {len(weights)} weights, but distances go only from 0 to k = {self.k}"
+            )
+        object.__setattr__(self, "weights", tuple(int(w) if w == int(w) else float(w) for w in weights))
+
+    @property
+    def window(self) -> int:
+        return self.k
+
+    def _weights(self, size: int) -> list[Fraction]:
+        return list(map(Fraction, self.weights))
+
+
+def as_kernel(kernel: object) -> Kernel:
+    if not isinstance(kernel, Kernel):
+        raise InputError(f"kernel must be a string kernel such as Mismatch(5, 1), not {kernel!r}")
+    return kernel

@@ -1,0 +1,178 @@
+"""The bit-plane method: compare a row window with a thousand column windows at once, one bit for each.
+
+A plane holds, for one position and letter, whether each column window differs there. A row window adds up
+the planes of its own letters with bitwise full adders, and population counts give the pairs at each distance.
+Its cost does not depend on how many mismatches are allowed, and it has next to nothing to prepare.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.tuple import tuple_setitem
+
+from gpukern.devices import Array, Launch, Operation, ceil_div, jit, simd
+from gpukern.sequences import offsets_of
+from gpukern.strings.kernels import MAX_WINDOW
+from gpukern.strings.methods.base import SUM_TYPES, Method
+from gpukern.strings.windows import KEY_TYPES, Windows
+
+_WORD = 32  # Windows in a word. A word belongs to one column.
+_STRIP_WORDS = {"cpu": 32, "cuda": 64}  # Words that are compared at once.
+_MAX_PLANES = 248  # With the weights, these fit the 64 KB of shared memory of any supported GPU.
+_ROWS_PER_BLOCK = 64
+_DISTANCE_STEPS = {"cpu": range(MAX_WINDOW + 1), "cuda": (3, 5, 8)}  # Rounding up keeps the variants few.
+
+
+def _distances_counted(window: int, needed: int, kind: str) -> int:
+    return min([window + 1, *(step for step in _DISTANCE_STEPS[kind] if step >= needed)])
+
+
+@jit
+def _fill_planes(
+    first: int,
+    last: int,
+    keys: Array,
+    word_starts: Array,
+    word_ends: Array,
+    bits: int,
+    size: int,
+    planes: Array,
+) -> None:
+    """Each strip ends with one more plane, which marks the bits that stand for a window."""
+    window, words = (planes.shape[1] - 1) // size, planes.shape[2]
+    for strip in range(first, last):
+        for lane in range(words):
+            start = word_starts[strip * words + lane]
+            used = (1 << min(word_ends[strip * words + lane] - start, _WORD)) - 1
+            own = simd.load(keys, start, _WORD)
+            for position in range(window):
+                letters = simd.convert(own >> bits * position & (1 << bits) - 1, np.uint8)
+                for letter in range(size):
+                    planes[strip, position * size + letter, lane] = (
+                        np.int64(simd.bits(letters != letter)) | ~used
+                    )
+            planes[strip, window * size, lane] = used
+
+
+@functools.cache
+def _loop(window: int, classes: int, words: int) -> Any:
+    """The loops over positions and distances are unrolled, so the tuples stay in registers."""
+    digits = window.bit_length()
+
+    @jit
+    def dot(
+        first: int, last: int, keys: Array, starts: Array, ends: Array, limits: Array,
+        planes: Array, owners: Array, bits: int, weights: Array, first_column: int, sums: Array,
+    ) -> None:  # fmt: skip
+        zero, totals = simd.full(words, 0, np.uint32), np.empty(words, np.int64)
+        size = (planes.shape[1] - 1) // window
+        for strip in range(len(planes)):
+            own, own_columns = planes[strip], owners[strip]
+            for row in range(first, last):
+                if limits[row] <= own_columns[0]:
+                    continue
+                pairs = simd.repeat(zero, classes)
+                for key in keys[starts[row] : ends[row]]:
+                    differing = simd.repeat(zero, window)
+                    for position in range(window):
+                        letter = np.int64(key >> bits * position) & (1 << bits) - 1
+                        plane = simd.load(own, (position * size + letter, 0), words)
+                        differing = tuple_setitem(differing, position, plane)
+                    distance = simd.bit_sum(differing)
+                    for h in range(classes):
+                        equal = simd.load(own, (window * size, 0), words) if h == window else zero ^ -1
+                        for digit in range(digits - 1, -1, -1):
+                            equal &= distance[digit] ^ (h >> digit & 1) - 1
+                        pairs = tuple_setitem(pairs, h, pairs[h] + simd.popcount(equal))
+                total = simd.full(words, 0, np.int64)
+                for h in range(classes):
+                    total += simd.convert(pairs[h], np.int64) * weights[h]
+                simd.store(totals, 0, total)
+                for word in range(words):
+                    sums[row, first_column + own_columns[word]] += totals[word]
+
+    return dot
+
+
+def _launch(call: Any) -> Launch:
+    return Launch((len(call.planes), ceil_div(call.items, _ROWS_PER_BLOCK)), 256, call.planes[0].nbytes)
+
+
+_VARIANTS = [
+    {"window": window, "classes": classes, "words": _STRIP_WORDS["cuda"], "Key": key_type, "Sum": sum_type}
+    for window in range(1, MAX_WINDOW + 1)
+    for classes in sorted({_distances_counted(window, needed, "cuda") for needed in range(1, window + 2)})
+    for key_type in KEY_TYPES[: 1 + (window > 4)]
+    for sum_type in SUM_TYPES
+]
+PLANES_DOT = Operation("planes_dot", _loop, _launch, _VARIANTS)
+
+
+class _Costs(NamedTuple):
+    """Nanoseconds on one worker; filling is on the host."""
+
+    fill: float  # One word of one plane.
+    position: float  # For one row window against one strip: each position of the window,
+    distance: float  # and each distance that is counted.
+    row: float  # Adding one strip's totals to a row.
+
+
+_COSTS = {"cpu": _Costs(1.0, 0.7, 1.0, 40), "cuda": _Costs(1.0, 2.0, 2.4, 40)}
+
+
+class PlanesMethod(Method):
+    name = "planes"
+    width = 4096
+    block_windows = 1 << 23
+
+    def _plan(self) -> None:
+        job, costs, window = self.job, _COSTS[self.device.kind], self.job.x.window
+        self._n_planes = window * job.x.batch.alphabet.size + 1
+        self._classes = _distances_counted(window, len(job.weights), self.device.kind)
+        if self._n_planes > _MAX_PLANES:
+            return
+        words = int(ceil_div(self._column_sizes(), _WORD).sum())
+        strips = ceil_div(words, _STRIP_WORDS[self.device.kind])
+        step = window * costs.position + self._classes * costs.distance
+        compare = strips * job.share * (int(job.x.totals.sum()) * step + len(job.x) * costs.row)
+        fill = words * self._n_planes * costs.fill / self.device.host.workers
+        self.seconds = (fill + compare / self.device.workers) * 1e-9
+
+    def _row_windows(self) -> Windows:
+        return self.job.x.listed
+
+    def _column_sizes(self) -> np.ndarray:
+        return self.job.y.totals * self.job.strands
+
+    @functools.cached_property
+    def _weights(self) -> Array:
+        padded = [*self.job.weights, *[0] * (self._classes - len(self.job.weights))]
+        return self.device.upload(np.array(padded, self.job.sum_type))
+
+    def _index(self, columns: slice) -> tuple[Array, Array]:
+        windows, words = self.job.columns.listed[columns], _STRIP_WORDS[self.device.kind]
+        word_counts = ceil_div(windows.sizes, _WORD)
+        word_counts[-1] += (
+            -word_counts.sum() % words
+        )  # The last column takes the empty words of the last strip.
+        owners = np.repeat(np.arange(len(windows)), word_counts)
+        ends = windows.ends[owners]
+        starts = windows.starts[owners] + _WORD * (np.arange(len(owners)) - offsets_of(word_counts)[owners])
+        planes = self.device.host.aligned_empty((len(owners) // words, self._n_planes, words), np.uint32)
+        letters = self.job.x.bits, self.job.x.batch.alphabet.size
+        self.device.host.split(
+            _fill_planes, len(planes), windows.keys, np.minimum(starts, ends), ends, *letters, planes
+        )
+        return self.device.upload(planes), self.device.upload(owners.astype(np.int32).reshape(-1, words))
+
+    def _add(
+        self, rows: Windows, limits: Array, index: tuple[Array, Array], first_column: int, sums: Array
+    ) -> None:
+        arguments = rows.keys, rows.starts, rows.ends, limits, *index, self.job.x.bits, self._weights
+        shape = {
+            "window": self.job.x.window,
+            "classes": self._classes,
+            "words": _STRIP_WORDS[self.device.kind],
+        }
+        self.device.run(PLANES_DOT, len(rows), *arguments, first_column, sums, **shape)
