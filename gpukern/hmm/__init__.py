@@ -4,6 +4,21 @@ from gpukern.hmm.base import Model
 from gpukern.hmm.labels import read_labels
 from gpukern.hmm.model import HMM
 from gpukern.hmm.results import Counts, Decoding, Ragged, Segments
+from gpukern.hmm.semi import Geometric, LengthTable, NegativeBinomial, SemiHMM, Smoothed
 from gpukern.hmm.storage import load_model
 
-__all__ = ["HMM", "Counts", "Decoding", "Model", "Ragged", "Segments", "load_model", "read_labels"]
+__all__ = [
+    "HMM",
+    "Counts",
+    "Decoding",
+    "Geometric",
+    "LengthTable",
+    "Model",
+    "NegativeBinomial",
+    "Ragged",
+    "Segments",
+    "SemiHMM",
+    "Smoothed",
+    "load_model",
+    "read_labels",
+]

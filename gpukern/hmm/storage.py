@@ -22,6 +22,8 @@ KINDS = {"hmm": "gpukern.hmm.model:HMM", "semi-markov": "gpukern.hmm.semi:SemiHM
 BUILT_IN = {
     "casino": "gpukern.hmm.builtin:casino",
     "cpg": "gpukern.hmm.builtin:cpg",
+    "semi-casino": "gpukern.hmm.semi.builtin:casino",
+    "semi-cpg": "gpukern.hmm.semi.builtin:cpg",
     "dna-background": "gpukern.hmm.builtin:dna_background",
     "protein-background": "gpukern.hmm.builtin:protein_background",
 }

@@ -19,7 +19,6 @@ from gpukern.hmm.semi.pieces import (
     FORWARD,
     KEEP_FROM,
     KEEP_TO,
-    LEFT_SEAM,
     OPENS,
     ORIGIN,
     RIGHT_SEAM,

@@ -1,0 +1,33 @@
+"""gpukern cpg: CpG islands as BED."""
+
+from typing import Any
+
+import click
+
+from gpukern.cli.options import INPUT, device_options, output_option
+
+
+@click.command()
+@click.argument("genome", type=INPUT)
+@click.option("--keep-repeats", is_flag=True, help="Search lower-case (soft-masked) letters too.")
+@click.option("--min-length", type=click.IntRange(min=2), default=200, help="The shortest island to report.")
+@click.option("--model", default="semi-cpg", help='A model of DNA with a state named "island".')
+@output_option()
+@device_options
+def command(genome: str, output: str | None, device: str, threads: int | None, **options: Any) -> None:
+    """Find CpG islands, and write them as BED.
+
+    The columns are the record, start, end, CpG count, 1,000 × the posterior, strand (.), length, GC content,
+    observed/expected CpG and the posterior.
+    """
+    from gpukern.devices import choose_device
+    from gpukern.genomics.cpg import SECONDS_PER_LETTER, find_cpg_islands
+    from gpukern.report import log
+    from gpukern.sequences import read_sequences
+
+    batch = read_sequences(genome, "dna")
+    chosen = choose_device(device, threads, SECONDS_PER_LETTER * len(batch.codes))
+    islands = find_cpg_islands(batch, device=chosen, **options)
+    islands.write_bed(output)
+    skipped = f"skipped {islands.skipped:,} masked or unknown letters"
+    log.info("found %s in %s, on %r; %s", islands.summary(), batch.summary(), chosen, skipped)

@@ -1,0 +1,49 @@
+"""gpukern genes: the genes of a bacterium or archaeon as GFF3."""
+
+import os
+from typing import Any
+
+import click
+
+from gpukern.cli.options import INPUT, device_options, output_option
+
+_OUTPUT = click.Path(dir_okay=False)
+
+
+@click.command()
+@click.argument("genome", type=INPUT)
+@click.option(
+    "--table", type=int, help="The genetic code: 11, 4, 15 or 25.  [default: 11, or the saved model's]"
+)
+@click.option("--model", default="standard", help="standard or textbook, to train one; or a saved model.")
+@click.option("--annotation", type=INPUT, help="Train on the CDS rows of this GFF3.")
+@click.option("--save-model", type=_OUTPUT, help="Write the trained model here, for --model.")
+@click.option("--proteins", type=_OUTPUT, help="Write the translations here, as FASTA.")
+@output_option()
+@device_options
+def command(
+    genome: str, save_model: str | None, proteins: str | None, output: str | None, device: str,
+    threads: int | None, **options: Any,
+) -> None:  # fmt: skip
+    """Find the genes of a bacterium or archaeon, and write them as GFF3.
+
+    GENOME holds the contigs of one organism. The model trains itself on them, unless one is given.
+    """
+    from gpukern.devices import choose_device
+    from gpukern.genomics.genes.finder import SECONDS_PER_LETTER, find_genes
+    from gpukern.report import log
+    from gpukern.sequences import read_sequences
+
+    written = [os.path.realpath(path) for path in (output, proteins, save_model) if path not in (None, "-")]
+    read = {os.path.realpath(path) for path in (genome, options["annotation"]) if path}
+    if len(set(written) - read) < len(written):
+        raise click.UsageError("-o, --proteins and --save-model each need a file of their own")
+    batch = read_sequences(genome, "dna")
+    chosen = choose_device(device, threads, SECONDS_PER_LETTER * len(batch.codes))
+    genes = find_genes(batch, device=chosen, **options)
+    if save_model:
+        genes.model.save(save_model)
+    if proteins:
+        genes.write_proteins(proteins)
+    genes.write_gff(output)
+    log.info("found %s in %s, on %r", genes.summary(), batch.summary(), chosen)

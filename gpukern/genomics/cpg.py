@@ -1,0 +1,174 @@
+"""Finding CpG islands with a two-state semi-Markov model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukern.devices import Device, DeviceLike, choose_device
+from gpukern.errors import InputError, whole_number
+from gpukern.files import FilePath, table_cell, writing
+from gpukern.genomics.stretches import Stretches, packed, stretches_of
+from gpukern.hmm import Model, load_model
+from gpukern.hmm.results import segments_of
+from gpukern.hmm.tables import Decimals, Texts, write_rows
+from gpukern.report import counted, log, progress
+from gpukern.sequences import DNA, Sequences, SequencesLike, as_sequences
+
+ISLAND = "island"  # The state's name.
+BLOCKED_RUN = 100  # An island may bridge fewer masked or unknown letters than this, as missing observations.
+_LEAST_GC, _LEAST_RATIO = 0.5, 0.6  # Gardiner-Garden and Frommer's thresholds, which UCSC's track has too.
+_FLANK = 1000  # The posterior takes in this much on each side of an island.
+_LETTERS_AT_ONCE = 1 << 25
+SECONDS_PER_LETTER = 4e-8
+_C, _G = 1, 2
+
+
+class Island(NamedTuple):
+    record: int
+    start: int  # Zero-based and half-open.
+    end: int
+    cpg_count: int
+    gc_content: float
+    observed_expected: float
+    posterior: float  # The probability of the island state, averaged over the island.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Islands(Sequence[Island]):
+    """A sequence of `Island`, in the input's order. Each field is an array too."""
+
+    records: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+    cpg_counts: np.ndarray
+    gc_content: np.ndarray
+    observed_expected: np.ndarray
+    posteriors: np.ndarray
+    names: Sequence[str]  # Of the records.
+    skipped: int  # Letters that were masked or unknown.
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._rows[key]
+
+    def __repr__(self) -> str:
+        return f"<Islands: {self.summary()}>"
+
+    def summary(self) -> str:
+        return f"{counted(len(self), 'island')} of {counted(int((self.ends - self.starts).sum()), 'letter')}"
+
+    @cached_property
+    def _rows(self) -> list[Island]:
+        columns = self.records, self.starts, self.ends, self.cpg_counts, self.gc_content
+        return list(map(Island, *(c.tolist() for c in (*columns, self.observed_expected, self.posteriors))))
+
+    def write_bed(self, path: FilePath | None = None) -> None:
+        """BED6, scored by 1,000 × the posterior; then length, GC content, observed/expected CpG and posterior."""
+        names = [table_cell(name) or str(record + 1) for record, name in enumerate(self.names)]
+        counts, count_index = np.unique(self.cpg_counts, return_inverse=True)
+        with writing(path) as stream:
+            write_rows(
+                stream,
+                Texts(names, self.records),
+                self.starts,
+                self.ends,
+                Texts([f"CpG:{count}" for count in counts], count_index),
+                Decimals(1000 * self.posteriors, 0),
+                Texts(["."], np.zeros(len(self), np.int64)),
+                self.ends - self.starts,
+                Decimals(np.column_stack([self.gc_content, self.observed_expected, self.posteriors]), 3),
+            )
+
+
+def find_cpg_islands(
+    sequences: SequencesLike,
+    *,
+    model: Model | FilePath = "semi-cpg",
+    keep_repeats: bool = False,
+    min_length: int = 200,
+    device: DeviceLike = "auto",
+    threads: int | None = None,
+) -> Islands:
+    """The islands on the best path that have 50% GC and an observed/expected CpG above 0.6.
+
+    Lower-case letters are taken for repeats and left out, unless `keep_repeats`.
+    `model` is any DNA model with a state named "island", or its file.
+    """
+    model = model if isinstance(model, Model) else load_model(model)
+    if model.alphabet != DNA or ISLAND not in model.states:
+        raise InputError(f"the model must be of DNA and have a state named {ISLAND!r}, unlike {model!r}")
+    min_length, batch = whole_number("min_length", min_length, 2), as_sequences(sequences, DNA)
+    chosen = choose_device(device, threads, SECONDS_PER_LETTER * len(batch.codes))
+    letters, codes = readable_letters(batch, keep_repeats)
+    stretches = stretches_of(letters, codes == DNA.size, batch.offsets, BLOCKED_RUN, min_length)
+    found, used = [], 0
+    with progress(stretches.lengths.sum(), "islands", "letter") as bar:
+        for some in _slabs(stretches):
+            slab = Sequences(*packed(chosen.host, letters, some.starts, some.ends, codes), DNA)
+            inside, starts, ends = _island_runs(model, slab, min_length, chosen)
+            cpg, gc, ratio = _composition(
+                chosen, batch, some.starts[inside] + starts, some.starts[inside] + ends
+            )
+            rich = (gc >= _LEAST_GC) & (ratio > _LEAST_RATIO)
+            inside, starts, ends, cpg, gc, ratio = (a[rich] for a in (inside, starts, ends, cpg, gc, ratio))
+            posteriors = _mean_posteriors(model, slab, inside, starts, ends, chosen)
+            shift = some.starts[inside] - batch.offsets[some.records[inside]]
+            found.append((some.records[inside], starts + shift, ends + shift, cpg, gc, ratio, posteriors))
+            used += int(np.count_nonzero(slab.codes < DNA.size))
+            bar.update(len(slab.codes))
+    fields: list[Any] = [*map(np.concatenate, zip(*found, strict=True)), batch.names, len(batch.codes) - used]
+    return Islands(*fields)
+
+
+def readable_letters(batch: Sequences, keep_repeats: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The batch as bytes, and the code of each byte, which for a repeat's letter is that of an unknown one."""
+    if batch.text is not None and not keep_repeats:
+        if any(letter in batch.text for letter in b"ACGT"):
+            codes = np.minimum(DNA.encode(bytes(range(256))), DNA.size)
+            codes[ord("a") :] = DNA.size
+            return np.frombuffer(batch.text, np.uint8), codes
+        log.debug("there is no upper case, so lower case is not taken for repeats")
+    return batch.codes, np.arange(256).clip(max=DNA.size).astype(np.uint8)
+
+
+def _slabs(stretches: Stretches) -> Iterator[Stretches]:
+    """Whole stretches, few enough at a time to keep the memory low."""
+    cuts = np.flatnonzero(np.diff(np.cumsum(stretches.lengths) // _LETTERS_AT_ONCE)) + 1
+    return map(Stretches, *(np.split(column, cuts) for column in stretches))
+
+
+def _island_runs(model: Model, slab: Sequences, min_length: int, device: Device) -> list[np.ndarray]:
+    """The stretch, start and end of each long run of the island state."""
+    paths = model.viterbi(slab, device=device).paths
+    if len(paths.values) < len(slab.codes):
+        raise InputError("the model cannot emit these sequences")
+    runs = segments_of(paths)
+    wanted = (runs.values == model.states.index(ISLAND)) & (runs.ends - runs.starts >= min_length)
+    return [column[wanted] for column in runs[:3]]
+
+
+def _composition(
+    device: Device, batch: Sequences, starts: np.ndarray, ends: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """The CpG count, GC content and observed/expected CpG of spans of the batch's codes."""
+    codes, offsets = packed(device.host, batch.codes, starts, ends)
+    is_c, is_g = codes == _C, codes == _G
+    is_cpg = is_c & np.roll(is_g, -1)
+    is_cpg[offsets[1:] - 1] = False
+    c, g, cpg = (np.add.reduceat(marks, offsets[:-1], dtype=np.int64) for marks in (is_c, is_g, is_cpg))
+    return cpg, (c + g) / (ends - starts), cpg * (ends - starts) / np.maximum(c * g, 1)
+
+
+def _mean_posteriors(
+    model: Model, slab: Sequences, inside: np.ndarray, starts: np.ndarray, ends: np.ndarray, device: Device
+) -> np.ndarray:
+    lows, highs = np.maximum(starts - _FLANK, 0), np.minimum(ends + _FLANK, slab.lengths[inside])
+    windows = packed(device.host, slab.codes, slab.offsets[inside] + lows, slab.offsets[inside] + highs)
+    track = model.posterior(Sequences(*windows, DNA), ISLAND, device=device)
+    below, shift = np.append(0, np.cumsum(track.values)), track.offsets[:-1] - lows
+    return ((below[ends + shift] - below[starts + shift]) / (ends - starts)).clip(0, 1)

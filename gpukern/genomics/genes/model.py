@@ -1,0 +1,101 @@
+"""A trained gene model, and its file."""
+
+import json
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from gpukern.errors import InputError, whole_number
+from gpukern.files import FilePath, writing
+from gpukern.genomics.genes import standard, textbook
+from gpukern.genomics.genes.candidates import SHORTEST
+from gpukern.genomics.genes.codons import amino_acids
+from gpukern.genomics.genes.parsing import Layout
+from gpukern.hmm import storage
+from gpukern.hmm.parameters import distributions, numbers_array
+from gpukern.hmm.semi.durations import as_duration, duration_document
+
+VERSION = 1
+_KIND = "genes"
+_FIELDS = ("design", "table", "parameters", "gene_lengths", "gap_lengths", "same_strand")
+
+# Each has START_CODONS, OVERLAP, PARTIAL, BY_STRAND, shapes(), estimate() and scorer().
+DESIGNS: dict[str, ModuleType] = {"standard": standard, "textbook": textbook}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GeneModel:
+    """What `find_genes` learned about one genome. Each parameter holds distributions along its last axis."""
+
+    design: str
+    table: int
+    parameters: dict[str, np.ndarray]
+    layout: Layout
+
+    def __repr__(self) -> str:
+        return (
+            f"<GeneModel: {self.design}, genetic code {self.table}, {self.free_parameters:,} free parameters>"
+        )
+
+    @property
+    def free_parameters(self) -> int:
+        """Without the length distributions."""
+        return sum(rows.size - rows.size // rows.shape[-1] for rows in self.parameters.values())
+
+    def save(self, path: FilePath) -> None:
+        document = {
+            "version": VERSION,
+            "kind": _KIND,
+            "design": self.design,
+            "table": self.table,
+            "same_strand": self.layout.same_strand,
+            "gene_lengths": duration_document(self.layout.gene_lengths),
+            "gap_lengths": list(map(duration_document, self.layout.gap_lengths)),
+            "parameters": {name: rows.tolist() for name, rows in self.parameters.items()},
+        }
+        with writing(path) as stream:
+            stream.write(f"{json.dumps(document)}\n".encode())
+
+    @staticmethod
+    def load(path: FilePath) -> "GeneModel":
+        return storage.read_json(path, _from_document)
+
+
+def _from_document(document: Any) -> GeneModel:
+    if not isinstance(document, dict) or document.get("kind") != _KIND:
+        raise InputError("this is not a gene model, as `gpukern genes --save-model` writes one")
+    if whole_number("the version", document.get("version"), 1) > VERSION:
+        raise InputError(f"the file has version {document['version']}, which needs a newer gpukern")
+    for field in _FIELDS:
+        if field not in document:
+            raise InputError(f"the gene model needs the field {field!r}")
+    name, table, given, gene_lengths, gap_lengths, same_strand = (document[field] for field in _FIELDS)
+    if not isinstance(name, str) or name not in DESIGNS:
+        raise InputError(f"the design must be {' or '.join(DESIGNS)}, not {repr(name)[:60]}")
+    amino_acids(table)
+    shapes = DESIGNS[name].shapes(table)
+    if not isinstance(given, dict) or set(given) != set(shapes):
+        raise InputError(f"the parameters of a {name} model are {', '.join(shapes)}")
+    parameters = {key: _probabilities(key, given[key], shape) for key, shape in shapes.items()}
+    genes = as_duration(gene_lengths)
+    if genes.width < SHORTEST or genes.probabilities[: SHORTEST - 1].any():
+        raise InputError(f"the gene lengths must be a table that begins with {SHORTEST - 1} zeros")
+    gaps = tuple(map(as_duration, gap_lengths)) if isinstance(gap_lengths, list) else ()
+    if len(gaps) != 3 or not all(gap.tail and gap.stay for gap in gaps):
+        raise InputError("the gap lengths must be three distributions, each with a tail")
+    if not isinstance(same_strand, float) or not 0 < same_strand < 1:
+        raise InputError(f"same_strand must lie between 0 and 1, not {repr(same_strand)[:60]}")
+    return GeneModel(name, table, parameters, Layout(DESIGNS[name].OVERLAP, genes, gaps, same_strand))
+
+
+def _probabilities(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    rows = distributions(
+        numbers_array(name, values, shape, "as it was saved"), lambda *_: f"the rows of {name}"
+    )
+    if rows.min() < 1e-30:
+        raise InputError(
+            f"the rows of {name} hold {rows.min():g}, but a gene model's probabilities are positive"
+        )
+    return rows

@@ -1,0 +1,142 @@
+"""The genes that were found, and writing them as GFF3 and as proteins."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import numpy as np
+
+from gpukern.errors import warn
+from gpukern.files import FilePath, writing
+from gpukern.genomics.genes.candidates import spread
+from gpukern.genomics.genes.codons import UNKNOWN, amino_acids
+from gpukern.genomics.genes.model import GeneModel
+from gpukern.report import counted
+from gpukern.sequences import Sequences, offsets_of
+
+_PARTIAL = ("", ";partial=start", ";partial=stop", ";partial=start,stop")
+
+
+class Gene(NamedTuple):
+    record: int
+    start: int  # Zero-based and half-open on the forward strand, with the stop codon.
+    end: int
+    strand: str
+    score: float  # Natural log odds against intergenic sequence.
+    has_start: bool
+    has_stop: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Genes(Sequence[Gene]):
+    """A sequence of `Gene`, in the input's order. Each field is an array too."""
+
+    records: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+    strands: np.ndarray
+    scores: np.ndarray
+    has_start: np.ndarray
+    has_stop: np.ndarray
+    sequences: Sequences
+    model: GeneModel
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._rows[key]
+
+    def __repr__(self) -> str:
+        return f"<Genes: {self.summary()}>"
+
+    def summary(self) -> str:
+        partial = int(np.count_nonzero(~(self.has_start & self.has_stop)))
+        return f"{counted(len(self), 'gene')} ({partial:,} partial), genetic code {self.model.table}"
+
+    @cached_property
+    def _rows(self) -> list[Gene]:
+        columns = (
+            self.records,
+            self.starts,
+            self.ends,
+            self.strands,
+            self.scores,
+            self.has_start,
+            self.has_stop,
+        )
+        return list(map(Gene, *(column.tolist() for column in columns)))
+
+    @cached_property
+    def _record_ids(self) -> list[str]:
+        """The names as GFF3 allows them. A first character that could begin a formula is escaped too."""
+        ids: dict[str, None] = {}
+        repeated = None
+        for record, name in enumerate(self.sequences.names):
+            text = quote(name, safe=":^*$@!+?|").replace("~", "%7E") or str(record + 1)
+            text = f"%{ord(text[0]):02X}{text[1:]}" if text[0] in "+-@" else text
+            while text in ids:
+                text += f"_{record + 1}"
+                repeated = name
+            ids[text] = None
+        if repeated is not None:
+            warn(
+                f"GFF3 needs distinct names, so a repeated one, such as {repeated!r}, gets its record's number"
+            )
+        return list(ids)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """The name of each gene in the files: its record's, and its number there."""
+        numbers = np.arange(len(self)) - np.searchsorted(self.records, self.records) + 1
+        return [
+            f"{self._record_ids[r]}_{n}" for r, n in zip(self.records.tolist(), numbers.tolist(), strict=True)
+        ]
+
+    def proteins(self) -> list[str]:
+        """Each gene's translation, without its stop. Every start codon reads as M."""
+        sizes, reverse = (self.ends - self.starts) // 3 - self.has_stop, self.strands == "-"
+        firsts = self.sequences.offsets[self.records] + np.where(reverse, self.ends - 3, self.starts)
+        genes, ranks = spread(sizes)
+        backwards = reverse[genes]
+        places = firsts[genes] + np.where(backwards, -3 * ranks, 3 * ranks)
+        a, b, c = (self.sequences.codes[shift:][places] for shift in range(3))
+        codons = np.where(
+            (a | b | c) > 3, UNKNOWN, np.where(backwards, 63 - (c << 4 | b << 2 | a), a << 4 | b << 2 | c)
+        )
+        letters, offsets = amino_acids(self.model.table)[codons], offsets_of(sizes)
+        letters[offsets[:-1][self.has_start]] = ord("M")
+        text, bounds = letters.tobytes().decode(), offsets.tolist()
+        return [text[low:high] for low, high in pairwise(bounds)]
+
+    def write_gff(self, path: FilePath | None = None) -> None:
+        """GFF3 with a CDS row for each gene, to a file or standard output."""
+        names, lengths = self._record_ids, self.sequences.lengths.tolist()
+        lines = ["##gff-version 3\n"]
+        lines += [
+            f"##sequence-region {name} 1 {length}\n"
+            for name, length in zip(names, lengths, strict=True)
+            if length
+        ]
+        lines += [
+            f"{names[record]}\tgpukern\tCDS\t{start + 1}\t{end}\t{score:.1f}\t{strand}\t0\t"
+            f"ID={name};transl_table={self.model.table}{_PARTIAL[3 - has_start - 2 * has_stop]}\n"
+            for name, (record, start, end, strand, score, has_start, has_stop) in zip(
+                self.ids, self._rows, strict=True
+            )
+        ]
+        with writing(path) as stream:
+            stream.write("".join(lines).encode())
+
+    def write_proteins(self, path: FilePath | None = None) -> None:
+        """Protein FASTA, under the GFF3's IDs."""
+        entries = zip(self.ids, self._rows, self.proteins(), strict=True)
+        with writing(path) as stream:
+            stream.write(
+                "".join(
+                    f">{name} {g.start + 1}..{g.end} {g.strand}\n{text}\n" for name, g, text in entries
+                ).encode()
+            )
