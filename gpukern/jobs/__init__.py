@@ -1,6 +1,7 @@
 """Any matrix that is made tile by tile: tiling, devices and where the result goes."""
 
+from gpukern.jobs.choice import choose_output
 from gpukern.jobs.matrix import TiledMatrix, TileMaker
 from gpukern.jobs.memory import compute_in_memory
 
-__all__ = ["TileMaker", "TiledMatrix", "compute_in_memory"]
+__all__ = ["TileMaker", "TiledMatrix", "choose_output", "compute_in_memory"]

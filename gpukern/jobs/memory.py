@@ -1,54 +1,106 @@
 """Computing a matrix into an array."""
 
-from collections.abc import Callable
+import math
 
 import numpy as np
 
-from gpukern.devices import Array, Device
+from gpukern.devices import Array, CpuDevice, Device, choose_device
 from gpukern.errors import InputError, LimitError
+from gpukern.jobs.grid import Grid
 from gpukern.jobs.matrix import TiledMatrix
-from gpukern.jobs.storing import store_tile
-from gpukern.jobs.tiles import Tile, tiles
-from gpukern.report import progress, size_text
+from gpukern.jobs.output import Output, describe
+from gpukern.jobs.tiles import Tile
+from gpukern.jobs.worker import Worker, share, working
+from gpukern.report import size_text
+
+_SURELY_FITS = 1 << 26  # Asking how much memory is free takes as long as a small matrix does.
 
 
-def check_fits_memory(shape: tuple[int, int], dtype: np.dtype, host: Device) -> None:
-    needed, free = shape[0] * shape[1] * dtype.itemsize, host.free_memory()
-    if needed > free:
-        raise LimitError(
-            f"a {shape[0]:,} × {shape[1]:,} {dtype} matrix takes {size_text(needed)}, and {size_text(free)} of "
-            "memory is free; write it to a .npy or .zarr path, or use nearest_neighbors or kernel_operator"
-        )
+class NewArray(Output):
+    def check(self, shape: tuple[int, int], dtype: np.dtype, host: CpuDevice) -> None:
+        needed = math.prod(shape) * dtype.itemsize
+        if needed > _SURELY_FITS and needed > (free := host.free_memory()):
+            raise LimitError(
+                f"a {describe(shape, dtype)} takes {size_text(needed)}, and {size_text(free)} of memory is free, "
+                f"enough for {math.isqrt(max(free, 0) // dtype.itemsize):,} records squared; write it to a .npy "
+                "or .zarr path, or use nearest_neighbors or kernel_operator"
+            )
+
+    def compute(self, matrix: TiledMatrix, devices: list[Device]) -> np.ndarray:
+        return GivenArray(np.empty(matrix.shape, matrix.dtype)).compute(matrix, devices)
+
+
+class GivenArray(Output):
+    """A NumPy or CuPy array of any layout."""
+
+    def __init__(self, array: Array) -> None:
+        self.array, self.dtype = array, array.dtype
+        self.device = None if isinstance(array, np.ndarray) else f"cuda:{array.device.id}"
+
+    def check(self, shape: tuple[int, int], dtype: np.dtype, host: CpuDevice) -> None:
+        if self.array.shape != shape:
+            raise InputError(f"out has the shape {self.array.shape}, but the matrix is {shape}")
+        if self.dtype != dtype:
+            raise InputError(f"out holds {self.dtype}, but dtype is {dtype}")
+        if self.device is None and not self.array.flags.writeable:
+            raise InputError("out is read-only")
+        if any(stride == 0 and length > 1 for stride, length in zip(self.array.strides, shape, strict=True)):
+            raise InputError("out is a broadcast view, whose elements share memory")
+
+    def compute(self, matrix: TiledMatrix, devices: list[Device]) -> Array:
+        array = self.array if self.device else np.asarray(self.array)  # Numba takes no subclasses.
+        if matrix.symmetric and not _has_rows(array):
+            array = array.T
+        home = next((device for device in (devices[0].host, *devices) if device.owns(array)), None)
+        direct = _has_rows(array) and (self.device is None or devices == [home])
+        whole = Tile.whole(matrix.shape)
+        with working(
+            matrix, devices, whole.lower_size if direct and matrix.symmetric else whole.size
+        ) as workers:
+            if direct:
+                fill_array(workers, whole, array, matrix.symmetric)
+            else:
+                _copy_blocks(workers, array, home or choose_device(str(self.device)))
+        return self.array
+
+
+def _has_rows(array: Array) -> bool:
+    """Whether operations can write to it."""
+    aligned = not isinstance(array, np.ndarray) or array.flags.aligned
+    return aligned and array.strides[1] == array.itemsize and array.strides[0] > 0
+
+
+def _blocks(workers: list[Worker], grid: Grid) -> list[Tile]:
+    return grid.blocks(grid.needed(), workers[0].strip_axis, workers[0].strip_width, len(workers))
+
+
+def fill_array(workers: list[Worker], part: Tile, array: Array, lower: bool = False) -> None:
+    """Fill an array with a part of the matrix. With `lower`, that is all of a symmetric one."""
+
+    def fill(worker: Worker, place: Tile) -> None:
+        with worker.device.active():
+            worker.fill(place.moved_into(part), array[place], array[place.mirror] if lower else None)
+
+    if len(workers) == 1:
+        workers[0].fill(part, array, array if lower else None)
+    else:
+        share(workers, _blocks(workers, Grid(part.shape, lower)), fill)
+
+
+def _copy_blocks(workers: list[Worker], array: Array, home: Device) -> None:
+    """Fill an array that the workers cannot write to themselves."""
+
+    def fill(worker: Worker, block: Tile) -> None:
+        values = np.empty(block.shape, array.dtype)
+        worker.fill(block, values)
+        with home.active():
+            array[tuple(block)] = home.upload(values)
+
+    share(workers, _blocks(workers, Grid(array.shape, lower=False)), fill)
 
 
 def compute_in_memory(matrix: TiledMatrix, device: Device, out: Array | None = None) -> Array:
-    """The matrix, in `out` or a new NumPy array. Each tile is stored while the next is computed."""
-    out = np.empty(matrix.shape, matrix.dtype) if out is None else out
-    if out.shape != matrix.shape:
-        raise InputError(f"out has the shape {out.shape}, but the matrix is {matrix.shape}")
-    if 0 in matrix.shape:
-        return out
-    writer = device if device.owns(out) else device.host
-
-    def store(tile: Tile, sums: Callable[[], Array]) -> None:
-        mirrored = out[tile.columns, tile.rows] if matrix.symmetric else None
-        store_tile(writer, matrix, tile, sums(), out[tile.rows, tile.columns], mirrored)
-        bar.update(tile.size)
-
-    with device.active():
-        maker = matrix.on(device)
-        todo = list(tiles(matrix, maker))
-        with progress(sum(tile.size for tile in todo), "matrix", " values") as bar:
-            waiting = None
-            for tile in todo:
-                sums = maker.sums(*tile, matrix.symmetric)
-                if writer is device:
-                    store(tile, lambda sums=sums: sums)
-                    continue
-                arriving = tile, device.start_download(sums)
-                if waiting:
-                    store(*waiting)
-                waiting = arriving
-            if waiting:
-                store(*waiting)
-    return out
+    """The matrix, in `out` or a new NumPy array."""
+    output = NewArray() if out is None else GivenArray(out)
+    output.check(matrix.shape, matrix.dtype, device.host)
+    return output.compute(matrix, [device])

@@ -1,31 +1,55 @@
 """Cutting a matrix into tiles."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
-
-from gpukern.jobs.matrix import TiledMatrix, TileMaker
-
-_TILE_VALUES = {"cpu": 1 << 22, "cuda": 1 << 27}
-
-
-class Tile(NamedTuple):
-    rows: slice
-    columns: slice
-
-    @property
-    def size(self) -> int:
-        return (self.rows.stop - self.rows.start) * (self.columns.stop - self.columns.start)
 
 
 def spans(start: int, stop: int, step: int) -> list[slice]:
     return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
 
 
-def tiles(matrix: TiledMatrix, maker: TileMaker) -> Iterator[Tile]:
-    """Tiles along the maker's strips that cover the matrix, or its lower triangle if it is symmetric."""
-    values = min(_TILE_VALUES[maker.device.kind], maker.device.free_memory() // 64)
-    across, along = matrix.shape[maker.strip_axis], matrix.shape[1 - maker.strip_axis]
-    width = min(maker.strip_width, across)
-    for strip in spans(0, across, width):
-        for span in spans(strip.start if matrix.symmetric else 0, along, max(1, values // width)):
-            yield Tile(span, strip) if maker.strip_axis else Tile(strip, span)
+class Tile(NamedTuple):
+    rows: slice
+    columns: slice
+
+    @classmethod
+    def whole(cls, shape: tuple[int, int]) -> "Tile":
+        return cls(slice(0, shape[0]), slice(0, shape[1]))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def lower_size(self) -> int:
+        """How many of its values lie on or below the matrix's diagonal."""
+
+        def corner(rows: int, columns: int) -> int:
+            side = min(rows, columns)
+            return side * (side + 1) // 2 + (rows - side) * columns
+
+        (top, bottom), (left, right) = ((span.start, span.stop) for span in self)
+        return corner(bottom, right) - corner(top, right) - corner(bottom, left) + corner(top, left)
+
+    @property
+    def mirror(self) -> "Tile":
+        return Tile(self.columns, self.rows)
+
+    def cut(self, axis: int, length: int) -> tuple["Tile", "Tile"]:
+        """The first `length` rows or columns, and the rest."""
+        start, stop = self[axis].start, self[axis].stop
+        first, rest = slice(start, start + length), slice(start + length, stop)
+        if axis:
+            return Tile(self.rows, first), Tile(self.rows, rest)
+        return Tile(first, self.columns), Tile(rest, self.columns)
+
+    def within(self, outer: "Tile") -> tuple[slice, ...]:
+        """Its place in an array that holds `outer`."""
+        return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(self, outer, strict=True))
+
+    def moved_into(self, outer: "Tile") -> "Tile":
+        """The opposite of `within`."""
+        return Tile(*(slice(a.start + b.start, a.stop + b.start) for a, b in zip(self, outer, strict=True)))

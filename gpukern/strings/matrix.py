@@ -1,13 +1,13 @@
 """kernel_matrix."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import Array, CpuDevice, DeviceLike, choose_device
+from gpukern.devices import Array, CpuDevice, Device, DeviceLike, choose_devices
 from gpukern.errors import InputError
-from gpukern.jobs import compute_in_memory
-from gpukern.jobs.memory import check_fits_memory
+from gpukern.jobs import choose_output
+from gpukern.jobs.output import Output, describe
 from gpukern.jobs.storing import VALUE_TYPES
 from gpukern.sequences import Alphabet, AlphabetLike, SequencesLike, as_batches
 from gpukern.strings.kernels import Kernel, Mismatch, as_kernel
@@ -30,6 +30,44 @@ def value_type(kernel: Kernel, alphabet: Alphabet, normalize: bool, dtype: Any) 
         ) from None
 
 
+class MatrixJob(NamedTuple):
+    """A string-kernel matrix whose arguments have been checked, with its devices and its output."""
+
+    matrix: KernelMatrix
+    devices: list[Device]
+    output: Output
+
+    @classmethod
+    def prepare(
+        cls, x: SequencesLike, y: SequencesLike | None, output: Output, kernel: Kernel,
+        alphabet: AlphabetLike | None = None, normalize: bool = False, dtype: Any = None,
+        device: DeviceLike = "auto", threads: int | None = None, method: str = "auto",
+    ) -> "MatrixJob":  # fmt: skip
+        kernel, host = as_kernel(kernel), CpuDevice(threads)
+        rows, *others = as_batches(*([x] if y is None or y is x else [x, y]), alphabet=alphabet)
+        columns = others[0] if others else None
+        shape = len(rows), len(rows if columns is None else columns)
+        dtype = value_type(kernel, rows.alphabet, normalize, output.dtype if dtype is None else dtype)
+        if 0 in shape:
+            raise InputError("there are no sequences")
+        output.check(shape, dtype, host)
+        matrix = KernelMatrix(rows, columns, kernel, dtype, method, host)
+        device = output.device if device == "auto" and output.device else device
+        devices = choose_devices(device, threads, matrix.cpu_seconds() if device == "auto" else 0)
+        if normalize:
+            matrix.normalize(devices[0])
+        return cls(matrix, devices, output)
+
+    def run(self) -> Any:
+        return self.output.compute(self.matrix, self.devices)
+
+    def summary(self) -> str:
+        matrix = self.matrix
+        inputs = " against ".join(batch.summary() for batch in (matrix.x, matrix.y) if batch is not None)
+        devices = ", ".join(map(repr, self.devices))
+        return f"{describe(matrix.shape, matrix.dtype)} of {matrix.kernel!r} for {inputs}, on {devices}"
+
+
 def kernel_matrix(
     x: SequencesLike,
     y: SequencesLike | None = None,
@@ -41,26 +79,17 @@ def kernel_matrix(
     device: DeviceLike = "auto",
     threads: int | None = None,
     method: str = "auto",
+    labels: Any = None,
 ) -> Array:
     """The string kernel's value for each record of x with each of y, or of x if y is None.
 
     The result is exact int64, or float64 when it is normalised or the weights are not whole numbers.
-    `normalize` divides K(a, b) by sqrt(K(a, a) K(b, b)). `out` is a NumPy array to fill, or a CuPy array, which
-    keeps the result on the GPU. `method` forces "trie", "table" or "planes"; all give the same values.
+    `normalize` divides K(a, b) by sqrt(K(a, a) K(b, b)). `method` forces "trie", "table" or "planes"; all give
+    the same values.
+
+    `out` is a NumPy array to fill, a CuPy array, which keeps the result on the GPU, or a path. A .npy or .zarr
+    path may be larger than the memory, resumes if it was interrupted, and is returned opened for reading. For
+    .tsv, .csv, .txt and .libsvm, which needs `labels`, None is returned.
     """
-    kernel, host = as_kernel(kernel), CpuDevice(threads)
-    rows, *others = as_batches(*([x] if y is None or y is x else [x, y]), alphabet=alphabet)
-    columns = others[0] if others else None
-    shape = len(rows), len(rows if columns is None else columns)
-    dtype = value_type(
-        kernel, rows.alphabet, normalize, getattr(out, "dtype", None) if dtype is None else dtype
-    )
-    if 0 in shape:
-        raise InputError("there are no sequences")
-    if out is None:
-        check_fits_memory(shape, dtype, host)
-    matrix = KernelMatrix(rows, columns, kernel, dtype, method, host)
-    chosen = choose_device(device, threads, matrix.cpu_seconds() if device == "auto" else 0)
-    if normalize:
-        matrix.normalize(chosen)
-    return compute_in_memory(matrix, chosen, out)
+    output = choose_output(out, labels)
+    return MatrixJob.prepare(x, y, output, kernel, alphabet, normalize, dtype, device, threads, method).run()

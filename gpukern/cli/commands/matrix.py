@@ -1,0 +1,49 @@
+"""gpukern matrix."""
+
+from typing import Any
+
+import click
+
+from gpukern.cli.kernel_options import kernel_options
+from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option
+
+
+@click.command()
+@click.argument("sequences", type=INPUT)
+@click.option("--against", type=INPUT, help="The columns' sequences.  [default: those of the rows]")
+@kernel_options
+@alphabet_option
+@click.option("--normalize", is_flag=True, help="Divide K(a, b) by sqrt(K(a, a) K(b, b)).")
+@click.option(
+    "--dtype",
+    type=click.Choice(["int32", "int64", "float32", "float64"]),
+    help="[default: int64 if the values are whole numbers, else float64]",
+)
+@output_option("A .npy, .zarr, .tsv, .csv, .libsvm or .txt file; text may end in .gz.")
+@click.option("--labels", type=INPUT, help="A label for each row; writes LIBSVM's precomputed format.")
+@click.option("--method", default="auto", help="auto, trie, table or planes; all give the same values.")
+@device_options
+def command(
+    sequences: str,
+    against: str | None,
+    alphabet: str | None,
+    output: str | None,
+    labels: str | None,
+    **job: Any,
+) -> None:
+    """Compute a string-kernel matrix.
+
+    SEQUENCES is FASTA, FASTQ or one sequence per line. Without -o, the values go to standard output, a line for
+    each record. If a .npy or .zarr job is interrupted, the same command carries on from where it stopped.
+    """
+    from gpukern.jobs import choose_output
+    from gpukern.report import log
+    from gpukern.sequences import read_together
+    from gpukern.sequences.labels import read_labels
+    from gpukern.strings.matrix import MatrixJob
+
+    x, *y = read_together(*filter(None, (sequences, against)), alphabet=alphabet)
+    target = choose_output(output or "-", read_labels(labels, x) if labels else None)
+    prepared = MatrixJob.prepare(x, y[0] if y else None, target, **job)
+    prepared.run()
+    log.info("wrote a %s", prepared.summary())

@@ -1,0 +1,193 @@
+"""Writing rows of numbers as text: integers, and floats in the fewest digits that read back exactly.
+
+Digits are made eight at a time in one word. Floats follow Giulietti's Schubfach method.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from gpukern.devices import inline, jit, simd
+
+U = np.uint64
+MOST_CHARACTERS = 25  # Of one value and its separator.
+SPILL = 32  # Stores are whole words, and may touch this many bytes past the text.
+_LEAST_POWER = -292
+_ZEROS = U(0x3030303030303030)
+_MINUS, _PLUS, _POINT, _E, _COLON, _NEWLINE = b"-+.e:\n"
+
+
+@intrinsic
+def _high_word(typing: Any, a: Any, b: Any) -> Any:
+    """Of the 128-bit product."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(*(builder.zext(value, wide) for value in values))
+        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
+
+    return types.uint64(types.uint64, types.uint64), emit
+
+
+@inline
+def _put_word(text: np.ndarray, at: int, word: Any) -> None:
+    simd.store(text, at, simd.reinterpret(simd.full(1, word, np.uint64), np.uint8))
+
+
+@inline
+def _eight_digits(number: Any) -> Any:
+    """One digit to a byte, the first in the lowest, by dividing in two lanes, then four, then eight."""
+    high = number // U(10000)
+    fours = high | (number - high * U(10000)) << U(32)
+    high = fours * U(10486) >> U(20) & U(0x7F0000007F)
+    twos = high | (fours - high * U(100)) << U(16)
+    high = twos * U(103) >> U(10) & U(0x000F000F000F000F)
+    return high | (twos - high * U(10)) << U(8)
+
+
+@inline
+def _put_short(text: np.ndarray, at: int, number: Any) -> int:
+    """A number below 10**8. Like the other writers, it returns where the text ends."""
+    digits = _eight_digits(number)
+    leading = U(simd.lowest_bit(digits | U(1) << U(56))) >> U(3)
+    _put_word(text, at, (digits | _ZEROS) >> leading * U(8))
+    return at + 8 - np.int64(leading)
+
+
+@inline
+def _put_number(text: np.ndarray, at: int, number: Any) -> int:
+    if number < U(10**8):
+        return _put_short(text, at, number)
+    upper = number // U(10**8)
+    if upper < U(10**8):
+        at = _put_short(text, at, upper)
+    else:
+        at = _put_short(text, at, upper // U(10**8)) + 8
+        _put_word(text, at - 8, _eight_digits(upper % U(10**8)) | _ZEROS)
+    _put_word(text, at, _eight_digits(number % U(10**8)) | _ZEROS)
+    return at + 8
+
+
+@functools.cache
+def _powers_of_ten() -> np.ndarray:
+    """The leading 128 bits of each, rounded up, as a high and a low word."""
+    words = []
+    for exponent in range(_LEAST_POWER, 325):
+        top, bottom = (10**exponent, 1) if exponent >= 0 else (1, 10**-exponent)
+        shift = 127 - (exponent * 1741647 >> 19)  # The product is log2 of the power.
+        words.append(divmod(-(-(top << max(shift, 0)) // (bottom << max(-shift, 0))), 2**64))
+    return np.array(words, np.uint64)
+
+
+@inline
+def _scaled(high: Any, low: Any, number: Any) -> Any:
+    """The top word of a power of ten times `number`, made odd if that drops a remainder."""
+    carried = _high_word(low, number)
+    middle = high * number + carried
+    return (_high_word(high, number) + U(middle < carried)) | U(middle > U(1))
+
+
+@inline
+def _shortest(whole: Any, twos: int, narrow_below: bool, powers: np.ndarray) -> tuple[Any, int]:
+    """Digits and a power of ten for `whole × 2**twos`. Below a power of two, floats lie twice as close."""
+    tens = (twos * 1262611 - 524031 * narrow_below) >> 22  # log10 of the gap between floats.
+    shift, odd = U(twos + (-tens * 1741647 >> 19) + 1), whole & U(1)
+    high, low = powers[U(-tens - _LEAST_POWER), 0], powers[U(-tens - _LEAST_POWER), 1]
+    # In quarters of the last digit: the value, and the ends of the range that reads back as it.
+    value = _scaled(high, low, whole * U(4) << shift)
+    least = _scaled(high, low, whole * U(4) - U(2) + U(narrow_below) << shift) + odd
+    most = _scaled(high, low, whole * U(4) + U(2) << shift) - odd
+    digits = value >> U(2)
+    fewer = digits // U(10)
+    down, up = least <= fewer * U(40), fewer * U(40) + U(40) <= most
+    shorter = (digits >= U(10)) & (down != up)
+    down_fits, up_fits = least <= digits * U(4), digits * U(4) + U(4) <= most
+    nearer_up = (value & U(3)) + (digits & U(1)) > U(2)
+    digits += U(up_fits if down_fits != up_fits else nearer_up)
+    return (fewer + U(up) if shorter else digits), tens + shorter
+
+
+@inline
+def _put_float(text: np.ndarray, at: int, bits: Any, n_fraction: int, bias: int, powers: np.ndarray) -> int:
+    """A finite float without its sign, laid out as Python's repr does."""
+    exponent, fraction = np.int64(bits >> U(n_fraction)), bits & (U(1) << U(n_fraction)) - U(1)
+    digits, tens = U(0), 0
+    if bits:
+        whole = fraction | U(exponent > 0) << U(n_fraction)
+        narrow_below = (fraction == 0) & (exponent > 1)
+        digits, tens = _shortest(whole, max(exponent, 1) - bias - n_fraction, narrow_below, powers)
+        while digits % U(10) == 0:
+            digits, tens = digits // U(10), tens + 1
+    end = _put_number(text, at, digits)
+    point = end - at + tens
+    if point <= -4 or point > 16:
+        if end - at > 1:
+            simd.store(text, at + 2, simd.load(text, at + 1, 16))
+            text[at + 1], end = _POINT, end + 1
+        text[end], text[end + 1], text[end + 2] = _E, _PLUS if point > 0 else _MINUS, 48
+        return _put_short(text, end + 2 + (abs(point - 1) < 10), U(abs(point - 1)))
+    if point <= 0:
+        _put_word(text, at, _ZEROS)
+        text[at + 1] = _POINT
+        return _put_number(text, at + 2 - point, digits)
+    if tens < 0:
+        simd.store(text, at + point + 1, simd.load(text, at + point, 16))
+        text[at + point] = _POINT
+        return end + 1
+    _put_word(text, end, _ZEROS)
+    _put_word(text, end + 8, _ZEROS)
+    text[at + point], text[at + point + 1] = _POINT, 48
+    return at + point + 2
+
+
+@functools.cache
+def _row_writer(n_fraction: int, bias: int) -> Any:
+    """The loop for floats with this layout, whose bits come as signed integers; for integers if it is 0, 0."""
+    magnitude = (2 * bias + 2 << n_fraction) - 1
+
+    def write_rows(
+        values: np.ndarray, heads: np.ndarray, head_offsets: np.ndarray, separator: int, numbered: bool,
+        powers: np.ndarray, text: np.ndarray,
+    ) -> int:  # fmt: skip
+        at = 0
+        for i in range(len(values)):
+            for place in range(head_offsets[i], head_offsets[i + 1]):
+                text[at], at = heads[place], at + 1
+            row = values[i]
+            for j in range(len(row)):
+                if numbered:
+                    at = _put_number(text, at, U(j + 1)) + 1
+                    text[U(at - 1)] = _COLON
+                value = np.int64(row[j])
+                if value < 0:
+                    text[U(at)], at = _MINUS, at + 1
+                if n_fraction:
+                    at = _put_float(text, at, U(value & magnitude), n_fraction, bias, powers)
+                else:
+                    at = _put_number(text, at, U(abs(value)))
+                text[U(at)], at = separator, at + 1
+            text[at - 1] = _NEWLINE
+        return at
+
+    return jit(write_rows)
+
+
+def rows_as_text(
+    values: np.ndarray, heads: np.ndarray, head_offsets: np.ndarray, separator: str, numbered: bool
+) -> np.ndarray:
+    """The bytes of a line for each row: `heads[head_offsets[i]:head_offsets[i + 1]]`, then the values.
+
+    With `numbered`, each value follows its column's number, from 1, and a colon.
+    """
+    layout = 0, 0
+    if values.dtype.kind == "f":
+        layout = np.finfo(values.dtype).nmant, np.finfo(values.dtype).maxexp - 1
+    each = MOST_CHARACTERS + numbered * len(f"{values.shape[1]}:")
+    text = np.empty(values.size * each + head_offsets[-1] - head_offsets[0] + SPILL, np.uint8)
+    bits = values.view(f"i{values.itemsize}")
+    end = _row_writer(*layout)(bits, heads, head_offsets, ord(separator), numbered, _powers_of_ten(), text)
+    return text[:end]

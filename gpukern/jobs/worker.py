@@ -1,0 +1,122 @@
+"""Computing any part of a matrix on one device, in tiles that fit its memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from queue import SimpleQueue
+from typing import TypeVar
+
+from gpukern.devices import Array, CpuDevice, Device
+from gpukern.errors import LimitError
+from gpukern.jobs.matrix import TiledMatrix
+from gpukern.jobs.storing import store_tile
+from gpukern.jobs.tiles import Tile
+from gpukern.report import log, progress, size_text
+
+_TILE_VALUES = {"cpu": 1 << 22, "cuda": 1 << 27}
+
+_Task = TypeVar("_Task")
+
+
+class Worker:
+    """A matrix on a device, for one thread at a time. `advance` is told how many values each tile finished."""
+
+    def __init__(
+        self, matrix: TiledMatrix, device: Device, advance: Callable[[int], object] = lambda values: None
+    ) -> None:
+        self.matrix, self.device, self.advance = matrix, device, advance
+        with device.active():
+            self._maker = matrix.on(device)
+        self.strip_axis = self._maker.strip_axis
+        self.strip_width = min(self._maker.strip_width, matrix.shape[self.strip_axis])
+        self._tile_values = min(_TILE_VALUES[device.kind], device.free_memory() // 64)
+
+    def scan(self, block: Tile, lower: bool, use: Callable[[Tile, Array], object]) -> None:
+        """Call `use(tile, sums)` for tiles that cover a block, or with `lower` its part of the lower triangle.
+
+        If memory runs out, here or in `use`, that tile is done again in smaller ones.
+        """
+        axis, todo = self.strip_axis, [block]
+        with self.device.active():
+            while todo:
+                tile = todo.pop()
+                if lower:
+                    tile = Tile(slice(max(tile.rows.start, tile.columns.start), tile.rows.stop), tile.columns)
+                length = max(1, self._tile_values // tile.shape[axis])
+                if tile.shape[0] <= 0:
+                    continue
+                if tile.shape[axis] > self.strip_width:
+                    todo += reversed(tile.cut(axis, self.strip_width))
+                elif tile.shape[1 - axis] > length:
+                    todo += reversed(tile.cut(1 - axis, length))
+                elif self._fits(tile, lower, use):
+                    self.advance(tile.lower_size if lower else tile.size)
+                else:
+                    self._shrink(tile)
+                    todo.append(tile)
+
+    def _fits(self, tile: Tile, lower: bool, use: Callable[[Tile, Array], object]) -> bool:
+        try:
+            use(tile, self._maker.sums(*tile, lower))
+        except MemoryError:  # CuPy's OutOfMemoryError is one.
+            return False
+        return True
+
+    def _shrink(self, tile: Tile) -> None:
+        self._maker = self.matrix.on(self.device)  # Frees the index, and plans for the memory that is left.
+        if tile.size == 1:
+            raise LimitError(
+                f"{self.device!r} has too little memory for these sequences, {size_text(self.device.free_memory())}; "
+                "free some, or use another device"
+            )
+        self._tile_values = tile.size // 2
+        if tile.shape[self.strip_axis] >= tile.shape[1 - self.strip_axis]:
+            self.strip_width = tile.shape[self.strip_axis] // 2
+        log.debug("%s is out of memory; tiles now have %d values", self.device.name, self._tile_values)
+
+    def fill(self, block: Tile, straight: Array, mirrored: Array | None = None) -> None:
+        """Write a block's values to `straight`, which is on the device or the host.
+
+        If `mirrored` is given, only the lower triangle is computed, and its transpose goes there.
+        """
+        writer = self.device if self.device.owns(straight) else self.device.host
+        arriving: list[tuple[Tile, Callable[[], Array]]] = []
+
+        def store(tile: Tile, sums: Array) -> None:
+            place = tile.within(block)
+            mirror = None if mirrored is None else mirrored[place[::-1]]
+            store_tile(writer, self.matrix, tile, sums, straight[place], mirror)
+
+        def store_arrived(leave: int) -> None:
+            while len(arriving) > leave:
+                store(arriving[0][0], arriving[0][1]())
+                del arriving[0]
+
+        def download(tile: Tile, sums: Array) -> None:  # Each tile is stored while the next is computed.
+            arriving.append((tile, self.device.start_download(sums)))
+            store_arrived(leave=1)
+
+        self.scan(block, mirrored is not None, store if writer is self.device else download)
+        store_arrived(leave=0)
+
+
+@contextmanager
+def working(matrix: TiledMatrix, devices: list[Device], n_values: int) -> Iterator[list[Worker]]:
+    """A worker on each device, under one progress bar."""
+    with progress(n_values, "matrix", " values") as bar:
+        yield [Worker(matrix, device, bar.update) for device in devices]
+
+
+def share(workers: Sequence[Worker], tasks: Sequence[_Task], work: Callable[[Worker, _Task], object]) -> None:
+    """Call `work` on every task, with whichever worker is free."""
+    idle = SimpleQueue[Worker]()
+    for worker in workers:
+        idle.put(worker)
+
+    def with_worker(task: _Task) -> None:
+        worker = idle.get()
+        try:
+            work(worker, task)
+        finally:
+            idle.put(worker)
+
+    CpuDevice(len(workers)).each(with_worker, tasks)
