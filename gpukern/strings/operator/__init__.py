@@ -1,0 +1,5 @@
+"""Products of a string kernel's matrix with vectors, mostly without the matrix."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,2 @@
+from .linear import KernelOperator as KernelOperator
+from .linear import kernel_operator as kernel_operator

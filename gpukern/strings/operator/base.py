@@ -1,0 +1,111 @@
+"""What the ways of multiplying share."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from gpukern.devices import Array, CpuDevice, Device
+from gpukern.sequences import Sequences
+from gpukern.strings.bounds import integer_terms
+from gpukern.strings.kernels import Kernel
+from gpukern.strings.methods import Job
+from gpukern.strings.windows import Side
+
+
+@dataclass(frozen=True)
+class Task:
+    """The matrix of a weight for each distance, between the rows x and the columns y, which may be x itself."""
+
+    x: Side
+    y: Side
+    weights: tuple[Fraction, ...]
+    strands: int
+
+    @classmethod
+    def of(cls, x: Sequences, y: Sequences | None, kernel: Kernel, host: CpuDevice) -> Self:
+        weights, rows = tuple(kernel.distance_weights(x.alphabet)), Side(x, kernel.window, host)
+        return cls(
+            rows, rows if y is None else Side(y, kernel.window, host), weights, 1 + kernel.both_strands
+        )
+
+    @property
+    def window(self) -> int:
+        return self.x.window
+
+    @property
+    def size(self) -> int:
+        """The number of letters in the alphabet."""
+        return self.x.batch.alphabet.size
+
+    @property
+    def symmetric(self) -> bool:
+        return self.x is self.y
+
+    @cached_property
+    def windows(self) -> tuple[int, int]:
+        """How many windows the rows and the columns have at most, on one strand."""
+        rows, columns = (np.maximum(side.batch.lengths - self.window + 1, 0) for side in (self.x, self.y))
+        return int(rows.sum()), int(columns.sum())
+
+    def jobs(self) -> Iterator[tuple[float, Job]]:
+        """The matrix as a sum of units times matrices of integers."""
+        for unit, weights in integer_terms(self.x, self.y, self.weights, self.strands):
+            yield unit, Job(self.x, self.y, weights, self.strands)
+
+
+class Cost(NamedTuple):
+    """Estimated seconds; infinite for a way that cannot do the task."""
+
+    setup: float = math.inf
+    product: float = math.inf
+
+    def seconds(self, products: int) -> float:
+        return self.setup + products * self.product
+
+
+class Product(ABC):
+    """A way to multiply a task's matrix by vectors on a device, for one thread at a time."""
+
+    name: ClassVar[str]
+
+    def __init__(self, task: Task, device: Device) -> None:
+        self.task, self.device = task, device
+
+    @staticmethod
+    @abstractmethod
+    def cost(task: Task, device: Device) -> Cost: ...
+
+    @abstractmethod
+    def times(self, vector: Array) -> Array:
+        """A new float64 vector: the matrix times a contiguous one."""
+
+    def times_columns(self, vectors: Array) -> Array:
+        xp = self.device.xp
+        return xp.stack([self.times(xp.ascontiguousarray(vectors[:, i])) for i in range(vectors.shape[1])], 1)
+
+    def within(self, records: np.ndarray) -> "Product":
+        """The part of a symmetric matrix that has these rows and columns."""
+        return _Padded(self, records)
+
+
+class _Padded(Product):
+    """A part that costs as much as the whole."""
+
+    def __init__(self, whole: Product, records: np.ndarray) -> None:
+        super().__init__(whole.task, whole.device)
+        self.whole, self.records = whole, whole.device.upload(records)
+
+    @staticmethod
+    def cost(task: Task, device: Device) -> Cost:
+        return Cost()
+
+    def times(self, vector: Array) -> Array:
+        padded = self.device.xp.zeros(len(self.task.x))
+        padded[self.records] = vector
+        return self.whole.times(padded)[self.records]

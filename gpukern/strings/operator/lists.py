@@ -1,0 +1,133 @@
+"""Lists of places in a table, one for each record: a sparse matrix of counts, and its two products.
+
+Adding into a table is done in fixed point, so that the order of threads and atomics cannot change a result.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpukern.devices import Array, Device, Launch, Operation, ceil_div, jit
+from gpukern.errors import InputError
+from gpukern.sequences import offsets_of
+
+_PIECE = 2048  # Longer lists are cut up, so that a few genomes fill the device.
+_TEAM, _THREADS = 8, 256  # The CUDA threads that share a piece, and those of a block.
+_SPREAD, _MAX_COPIES, _COPIES_BYTES = 1 << 18, 64, 1 << 30
+_RUN = 64  # Pieces that go into one copy of a table before it is the next copy's turn.
+
+
+@jit
+def _gather(
+    first: int, last: int, places: Array, starts: Array, ends: Array, table: Array, sums: Array
+) -> None:
+    one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
+    for piece in range(first, last):
+        at, end = np.uint64(starts[piece]), np.uint64(ends[piece])
+        a = b = c = d = 0.0
+        while at + four <= end:
+            a += table[places[at]]
+            b += table[places[at + one]]
+            c += table[places[at + two]]
+            d += table[places[at + three]]
+            at += four
+        while at < end:
+            a += table[places[at]]
+            at += one
+        sums[piece] = (a + b) + (c + d)
+
+
+@jit
+def _scatter(
+    first: int,
+    last: int,
+    places: Array,
+    starts: Array,
+    ends: Array,
+    values: Array,
+    scale: float,
+    counts: Array,
+) -> None:
+    """An item is a copy of the table, which one thread has to itself."""
+    for copy in range(first, last):
+        own = counts[copy]
+        for run in range(copy * _RUN, len(starts), len(counts) * _RUN):
+            for piece in range(run, min(run + _RUN, len(starts))):
+                amount = np.int64(np.rint(values[piece] * scale))
+                if amount:
+                    for at in range(np.uint64(starts[piece]), np.uint64(ends[piece])):
+                        own[places[at]] += amount
+
+
+def _launch(call: Any) -> Launch:
+    return Launch(ceil_div(len(call.starts), _THREADS // _TEAM), _THREADS)
+
+
+GATHER = Operation("operator_gather", _gather, _launch)
+SCATTER = Operation("operator_scatter", _scatter, _launch)
+
+
+class Lists:
+    """Record i lists `places[starts[i]:ends[i]]`. The places are on the device, and the bounds on the host."""
+
+    def __init__(self, places: Array, starts: np.ndarray, ends: np.ndarray, device: Device) -> None:
+        self.places, self.starts, self.ends, self.device = places, starts, ends, device
+        sizes = ends - starts
+        self.total, self.sizes = int(sizes.sum()), device.upload(sizes)
+        self._owners = self._joining = None
+        if sizes.max(initial=0) > _PIECE:
+            firsts = offsets_of(ceil_div(sizes, _PIECE))
+            owners = np.repeat(np.arange(len(sizes)), np.diff(firsts))
+            starts = starts[owners] + _PIECE * (np.arange(len(owners)) - firsts[owners])
+            ends = np.minimum(starts + _PIECE, ends[owners])
+            self._owners = device.upload(owners)
+            pieces = device.xp.arange(len(owners), dtype=np.uint32)
+            self._joining = Lists(pieces, firsts[:-1], firsts[1:], device)
+        self._arrays = places, device.upload(starts), device.upload(ends)
+
+    def __getitem__(self, records: slice | np.ndarray) -> "Lists":
+        return Lists(self.places, self.starts[records], self.ends[records], self.device)
+
+    def gather(self, table: Array) -> Array:
+        """For each record, the sum of the table over its places."""
+        sums = self.device.xp.empty(len(self._arrays[1]))
+        self.device.run(GATHER, len(sums), *self._arrays, table, sums)
+        return sums if self._joining is None else self._joining.gather(sums)
+
+    def scatter(self, values: Array, scale: float, counts: Array) -> None:
+        """Add each record's value times `scale` at its places, in any of the rows of `counts`."""
+        values = values if self._owners is None else values[self._owners]
+        self.device.run(SCATTER, len(counts), *self._arrays, values, scale, counts)
+
+
+class Tally:
+    """A table that lists are added into. It is the sum of its copies, the rows of `counts`, times `unit`."""
+
+    def __init__(self, size: int, additions: int, device: Device) -> None:
+        # A CPU thread needs a copy of its own. A GPU needs copies only where its atomics would queue.
+        most = device.workers if device.kind == "cpu" else _SPREAD // size
+        copies = max(1, min(most, _MAX_COPIES, additions // size, _COPIES_BYTES // (8 * size)))
+        self._memory = device.aligned_empty((copies, ceil_div(size, 8) * 8), np.int64)
+        self.size, self.unit = size, 1.0
+
+    def add_up(self, lists: Sequence[Lists], values: Array) -> Array:
+        """Start from zero, add each record's value at its places in all the lists, and return `counts`."""
+        bound = sum(float((abs(values) * each.sizes).sum()) for each in lists)
+        if not math.isfinite(bound):
+            raise InputError("the vector holds a value that is infinite, NaN or too large to sum")
+        self.unit = math.ldexp(
+            1, max(math.frexp(bound)[1] - 62, -1022)
+        )  # A power of two keeps integers exact.
+        counts = self._memory if self._busy(lists, values) else self._memory[:1]
+        counts.fill(0)
+        for each in lists:
+            each.scatter(values, 1 / self.unit, counts)
+        return counts
+
+    def _busy(self, lists: Sequence[Lists], values: Array) -> bool:
+        """Whether the records with a value are enough to keep the copies worth clearing and summing."""
+        if len(self._memory) == 1 or self._memory.size <= _SPREAD:
+            return True
+        return len(lists) * int(lists[0].sizes[values != 0].sum()) >= self._memory.size // 2

@@ -1,0 +1,45 @@
+"""Choosing the way of multiplying, and the device, that will finish soonest."""
+
+import math
+
+from gpukern.devices import Device, DeviceLike, choose_device
+from gpukern.errors import InputError, LimitError
+from gpukern.report import log
+from gpukern.strings.operator.base import Product, Task
+from gpukern.strings.operator.explicit import MatrixProduct, TileProduct
+from gpukern.strings.operator.masks import MaskProduct
+from gpukern.strings.operator.table import TableProduct
+
+WAYS: dict[str, type[Product]] = {
+    way.name: way for way in (TableProduct, MaskProduct, MatrixProduct, TileProduct)
+}
+_STUDY_SECONDS = 0.02, 2e-8  # To estimate the other ways at all: a fixed part, and one for each window.
+
+
+def cheapest(task: Task, device: Device, products: int, method: str = "auto") -> tuple[type[Product], float]:
+    """The best way for this many products, and its estimated seconds."""
+    if method != "auto" and method not in WAYS:
+        raise InputError(f"the method must be auto or one of {', '.join(WAYS)}, not {method!r}")
+    by_table = TableProduct.cost(task, device).seconds(products)
+    studying = _STUDY_SECONDS[0] + _STUDY_SECONDS[1] * sum(task.windows) / device.host.workers
+    if method == "auto" and by_table < studying:
+        return TableProduct, by_table
+    ways = WAYS.values() if method == "auto" else [WAYS[method]]
+    seconds = {way: way.cost(task, device).seconds(products) for way in ways}
+    best = min(seconds, key=lambda way: seconds[way])
+    if math.isinf(seconds[best]):
+        raise LimitError(f"this job is too large for the {method} method; leave method as auto")
+    return best, seconds[best]
+
+
+def device_for(task: Task, device: DeviceLike, products: int) -> Device:
+    host = task.x.host
+    seconds = cheapest(task, host, products)[1] * host.workers if device == "auto" else 0
+    return choose_device(device, host.workers, seconds)
+
+
+def make_product(task: Task, device: Device, products: int, method: str = "auto") -> Product:
+    """Prepare for about this many products. Call it, and use its result, with the device active."""
+    way, seconds = cheapest(task, device, products, method)
+    log.debug("products on %s: by %s, about %.2g s for %d", device.name, way.name, seconds, products)
+    return way(task, device)

@@ -1,0 +1,145 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+import gpukern as gk
+from gpukern.devices import CpuDevice
+from gpukern.sequences import as_sequences
+from gpukern.strings.operator import explicit
+from gpukern.strings.operator.base import Task
+from gpukern.strings.operator.planner import WAYS, cheapest, make_product
+from tests.learn.reference import matrix, random_records
+
+CASES = [
+    ("dna", gk.Spectrum(3)),
+    ("dna", gk.Mismatch(5, 1, both_strands=True)),
+    ("dna", gk.Gapped(4, 2)),
+    ("dna", gk.EstimatedLmer(6, 4, max_mismatches=2, both_strands=True)),
+    ("dna", gk.DistanceKernel(2, [0, -1.5, 3])),
+    ("protein", gk.Mismatch(3, 1)),
+    ("xyz", gk.Mismatch(5, 2)),
+    ("x", gk.Gapped(3, 2)),
+]
+
+
+@pytest.mark.parametrize("method", WAYS)
+@pytest.mark.parametrize(("alphabet", "kernel"), CASES, ids=str)
+def test_products_follow_the_definition(device, method, alphabet, kernel):
+    if device.kind != "cpu" and method in ("matrix", "tiles") and kernel != CASES[1][1]:
+        pytest.skip("the tiles are those of kernel_matrix, which has its own tests")
+    x, y = random_records(7, alphabet, seed=1), random_records(4, alphabet, seed=2)
+    whole = all(w.denominator == 1 for w in kernel.distance_weights(as_sequences(x, alphabet).alphabet))
+    for columns in None, y:
+        expected = matrix(x, columns or x, kernel, alphabet)
+        op = gk.kernel_operator(x, columns, kernel, alphabet=alphabet, device=device, method=method)
+        vectors = np.random.default_rng(0).integers(-50, 50, (op.shape[1], 2))
+        error = np.abs(op @ vectors - expected @ vectors).max()
+        assert error <= (0 if whole else 1e-9 * np.abs(expected @ vectors).max())
+
+
+@pytest.mark.parametrize("method", WAYS)
+def test_normalised_operator_and_its_transpose(device, method):
+    x, y, kernel = random_records(6, seed=3), random_records(5, seed=4), CASES[1][1]
+    op = gk.kernel_operator(x, y, kernel, normalize=True, device=device, method=method)
+    expected, v = matrix(x, y, kernel, normalize=True), np.random.default_rng(0).normal(size=6)
+    assert isinstance(op, LinearOperator) and op.shape == (6, 5)
+    np.testing.assert_allclose(op @ v[:5], expected @ v[:5], atol=1e-13)
+    np.testing.assert_allclose(op.T @ v, expected.T @ v, atol=1e-13)
+    np.testing.assert_allclose(op.rmatvec(v * 1j), expected.T @ v * 1j, atol=1e-13)
+
+
+@pytest.mark.parametrize("kernel", [gk.Spectrum(32), gk.Mismatch(20, 1, both_strands=True)], ids=str)
+def test_windows_too_long_for_a_table(device, kernel):
+    core = random_records(1, lengths=(60, 61), unknown=0)[0]
+    x = [core, core[5:] + "ACGT", core[:30] + "A" + core[31:], "C" + core[1:], "T" * 40]
+    op = gk.kernel_operator(x, kernel=kernel, device=device, method="masks")
+    assert (op @ np.eye(5) == matrix(x, x, kernel)).all()
+    with pytest.raises(gk.LimitError, match="too large for the table method"):
+        gk.kernel_operator(x, kernel=kernel, device=device, method="table")
+
+
+def test_a_table_of_several_passes(device):
+    x, kernel = random_records(5, lengths=(20, 40)), gk.Gapped(9 if device.kind == "cuda" else 11, 6)
+    op = gk.kernel_operator(x, kernel=kernel, device=device, method="table")
+    assert (op @ np.arange(5) == matrix(x, x, kernel) @ np.arange(5)).all()
+
+
+@pytest.mark.parametrize("method", ["table", "masks"])
+def test_long_records_are_cut_into_pieces(device, method):
+    op = gk.kernel_operator(["A" * 70_000, "AAC", "CC"], kernel=gk.Spectrum(2), device=device, method=method)
+    assert (op @ np.array([1, 0, 2])).tolist() == [4_899_860_001, 69_999, 2]
+
+
+@pytest.mark.parametrize("method", WAYS)
+def test_part_of_a_symmetric_matrix(device, method, monkeypatch):
+    monkeypatch.setitem(explicit._TILE_VALUES, device.kind, 30)
+    x, kernel = random_records(9), CASES[1][1]
+    with device.active():
+        product = make_product(Task.of(as_sequences(x), None, kernel, device.host), device, 1, method)
+        for records in np.array([1, 4, 7]), np.arange(1, 9):
+            found = device.download(product.within(records).times(device.upload(records * 1.0)))
+            assert (found == matrix(x, x, kernel)[np.ix_(records, records)] @ records).all()
+
+
+@given(
+    st.lists(st.text("ACGTN", max_size=20), max_size=5),
+    st.lists(st.integers(-3, 3), min_size=1, max_size=5).filter(any),
+    st.booleans(),
+    st.sampled_from(["table", "masks"]),
+)
+@pytest.mark.filterwarnings("ignore::gpukern.GpukernWarning")
+def test_any_records_and_weights(records, weights, both_strands, method):
+    x, kernel = [*records, "ACGTA"], gk.DistanceKernel(4, weights, both_strands=both_strands)
+    for y in None, x[::-1]:
+        op = gk.kernel_operator(x, y, kernel, alphabet="dna", method=method)
+        assert (op @ np.eye(len(x)) == matrix(x, y or x, kernel)).all()
+
+
+def test_threads_change_no_bit():
+    x, v = np.random.default_rng(0).integers(0, 4, (3000, 40)), np.random.default_rng(1).normal(size=3000)
+    one, three = (gk.kernel_operator(x, kernel=gk.Gapped(6, 4), alphabet="dna", threads=n) for n in (1, 3))
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(three.matvec, [v] * 8):
+            assert (found == one @ v).all()
+
+
+def test_eigsh_and_pickling():
+    x, kernel = random_records(30, lengths=(30, 50)), gk.Gapped(6, 4)
+    op = pickle.loads(pickle.dumps(gk.kernel_operator(x, kernel=kernel, normalize=True)))
+    expected = np.linalg.eigvalsh(matrix(x, x, kernel, normalize=True))[-3:]
+    np.testing.assert_allclose(eigsh(op, 3, return_eigenvectors=False), expected, rtol=1e-10)
+    assert repr(op) == "<KernelOperator: 30 × 30, Gapped(length=6, k=4)>"
+
+
+@pytest.mark.parametrize(
+    ("records", "alphabet", "kernel", "products", "way"),
+    [
+        (5000, "dna", gk.Gapped(10, 6), 100, "table"),
+        (200, "dna", gk.Gapped(13, 6), 100, "matrix"),
+        (200, "dna", gk.Gapped(16, 8), 1, "tiles"),
+        (10_000, "protein", gk.Spectrum(8), 100, "masks"),
+    ],
+)
+def test_the_planner(records, alphabet, kernel, products, way):
+    x = np.random.default_rng(0).integers(0, 4 if alphabet == "dna" else 20, (records, 100))
+    task = Task.of(as_sequences(x, alphabet), None, kernel, host := CpuDevice(2))
+    assert cheapest(task, host, products)[0].name == way
+
+
+def test_bad_input():
+    x = random_records(3)
+    with pytest.raises(gk.InputError, match="infinite or NaN"):
+        gk.kernel_operator(x) @ np.array([1, np.nan, 0])
+    with pytest.raises(gk.InputError, match="method must be"):
+        gk.kernel_operator(x, method="trie")
+    with pytest.raises(gk.InputError, match="no sequences"):
+        gk.kernel_operator([], alphabet="dna")
+    with pytest.raises(gk.InputError, match="shorter than the window"):
+        gk.kernel_operator(["ACG"])
+    with pytest.warns(gk.GpukernWarning, match="record 4"):
+        assert (gk.kernel_operator([*x, "ACG"], normalize=True) @ np.ones(4))[3] == 0
