@@ -109,7 +109,8 @@ struct ThreadTeam {
 
         // `before` is the forward row of `step`, and `team.row * inverse` the backward row of the step after.
         __device__ __forceinline__ void add(ThreadTeam& team, Array<f64> scratch, int step, int, f64 inverse, f64*) {
-#pragma unroll
+            // The exponentials of LOG need the registers, so there `used` is left in local memory.
+#pragma unroll(RING == LOG ? 1 : N)
             for (int node = 0; node < N; ++node) {
                 if (node >= team.graph.emitting) continue;
                 const f64 before = times(scratch[team.cell(0, TALLY_STEPS + step, node)], inverse);

@@ -8,7 +8,7 @@
 
 static_assert(RING == MAX, "Viterbi's recurrence takes maxima");
 
-extern "C" __global__ void __launch_bounds__(64) hmm_trace(
+extern "C" __global__ void __launch_bounds__(64, 1) hmm_trace(
     i64 items, i64 slots, Array<const i64, 2> pieces, Array<const i64> order, Array<const u8, 2> observations,
     Array<const i32> firsts, Array<const i32> degrees, Array<const i32> sources, Array<const f64> weights,
     Array<const f64, 2> emissions, Array<const f64, 2> vectors, Array<const f64> closing, Array<f64> scores,

@@ -37,7 +37,7 @@ def read_alignment(path: FilePath, alphabet: AlphabetLike | None = None) -> Alig
     )
     (batch,) = as_batches(residues, alphabet=alphabet)
     widths = np.diff(rows.offsets)
-    for record in np.flatnonzero(widths != widths[0]):
+    for record in np.flatnonzero(widths != widths[0]).tolist():
         raise InputError(
             f"{origin}: the sequences are not aligned: {batch.label(0)} has {widths[0]} columns, "
             f"but {batch.label(record)} has {widths[record]}"

@@ -74,10 +74,7 @@ class Model(ABC):
         self.order = whole_number("order", order)
         self.silent = parameters.state_indices("silent", silent, names)
         self.tied = parameters.tied_groups(tied, names)
-        if alphabet is None:
-            symbols = np.atleast_1d(numbers_array("emissions", emissions)).shape[-1]
-            alphabet = {4: "dna", 20: "protein"}.get(symbols, symbols)
-        self.alphabet = as_alphabet(alphabet)
+        self.alphabet = as_alphabet(_implied_alphabet(emissions) if alphabet is None else alphabet)
         self.start = distributions(start, lambda: "the start probabilities")
         moves = numbers_array("transitions", transitions, (count, count), "states × states")
         if end is not None:
@@ -87,8 +84,20 @@ class Model(ABC):
         self.emissions = checked_emissions(
             emissions, names, self.alphabet, self.order, self.silent, self.tied
         )
+        self._freeze()
+
+    def _freeze(self) -> None:
         for array in self.start, self._moves, self.emissions:
             array.flags.writeable = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._freeze()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) and name in self._arguments():  # What was derived from it would not follow.
+            raise AttributeError(f"a model never changes; use model.replace({name}=...)")
+        super().__setattr__(name, value)
 
     @property
     def transitions(self) -> np.ndarray:
@@ -341,6 +350,11 @@ class Model(ABC):
     def _saved_fields(self, state: int) -> dict[str, Any]:
         """The values of `state_fields` for one state, as JSON holds them."""
         return {}
+
+
+def _implied_alphabet(emissions: Any) -> str | int:
+    symbols = np.atleast_1d(numbers_array("emissions", emissions)).shape[-1]
+    return "dna" if symbols == 4 else "protein" if symbols == 20 else symbols
 
 
 def check_room(device: Device, n_bytes: int, what: str, advice: str) -> None:

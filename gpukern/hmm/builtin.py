@@ -30,7 +30,7 @@ def casino() -> HMM:
 
 
 def cpg() -> HMM:
-    """A state for each base inside an island (+) and outside (-). A base follows the chain of the side it is on."""
+    """A state for each base inside an island (+) and outside (-). A base follows its own side's chain."""
     chains = np.array([ISLAND_CHAIN, BACKGROUND_CHAIN])
     chains /= chains.sum(axis=2, keepdims=True)
     sides = np.array([[1 - LEAVE_ISLAND, LEAVE_ISLAND], [ENTER_ISLAND, 1 - ENTER_ISLAND]])

@@ -55,7 +55,7 @@ def _count_paths(offsets: Any, paths: Any, observations: Any, pairs: Any, emitte
 
 
 def from_paths(graph: Graph, emissions: np.ndarray, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
-    """Labels leave the silent states out, so a step is shared among its routes. Viterbi takes the best route."""
+    """A labelled step is shared among its routes through silent states. Viterbi's takes the best route."""
     states, count = graph.nodes, len(graph.sources)
     pairs, emitted = (
         np.zeros((states + 1, states + 1), np.int64),

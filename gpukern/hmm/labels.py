@@ -31,7 +31,7 @@ def as_paths(
         labels = Ragged(np.concatenate([np.zeros(0, np.int8), *arrays]), offsets)
     if len(labels) != len(batch):
         raise InputError(f"there are {counted(len(labels), 'path')} for {counted(len(batch), 'record')}")
-    for record in np.flatnonzero(np.diff(labels.offsets) != batch.lengths):
+    for record in np.flatnonzero(np.diff(labels.offsets) != batch.lengths).tolist():
         raise InputError(
             f"{batch.label(record)} has {counted(batch.lengths[record], 'symbol')}, "
             f"but its path has {counted(len(labels[record]), 'state')}"

@@ -33,8 +33,8 @@ class HMM(Model):
                         symbols before, oldest most significant
     alphabet            left out: dna for 4 symbols, protein for 20, and otherwise plain numbers
     states              their names
-    end[s]              that of ending after s, which sums to 1 with its transitions; without `end`, a sequence
-                        may stop in any emitting state
+    end[s]              that of ending after s, which sums to 1 with its transitions; without `end`, a
+                        sequence may stop in any emitting state
     silent              states that emit nothing
     tied                groups of states that share their emissions
     """
@@ -96,7 +96,7 @@ class HMM(Model):
         device: DeviceLike = "auto",
         threads: int | None = None,
     ) -> Counts:
-        """How often each probability is expected to be used, in all or by each record. Tied states count apart."""
+        """The expected uses of each probability, in all or by each record. Tied states count apart."""
         with self._data(sequences, device, threads, passes=4) as data:
             counts, log_likelihoods = self._edge_counts(data, per_record)
             self._reported(data, log_likelihoods)
@@ -108,7 +108,7 @@ class HMM(Model):
     def edge_counts(
         self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
     ) -> Counts:
-        """Each record's expected counts, with the transitions in the order of `np.nonzero(self.transitions)`."""
+        """Each record's expected counts, with transitions in the order of `np.nonzero(transitions)`."""
         with self._data(sequences, device, threads, passes=4) as data:
             counts, log_likelihoods = self._edge_counts(data, per_record=True)
             self._reported(data, log_likelihoods)

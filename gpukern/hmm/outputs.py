@@ -106,7 +106,7 @@ def _write_runs(stream: BinaryIO, batch: Sequences, tracks: Ragged, labels: list
 
 
 def state_labels(model: Model, chosen: Iterable[StateLike] = (), join_tied: bool = False) -> list[str | None]:
-    """What to call each state in BED: tied states by the first of their group, the chosen states all alike."""
+    """What to call each state in BED: tied states by their group's first, the chosen states all alike."""
     labels = list(model.states)
     for first, *others in model.tied if join_tied else ():
         for state in others:

@@ -1,7 +1,7 @@
 """A profile HMM from a multiple alignment.
 
 Each match column k has a match state Mk, a silent delete state Dk and, but for the last, an insert state Ik.
-The states `before` and `after` emit the flanks, so a sequence matches the whole profile anywhere within itself.
+The states `before` and `after` emit the flanks, so the whole profile may lie anywhere in a sequence.
 Inserts and flanks emit the background.
 """
 
@@ -35,7 +35,7 @@ def _normalised(counts: np.ndarray) -> np.ndarray:
 
 
 def _sequence_weights(codes: np.ndarray, symbols: int) -> np.ndarray:
-    """Position-based weights, with a mean of 1: each column shares a vote evenly among its distinct letters."""
+    """Position-based weights, with a mean of 1: each column's distinct letters share one vote."""
     votes = np.full(len(codes), 1e-9)
     for column in codes.T:
         counts = np.bincount(column, minlength=symbols + 1)[:symbols]
@@ -45,7 +45,7 @@ def _sequence_weights(codes: np.ndarray, symbols: int) -> np.ndarray:
 
 
 def _match_emissions(codes: np.ndarray, weights: np.ndarray, alphabet: Alphabet) -> np.ndarray:
-    """Weighted counts, plus pseudocounts. For protein those go to the letters that BLOSUM62 likes in their place."""
+    """Weighted counts, plus pseudocounts, which for protein go to likely replacements by BLOSUM62."""
     counts = np.array([np.bincount(column, weights, alphabet.size + 1)[:-1] for column in codes.T])
     if alphabet != PROTEIN:
         return _normalised(counts + _OTHER_PRIOR * background(alphabet))

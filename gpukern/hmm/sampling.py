@@ -64,7 +64,8 @@ def _reached(moves: np.ndarray, seeds: np.ndarray) -> np.ndarray:
 
 
 def check_ends(start: np.ndarray, transitions: np.ndarray, end: np.ndarray, names: Sequence[str]) -> None:
-    for state in np.flatnonzero(_reached(transitions > 0, start > 0) & ~_reached(transitions.T > 0, end > 0)):
+    trapped = _reached(transitions > 0, start > 0) & ~_reached(transitions.T > 0, end > 0)
+    for state in np.flatnonzero(trapped).tolist():
         raise InputError(f"state {names[state]!r} never leads to the end, so a sample could go on for ever")
 
 
@@ -72,7 +73,7 @@ def sample(
     start: np.ndarray, moves: np.ndarray, emissions: np.ndarray, order: int,
     n: int, length: int | None, rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
-    """The codes, paths and offsets. `moves` has the transitions, and the end as a last column if there is one."""
+    """The codes, paths and offsets. `moves` has the transitions, and then any end as a column."""
     states, symbols = len(start), emissions.shape[-1]
     rows = [*moves, start]
     targets = [np.flatnonzero(row) for row in rows]

@@ -25,7 +25,7 @@ def silent_order(transitions: np.ndarray, silent: Sequence[int], names: Sequence
 
 
 class Routes:
-    """Edges, followed through silent states up to the next state that emits. Each row is a case of its own."""
+    """Edges, followed through silent states up to the next state that emits. Each row is a separate case."""
 
     def __init__(
         self, sources: np.ndarray, targets: np.ndarray, log_weights: np.ndarray, order: list[int]
@@ -38,7 +38,7 @@ class Routes:
             self.leaving = [(state, by_source[a:b]) for state, a, b in zip(order, firsts, lasts, strict=True)]
 
     def arrivals(self, direct: np.ndarray, best: bool) -> np.ndarray:
-        """The log probability of reaching each state, by all routes or the best, from that of the first edge."""
+        """The log probability of reaching each state by all routes or the best, given the first edge's."""
         reached, plus = direct.copy(), np.maximum if best else np.logaddexp
         for state, edges in self.leaving:
             targets = self.targets[edges]

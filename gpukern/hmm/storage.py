@@ -4,7 +4,8 @@ import importlib
 import json
 import os
 from collections import Counter
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from gpukern.hmm.parameters import listed, state_names
 from gpukern.sequences import Alphabet, as_alphabet
 
 VERSION = 1
+
+_Built = TypeVar("_Built")
 
 # Each is "module:name", so that only the kind in use is imported.
 KINDS = {"hmm": "gpukern.hmm.model:HMM", "semi-markov": "gpukern.hmm.semi:SemiHMM"}
@@ -43,9 +46,14 @@ def load_model(source: FilePath) -> Model:
         return _imported(BUILT_IN[source])()
     if source != "-" and not os.path.exists(source):
         raise InputError(f"{source}: no such file, and the built-in models are {', '.join(BUILT_IN)}")
+    return read_json(source, from_document)
+
+
+def read_json(source: FilePath, build: Callable[[Any], _Built]) -> _Built:
+    """`build(document)` for the JSON in a file, with errors that name the file."""
     text = read_text(source)
     try:
-        return from_document(json.loads(text, object_pairs_hook=_without_repeats))
+        return build(json.loads(text, object_pairs_hook=_without_repeats))
     except json.JSONDecodeError as error:
         cause = f"{error.msg}, on line {error.lineno}, column {error.colno}"
         raise InputError(f"{display_name(source)}: this is not a JSON model file ({cause})") from None

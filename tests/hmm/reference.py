@@ -1,4 +1,4 @@
-"""The definitions, written plainly: every path of a small model, and the textbook recurrences for long records."""
+"""The definitions: every path of a small model, and the textbook recurrences for long records."""
 
 from types import SimpleNamespace
 

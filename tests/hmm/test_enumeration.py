@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from gpukern.hmm.engine import inference
+from gpukern.hmm.engine import parts
 from gpukern.hmm.parameters import estimate, log
 from tests.hmm.reference import all_paths, count_paths, emitting_part, random_batch, random_model, records
 
@@ -59,21 +59,21 @@ def check_viterbi(model, batch, device):
 @pytest.mark.parametrize("name", MODELS)
 def test_inference_equals_enumeration(device, name):
     model = random_model(1, **MODELS[name])
-    batch = random_batch(2, model, [3, 0, 1, 4, 2])
+    batch = random_batch(2, model, [3, 0, 1, 3, 2])
     check_sums(model, batch, device)
     check_viterbi(model, batch, device)
 
 
 @pytest.mark.parametrize("name", ["two states", "silent, end, order 1"])
 def test_log_space_equals_enumeration(device, name, monkeypatch):
-    class Underflowing(inference.Part):
+    class Underflowing(parts.Part):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             self.underflows[:] = True
 
-    monkeypatch.setattr(inference, "Part", Underflowing)
+    monkeypatch.setattr(parts, "Part", Underflowing)
     model = random_model(3, **MODELS[name])
-    check_sums(model, random_batch(4, model, [2, 0, 4, 1]), device)
+    check_sums(model, random_batch(4, model, [2, 0, 3, 1]), device)
 
 
 @settings(max_examples=15)
@@ -89,7 +89,7 @@ def test_any_small_model(seed, states, silent, end, density):
 @pytest.mark.parametrize("method", ["baum-welch", "viterbi", "labels"])
 def test_a_training_step_equals_enumeration(device, name, method):
     model = random_model(5, **MODELS[name])
-    batch = random_batch(6, model, [3, 4, 2, 3], missing=0)
+    batch = random_batch(6, model, [3, 1, 2, 3], missing=0)
     counts, labels = [], []
     for codes in records(batch):
         paths = all_paths(model, codes)

@@ -140,7 +140,8 @@ def posterior(model: str, sequences: str, states: tuple[str, ...], output: str |
 @device_options
 def fit(
     model: str, sequences: str, labels: str | None, background: str | None, restarts: int | None,
-    order: int | None, alphabet: str | None, output: str | None, device: str, threads: int | None, **options: Any,
+    order: int | None, alphabet: str | None, output: str | None, device: str, threads: int | None,
+    **options: Any,
 ) -> None:  # fmt: skip
     """Train MODEL, or a random model if MODEL is a number of states. Writes JSON."""
     from gpukern.files import writing

@@ -1,8 +1,10 @@
 """The dynamic programs of the plain HMM.
 
 graph      the model as lists of edges, and its weights in each semiring
-pieces     records cut into pieces, and how the values at the cuts are made to agree
+pieces     records cut into pieces
 passes     the three operations on one device in one semiring
+cuts       finding the values at the cuts
+parts      fitting a batch and its results into the device's memory
 inference  whole jobs: likelihoods, paths, tables and counts
 sweep, smooth, trace   the operations, whose CPU loops are built from `lanes` and `rings`
 """

@@ -7,38 +7,31 @@ import numpy as np
 from gpukern.devices import Array, jit
 from gpukern.hmm.engine import rings
 from gpukern.hmm.engine.passes import Passes
-from gpukern.hmm.engine.pieces import BEGIN, ENTRY, Chain, Pieces, repair
+from gpukern.hmm.engine.pieces import BEGIN, ENTRY, RUN_UP, Chain, Pieces, repair
 from gpukern.hmm.engine.rings import MAX, SCALED
 
 # Multiplying by a matrix without negative entries never enlarges the relative error of a vector's entries.
 _AGREEMENT = 1e-12
-_RUN_UP = 8  # A run-up is this fraction of a piece.
 
 
-def settle(passes: Passes, chain: Chain, chosen: np.ndarray | None) -> tuple[Array, np.ndarray]:
-    """Sweep the chosen pieces, which include all that are cut. Gives the vectors and each piece's score."""
+def settle(passes: Passes, chain: Chain, uncut_too: bool = False) -> tuple[Array, np.ndarray]:
+    """Sweep the records that are cut. Gives the vectors and each piece's score."""
     device, xp, ring, cuts, inner = passes.device, passes.xp, passes.ring, chain.cuts, chain.inner
     vectors, scores = xp.empty((1 + 2 * cuts, passes.graph.emitting)), xp.zeros(len(chain))
     entries, exits = vectors[1 : 1 + cuts], vectors[1 + cuts :]
     if cuts:
-        lengths = chain.lengths[inner] // _RUN_UP + 1
-        begins = chain.rows[inner, BEGIN] + (chain.lengths[inner] - lengths) * (chain.direction > 0)
-        run_ups = Pieces(device, begins, lengths, 0, 1 + np.arange(cuts))
         vectors[0] = float(ring == SCALED)
-        passes.sweep(run_ups, run_ups.longest_first(), chain.direction, vectors, xp.empty(cuts))
+        passes.sweep(chain.run_ups, chain.run_ups.longest_first(), chain.direction, vectors, xp.empty(cuts))
     vectors[0] = device.upload((passes.start if chain.direction > 0 else passes.end).values)
 
-    def sweep(ids: np.ndarray | None) -> None:
+    def sweep(ids: np.ndarray) -> None:
         passes.sweep(chain, chain.longest_first(ids), chain.direction, vectors, scores)
 
     def find_wrong() -> np.ndarray:
         margin = entries * _AGREEMENT if ring == SCALED else _AGREEMENT
-        # Doubt differs from a true zero only in its sign.
-        differs = (
-            (exits > entries + margin)
-            | (exits < entries - margin)
-            | (xp.signbit(exits) != xp.signbit(entries)) & (ring == SCALED)
-        )
+        differs = (exits > entries + margin) | (exits < entries - margin)
+        if ring == SCALED:  # A true zero differs from one that underflowed only in its sign.
+            differs |= xp.signbit(exits) != xp.signbit(entries)
         wrong = np.flatnonzero(device.download(differs.any(axis=1)))
         if not len(wrong):
             return wrong
@@ -61,9 +54,11 @@ def settle(passes: Passes, chain: Chain, chosen: np.ndarray | None) -> tuple[Arr
         entries[rest] = device.upload(rings.from_logs(ring, logs[1 + rest]))
         sweep((inner[rest] + 1)[~np.isnan(chain.totals(device.download(scores))[chain.owners[rest]])])
 
-    sweep(chosen)
+    passes.sweep(
+        chain, chain.longest_first() if uncut_too else chain.linked, chain.direction, vectors, scores
+    )
     if cuts:
-        repair(chain.owners, passes.graph.emitting, passes.width, find_wrong, redo, tabulate)
+        repair(chain.owners, passes.matrix_cost, passes.width, find_wrong, redo, tabulate)
     return vectors, device.download(scores)
 
 
@@ -112,7 +107,7 @@ def trace_paths(passes: Passes, chain: Chain, paths: Array) -> np.ndarray:
     A piece is traced back from the first state of the next. That is guessed and checked as the vectors are.
     """
     device, xp, inner, states = passes.device, passes.xp, chain.inner, passes.graph.emitting
-    vectors, swept = settle(passes, chain, chain.linked)
+    vectors, swept = settle(passes, chain)
     nexts = np.full(len(chain), -1, np.int32)
     scores, openers = xp.empty(len(chain)), xp.zeros(len(chain), np.int32)
 
@@ -153,13 +148,13 @@ def trace_paths(passes: Passes, chain: Chain, paths: Array) -> np.ndarray:
         return np.flatnonzero(nexts[earlier] != device.download(openers)[earlier + 1])
 
     if len(live):
-        lengths = chain.lengths[earlier + 1] // _RUN_UP + 1
+        lengths = chain.lengths[earlier + 1] // RUN_UP + 1
         nexts[earlier] = first_states(earlier + 1, lengths, np.full(len(live), -1), np.zeros(states))
     trace(None)
     if len(live):
-        repair(len(possible) - chain.owners[live], states, passes.width, find_wrong, redo, tabulate)
-    return (
-        device.download(scores)
-        if possible.all()
-        else np.where(np.repeat(possible, chain.counts), device.download(scores), -np.inf)
-    )
+        repair(
+            len(possible) - chain.owners[live], passes.matrix_cost, passes.width, find_wrong, redo, tabulate
+        )
+    found = device.download(scores)
+    found[chain.starts[:-1][~possible]] = -np.inf
+    return found

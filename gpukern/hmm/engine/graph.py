@@ -25,15 +25,23 @@ class Layout(NamedTuple):
 
 
 class Boundary(NamedTuple):
-    """The values that open a sweep or close it, for each emitting state, over their largest."""
+    """What opens a sweep or closes it."""
 
-    values: np.ndarray
+    values: np.ndarray  # For each emitting node, in the semiring, over exp(log_scale).
     log_scale: float
-    logs: np.ndarray  # Not scaled or rounded.
+    logs: np.ndarray  # For each state; not scaled or rounded.
+
+
+class Boundaries(NamedTuple):
+    """The start and the end, through any silent states, and the log probability of an empty record."""
+
+    start: Boundary
+    end: Boundary
+    empty: float
 
 
 class Graph:
-    """The nodes are the emitting states in their own order, then the silent ones in the order they are passed."""
+    """The nodes are the emitting states in their own order, then the silent ones in topological order."""
 
     def __init__(
         self,
@@ -65,20 +73,20 @@ class Graph:
         )
         self.back = Routes(self.targets, self.sources, weights, silent[::-1])
         self._layouts: dict[int, Layout] = {}
-        self._boundaries: dict[int, tuple[Boundary, Boundary, float]] = {}
+        self._boundaries: dict[int, Boundaries] = {}
 
-    def boundaries(self, ring: int) -> tuple[Boundary, Boundary, float]:
-        """The start and the end, through any silent states, and the log probability of an empty record."""
+    def boundaries(self, ring: int) -> Boundaries:
         if ring not in self._boundaries:
             start = self.onward.arrivals(self.log_start[None], ring == MAX)[0]
             end = self.back.arrivals(self.log_end[None], ring == MAX)[0]
             empty = float(start[-1]) if self.has_end else 0.0
-            self._boundaries[ring] = (
-                _boundary(ring, start[self.labels]),
-                _boundary(ring, end[self.labels]),
-                empty,
-            )
+            self._boundaries[ring] = Boundaries(self._boundary(ring, start), self._boundary(ring, end), empty)
         return self._boundaries[ring]
+
+    def _boundary(self, ring: int, logs: np.ndarray) -> Boundary:
+        top = float(logs[self.labels].max())
+        top = top if top > -np.inf and ring != MAX else 0.0
+        return Boundary(rings.from_logs(ring, logs[self.labels] - top), top, logs)
 
     def layout(self, interleave: int) -> Layout:
         if interleave not in self._layouts:
@@ -106,8 +114,3 @@ class Graph:
                 places[: len(self.sources)],
             )
         return self._layouts[interleave]
-
-
-def _boundary(ring: int, logs: np.ndarray) -> Boundary:
-    top = float(logs.max()) if logs.max() > -np.inf and ring != MAX else 0.0
-    return Boundary(rings.from_logs(ring, logs - top), top, logs)

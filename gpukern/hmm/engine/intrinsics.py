@@ -1,4 +1,4 @@
-"""What the CPU loops need beyond `simd`: scalar access whose indices do not wrap, and a table in a register."""
+"""What the CPU loops need beyond `simd`."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpukern.devices.simd import Vector
+
+_I32 = ir.IntType(32)
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -36,14 +38,34 @@ def put(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def permute(typing: Any, table: Any, indices: Any) -> Any:
-    """For each lane of `indices`, that lane of `table`. LLVM makes it one shuffle where it can."""
+    """For each of 16 int64 indices, that lane, modulo 8, of a table of 8 float64: two shuffles with AVX-512."""
     result = Vector(table.dtype, indices.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        entries, wanted = values
+        if "+avx512f" in context.codegen().magic_tuple()[2]:
+            low, high, both = (
+                ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes))
+                for lanes in (range(8), range(8, 16), range(16))
+            )
+            halves = [builder.shuffle_vector(wanted, wanted, lanes) for lanes in (low, high)]
+            kind = ir.FunctionType(entries.type, [entries.type, halves[0].type])
+            shuffle = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512.permvar.df.512")
+            return builder.shuffle_vector(*(builder.call(shuffle, [entries, half]) for half in halves), both)
         picked = ir.Constant(context.get_value_type(result), ir.Undefined)
-        for lane in map(ir.IntType(32), range(indices.lanes)):
-            element = builder.extract_element(values[0], builder.extract_element(values[1], lane))
-            picked = builder.insert_element(picked, element, lane)
+        for lane in map(_I32, range(indices.lanes)):
+            index = builder.and_(builder.extract_element(wanted, lane), ir.IntType(64)(7))
+            picked = builder.insert_element(picked, builder.extract_element(entries, index), lane)
         return picked
 
     return result(table, indices), emit
+
+
+@intrinsic
+def keep_loops(typing: Any) -> Any:
+    """Stop LLVM from unrolling the caller's loops. They are short, so that costs time, to compile and to run."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.function.attributes.add("optsize")
+
+    return types.void(), emit

@@ -26,7 +26,7 @@ from gpukern.devices.simd import (
     store,
     where,
 )
-from gpukern.hmm.engine.intrinsics import get, permute, put
+from gpukern.hmm.engine.intrinsics import get, keep_loops, permute, put
 from gpukern.hmm.engine.pieces import BEGIN, ENTRY, EXIT, LENGTH
 from gpukern.hmm.engine.rings import (
     LANES,
@@ -65,6 +65,7 @@ def new_rows(nodes: int) -> Any:
 @jit
 def emission_lookup(emissions: Any) -> Any:
     """The emissions as `emit` takes them: flat, their shape, and by state where the table is small."""
+    keep_loops()
     observations, emitting = emissions.shape
     by_state = new_rows(2 * emitting)
     for state in range(emitting):
@@ -76,6 +77,7 @@ def emission_lookup(emissions: Any) -> Any:
 @inline
 def open_group(pieces: Any, order: Any, group: int, fields: Any) -> int:
     """Read a group's pieces, longest first, and count them. Spare lanes get the length 0."""
+    keep_loops()
     count = min(LANES, len(order) - group * LANES)
     for i in range(LANES):
         piece = get(order, group * LANES + min(i, count - 1))
@@ -89,6 +91,7 @@ def open_group(pieces: Any, order: Any, group: int, fields: Any) -> int:
 @inline
 def spread(vectors: Any, fields: Any, column: int, otherwise: Any, row: Any) -> None:
     """Fill each lane of `row` with the vector that its piece names in `column`."""
+    keep_loops()
     for i in range(LANES):
         chosen = get(fields, column + i)
         vector = otherwise if chosen < 0 else vectors[chosen]
@@ -102,6 +105,7 @@ def observe(data: Any, width: int, fields: Any, direction: int, step: int, held:
 
     A lane past the end of its piece sees some other valid observation.
     """
+    keep_loops()
     byte = step * width
     if byte >> 3 != held:
         held = byte >> 3
@@ -127,24 +131,25 @@ def emit(
     ring: int, lookup: Any, seen: Any, fields: Any, ahead: Any, rows: Any, row: int, scale: Any, least: Any
 ) -> Any:
     """Make the row's emitting states, rescaled if they have shrunk. Gives the new log scale and least sum."""
+    keep_loops()
     table, observations, emitting, by_state = lookup
     if observations > _SMALL_TABLE:
         store(fields, SEEN, seen * emitting)
         for state in range(emitting):
             for i in range(LANES):
                 put(rows, row + state * LANES + i, get(table, get(fields, SEEN + i) + state))
-    top, low = zero(ring), seen & 7
+    top = zero(ring)
     for state in range(emitting):
         if observations > _SMALL_TABLE:
             emission = load(rows, row + state * LANES, LANES)
         else:
-            emission = permute(load(by_state, state * _SMALL_TABLE, 8), low)
+            emission = permute(load(by_state, state * _SMALL_TABLE, 8), seen)
             if observations > 8:
                 emission = where(
-                    seen < 8, emission, permute(load(by_state, state * _SMALL_TABLE + 8, 8), low)
+                    seen < 8, emission, permute(load(by_state, state * _SMALL_TABLE + 8, 8), seen)
                 )
                 emission = where(
-                    seen < 16, emission, permute(load(by_state, state * _SMALL_TABLE + 16, 8), low)
+                    seen < 16, emission, permute(load(by_state, state * _SMALL_TABLE + 16, 8), seen)
                 )
         value = times(ring, load(ahead, state * LANES, LANES), emission)
         store(rows, row + state * LANES, value)
@@ -171,6 +176,7 @@ def _add_edge(ring: int, total: Any, value: Any, weight: float) -> Any:
 
 @inline
 def _sum_into(ring: int, graph: Any, node: int, rows: Any, row: int) -> Any:
+    keep_loops()
     firsts, degrees, sources, weights = graph
     first = get(firsts, node)
     last = first + get(degrees, node)
@@ -195,15 +201,21 @@ def lower(ring: int, least: Any, value: Any) -> Any:
 
 
 @inline
+def is_dense(graph: Any, emitting: int) -> bool:
+    firsts, _, sources, _ = graph
+    return len(firsts) == emitting and len(sources) == 2 * emitting * emitting
+
+
+@inline
 def banded(ring: int, graph: Any, emitting: int) -> int:
     """How many states go four at a time, sharing loads, which they can when every edge is there."""
-    firsts, _, sources, _ = graph
-    return emitting & -4 if ring != LOG and len(firsts) == emitting and len(sources) == 2 * emitting**2 else 0
+    return emitting & -4 if ring != LOG and is_dense(graph, emitting) else 0
 
 
 @inline
 def advance(ring: int, graph: Any, emitting: int, rows: Any, row: int, ahead: Any, least: Any) -> Any:
     """Make the row's silent states, and from the whole row the next `ahead`. Gives the new least sum."""
+    keep_loops()
     firsts, _, _, weights = graph
     for node in range(emitting, len(firsts)):
         store(rows, row + node * LANES, _sum_into(ring, graph, node, rows, row))
@@ -231,6 +243,7 @@ def advance(ring: int, graph: Any, emitting: int, rows: Any, row: int, ahead: An
 
 @inline
 def dot(ring: int, emitting: int, rows: Any, row: int, other: Any) -> Any:
+    keep_loops()
     total = zero(ring)
     for state in range(emitting):
         term = times(ring, load(rows, row + state * LANES, LANES), load(other, state * LANES, LANES))
@@ -263,5 +276,8 @@ def fresh() -> Any:
 
 @inline
 def write_state(paths: Any, width: int, place: int, state: int) -> None:
-    put(paths, place * width + width - 1, state >> 8)
-    put(paths, place * width, state)
+    if width == 1:
+        put(paths, place, state)
+    else:
+        put(paths, 2 * place, state)
+        put(paths, 2 * place + 1, state >> 8)

@@ -10,7 +10,7 @@ from gpukern.devices import Array, Device, Operation, ceil_div
 from gpukern.hmm.engine import rings
 from gpukern.hmm.engine.graph import Graph
 from gpukern.hmm.engine.pieces import Order, Pieces
-from gpukern.hmm.engine.smooth import COUNTS, PIECE_COUNTS, SMOOTH
+from gpukern.hmm.engine.smooth import BEST, COUNTS, PIECE_COUNTS, SMOOTH
 from gpukern.hmm.engine.sweep import SWEEP
 from gpukern.hmm.engine.trace import TRACE
 from gpukern.hmm.engine.tuning import TALLY_STEPS, TUNING, team_of
@@ -32,6 +32,7 @@ class Passes:
         self.team = team_of(graph.emitting, graph.nodes)
         self.most_slots = device.workers * self.tuning.slots[self.team == 0]
         self.width = self.most_slots * self.tuning.lanes
+        self.matrix_cost = graph.emitting * self.tuning.matrix_cost
         self.layout = layout = graph.layout(self.tuning.interleave)
         weights, emissions = (rings.from_probabilities(ring, p) for p in (layout.probabilities, graph.table))
         self.model = tuple(
@@ -68,11 +69,9 @@ class Passes:
         closing = self.device.upload((self.end if direction > 0 else self.start).values)
         bases, origin, out = table or (scores, 0, self.xp.empty((0, 0)))
         added = (
-            out
-            if table is None
-            else self.log_emissions
-            if direction > 0
-            else self.xp.zeros(self.graph.table.shape)
+            self.log_emissions
+            if table and direction > 0
+            else self.xp.zeros(self.graph.table.shape if table else (0, 0))
         )
         for part, slots, _ in self._launches(order):
             arguments = direction, self.columns, added, bases, origin, out
@@ -83,29 +82,22 @@ class Passes:
         scores: Array, openers: Array, paths: Array,
     ) -> None:  # fmt: skip
         closing, nexts = self.device.upload(closing), self.device.upload(nexts)
+        exact = self.log_weights, self.log_emissions, self.labels
         for part, slots, scratch in self._launches(order, np.uint16):
-            arguments = (
-                self.log_weights,
-                self.log_emissions,
-                self.labels,
-                nexts,
-                scratch,
-                openers,
-                as_bytes(paths),
-            )
+            arguments = *exact, nexts, scratch, openers, as_bytes(paths)
             self._run(TRACE, slots, pieces, order.on_device[part], vectors, closing, scores, *arguments)
 
     def smooth(
         self, pieces: Pieces, order: Order, vectors: Array, scores: Array, output: int,
-        chosen: np.ndarray, origin: int, out: Array,
+        out: Array, origin: int = 0, chosen: np.ndarray | None = None,
     ) -> None:  # fmt: skip
-        closing, chosen = self.device.upload(self.end.values), self.device.upload(chosen)
-        is_path = out.dtype.kind == "i"
-        table = self.xp.empty((0, 0)) if is_path else out if out.ndim == 2 else out.reshape(-1, 1)
-        paths = as_bytes(out if is_path else self.xp.empty(0, np.int8))
+        closing = self.device.upload(self.end.values)
+        weights = closing if chosen is None else self.device.upload(chosen)
+        table = self.xp.empty((0, 0)) if output == BEST else out.reshape(len(out), -1)
+        paths = as_bytes(out if output == BEST else self.xp.empty(0, np.int8))
         for part, slots, scratch in self._launches(order, np.float64, TALLY_STEPS + 1):
             rows = table[part] if output == PIECE_COUNTS else table
-            arguments = output, self.columns, self.labels, chosen, scratch, origin, rows, paths
+            arguments = output, self.columns, self.labels, weights, scratch, origin, rows, paths
             ids, counting = order.on_device[part], int(output >= COUNTS)
             self._run(SMOOTH, slots, pieces, ids, vectors, closing, scores, *arguments, counting=counting)
 
@@ -118,19 +110,19 @@ class Passes:
     def _launches(
         self, order: Order, cell: Any = None, spare_steps: int = 0
     ) -> Iterator[tuple[slice, int, Array]]:
-        """Parts of the order, each with its number of slots and, if it keeps a `cell` for each node, its scratch."""
+        """Parts of the order, each with its number of slots, and scratch of a `cell` a node and step."""
         cost, lanes, first = len(self.graph.sources) + 4 * self.graph.nodes, self.tuning.lanes, 0
+        most_slots = 1 if lanes > 1 and order.symbols * cost < _WORK_PER_THREAD else self.most_slots
+        scratch = None
         while first < len(order.ids):
-            steps = int(order.lengths[first])
+            steps, left = int(order.lengths[first]), len(order.ids) - first
+            slots = min(most_slots, ceil_div(left, lanes))
             rounds = max(8, int(self.tuning.launch_work / (cost * steps * self.width)))
-            count = min(len(order.ids) - first, rounds * self.width)
-            slots = min(self.most_slots, ceil_div(count, lanes))
-            if lanes > 1 and order.symbols * cost < _WORK_PER_THREAD:
-                slots = 1
-            scratch = None
-            if cell:
-                cells = (steps + spare_steps) * (self.graph.nodes | 1) * lanes + 32  # With room to align.
-                slots = max(1, min(slots, self.room // (cells * np.dtype(cell).itemsize)))
-                scratch = self.xp.empty(slots * cells, cell)
-            yield slice(first, first + count), slots, scratch
+            cells = (steps + spare_steps) * (self.graph.nodes | 1) * lanes + 32  # With room to align.
+            if cell and scratch is None:
+                scratch = self.xp.empty(max(cells, min(slots * cells, self.room // cell().itemsize)), cell)
+            if scratch is not None and slots * cells > len(scratch):
+                slots, rounds = len(scratch) // cells, 1  # The shorter pieces that follow get more slots.
+            count = min(left, rounds * slots * lanes)
+            yield slice(first, first + count), slots, None if scratch is None else scratch[: slots * cells]
             first += count

@@ -1,9 +1,10 @@
 """Cutting long records into pieces, which run side by side like short records.
 
-A piece needs the values at its cut, which the piece before it gives. Most models soon forget where they began,
-so each cut is guessed from a short run-up, and then *checked* against what the piece before really gave. Wrong
-guesses are replaced and their pieces run again. If that goes on, as for a model that never forgets, each piece is
-run from every state, which gives its transfer matrix, or else the pieces run in turn. Nothing is approximated.
+A piece needs the values at its cut, which the piece before it gives. Most models soon forget where they
+began, so each cut is guessed from a short run-up, and then *checked* against what the piece before really
+gave. Wrong guesses are replaced and their pieces run again. If that goes on, as for a model that never
+forgets, each piece is run from every state, which gives its transfer matrix, or else the pieces run in turn.
+Nothing is approximated.
 """
 
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from gpukern.sequences import offsets_of
 # A piece's columns. It opens with row ENTRY of the vectors, and leaves what follows it in row EXIT.
 # A record's first piece has ENTRY 0, and its last has EXIT −1.
 BEGIN, LENGTH, ENTRY, EXIT = range(4)
+RUN_UP = 8  # A run-up is this fraction of a piece.
 
 
 def ranges(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -98,7 +100,6 @@ class Chain(Pieces):
         cut = np.flatnonzero(counts > 1)
         self.inner = ranges(self.starts[cut], counts[cut] - 1)
         self.owners = np.repeat(cut, counts[cut] - 1)  # For each cut, its record's place in `records`.
-        self.linked = ranges(self.starts[cut], counts[cut])  # The pieces of the records that are cut.
         self.cuts = len(self.inner)
         self.rows[self.inner + 1, ENTRY] = 1 + np.arange(self.cuts)
         self.rows[self.inner, EXIT] = 1 + self.cuts + np.arange(self.cuts)
@@ -118,12 +119,26 @@ class Chain(Pieces):
 
     @cached_property
     def reverse(self) -> "Chain":
-        """The backward sweep's pieces. Its cuts are one symbol later, so the two sweeps meet at that symbol."""
+        """The backward sweep's pieces. Its cuts are one symbol later, where the two sweeps then meet."""
         begins, lengths = self.rows[:, BEGIN].copy(), self.lengths.copy()
         begins[self.inner + 1] += 1
         lengths[self.inner + 1] -= 1
         lengths[self.inner] += 1
         return Chain(self.device, -1, self.records[::-1], self.counts[::-1], begins[::-1], lengths[::-1])
+
+    @cached_property
+    def linked(self) -> Order:
+        """The pieces of the records that are cut."""
+        cut = self.counts > 1
+        return self.longest_first(None if cut.all() else ranges(self.starts[:-1][cut], self.counts[cut]))
+
+    @cached_property
+    def run_ups(self) -> Pieces:
+        """The stretch before each cut, which writes the guess."""
+        whole = self.lengths[self.inner]
+        lengths = whole // RUN_UP + 1
+        begins = self.rows[self.inner, BEGIN] + (whole - lengths) * (self.direction > 0)
+        return Pieces(self.device, begins, lengths, 0, 1 + np.arange(self.cuts))
 
     def totals(self, scores: np.ndarray) -> np.ndarray:
         """For each record, the sum over its pieces."""
@@ -139,7 +154,7 @@ class Chain(Pieces):
 
 def repair(
     owners: np.ndarray,
-    states: int,
+    matrix_cost: int,
     width: int,
     find_wrong: Callable[[], np.ndarray],
     redo: Callable[[np.ndarray], None],
@@ -147,14 +162,14 @@ def repair(
 ) -> None:
     """Make every cut right, where each depends on the cut before it with the same owner.
 
-    `redo` replaces some cuts' guesses and runs their pieces. `tabulate` solves some cuts at `states` times the
-    work. The device runs `width` pieces in the time of one.
+    `redo` replaces some cuts' guesses and runs their pieces. `tabulate` solves some cuts outright, at
+    `matrix_cost` times the work. The device runs `width` pieces in the time of one.
     """
     spent = 0
     while len(wrong := find_wrong()):
         firsts = wrong[np.diff(owners[wrong], prepend=-1) != 0]
         counts = np.searchsorted(owners, owners[firsts], side="right") - firsts
-        in_turn, at_once = max(counts.max() * width, counts.sum()), states * counts.sum() + 2 * width
+        in_turn, at_once = max(counts.max() * width, counts.sum()), matrix_cost * counts.sum() + 2 * width
         if 4 * spent < min(in_turn, at_once):
             spent += max(len(wrong), width, len(owners) // 100)
             redo(wrong)

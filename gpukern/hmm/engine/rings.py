@@ -1,13 +1,13 @@
 """The three semirings, and their arithmetic on the CPU's vectors. `hmm_rings.cuh` has CUDA's.
 
-SCALED holds probabilities, rescaled by powers of two. LOG holds their logarithms. MAX is Viterbi's: logarithms
-rounded to multiples of 2 ** -32, whose sums are exact, so that ties fall alike however a record is cut.
+SCALED holds probabilities, rescaled by powers of two. LOG holds their logarithms. MAX is Viterbi's: it holds
+logarithms rounded to multiples of 2 ** -32, whose sums are exact, so ties fall alike however a record is cut.
 
 SCALED must know when underflow matters. A true zero is written −0.0, and IEEE arithmetic keeps it apart at no
-cost: a sum is −0.0 only if all its terms are, while a product that underflows is +0.0. Whatever a step loses to
-underflow is below 2 ** -914, so nothing is lost if every state's sum in the next step is −0.0 or above 2 ** -850.
-Read as an unsigned integer, −0.0 is above every probability, so a running minimum makes that test. A piece that
-fails it gets the score NaN, and its record is done again in LOG.
+cost: a sum is −0.0 only if all its terms are, while a product that underflows is +0.0. Whatever a step loses
+to underflow is below 2 ** -914, so it does not matter if every state's sum in the next step is −0.0 or above
+2 ** -850. Read as an unsigned integer, −0.0 is above every probability, so a running minimum makes that test.
+A piece that fails it gets the score NaN, and its record is done again in LOG.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Forward and backward over pieces, for posteriors or expected counts. `hmm_smooth.cu` describes the arguments."""
+"""Forward and backward over pieces, for posteriors or counts. `hmm_smooth.cu` describes the arguments."""
 
 import functools
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from gpukern.devices import Operation, every, inline, jit
 from gpukern.devices.simd import bits, fma, full, lane, load, maximum, store, total, where
 from gpukern.hmm.engine import lanes
-from gpukern.hmm.engine.intrinsics import get, put
+from gpukern.hmm.engine.intrinsics import get, keep_loops, put
 from gpukern.hmm.engine.lanes import BEGINS, ENTRIES, EXITS, FIELDS, LENGTHS, SEEN, SPARE
 from gpukern.hmm.engine.rings import LANES, LOG, SCALED, exp_lanes, times, zero
 from gpukern.hmm.engine.tuning import TALLY_STEPS, TEAMS, launch
@@ -20,6 +20,7 @@ _NEAR_TIE = 1 - 1e-9  # So that rounding, which differs between devices, does no
 @inline
 def _add_counts(out: Any, at: int, spacing: int, count: int, values: Any) -> None:
     """Add each lane to its own row of counts, or with a spacing of 0 all to one."""
+    keep_loops()
     if spacing:
         for i in range(count):
             put(out, at + i * spacing, get(out, at + i * spacing) + lane(values, i))
@@ -33,6 +34,7 @@ def _tally(
     out: Any, at: int, spacing: int, count: int,
 ) -> None:  # fmt: skip
     """Count the edges of the reversed graph over some steps, from their forward and backward rows."""
+    keep_loops()
     firsts, degrees, sources, weights = graph
     in_bands = lanes.banded(ring, graph, emitting)
     for band in range(in_bands >> 2):
@@ -77,6 +79,7 @@ def _count_states(
     spacing: int,
 ) -> None:
     """Count the emissions of a step, and the states at a record's first and last symbol."""
+    keep_loops()
     store(fields, SEEN, (seen + 2) * emitting + at)
     for i in range(owning):
         if get(fields, LENGTHS + i) > step:
@@ -98,6 +101,7 @@ def _write_posteriors(
     output: int, shares: Any, emitting: int, fields: Any, step: int, count: int,
     columns: Any, labels: Any, chosen: Any, origin: int, out: Any, paths: Any, width: int,
 ) -> None:  # fmt: skip
+    keep_loops()
     if output != TABLE:
         value = full(LANES, 0.0, shares)
         for state in range(emitting):
@@ -132,6 +136,7 @@ def _loop(ring: int) -> Any:
         scores: Any, output: int, columns: Any, labels: Any, chosen: Any, scratch: Any,
         origin: int, table: Any, paths: Any,
     ) -> None:  # fmt: skip
+        keep_loops()
         nodes, emitting = len(firsts) // 2, len(closing)
         forward = firsts[nodes:], degrees[nodes:], sources, weights
         backward = firsts[:nodes], degrees[:nodes], sources, weights
@@ -205,8 +210,9 @@ def _loop(ring: int) -> Any:
                             value = load(later, after + node * LANES, LANES)
                             store(later, after + node * LANES, times(ring, value, inverse))
                         if step & kept == 0:
+                            block = min(TALLY_STEPS, steps - step)
                             _tally(
-                                ring, backward, emitting, min(TALLY_STEPS, steps - step), stride, rows, row, later,
+                                ring, backward, emitting, block, stride, rows, row, later,
                                 out, at + (2 + len(emissions)) * emitting, spacing, count,
                             )  # fmt: skip
                     if step:

@@ -8,7 +8,7 @@ import numpy as np
 from gpukern.devices import Operation, every, jit
 from gpukern.devices.simd import bits, full, lane, load, maximum, store, where
 from gpukern.hmm.engine import lanes
-from gpukern.hmm.engine.intrinsics import get, put
+from gpukern.hmm.engine.intrinsics import get, keep_loops, put
 from gpukern.hmm.engine.lanes import BEGINS, ENTRIES, EXITS, FIELDS, LENGTHS, SEEN
 from gpukern.hmm.engine.rings import LANES, LOG, MAX, SCALED, zero
 from gpukern.hmm.engine.tuning import TEAMS, launch
@@ -22,6 +22,7 @@ def _loop(ring: int) -> Any:
         firsts: Any, degrees: Any, sources: Any, weights: Any, emissions: Any, vectors: Any, closing: Any,
         scores: Any, direction: int, columns: Any, added: Any, bases: Any, origin: int, table: Any,
     ) -> None:  # fmt: skip
+        keep_loops()
         nodes, emitting = len(firsts) // 2, len(closing)
         side = nodes if direction > 0 else 0
         graph = firsts[side : side + nodes], degrees[side : side + nodes], sources, weights

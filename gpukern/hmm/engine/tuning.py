@@ -19,12 +19,13 @@ class Tuning(NamedTuple):
     shortest: int  # The least and the greatest length into which a long record is cut.
     longest: int
     uncut: int  # A longer record is always cut.
+    matrix_cost: int  # A row of a transfer matrix, in sweeps of its piece: the host multiplies the matrices.
     launch_work: float  # Symbols × edges in one launch, between which Ctrl-C is heard.
 
 
 TUNING = {
-    "cpu": Tuning(LANES, (1, 1), 1, 512, 4096, 16384, 2e10),
-    "cuda": Tuning(1, (1024, 32), WARP, 1024, 4096, 8192, 2e12),
+    "cpu": Tuning(LANES, (1, 1), 1, 512, 4096, 16384, 1, 2e10),
+    "cuda": Tuning(1, (1024, 32), WARP, 1024, 4096, 8192, 8, 2e12),
 }
 
 

@@ -1,0 +1,225 @@
+"""HMM inference and training beside the fastest peers, and the memory of a chromosome.
+
+python -m scripts.benchmarks.hmm [PATTERN]     the rows whose names match the regular expression
+"""
+
+import functools
+import importlib.util
+import itertools
+import re
+import resource
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+
+import gpukern as gk
+from gpukern.devices import Device, choose_device
+from gpukern.hmm.base import Data
+from gpukern.sequences import PROTEIN, Sequences, offsets_of
+from scripts.benchmarks import hmm_peers
+from scripts.benchmarks.harness import Row, print_table, random_sequences, timed
+
+OPERATIONS = ("likelihood", "Viterbi", "posterior", "EM step")
+CHROMOSOME = 250_000_000
+PEER_STEPS = (
+    5_000  # On a GPU a peer launches kernels for each symbol, so a long record is timed by its start.
+)
+
+
+def dense_model(states: int) -> gk.HMM:
+    return gk.HMM.random(states, "dna", seed=states)
+
+
+def generated_profile(columns: int) -> gk.HMM:
+    """Of 30 proteins that each keep half of an ancestor's residues."""
+    rng = np.random.default_rng(0)
+    rows = np.where(
+        rng.random((30, columns)) < 0.5, rng.integers(0, 20, columns), rng.integers(0, 21, (30, columns))
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "family.fa")
+        path.write_text("".join(f">\n{PROTEIN.decode(row).replace('X', '-')}\n" for row in rows))
+        return gk.HMM.from_alignment(path)
+
+
+def without_silent_states(model: gk.HMM) -> gk.HMM:
+    """What the peers can run: silent states summed out, and the end as a state that emits a symbol of its own."""
+    silent = list(model.silent)
+    moves = np.column_stack([np.vstack([model.transitions, model.start]), np.append(model.end, 0)])
+    moves += moves[:, silent] @ np.linalg.solve(np.eye(len(silent)) - moves[silent][:, silent], moves[silent])
+    moves = np.delete(np.delete(moves, silent, axis=0), silent, axis=1).clip(0)
+    emissions = np.pad(np.delete(model.emissions, silent, axis=0), (0, 1))
+    emissions[-1, -1] = 1
+    return gk.HMM(
+        moves[-1], np.vstack([moves[:-1], np.eye(len(moves))[-1]]), emissions, model.alphabet.size + 1
+    )
+
+
+def jobs(scale: float) -> Iterator[tuple[str, Callable[[], gk.HMM], Sequences]]:
+    def scaled(n: int) -> int:
+        return max(8, int(n * scale))
+
+    for n, length in (scaled(2000), scaled(500)), (1, scaled(1_000_000)):
+        for states in 2, 8, 64:
+            yield (
+                f"{n:,} × {length:,}, {states} states",
+                functools.partial(dense_model, states),
+                random_sequences(n, length),
+            )
+    lengths = np.geomspace(scaled(20), scaled(5000), scaled(1100)).astype(int)
+    codes = random_sequences(1, lengths.sum()).codes
+    title = f"{len(lengths):,} ragged, {lengths[0]} to {lengths[-1]:,}, 8 states"
+    yield title, functools.partial(dense_model, 8), Sequences(codes, offsets_of(lengths), gk.sequences.DNA)
+    proteins = random_sequences(scaled(32), scaled(300), "protein")
+    title = f"{len(proteins)} × {proteins.lengths[0]}, profile of {scaled(250)} columns"
+    yield title, functools.partial(generated_profile, scaled(250)), proteins
+
+
+def ours(operation: str, model: gk.HMM, batch: Sequences, device: Device) -> Callable[[], object]:
+    methods = model.log_likelihood, model.viterbi, model.posterior, functools.partial(model.fit, max_iter=1)
+    return functools.partial(methods[OPERATIONS.index(operation)], batch, device=device)
+
+
+def agrees(operation: str, found: list, model: gk.HMM, batch: Sequences, device: Device) -> bool:
+    """Whether a peer's result is gpukern's for the same model and records."""
+    if operation == "likelihood":
+        return np.isclose(
+            sum(np.sum(part) for part in found), model.log_likelihood(batch, device=device).sum(), 1e-10
+        )
+    if operation == "EM step":
+        return np.allclose(sum(found), model.expected_counts(batch, device=device).transitions, 1e-6, 1e-6)
+    if operation == "Viterbi":  # Best paths may tie, so their probabilities are compared.
+        paths, follows = np.concatenate([part.ravel() for part in found]), np.ones(len(batch.codes), bool)
+        follows[batch.offsets[:-1]] = False
+        used = np.where(follows, model.transitions[np.roll(paths, 1), paths], model.start[paths])
+        best = model.viterbi(batch, device=device).log_probs.sum()
+        return np.isclose(hmm_peers.log(used * model.emissions[paths, batch.codes]).sum(), best, 1e-11)
+    if found[0].ndim == 3:
+        found = [
+            table[:length]
+            for table, length in zip((t for part in found for t in part), batch.lengths, strict=True)
+        ]
+    return np.abs(np.concatenate(found) - model.posterior(batch, device=device).values).max() < 1e-7
+
+
+def beside_peers(
+    device: Device, peers: dict[str, Callable], pattern: str, scale: float, steps: float
+) -> Iterator[Row]:
+    """A peer gets at most `steps` symbols of a single record, and its time is scaled up."""
+    for title, make_model, batch in jobs(scale):
+        wanted = [operation for operation in OPERATIONS if re.search(pattern, f"{title}: {operation}")]
+        if not wanted:
+            continue
+        model = plain = make_model()
+        records = np.split(batch.codes, batch.offsets[1:-1])
+        if len(batch) == 1:
+            records = [batch.codes[: int(min(steps, len(batch.codes)))]]
+        share = sum(map(len, records)) / len(batch.codes)
+        if model.silent:
+            plain, records = (
+                without_silent_states(model),
+                [np.append(r, model.alphabet.size) for r in records],
+            )
+        given = gk.sequences.as_sequences(records, plain.alphabet)
+        if model.silent:
+            np.testing.assert_allclose(
+                model.log_likelihood(batch, device=device), plain.log_likelihood(given), 1e-9
+            )
+        prepared = {name: peer(plain, records) for name, peer in peers.items()}
+        for operation in wanted:
+            work = ours(operation, model, batch, device)
+            work()
+            seconds, times, inexact = timed(work, repeats=10, budget=0.3)[0], {}, []
+            for name, prepare in prepared.items():
+                if peer_work := prepare(operation):
+                    times[name], found = timed(peer_work, budget=0.5)
+                    inexact += [] if agrees(operation, found, plain, given, device) else [name]
+            if times and len(inexact) == len(times) and not model.silent:
+                raise AssertionError(f"{title}: {operation}: no peer agrees")
+            notes = [
+                f"{seconds / len(batch.codes) * 1e9:.3g} ns a symbol",
+                *(f"{name} differs" for name in inexact),
+            ]
+            notes += [f"peer scaled up from {share:.1%} of the record"] * (share < 1) + [
+                "no peer installed"
+            ] * (not peers)
+            fastest = min(times, key=times.get, default="")
+            yield Row(
+                f"{title}: {operation}",
+                seconds,
+                fastest,
+                times[fastest] / share if times else None,
+                "; ".join(notes),
+            )
+
+
+def installed(name: str) -> bool:
+    if importlib.util.find_spec(name) is None:
+        print(f"{name} is not installed, so it is skipped", file=sys.stderr)
+        return False
+    return True
+
+
+def gpu_peers() -> dict[str, Callable]:
+    peers = {}
+    if installed("jax"):
+        import jax
+
+        if jax.default_backend() != "gpu":
+            print("JAX does not see the GPU, so it is skipped", file=sys.stderr)
+        elif installed("dynamax"):
+            peers["dynamax"] = hmm_peers.dynamax
+        else:
+            peers["plain JAX"] = hmm_peers.plain_jax
+    if installed("pomegranate"):
+        peers["pomegranate"] = hmm_peers.pomegranate
+    return {name: functools.partial(peer, platform="gpu") for name, peer in peers.items()}
+
+
+def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
+    model = dense_model(8)
+    with device.active():
+        for n, length in (max(1, int(1_000_000 * scale**2)), 1000), (1, int(CHROMOSOME * scale**2)):
+            data = Data(random_sequences(n, length), 0, device)
+            model._log_likelihood(data)  # The records now stay on the device.
+            seconds, _ = timed(functools.partial(model._log_likelihood, data))
+            rate = f"{n * length / seconds:.3g} symbols a second; target 2e10"
+            yield Row(f"{n:,} × {length:,}, 8 states: likelihood from device memory", seconds, note=rate)
+    seconds, _ = timed(functools.partial(model.viterbi, data.batch, device=device))
+    yield Row(f"1 × {length:,}, 8 states: Viterbi", seconds, note="target 1 s")
+    del data
+    yield from beside_peers(device, gpu_peers(), "", scale, PEER_STEPS)
+
+
+def _on_a_chromosome(operation: str) -> tuple[float, int]:
+    model, batch, cpu = gk.load_model("cpg"), random_sequences(1, CHROMOSOME), choose_device("cpu")
+    ours(operation, model, random_sequences(1, 100_000), cpu)()
+    seconds, _ = timed(ours(operation, model, batch, cpu), repeats=1)
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def memory_rows(pattern: str) -> Iterator[Row]:
+    for operation in "likelihood", "Viterbi", "EM step":
+        if re.search(pattern, title := f"chromosome of {CHROMOSOME:,}, CpG model: {operation}"):
+            with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+                seconds, peak = fresh.submit(_on_a_chromosome, operation).result()
+            yield Row(title, seconds, note=f"peak memory {peak / 1e9:.2f} GB")
+
+
+def main(pattern: str = "") -> None:
+    peers = {name: getattr(hmm_peers, name) for name in ("hmmlearn", "dynamax") if installed(name)}
+    memory = list(memory_rows(pattern))  # First, because a child's peak memory starts from its parent's.
+    rows = print_table(
+        itertools.chain(beside_peers(choose_device("cpu"), peers, pattern, 1.0, np.inf), memory)
+    )
+    if ratios := [row.ratio for row in rows if row.ratio]:
+        print(f"\nLeast ratio {min(ratios):.1f}×, geometric mean {np.exp(np.log(ratios).mean()):.1f}×")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

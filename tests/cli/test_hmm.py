@@ -1,0 +1,101 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gpukern as gk
+
+ROLLS = ">=a\n" + "12345" * 6 + "6" * 20 + "\n>empty\n>b\n66\n"
+
+
+def rows(result):
+    assert result.exit_code == 0, result.stderr
+    return [line.split("\t") for line in result.stdout.splitlines()]
+
+
+def test_score_gives_log_odds(cli):
+    gk.HMM([1], [[1]], [[0.2] * 5 + [0]], "123456").save("null.json")
+    result = cli("hmm", "score", "casino", "-", "--against", "null.json", input=">-x\n12\n>b\n6\n")
+    header, first, second = rows(result)
+    assert header == ["name", "length", "log_likelihood", "against", "log_odds"]
+    expected = gk.load_model("casino").log_likelihood(["12"])[0]
+    assert first[:2] == ["'-x", "2"]
+    assert_allclose(np.array(first[2:], float), [expected, np.log(0.04), expected - np.log(0.04)], atol=1e-8)
+    assert second[3:] == ["-inf", "inf"]
+    assert "cannot emit record 2 (b)" in result.stderr
+    assert "scored 2 records, 3 letters, alphabet 123456, on cpu" in result.stderr
+
+
+def test_decode_on_every_device(cli, emulated_cuda):
+    expected = [["=a", "0", "30", "fair"], ["=a", "30", "50", "loaded"], ["b", "0", "2", "loaded"]]
+    for device in "cpu", "cuda:1":
+        assert rows(cli("hmm", "decode", "casino", "-", "--device", device, input=ROLLS)) == expected
+    assert rows(cli("hmm", "decode", "casino", "-", "--states", "loaded", input=ROLLS)) == expected[1:]
+    paths = cli("hmm", "decode", "casino", "-", "--format", "paths", "--method", "posterior", input=ROLLS)
+    assert paths.stdout.endswith("loaded\n>empty\n\n>b\nloaded loaded\n")
+
+
+def test_decode_joins_states(cli):
+    island = rows(cli("hmm", "decode", "cpg", "-", "--states", "A+,C+,G+,T+", input="AT" * 50 + "CG" * 50))
+    assert island == [["1", "100", "200", "A+,C+,G+,T+"]]
+    gk.load_model("casino").with_min_length("loaded", 5).save("long.json")
+    assert rows(cli("hmm", "decode", "long.json", "-", "--join-tied", input=ROLLS))[1] == [
+        "=a",
+        "30",
+        "50",
+        "loaded",
+    ]
+
+
+def test_posterior_as_a_table_and_as_a_track(cli):
+    expected = gk.load_model("casino").posterior(["12345" * 6 + "6" * 20, "66"]).values
+    header, *table = rows(cli("hmm", "posterior", "casino", "-", input=ROLLS))
+    assert header == ["name", "position", "fair", "loaded"] and table[-1][:2] == ["b", "2"]
+    assert_allclose(np.array(table)[:, 2:].astype(float), expected, atol=1e-6)
+    track = np.array(rows(cli("hmm", "posterior", "casino", "-", "--states", "loaded", input=ROLLS)))[:, 1:]
+    starts, ends, values = track.astype(float).T
+    assert_allclose(np.repeat(values, (ends - starts).astype(int)), expected[:, 1], atol=1e-4)
+
+
+def test_sample_then_fit(cli):
+    assert not rows(
+        cli("hmm", "sample", "casino", "-n", 20, "-l", 1000, "--paths", "paths.txt", "-o", "rolls.fa")
+    )
+    counted = cli("hmm", "fit", "casino", "rolls.fa", "--labels", "paths.txt", "-o", "counted.json")
+    assert "counted from labels" in counted.stderr
+    assert_allclose(gk.load_model("counted.json").transitions, [[0.95, 0.05], [0.1, 0.9]], atol=0.01)
+    learnt = cli("hmm", "fit", 2, "rolls.fa", "--alphabet", "123456")
+    assert "converged after" in learnt.stderr
+    sixes = sorted(state["emissions"][5] for state in json.loads(learnt.stdout)["states"])
+    assert_allclose(sixes, [1 / 6, 1 / 2], atol=0.04)
+
+
+def test_profile_then_score(cli):
+    assert (
+        "6 match columns" in cli("hmm", "profile", "-", "-o", "p.json", input=">\nMKWVHC\n>\nMRWIHC\n").stderr
+    )
+    _, member, other = rows(
+        cli("hmm", "score", "p.json", "-", "--against", "protein-background", input="AMKWIHCA\nAAGGSSAA")
+    )
+    assert float(member[4]) > float(other[4]) + 10
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["score", "kasino", "-"], "no such file, and the built-in models are casino, cpg"),
+        (["score", "cpg", "-"], "'1' is not in the alphabet (dna)"),
+        (["score", "casino", "-", "--against", "cpg"], "different alphabets"),
+        (["posterior", "casino", "-", "--states", "foul"], "no state 'foul'; the states are fair, loaded"),
+        (["fit", "casino", "-", "--pseudocount", "-1"], "at least 0"),
+        (["fit", "casino", "-", "--order", "1"], "go with a number of states"),
+        (["sample", "casino"], "needs a length"),
+    ],
+)
+def test_an_error_leaves_the_output_alone(cli, words, message):
+    Path("out").write_text("old")
+    result = cli("hmm", *words, "-o", "out", input=ROLLS)
+    assert result.exit_code and message in result.stderr
+    assert [path.read_text() for path in Path().iterdir()] == ["old"]

@@ -1,0 +1,132 @@
+"""Training, sampling and the helpers for lengths."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gpukern as gk
+from gpukern.hmm.results import segments_of
+from tests.hmm.reference import random_batch, random_model, records, textbook
+
+CASINO = gk.load_model("casino")
+
+
+def assert_is_the_casino(model, tolerance):
+    order = np.argsort(model.emissions[:, 5])
+    assert_allclose(model.emissions[order], CASINO.emissions, atol=tolerance)
+    assert_allclose(model.transitions[order][:, order], CASINO.transitions, atol=tolerance)
+
+
+def test_the_casino_is_recovered_from_its_own_samples(device):
+    batch, paths = CASINO.sample(40, 500, seed=1)
+    rough = CASINO.replace(transitions=[[0.9, 0.1], [0.2, 0.8]], emissions=[[1 / 6] * 6, [0.13] * 5 + [0.35]])
+    fitted = rough.fit(batch, tol=1e-5, device=device)
+    assert_is_the_casino(fitted, 0.04)
+    assert fitted.converged and (np.diff(fitted.history) > 0).all()
+    assert_is_the_casino(rough.fit(batch, labels=paths, device=device), 0.02)
+
+
+def test_random_starts_need_only_a_number_of_states():
+    batch, _ = CASINO.sample(100, 500, seed=2)
+    first, again = (gk.HMM.random(2, "123456", seed=3).fit(batch, restarts=2, seed=3) for _ in range(2))
+    assert_is_the_casino(first, 0.03)
+    assert first.history == again.history
+
+
+def test_restarts_escape_a_start_that_cannot_move():
+    batch, _ = CASINO.sample(20, 500)
+    flat = CASINO.replace(transitions=[[0.5, 0.5]] * 2, emissions=np.full((2, 6), 1 / 6))
+    assert flat.fit(batch, restarts=2).history[-1] > flat.fit(batch).history[-1] + 50
+
+
+def test_the_reason_for_stopping_is_honest():
+    fitted = gk.HMM.random(2, "123456").fit(CASINO.sample(5, 200)[0], max_iter=3)
+    assert (len(fitted.history), fitted.converged) == (3, False)
+    assert fitted.stop_reason.startswith("not converged: stopped at the limit of 3 iterations, still gaining")
+
+
+@pytest.mark.parametrize("method", ["baum-welch", "viterbi"])
+@pytest.mark.parametrize("pseudocount", [0, 0.5])
+def test_training_climbs_and_keeps_the_structure(method, pseudocount):
+    model = random_model(1, 7, silent=2, end=True, order=2, density=0.6, tied=True)
+    batch = random_batch(2, model, range(40))
+    batch = batch[1:]
+    fitted = model.fit(batch, method=method, pseudocount=pseudocount, max_iter=15, tol=0, restarts=1)
+    assert (np.diff(fitted.history) > -1e-9).all() and fitted.history[-1] > fitted.history[0]
+    assert not fitted.transitions[model.transitions == 0].any()
+    assert_array_equal(*fitted.emissions[list(model.tied[0])])
+
+
+def test_the_data_is_uploaded_once(device, monkeypatch):
+    batch, uploads, upload = CASINO.sample(3, 333)[0], [], device.upload
+    monkeypatch.setattr(device, "upload", lambda array: uploads.append(array.shape) or upload(array))
+    CASINO.fit(batch, max_iter=3, restarts=1, device=device)
+    assert uploads.count((999,)) == 1
+
+
+def test_order_five_on_dna(device):
+    model = random_model(3, 2, symbols=4, order=5)
+    batch = random_batch(4, model, [200, 4], missing=0.02)
+    expected = [textbook(model, codes).log_likelihood for codes in records(batch)]
+    assert_allclose(model.log_likelihood(batch, device=device), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([[0, 1, 0]], "go from 'loaded' to 'fair', which the model forbids"),
+        ([["loaded"] * 3], "start in state 'loaded'"),
+        ([[0, 0]], "record 1 has 3 symbols, but its path has 2 states"),
+        ([[0, 0, 0]] * 2, "2 paths for 1 record"),
+        ([0, 0, 0], "path 1 must be a list of states"),
+        ([["fair", "foul", "fair"]], "no state 'foul'; the states are fair, loaded"),
+        (np.array([[0, 0, 2]]), "numbered 0 to 1"),
+    ],
+)
+def test_wrong_labels_are_refused(labels, message):
+    with pytest.raises(gk.InputError, match=message):
+        CASINO.replace(start=[1, 0], transitions=[[0.5, 0.5], [0, 1]]).fit(["123"], labels)
+
+
+def test_samples_follow_the_model():
+    model = random_model(5, 4, silent=1, end=True, order=1)
+    batch, paths = model.sample(30_000, seed=1)
+    assert batch[:100].codes.tolist() == model.sample(100, seed=1)[0].codes.tolist()
+    short = [[], [0], [2, 1], [0, 0, 1]]
+    texts = list(batch)
+    seen = [texts.count(" ".join(map(str, codes))) / len(batch) for codes in short]
+    assert_allclose(seen, np.exp(model.log_likelihood(short)), atol=0.005)
+    assert_allclose(model.fit(batch, paths).emissions, model.emissions, atol=0.04)
+
+
+def test_sampling_refuses_what_it_cannot_do():
+    with pytest.raises(gk.InputError, match="needs a length"):
+        CASINO.sample(1)
+    trap = CASINO.replace(transitions=[[0.5, 0.4], [0, 1]], end=[0.1, 0])
+    with pytest.raises(gk.InputError, match="picks its own lengths"):
+        trap.sample(1, 10)
+    with pytest.raises(gk.InputError, match="'loaded' never leads to the end"):
+        trap.sample(1)
+
+
+def loaded_lengths(model):
+    _, paths = model.sample(1, 200_000)
+    runs = segments_of(gk.hmm.Ragged(paths.values > 0, paths.offsets))
+    return (runs.ends - runs.starts)[runs.values][:-1]
+
+
+def test_a_minimum_length():
+    model = CASINO.with_min_length("loaded", 4)
+    assert model.states[1:] == ("loaded", "loaded.2", "loaded.3", "loaded.4") and model.tied == (
+        (1, 2, 3, 4),
+    )
+    lengths = loaded_lengths(model)
+    assert lengths.min() == 4 and lengths.mean() == pytest.approx(3 + 10, rel=0.05)
+    assert_array_equal(CASINO.with_min_length(1, 1).transitions, CASINO.transitions)
+
+
+def test_any_finite_length_distribution():
+    lengths = loaded_lengths(CASINO.with_lengths("loaded", [0.2, 0, 0.5, 0.3, 0]))
+    assert_allclose(np.bincount(lengths) / len(lengths), [0, 0.2, 0, 0.5, 0.3], atol=0.02)
+    once = gk.HMM([1], [[0.5]], [[1]], "x", end=[0.5]).with_lengths(0, [0.1, 0.6, 0.3])
+    assert_allclose(np.exp(once.log_likelihood(["x", "xx", "xxx"])), [0.1, 0.6, 0.3])
