@@ -99,6 +99,18 @@ struct Run {
         return top + log(team.total(own.shares * exp(own.top - top)));
     }
 
+    // Leaves `ahead` over its largest entry, which it gives, in `vector`.
+    __device__ __forceinline__ f64 hand_over(f64* vector) {
+        f64 top = zero();
+        team.each_state([&](int state) { top = larger(top, team.ahead[state]); });
+        top = team.largest(top);
+        const f64 unit = top > zero() ? top : 1.0;
+        team.each_state([&](int state) {
+            vector[state] = RING == SCALED ? team.ahead[state] / unit : team.ahead[state] - unit;
+        });
+        return top;
+    }
+
     __device__ __forceinline__ f64 logarithm(f64 value) const {
         return to_log(value) + (RING == SCALED ? scale * LN2 : scale);
     }

@@ -34,17 +34,8 @@ extern "C" __global__ void __launch_bounds__(64, 1) hmm_sweep(
             run.emit(&emissions(seen, 0));
             run.advance<RING != LOG>(direction);
         }
-        f64 total = zero();
-        if (piece.exit < 0) {
-            total = run.sum([&](int state) { return times(team.row[state], closing[state]); });
-        } else {
-            team.each_state([&](int state) { total = larger(total, team.ahead[state]); });
-            total = team.largest(total);
-            const f64 unit = total > zero() ? total : 1.0;
-            team.each_state([&](int state) {
-                vectors(piece.exit, state) = RING == SCALED ? team.ahead[state] / unit : team.ahead[state] - unit;
-            });
-        }
+        const f64 total = piece.exit >= 0 ? run.hand_over(&vectors(piece.exit, 0))
+                                          : run.sum([&](int state) { return times(team.row[state], closing[state]); });
         const f64 score = run.if_safe(run.logarithm(total));
         if (team.leads()) scores[piece.id] = score;
     }

@@ -1,8 +1,9 @@
 // Viterbi's recurrence and traceback over pieces of records. A team (hmm_teams.cuh) owns a piece.
 //
-// The best edge into each node at each step is kept in `scratch`, as its rank among the node's edges. The team's
-// leader then walks back: from the state nexts[piece] at the symbol after the piece, or if that is negative from
-// the best last state under `closing`. It writes labels[state] to `paths`, if that has rows, and the first state to
+// The best edge into each node at each step is kept in `scratch`, as its rank among the node's edges. An exit vector
+// is left as hmm_sweep leaves it. The team's leader then walks back from the state nexts[piece] at the symbol after
+// the piece, or from the best state there if that one is impossible. If nexts[piece] is negative, it starts from the
+// best last state under `closing`. It writes labels[state] to `paths`, if that has rows, and the first state to
 // `openers`. The score is summed along the path from `log_weights` and `log_emissions`, which are not rounded.
 #include "hmm_steps.cuh"
 
@@ -11,7 +12,7 @@ static_assert(RING == MAX, "Viterbi's recurrence takes maxima");
 extern "C" __global__ void __launch_bounds__(64, 1) hmm_trace(
     i64 items, i64 slots, Array<const i64, 2> pieces, Array<const i64> order, Array<const u8, 2> observations,
     Array<const i32> firsts, Array<const i32> degrees, Array<const i32> sources, Array<const f64> weights,
-    Array<const f64, 2> emissions, Array<const f64, 2> vectors, Array<const f64> closing, Array<f64> scores,
+    Array<const f64, 2> emissions, Array<f64, 2> vectors, Array<const f64> closing, Array<f64> scores,
     Array<const f64> log_weights, Array<const f64, 2> log_emissions, Array<const i32> labels,
     Array<const i32> nexts, Array<u16> scratch, Array<i32> openers, Array<u8, 2> paths) {
     const Graph graph{firsts, degrees, sources, weights, int(closing.shape[0])};
@@ -27,11 +28,13 @@ extern "C" __global__ void __launch_bounds__(64, 1) hmm_trace(
             team.advance<true>(1, [&](int node, int rank) { scratch[team.cell(size, step, node)] = u16(rank); });
         }
 
+        if (piece.exit >= 0) run.hand_over(&vectors(piece.exit, 0));
         const int next = nexts[piece.id];
         Sum own;
         team.each_state([&](int state) {
-            if (next < 0) own.add(team.row[state], closing[state], state);
-            if (next == state) own.add(team.ahead[state], 0.0, state);
+            // Scores are at most 0, so the state that was asked for wins if it is possible.
+            const f64 ahead = state == next && team.ahead[state] > zero() ? 1.0 : team.ahead[state];
+            own.add(next < 0 ? team.row[state] + closing[state] : ahead, 0.0, state);
         });
         const f64 best = team.largest(own.top);
         int node = int(-team.largest(own.top == best ? -own.which : -graph.emitting));

@@ -1,5 +1,6 @@
 """Finding the values at the cuts: the vectors of a sweep, and the states of the best path."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,25 +8,42 @@ import numpy as np
 from gpukern.devices import Array, jit
 from gpukern.hmm.engine import rings
 from gpukern.hmm.engine.passes import Passes
-from gpukern.hmm.engine.pieces import BEGIN, ENTRY, RUN_UP, Chain, Pieces, repair
+from gpukern.hmm.engine.pieces import BEGIN, ENTRY, RUN_UP, Chain, Order, Pieces, repair
 from gpukern.hmm.engine.rings import MAX, SCALED
 
 # Multiplying by a matrix without negative entries never enlarges the relative error of a vector's entries.
 _AGREEMENT = 1e-12
 
 
+def _guess(passes: Passes, chain: Chain) -> Array:
+    """The vectors, with the one that opens a record and a guess for each cut."""
+    vectors = passes.xp.empty((1 + 2 * chain.cuts, passes.graph.emitting))
+    if chain.cuts:
+        vectors[0], unused = float(passes.ring == SCALED), passes.xp.empty(chain.cuts)
+        passes.sweep(chain.run_ups, chain.run_ups.longest_first(), chain.direction, vectors, unused)
+    vectors[0] = passes.device.upload((passes.start if chain.direction > 0 else passes.end).values)
+    return vectors
+
+
 def settle(passes: Passes, chain: Chain, uncut_too: bool = False) -> tuple[Array, np.ndarray]:
     """Sweep the records that are cut. Gives the vectors and each piece's score."""
-    device, xp, ring, cuts, inner = passes.device, passes.xp, passes.ring, chain.cuts, chain.inner
-    vectors, scores = xp.empty((1 + 2 * cuts, passes.graph.emitting)), xp.zeros(len(chain))
-    entries, exits = vectors[1 : 1 + cuts], vectors[1 + cuts :]
-    if cuts:
-        vectors[0] = float(ring == SCALED)
-        passes.sweep(chain.run_ups, chain.run_ups.longest_first(), chain.direction, vectors, xp.empty(cuts))
-    vectors[0] = device.upload((passes.start if chain.direction > 0 else passes.end).values)
+    vectors, scores = _guess(passes, chain), passes.xp.zeros(len(chain))
 
-    def sweep(ids: np.ndarray) -> None:
-        passes.sweep(chain, chain.longest_first(ids), chain.direction, vectors, scores)
+    def sweep(order: Order) -> None:
+        passes.sweep(chain, order, chain.direction, vectors, scores)
+
+    sweep(chain.longest_first() if uncut_too else chain.linked)
+    if chain.cuts:
+        _repair_vectors(passes, chain, vectors, scores, sweep)
+    return vectors, passes.device.download(scores)
+
+
+def _repair_vectors(
+    passes: Passes, chain: Chain, vectors: Array, scores: Array, run: Callable[[Order], None]
+) -> None:
+    """`run` has left every piece's exit vector and score, and does so again for those whose entry changes."""
+    device, xp, ring, inner = passes.device, passes.xp, passes.ring, chain.inner
+    entries, exits = vectors[1 : 1 + chain.cuts], vectors[1 + chain.cuts :]
 
     def find_wrong() -> np.ndarray:
         margin = entries * _AGREEMENT if ring == SCALED else _AGREEMENT
@@ -42,7 +60,7 @@ def settle(passes: Passes, chain: Chain, uncut_too: bool = False) -> tuple[Array
 
     def redo(wrong: np.ndarray) -> None:
         entries[wrong] = exits[wrong]
-        sweep(inner[wrong] + 1)
+        run(chain.longest_first(inner[wrong] + 1))
 
     def tabulate(rest: np.ndarray) -> None:
         logs = rings.to_logs(ring, device.download(vectors)).copy()
@@ -52,14 +70,10 @@ def settle(passes: Passes, chain: Chain, uncut_too: bool = False) -> tuple[Array
             if lost.any():
                 scores[inner[block[lost]]] = np.nan
         entries[rest] = device.upload(rings.from_logs(ring, logs[1 + rest]))
-        sweep((inner[rest] + 1)[~np.isnan(chain.totals(device.download(scores))[chain.owners[rest]])])
+        sound = ~np.isnan(chain.totals(device.download(scores))[chain.owners[rest]])
+        run(chain.longest_first(inner[rest[sound]] + 1))
 
-    passes.sweep(
-        chain, chain.longest_first() if uncut_too else chain.linked, chain.direction, vectors, scores
-    )
-    if cuts:
-        repair(chain.owners, passes.matrix_cost, passes.width, find_wrong, redo, tabulate)
-    return vectors, device.download(scores)
+    repair(chain.owners, passes.matrix_cost, passes.width, find_wrong, redo, tabulate)
 
 
 def _blocks(passes: Passes, cuts: np.ndarray) -> list[np.ndarray]:
@@ -107,8 +121,7 @@ def trace_paths(passes: Passes, chain: Chain, paths: Array) -> np.ndarray:
     A piece is traced back from the first state of the next. That is guessed and checked as the vectors are.
     """
     device, xp, inner, states = passes.device, passes.xp, chain.inner, passes.graph.emitting
-    vectors, swept = settle(passes, chain)
-    nexts = np.full(len(chain), -1, np.int32)
+    vectors, nexts = _guess(passes, chain), np.full(len(chain), -1, np.int32)
     scores, openers = xp.empty(len(chain)), xp.zeros(len(chain), np.int32)
 
     def first_states(
@@ -120,19 +133,25 @@ def trace_paths(passes: Passes, chain: Chain, paths: Array) -> np.ndarray:
         passes.trace(pieces, order, vectors, closing, following.astype(np.int32), unused, found, paths[:0])
         return device.download(found)
 
-    def trace(ids: np.ndarray | None) -> None:
-        passes.trace(
-            chain, chain.longest_first(ids), vectors, passes.end.values, nexts, scores, openers, paths
-        )
+    def trace(order: Order) -> None:
+        passes.trace(chain, order, vectors, passes.end.values, nexts, scores, openers, paths)
+
+    if not chain.cuts:
+        trace(chain.longest_first())
+        return device.download(scores)
+    lengths = chain.lengths[inner + 1] // RUN_UP + 1
+    nexts[inner] = first_states(inner + 1, lengths, np.full(chain.cuts, -1), np.zeros(states))
+    trace(chain.longest_first())
+    _repair_vectors(passes, chain, vectors, scores, trace)
 
     # The tracebacks depend on one another from right to left.
-    possible = chain.totals(swept) > -np.inf
+    possible = chain.totals(device.download(scores)) > -np.inf
     live = np.flatnonzero(possible[chain.owners])[::-1]
     earlier = inner[live]
 
     def redo(wrong: np.ndarray) -> None:
         nexts[earlier[wrong]] = device.download(openers[earlier[wrong] + 1])
-        trace(earlier[wrong])
+        trace(chain.longest_first(earlier[wrong]))
 
     def tabulate(rest: np.ndarray) -> None:
         opening = device.download(openers).copy()
@@ -142,19 +161,10 @@ def trace_paths(passes: Passes, chain: Chain, paths: Array) -> np.ndarray:
             for piece, first in zip(block.tolist(), maps.reshape(-1, states), strict=True):
                 nexts[piece] = opening[piece + 1]
                 opening[piece] = first[nexts[piece]]
-        trace(earlier[rest])
+        trace(chain.longest_first(earlier[rest]))
 
     def find_wrong() -> np.ndarray:
         return np.flatnonzero(nexts[earlier] != device.download(openers)[earlier + 1])
 
-    if len(live):
-        lengths = chain.lengths[earlier + 1] // RUN_UP + 1
-        nexts[earlier] = first_states(earlier + 1, lengths, np.full(len(live), -1), np.zeros(states))
-    trace(None)
-    if len(live):
-        repair(
-            len(possible) - chain.owners[live], passes.matrix_cost, passes.width, find_wrong, redo, tabulate
-        )
-    found = device.download(scores)
-    found[chain.starts[:-1][~possible]] = -np.inf
-    return found
+    repair(len(possible) - chain.owners[live], passes.matrix_cost, passes.width, find_wrong, redo, tabulate)
+    return device.download(scores)

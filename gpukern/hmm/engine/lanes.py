@@ -259,6 +259,17 @@ def dot(ring: int, emitting: int, rows: Any, row: int, other: Any) -> Any:
 
 
 @inline
+def hand_over(ring: int, ahead: Any, fields: Any, i: int, top: float, vectors: Any) -> None:
+    """Leave lane i of `ahead`, over `top`, in its piece's exit vector, if it has one."""
+    keep_loops()
+    if get(fields, EXITS + i) >= 0:
+        vector = vectors[get(fields, EXITS + i)]
+        for state in range(len(vector)):
+            value = get(ahead, state * LANES + i)
+            put(vector, state, value / top if ring == SCALED else value - top)
+
+
+@inline
 def logarithm(ring: int, value: Any, scale: Any) -> Any:
     return fma(scale, LN2, log_lanes(value)) if ring == SCALED else value + scale
 

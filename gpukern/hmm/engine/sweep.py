@@ -71,11 +71,7 @@ def _loop(ring: int) -> Any:
                     while count and get(fields, LENGTHS + count - 1) == step + 1:
                         count -= 1
                         put(scores, get(order, group * LANES + count), lane(score, count))
-                        leaving, unit = get(fields, EXITS + count), lane(top, count)
-                        if leaving >= 0:
-                            for state in range(emitting):
-                                entry = get(ahead, state * LANES + count)
-                                vectors[leaving, state] = entry / unit if ring == SCALED else entry - unit
+                        lanes.hand_over(ring, ahead, fields, count, lane(top, count), vectors)
 
     return sweep
 

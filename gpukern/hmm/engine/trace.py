@@ -34,6 +34,18 @@ def _best_into(graph: Any, node: int, row: Any, pointers: Any, at: int) -> Any:
 
 
 @inline
+def _best_state(row: Any, i: int, closing: Any, closes: bool) -> int:
+    """The first of the best states in lane i, or -1 if none is possible."""
+    keep_loops()
+    found, best = -1, -np.inf
+    for state in range(len(closing)):
+        value = get(row, state * LANES + i) + (get(closing, state) if closes else 0.0)
+        if value > best:
+            found, best = state, value
+    return found
+
+
+@inline
 def _step_back(
     graph: Any, emitting: int, tagged: bool, pointers: Any, at: int, node: Any, total: float
 ) -> Any:
@@ -137,16 +149,18 @@ def _trace(
                     continue
                 while active and get(fields, LENGTHS + active - 1) == step + 1:
                     active -= 1
-                    node, total, best = nexts[order[group * LANES + active]], 0.0, -np.inf
+                    node, total = nexts[order[group * LANES + active]], 0.0
                     if node < 0:
-                        for state in range(emitting):
-                            value = get(row, state * LANES + active) + get(closing, state)
-                            if value > best:
-                                node, best = state, value
-                    elif get(ahead, node * LANES + active) > best:
-                        node, total = _step_back(exact, emitting, tagged, pointers, at + active, node, total)
+                        node = _best_state(row, active, closing, True)
                     else:
-                        node = -1
+                        best = _best_state(ahead, active, closing, False)
+                        top = get(ahead, best * LANES + active) if best >= 0 else 0.0
+                        lanes.hand_over(MAX, ahead, fields, active, top, vectors)
+                        if get(ahead, node * LANES + active) == -np.inf:
+                            node = best
+                        if node >= 0:
+                            at = step * nodes * LANES + active
+                            node, total = _step_back(exact, emitting, tagged, pointers, at, node, total)
                     put(fields, SPARE + active, node)  # The last state, or -1 if there is no path.
                     put(sums, active, total if node >= 0 else -np.inf)
             if in_lanes:
