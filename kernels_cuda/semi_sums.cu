@@ -1,11 +1,12 @@
-// Forward and backward sums over the segmentations of each piece. sums.py explains the recurrence.
+// Forward and backward sums over the segmentations of each piece. sum_loop.py explains the recurrence.
 // A block owns a slot, and a group of lanes owns a state. Each slot has counts of its own, so there are no
 // atomics and the sums do not depend on the order in which blocks run.
 #include "common.cuh"
 #include "semi.cuh"
 
 enum { LIKELIHOOD, FORWARD_TABLE, BACKWARD_TABLE, POSTERIOR, COUNTS };
-enum { START = 0, STAY = 2, FIRST_IN_TAIL = 4, TAIL_MEAN = 10 };  // Rows of `constants`.
+enum { START = 0, STAY = 2, FIRST_IN_TAIL = 6, TAIL_MEAN = 12 };  // Rows of `constants`.
+constexpr int OVERHANG = 2;
 
 constexpr f64 ZERO = -1e200;  // The exponent of zero.
 constexpr f64 HIGHEST = 400, LEAST_SUM = 0x1p-500;
@@ -69,7 +70,7 @@ struct Ring {
 
 extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_sums(
     i64 items, Array<const i64, 2> pieces, Array<const i64> scratch_offsets, i32 job, Array<const i32> kinds,
-    Array<const f64, 2> steps, Array<const f64, 3> moves, Array<const f64, 2> constants, Array<const i64> widths,
+    Array<const f64, 3> steps, Array<const f64, 3> moves, Array<const f64, 2> constants, Array<const i64> widths,
     Array<const f64, 3> lengths, Array<const f64> chosen, Array<f64, 4> rings, Array<f64, 3> scratch,
     Array<f64, 2> table, Array<f64, 3> emitted, Array<f64, 3> moved, Array<f64, 3> tails, Array<f64, 3> lasted,
     Array<f64, 4> seams, Array<f64> ends) {
@@ -84,7 +85,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_sums(
     const bool tallying = job >= POSTERIOR;
     const auto constant = [&](int row) { return Wide{constants(row, s), constants(row + 1, s)}; };
     const auto move = [&](int direction, int from) { return Wide{moves(direction, 2 * from, s), moves(direction, 2 * from + 1, s)}; };
-    const auto lengths_of = [&](int which) { return lengths.data + which * lengths.stride[0] + s * lengths.stride[1]; };
+    const auto lengths_of = [&](int which) { return &lengths(which, s, 0); };
     const Wide stay = constant(STAY), first_in_tail = constant(FIRST_IN_TAIL);
     Ring ring{&rings(slot, s, 0, 0), &rings(slot, s, 1, 0), &rings(slot, s, 2, 0), int(rings.shape[3] - 1)};
     int turn = 0;
@@ -100,10 +101,9 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_sums(
             for (int age = group.lane; age < ring.live; age += group.lanes)
                 ring.mantissas[age] = ring.floats[age] = 1, ring.exponents[age] = 0;
             __syncwarp();
-            Wide product{1, 0}, censored{0, ZERO};
+            Wide product{1, 0}, censored{0, ZERO}, beyond{0, ZERO};
             Wide entering = ones ? Wide{1, 0} : constant(START);
             Wide tail = ones ? Wide{constants(TAIL_MEAN, s), 0} : Wide{0, ZERO};
-            f64 excess = constants(TAIL_MEAN, s) - 1;
             const i64 stride = forward ? 1 : -1;
             const i64 stop = !forward ? piece.keep_from - 1 : tallying ? piece.run_to : piece.keep_to;
             i64 site = forward ? piece.run_from : piece.run_to - 1;
@@ -111,7 +111,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_sums(
             for (int next_kind = kinds[site]; site != stop; site += stride, turn ^= 1) {
                 const int kind = next_kind;
                 if (site + stride != stop) next_kind = kinds[site + stride];  // Its latency passes during this site.
-                const Wide step{steps(2 * kind, s), steps(2 * kind + 1, s)};
+                const Wide step{steps(kind, 0, s), steps(kind, 1, s)};
                 const bool kept = piece.keep_from <= site && site < piece.keep_to;
                 const bool listing = kept && job == FORWARD_TABLE + direction, counting = kept && job == COUNTS;
 
@@ -124,18 +124,16 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_sums(
                 }
                 ring.stale |= entry.exponent - ring.scale > HIGHEST;
                 if (ring.live > 0 || entry.mantissa > 0) ring.live = min(ring.live + 1, width);
-                const Wide stayed = tail * stay;
-                tail = stayed + folded;
-                if (job == COUNTS && !forward) excess = tail.mantissa > 0 ? (excess + 1) * stayed.plain(tail.exponent) / tail.mantissa : 0;
-                tail = tail.normal();
+                tail = (tail * stay + folded).normal();
                 __syncwarp();
 
                 f64 dot;
                 Wide sum;
-                for (int which = forward && (listing || site == piece.run_to - 1); which >= 0; --which) {
+                for (int which = !forward ? LENGTH : site == piece.run_to - 1 ? OVERHANG : listing; which >= 0; --which) {
                     dot = ring.sum(group, lengths_of(which));
-                    sum = Wide{dot, ring.scale}.normal() + tail * (which ? constant(FIRST_IN_TAIL + 2) : first_in_tail);
+                    sum = Wide{dot, ring.scale}.normal() + tail * (which ? constant(FIRST_IN_TAIL + 2 * which) : first_in_tail);
                     if (which == SURVIVAL) censored = sum * product * step;
+                    if (which == OVERHANG) beyond = sum * product * step;
                 }
                 const Wide left = sum * product * step;
                 if (step.mantissa == 0) occupied = 0;
@@ -171,8 +169,8 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_sums(
                     if (counting && group.real) {
                         const f64 share = sum.mantissa > 0 ? begun / sum.mantissa : 0;
                         if (group.leads) {
-                            const f64 in_tail = (tail * first_in_tail).plain(sum.exponent) * share;
-                            emitted(slot, kind, s) += occupied, tails(slot, 0, s) += in_tail, tails(slot, 1, s) += in_tail * excess;
+                            emitted(slot, kind, s) += occupied;
+                            tails(slot, 0, s) += (tail * first_in_tail).plain(sum.exponent) * share;
                         }
                         const f64 factor = Wide{share, ring.scale}.plain(sum.exponent);
                         for (int age = group.lane; age < (dot > 0 ? ring.live : 0); age += group.lanes)
@@ -210,6 +208,8 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_sums(
                 if (threadIdx.x == 0) ends[piece.origin] = Wide{total, top}.logarithm();
                 if (total > 0) inverse = {1 / total, -top};
                 occupied = censored.plain(top) * inverse.mantissa;
+                if (job == COUNTS && piece.right_seam < 0 && group.leads)
+                    tails(slot, 1, s) += beyond.plain(top) * inverse.mantissa;
             }
             __syncthreads();
         }

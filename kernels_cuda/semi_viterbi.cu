@@ -60,11 +60,12 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS) semi_viterbi(
             if (may & MAY_END) {
 #pragma unroll 4
                 for (int age = group.lane; age < live; age += group.lanes) {
-                    const f64 value = ring[(head + age) & mask] + table[sparse ? here - positions[begin_of(age)] : age + 1];
+                    const i64 length = sparse ? here - positions[begin_of(age)] : age + 1;
+                    const f64 value = length ? ring[(head + age) & mask] + table[length - 1] : none;
                     if (value >= mine) mine = value, oldest = age;
                 }
             }
-            const f64 in_ring = group.largest(mine), in_tail = tail + table[width + 1];
+            const f64 in_ring = group.largest(mine), in_tail = tail + table[width];
             oldest = group.largest(mine == in_ring ? oldest : -1);
             if (group.leads) {
                 leaving[turn][s] = may & MAY_END ? max(in_ring, in_tail) + track : none;
@@ -77,9 +78,9 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS) semi_viterbi(
             if (site > piece.run_from && (site == piece.keep_from || site == piece.keep_to || site % REBASE_EVERY == 0)) {
                 f64 highest = tail;
                 for (int age = group.lane; age < live; age += group.lanes) highest = max(highest, ring[(head + age) & mask]);
-                const f64 top = largest_of_states(group, states, group.largest(highest) + track);
-                const f64 shift = top > none ? track - top : 0;
-                offset += top, gain -= top > none ? top : 0, tail += shift, track = 0;
+                highest = largest_of_states(group, states, group.largest(highest) + track);
+                const f64 top = highest > none ? highest : 0, shift = track - top;
+                offset += top, gain -= top, tail += shift, track = 0;
                 for (int age = group.lane; age < live; age += group.lanes) ring[(head + age) & mask] += shift;
                 if (f64* const seam = piece.seam(seams, site, FORWARD); seam && group.real) {
                     const int columns = (seams.shape[3] - 1) / states;

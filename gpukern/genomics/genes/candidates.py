@@ -15,6 +15,7 @@ from gpukern.genomics.stretches import Stretches, stretches_of
 from gpukern.sequences import DNA, Sequences, offsets_of
 
 SHORTEST = 90  # Letters of a gene, with its stop codon.
+SHORTEST_PARTIAL = 60
 N_RUN = 3  # So many unknown letters in a row end a stretch. Fewer are read through.
 PADDING = 64  # Unknown codons before each strand, so that a look upstream needs no bounds.
 
@@ -90,9 +91,10 @@ def _scan_frames(
             role = roles[codons[np.uint64(place)]]
             end = place + 3 if role == _STOP else end
             starts[np.uint64(found)], ends[np.uint64(found)] = place, end
-            found += (role == _START) & (abs(end) - place >= SHORTEST)
-        if partial and abs(end) - low >= SHORTEST:
-            found -= roles[codons[low]] == _START  # With nothing upstream, it cannot be told from any codon.
+            found += (role == _START) & (abs(end) - place >= (SHORTEST_PARTIAL if end < 0 else SHORTEST))
+        if partial and abs(end) - low >= SHORTEST_PARTIAL:
+            # With nothing upstream, a start codon here cannot be told from any other codon.
+            found -= found > room[item] and starts[found - 1] == low
             starts[found], ends[found] = -low, end
             found += 1
         counts[item] = found - room[item]
@@ -101,7 +103,7 @@ def _scan_frames(
 def find_candidates(
     batch: Sequences, table: int, start_codons: tuple[str, ...], partial: bool, host: CpuDevice
 ) -> Candidates:
-    stretches = stretches_of(batch.codes, np.arange(256) >= DNA.size, batch.offsets, N_RUN, SHORTEST)
+    stretches = stretches_of(batch.codes, np.arange(256) >= DNA.size, batch.offsets, N_RUN, SHORTEST_PARTIAL)
     sizes = stretches.lengths
     bases = offsets_of(np.repeat(sizes + PADDING, 2)) + PADDING
     codons = np.full(bases[-1], UNKNOWN, np.uint8)

@@ -1,6 +1,5 @@
 """Training a gene model and finding genes with it."""
 
-import math
 import os
 from types import ModuleType
 
@@ -21,8 +20,7 @@ from gpukern.sequences import DNA, Sequences, SequencesLike, as_sequences
 
 LEAST_LETTERS, LEAST_GENES = 20_000, 10  # To train on.
 SECONDS_PER_LETTER = 6e-8
-_ROUNDS = 2  # More change under 0.1% of the calls.
-_LEAST_SCORE = -2.0  # With its length's. A gene below this cannot pay for splitting a gap in two.
+_ROUNDS = 3
 _OR_REUSE = "give more of the genome, or a saved model (--model, or model= in Python)"
 
 
@@ -82,22 +80,9 @@ def _scoring(device: Device, batch: Sequences, design: ModuleType, table: int) -
 
 def _parse(scoring: Scoring, scorer: Scorer, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
     """The starts of the best parse's genes, and their scores."""
-    found, scores = scoring.candidates, scoring.scores(scorer)
-    usable = np.flatnonzero(scores > _LEAST_SCORE)
-    lengths, scores = found.ends[found.orfs[usable]] - found.starts[usable], scores[usable]
-    # The length table spreads over all numbers what only multiples of 3 can have.
-    by_length = layout.gene_lengths.log_probability(np.arange(lengths.max(initial=0) + 1)) + math.log(3)
-    totals = scores + math.log(3)
-    partial = np.flatnonzero(~found.is_whole(usable))  # These are at least as long as they look.
-    totals[partial] += (
-        layout.gene_lengths.log_survival(lengths[partial]) - by_length[lengths[partial]] + PARTIAL_BONUS
-    )
-    hopeful = np.flatnonzero(totals + by_length[lengths] > _LEAST_SCORE)
-    best = hopeful[best_genes(scoring.device, layout, found, usable[hopeful], totals[hopeful])]
-    return usable[best], scores[best]
-
-
-PARTIAL_BONUS = 0.0
+    scores = scoring.scores(scorer)
+    genes = best_genes(scoring.device, layout, scoring.candidates, scores)
+    return genes, scores[genes]
 
 
 def _first_parse(scoring: Scoring, batch: Sequences, table: int, overlap: int) -> np.ndarray:

@@ -13,7 +13,8 @@ from gpukern.genomics.genes.scoring import hexamer_at
 
 _SEEDS = ("AAGGAG", "TATAAT", "TTTATA")
 _SPACERS = (range(3, 16), range(4, 10), range(19, 30))  # Letters between the motif and the start codon.
-_ITERATIONS = 15
+_ITERATIONS = 10
+_SEED_PRIOR, _PAIR_PRIOR, _PLACE_PRIOR = 12, 100, 40  # In genes. They steady a genome that has few.
 
 OFFSETS = -6 - np.concatenate(_SPACERS)
 _MOTIF_AT = np.repeat(np.arange(len(_SEEDS)), list(map(len, _SPACERS)))
@@ -75,7 +76,7 @@ def learn(
         motifs, places = previous["motifs"], previous["motif_places"]
     scratch = np.empty(len(OFFSETS)), np.empty(len(OFFSETS), np.uint64)
     for _ in range(_ITERATIONS):
-        seen, used = np.zeros((len(_SEEDS), 4**6 + 1)), 40 * usual
+        seen, used = np.zeros((len(_SEEDS), 4**6 + 1)), _PLACE_PRIOR * usual
         _expect(
             codons,
             starts,
@@ -90,7 +91,7 @@ def learn(
         pairs = np.array([np.bincount(_PAIRS.ravel(), np.tile(row[:-1], 6), 96) for row in seen]).reshape(
             motifs.shape
         )
-        letters = pairs.sum(axis=2, keepdims=True) + 4 * seeds[:, :, None]
-        motifs = pairs + 20 * letters / letters.sum(axis=-1, keepdims=True)
+        letters = pairs.sum(axis=2, keepdims=True) + _SEED_PRIOR * seeds[:, :, None]
+        motifs = pairs + _PAIR_PRIOR * letters / letters.sum(axis=-1, keepdims=True)
         motifs, places = motifs / motifs.sum(axis=-1, keepdims=True), used / used.sum()
     return {"motifs": motifs, "motif_places": places}

@@ -5,12 +5,13 @@ begins `overlap` letters after the gene does, so the gap before it has a positiv
 overlap. Gaps score nothing but their length, because a gene scores its odds against the intergenic chain.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from gpukern.devices import Device
-from gpukern.genomics.genes.candidates import Candidates
+from gpukern.genomics.genes.candidates import SHORTEST, SHORTEST_PARTIAL, Candidates
 from gpukern.hmm.parameters import log
 from gpukern.hmm.semi.durations import LengthTable
 from gpukern.hmm.semi.lattice import MAY_BEGIN, MAY_END, Grammar, Sites
@@ -20,6 +21,11 @@ from gpukern.sequences import offsets_of
 _GENE_STATES = 6  # State 3 × strand + frame. The gap from strand a to strand b is state 6 + 2a + b.
 # A site's kind is 6 × its role + its gene state. The last end of an ORF bars its frame, as a stop codon does.
 _BEGIN, _END, _LAST_END, _FLANK = range(4)
+
+_OVERHANG = (
+    SHORTEST - SHORTEST_PARTIAL
+)  # A partial gene is taken to go on this far, which makes it long enough.
+_LEAST_SCORE = 0.0  # With its length's. A gene below this cannot pay for splitting a gap in two.
 
 SAME_STRAND, CONVERGING, DIVERGING = range(3)
 GAP_KINDS = np.array([[SAME_STRAND, CONVERGING], [DIVERGING, SAME_STRAND]])
@@ -56,17 +62,35 @@ def _grammar(layout: Layout) -> Grammar:
     return Grammar(log(start), log(transitions), durations, steps, allowed)
 
 
-def best_genes(
-    device: Device, layout: Layout, candidates: Candidates, usable: np.ndarray, scores: np.ndarray
-) -> np.ndarray:
-    """The genes of the best parse in the order of the input, as indices into `usable`, which lists starts."""
-    grammar = _grammar(layout)
-    flank = int(grammar.widths.max()) + 1  # A stretch opens and closes far enough out to be in a gap's tail.
+def _hopeful(layout: Layout, candidates: Candidates, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The starts that are worth a site, and the score of each site."""
+    usable = np.flatnonzero(scores > _LEAST_SCORE)
+    orfs, genes = candidates.orfs[usable], layout.gene_lengths
+    lengths = candidates.ends[orfs] - candidates.starts[usable]
+    # The length table spreads over all numbers what only multiples of 3 can have.
+    by_length, totals = genes.log_probability(np.arange(genes.width + 2)), scores[usable] + math.log(3)
+    partial = np.flatnonzero(~candidates.is_whole(usable))
+    open_ends = 2 - candidates.has_start[usable[partial]].astype(int) - candidates.has_stop[orfs[partial]]
+    seen = lengths[partial]
+    lengths[partial] += _OVERHANG * open_ends
+    # A partial gene is at least as long as it looks. A stretch wholly inside a gene could lie at any codon.
+    totals[partial] += genes.log_survival(seen) - genes.log_probability(lengths[partial]) - math.log(3)
+    totals[partial] += (open_ends == 2) * math.log(genes.tail_mean / 3)
+    kept = np.flatnonzero(totals + by_length.take(lengths, mode="clip") > _LEAST_SCORE)
+    return usable[kept], totals[kept]
+
+
+def best_genes(device: Device, layout: Layout, candidates: Candidates, scores: np.ndarray) -> np.ndarray:
+    """The starts of the best parse's genes, in the order of the input."""
+    grammar, (usable, scores) = _grammar(layout), _hopeful(layout, candidates, scores)
+    # A stretch opens and closes far enough out to be in every gap's tail.
+    flank = int(grammar.widths[_GENE_STATES:].max()) + _OVERHANG + 1
     origins = offsets_of(candidates.stretches.lengths + 2 * flank + 1)
     strands, left, right = candidates.forward_spans(usable)
     reverse, orfs = strands & 1, candidates.orfs[usable]
-    left += origins[strands >> 1] + flank
-    right += origins[strands >> 1] + flank
+    has_start, has_stop = candidates.has_start[usable], candidates.has_stop[orfs]
+    left += origins[strands >> 1] + flank - _OVERHANG * ~np.where(reverse, has_stop, has_start)
+    right += origins[strands >> 1] + flank + _OVERHANG * ~np.where(reverse, has_start, has_stop)
     states = 3 * reverse + left % 3
     left += layout.overlap
     furthest = np.diff(orfs, append=-1) != 0
@@ -91,4 +115,4 @@ def best_genes(
     )
     path = device.download(viterbi(device, grammar, sites)[0])
     switches = order[np.flatnonzero(np.diff(path < _GENE_STATES)) + 1]
-    return switches[switches < len(usable)]
+    return usable[switches[switches < len(usable)]]

@@ -67,7 +67,7 @@ def estimate(evidence: Evidence, table: int, previous: dict[str, np.ndarray] | N
         "intergenic": trimers,
         "starts": seen_at(0)[_STARTS] + np.array([8.0, 1.5, 1.0]),
         "stops": by_codon[:, stops].sum(axis=0) + 1,
-        "near_start": np.array([seen_at(*group) for group in _NEAR]) + 300 * _expected_near(trimers, usage),
+        "near_start": np.array([seen_at(*group) for group in _NEAR]) + 1500 * _expected_near(trimers, usage),
     }
 
 

@@ -15,7 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpukern.devices import Array, ceil_div
+from gpukern.devices import Array, Device, ceil_div
 from gpukern.hmm.parameters import log
 from gpukern.hmm.semi.durations import LengthTable
 
@@ -32,7 +32,7 @@ class Sites:
     kinds: Array  # int32
     offsets: np.ndarray  # On the host.
     # Without these two, sites lie one apart and score nothing. Only Viterbi takes them.
-    positions: Array | None = None  # int64, ascending. No two sites where one state may begin share one.
+    positions: Array | None = None  # int64, never falling. A state may begin only once at each.
     scores: Array | None = None  # Added to a path that changes state at the site.
     spacing: float = 1.0  # The usual distance between sites.
 
@@ -58,10 +58,15 @@ class Grammar:
 
     @cached_property
     def lengths(self) -> np.ndarray:
-        """[LENGTH or SURVIVAL, state, length], up to the first length of the tail."""
-        lengths = np.arange(self.widths.max() + 2)
+        """[LENGTH or SURVIVAL, state, length − 1], with at least the first length of each tail."""
+        lengths = np.arange(self.widths.max() + LANES) + 1
         by_state = [(d.log_probability(lengths), d.log_survival(lengths)) for d in self.durations]
         return np.array(by_state).swapaxes(0, 1)
+
+    @property
+    def ring_size(self) -> int:
+        """A power of two that holds a state's open segments twice over, so that they seldom have to slide."""
+        return 2 << (max(int(self.widths.max()), 64) + 2 * LANES).bit_length()
 
     @cached_property
     def decay(self) -> np.ndarray:
@@ -82,3 +87,10 @@ def padded(table: np.ndarray, fill: float = -np.inf) -> np.ndarray:
     out = np.full((*table.shape[:-1], LANES * ceil_div(table.shape[-1], LANES)), fill, table.dtype)
     out[..., : table.shape[-1]] = table
     return out
+
+
+def upload_aligned(device: Device, table: np.ndarray) -> Array:
+    """A vector that straddles two cache lines takes twice as long to load."""
+    aligned = device.host.aligned_empty(table.shape, table.dtype)
+    aligned[...] = table
+    return device.upload(aligned)

@@ -18,7 +18,6 @@ from gpukern.hmm.semi.lattice import MAX_STATES, Grammar, Sites
 from gpukern.hmm.semi.viterbi import viterbi
 from gpukern.sequences import AlphabetLike
 
-_JOBS = {"forward": sums.FORWARD_TABLE, "backward": sums.BACKWARD_TABLE, "posterior": sums.POSTERIOR}
 _COUNTED_AT_ONCE = 1 << 20
 
 
@@ -81,27 +80,27 @@ class SemiHMM(Model):
         return data.device.download(paths), log_probs
 
     def _table(self, data: Data, table: Table) -> tuple[np.ndarray, np.ndarray]:
-        return sums.table(data.device, self.grammar, _sites(data), _JOBS[table])
+        return sums.table(data.device, self.grammar, _sites(data), table)
 
     def _posterior_track(self, data: Data, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        track, log_probs = sums.table(data.device, self.grammar, _sites(data), sums.POSTERIOR, chosen)
+        track, log_probs = sums.table(data.device, self.grammar, _sites(data), "posterior", chosen)
         return track[:, 0], log_probs
 
     def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
         found, log_probs = sums.expected_counts(data.device, self.grammar, _sites(data))
-        lengths = tuple(
-            LengthCounts(
-                np.append(
-                    np.arange(1, width + 1), width + 1 + found.tail_excess[s] / (found.in_tail[s] or 1)
-                ),
-                np.append(found.lengths[s, :width], found.in_tail[s]),
-                np.zeros(0, np.int64),  # Censored segments are already shared among their possible lengths.
+        lengths = []
+        for s, (width, duration) in enumerate(zip(self.grammar.widths, self.durations, strict=True)):
+            table, weights = np.arange(1, width + 1), found.lengths[s, :width]
+            in_tail, tail_length = found.in_tail[s], width + duration.tail_mean
+            if in_tail > 1e-9 * found.covered[s] / tail_length:  # Or the difference below is only rounding.
+                tail_length = max((found.covered[s] - table @ weights) / in_tail, width + 1)
+            # Censored segments are already shared among their possible lengths.
+            lengths.append(
+                LengthCounts(np.append(table, tail_length), np.append(weights, in_tail), table[:0])
             )
-            for s, width in enumerate(self.grammar.widths)
-        )
         emitted = emission_counts(found.steps, self.emissions)
         return SegmentCounts(
-            found.start, found.transitions, emitted, np.zeros(len(self.states)), lengths
+            found.start, found.transitions, emitted, np.zeros(len(self.states)), tuple(lengths)
         ), log_probs
 
     def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:

@@ -3,7 +3,7 @@
 A piece starts from a guess, a margin before the sites that it keeps, and runs a margin past them. At each seam
 the pieces on both sides write down all that the recurrence carries across. If the two copies differ only by a
 constant, the guess has been forgotten, and by induction from the record's ends both pieces are right. If not,
-the seam is closed and the joined piece runs again. At worst a record ends up as one piece.
+the margin grows, or that seam is closed and the joined piece runs again. At worst a record is one piece.
 """
 
 from collections.abc import Callable
@@ -55,18 +55,28 @@ def run_in_pieces(
 ) -> Outcome:
     """Launch until all seams agree. If the launch `accumulates`, each round must cover all the sites."""
     margin = _LEAST_MARGIN + int(8 * grammar.widths.max() / sites.spacing)
+    seam_shape = (2, 2, grammar.states * (int(grammar.widths.max()) + 2) + 1)
+
+    def run(pieces: np.ndarray, seams: Array, ends: Array) -> tuple[np.ndarray, np.ndarray]:
+        launch(_round(device, pieces, site_bytes, slot_bytes, seams, ends))
+        return _compare(device, seams, tolerance)
+
     while True:
         starts, records = _cut(device, grammar, sites.offsets, margin)
         is_seam = starts > sites.offsets[records]
+        # Two short pieces show cheaply whether the margin is anywhere near enough.
+        roomy = starts[is_seam & (np.diff(starts, prepend=0) > 6 * margin)]
+        if len(roomy):
+            trial = _trial_pieces(int(roomy[margin % len(roomy)]), margin)
+            if not run(trial, device.xp.full((1, *seam_shape), -np.inf), device.xp.zeros(1))[0].all():
+                margin *= 3
+                continue
         rows = np.where(is_seam, np.cumsum(is_seam) - 1, -1)
-        shape = (int(is_seam.sum()), 2, 2, grammar.states * (int(grammar.widths.max()) + 2) + 1)
-        seams, ends = device.xp.full(shape, -np.inf), device.xp.zeros(len(starts))
+        seams, ends = device.xp.full((int(is_seam.sum()), *seam_shape), -np.inf), device.xp.zeros(len(starts))
         standing, due = np.arange(len(starts)), np.ones(len(starts), bool)
         for attempt in range(_PATIENCE + 2):
             pieces = _pieces(sites.offsets, starts, records, rows, standing, margin)
-            chosen = pieces if accumulates or attempt == 0 else pieces[due[standing]]
-            launch(_round(device, chosen, site_bytes, slot_bytes, seams, ends))
-            agreed, gaps = _compare(device, seams, tolerance)
+            agreed, gaps = run(pieces if accumulates or attempt == 0 else pieces[due[standing]], seams, ends)
             failed = standing[is_seam[standing]]
             failed = failed[~agreed[rows[failed]]]
             if not len(failed):
@@ -81,14 +91,14 @@ def run_in_pieces(
             standing = np.setdiff1d(standing, failed, assume_unique=True)
             due[:] = False
             due[standing[np.searchsorted(standing, failed) - 1]] = True
-        margin *= 8
+        margin *= 4
 
 
 def _cut(device: Device, grammar: Grammar, offsets: np.ndarray, margin: int) -> tuple[np.ndarray, np.ndarray]:
     """Each piece's first site and record. Pieces are long beside their margins, and short enough to cache."""
     lengths = np.diff(offsets)
     share = ceil_div(int(offsets[-1]), device.workers * _SLOTS_PER_WORKER[device.kind])
-    size = min(max(share, 8 * margin), max(48 * margin, 1 << 16))
+    size = min(max(share, 4 * margin), max(48 * margin, 1 << 16))
     counts = -(-lengths // size) if grammar.forgets else np.minimum(lengths, 1)
     records = np.repeat(np.arange(len(lengths)), counts)
     ranks = np.arange(len(records)) - offsets_of(counts)[records]
@@ -108,6 +118,13 @@ def _pieces(
     run_from, run_to = np.maximum(starts - margin, first), np.minimum(stops + margin, offsets[records + 1])
     right = np.append(rows, -1)[1:]
     return np.column_stack([run_from, starts, stops, run_to, rows, right, run_from == first, standing])
+
+
+def _trial_pieces(seam: int, margin: int) -> np.ndarray:
+    """They meet at `seam`, with half the margin, and keep a site each."""
+    near, far = margin // 2 + 2, margin + 4
+    left = seam - far, seam - 1, seam, seam + near, -1, 0, False, 0
+    return np.array([left, (seam - near, seam, seam + 1, seam + far, 0, -1, False, 0)])
 
 
 def _round(

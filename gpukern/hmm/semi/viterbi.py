@@ -13,7 +13,17 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Array, Device, Operation, inline, jit, simd
-from gpukern.hmm.semi.lattice import LANES, LENGTH, MAY_BEGIN, MAY_END, SURVIVAL, Grammar, Sites, padded
+from gpukern.hmm.semi.lattice import (
+    LANES,
+    LENGTH,
+    MAY_BEGIN,
+    MAY_END,
+    SURVIVAL,
+    Grammar,
+    Sites,
+    padded,
+    upload_aligned,
+)
 from gpukern.hmm.semi.pieces import (
     BACKWARD,
     FORWARD,
@@ -33,11 +43,14 @@ _UNIT = 2.0**-34
 _REBASE_EVERY = 1024
 _STATE_BITS = 8  # A link holds the site where the segment before began, and in its low bits that one's state.
 
-# The rows of a slot's notes, which have a column for each state.
+# The rows of `real` and of `whole`, which have a column for each state.
 _TRACK, _TAIL, _LEAVING, _ENTERING = range(4)
 _HEAD, _LIVE, _TAIL_SITE, _TAIL_POSITION, _LINK, _SOURCE = range(6)
+_AGES = np.arange(LANES)
 
 u64 = np.uint64  # Unsigned indices spare Numba its checks for negative ones.
+
+# A slot's `memory` is (ring, began, real, whole): the entries, the site where each began, and the rows above.
 
 
 @inline
@@ -46,10 +59,9 @@ def _position(positions: Any, site: int) -> int:
 
 
 @inline
-def _age(
-    s: Any, here: int, positions: Any, width: int, decay: float, ring: Any, began: Any, real: Any, whole: Any
-) -> None:
+def _age(memory: Any, s: Any, here: int, positions: Any, width: int, decay: float) -> None:
     """Bring the tail to the position `here`, and fold into it the entries that have outgrown the table."""
+    ring, began, real, whole = memory
     tail, live = real[_TAIL, s], whole[_LIVE, s]
     if here > whole[_TAIL_POSITION, s]:
         tail += decay * (here - whole[_TAIL_POSITION, s])
@@ -67,65 +79,50 @@ def _age(
 
 
 @inline
-def _best_in_ring(
-    s: Any, here: int, positions: Any, lengths: Any, which: int, ring: Any, began: Any, head: int, live: int
-) -> tuple[float, int]:
-    """The best entry with its length's score, and its place in the ring."""
+def _leave(memory: Any, s: Any, here: int, positions: Any, width: int, lengths: Any) -> None:
+    """The best score with which a segment of `s` ends here, and its link."""
+    ring, began, real, whole = memory
+    head, live = whole[_HEAD, s], whole[_LIVE, s]
+    best, found = -np.inf, head
     if len(positions):
-        best, found = -np.inf, head
         for place in range(head, head + live):
-            value = ring[s, u64(place)] + lengths[which, s, u64(here - positions[u64(began[s, u64(place)])])]
+            length = here - positions[u64(began[s, u64(place)])]
+            value = ring[s, u64(place)] + lengths[s, u64(length - 1)] if length else -np.inf
             found = place if value >= best else found
             best = max(best, value)
-        return best, found
-    ages = simd.load(_AGES, 0, LANES)
-    bests, places = simd.full(LANES, -np.inf, np.float64), ages
-    for age in range(0, live, LANES):
-        values = simd.load(ring, (s, head + age), LANES) + simd.load(lengths, (which, s, age + 1), LANES)
-        places = simd.where(values >= bests, ages, places)
-        bests = simd.maximum(values, bests)
-        ages += LANES
-    best = simd.largest(bests)
-    return best, head + simd.largest(simd.where(bests == best, places, 0))
-
-
-_AGES = np.arange(LANES)
-
-
-@inline
-def _rebase(ring: Any, real: Any, whole: Any) -> float:
-    """Take the tracks into the entries, and lower all by the highest, which is returned."""
-    top = -np.inf
-    for s in range(len(ring)):
-        top = max(top, real[_TAIL, s] + real[_TRACK, s])
-        for place in range(whole[_HEAD, s], whole[_HEAD, s] + whole[_LIVE, s]):
-            top = max(top, ring[s, place] + real[_TRACK, s])
-    for s in range(len(ring)):
-        shift = real[_TRACK, s] - top if top > -np.inf else 0.0
-        real[_TAIL, s], real[_TRACK, s] = real[_TAIL, s] + shift, 0.0
-        for place in range(whole[_HEAD, s], whole[_HEAD, s] + whole[_LIVE, s]):
-            ring[s, place] += shift
-    return top
+    elif live:
+        bests = simd.full(LANES, -np.inf, np.float64)
+        ages = oldest = simd.load(_AGES, 0, LANES)
+        for age in range(0, live, LANES):
+            values = simd.load(ring, (s, head + age), LANES) + simd.load(lengths, (s, age), LANES)
+            oldest = simd.where(values >= bests, ages, oldest)
+            bests = simd.maximum(values, bests)
+            ages += LANES
+        best = simd.largest(bests)
+        found += simd.largest(simd.where(bests == best, oldest, 0))
+    in_tail = real[_TAIL, s] + lengths[s, u64(width)]
+    begin = began[s, u64(found)] if best > in_tail else whole[_TAIL_SITE, s]
+    real[_LEAVING, s] = max(best, in_tail) + real[_TRACK, s]
+    whole[_LINK, s] = begin << _STATE_BITS | np.int64(s)
 
 
 @inline
-def _write_seam(seam: Any, offset: float, ring: Any, real: Any, whole: Any) -> None:
-    columns = (len(seam) - 1) // len(ring)
-    for s in range(len(ring)):
-        seam[s * columns] = real[_TAIL, s]
-        for age in range(columns - 1):
-            seam[s * columns + 1 + age] = ring[s, whole[_HEAD, s] + age] if age < whole[_LIVE, s] else -np.inf
-    seam[-1] = offset
+def _choose_sources(memory: Any, transitions: Any) -> None:
+    """Each state's best score on entering, and the link to the segment that it follows."""
+    _, _, real, whole = memory
+    for block in range(0, transitions.shape[1], LANES):
+        best, link = simd.full(LANES, -np.inf, np.float64), simd.full(LANES, 0, np.int64)
+        for s in range(u64(len(transitions))):
+            values = simd.load(transitions, (s, block), LANES) + real[_LEAVING, s]
+            link = simd.where(values > best, whole[_LINK, s], link)
+            best = simd.maximum(values, best)
+        simd.store(real, (_ENTERING, block), best)
+        simd.store(whole, (_SOURCE, block), link)
 
 
 @inline
-def _clear(s: Any, ring: Any, real: Any, whole: Any) -> None:
-    real[_TAIL, s], whole[_LIVE, s] = -np.inf, 0
-    simd.store(ring, (s, whole[_HEAD, s]), simd.full(LANES, -np.inf, np.float64))  # Vectors read this far.
-
-
-@inline
-def _push(s: Any, value: float, site: int, ring: Any, began: Any, whole: Any) -> None:
+def _push(memory: Any, s: Any, value: float, site: int) -> None:
+    ring, began, _, whole = memory
     head = whole[_HEAD, s]
     if head == 0:  # Slide the entries back to the middle.
         head = ring.shape[1] // 2
@@ -137,16 +134,41 @@ def _push(s: Any, value: float, site: int, ring: Any, began: Any, whole: Any) ->
 
 
 @inline
-def _choose_sources(transitions: Any, real: Any, whole: Any) -> None:
-    """Each state's best score on entering, and the link to the segment that it follows."""
-    for block in range(0, transitions.shape[1], LANES):
-        best, link = simd.full(LANES, -np.inf, np.float64), simd.full(LANES, 0, np.int64)
-        for s in range(u64(len(transitions))):
-            values = simd.load(transitions, (s, block), LANES) + real[_LEAVING, s]
-            link = simd.where(values > best, whole[_LINK, s], link)
-            best = simd.maximum(values, best)
-        simd.store(real, (_ENTERING, block), best)
-        simd.store(whole, (_SOURCE, block), link)
+def _clear(memory: Any, s: Any) -> None:
+    ring, _, real, whole = memory
+    real[_TAIL, s], whole[_LIVE, s] = -np.inf, 0
+    simd.store(ring, (s, whole[_HEAD, s]), simd.full(LANES, -np.inf, np.float64))  # Vectors read this far.
+
+
+@inline
+def _rebase(memory: Any) -> float:
+    """Take the tracks into the entries, and lower all by the highest, which is returned."""
+    ring, _, real, whole = memory
+    top = -np.inf
+    for s in range(len(ring)):
+        top = max(top, real[_TAIL, s] + real[_TRACK, s])
+        for place in range(whole[_HEAD, s], whole[_HEAD, s] + whole[_LIVE, s]):
+            top = max(top, ring[s, place] + real[_TRACK, s])
+    top = top if top > -np.inf else 0.0
+    for s in range(len(ring)):
+        shift = real[_TRACK, s] - top
+        real[_TAIL, s], real[_TRACK, s] = real[_TAIL, s] + shift, 0.0
+        for place in range(whole[_HEAD, s], whole[_HEAD, s] + whole[_LIVE, s]):
+            ring[s, place] += shift
+    return top
+
+
+@inline
+def _write_seam(memory: Any, seam: Any, offset: float) -> None:
+    ring, _, real, whole = memory
+    columns = seam.shape[1] // len(ring)
+    for s in range(len(ring)):
+        seam[FORWARD, s * columns] = real[_TAIL, s]
+        for age in range(columns - 1):
+            value = ring[s, whole[_HEAD, s] + age] if age < whole[_LIVE, s] else -np.inf
+            seam[FORWARD, s * columns + 1 + age] = value
+    seam[FORWARD, -1] = offset
+    seam[BACKWARD, 0] = seam[BACKWARD, 1] = seam[BACKWARD, 2] = -np.inf  # Until a traceback crosses.
 
 
 @inline
@@ -160,10 +182,8 @@ def _trace(piece: Any, link: int, positions: Any, widths: Any, links: Any, path:
         for side in range(2):
             row, seam = piece[RIGHT_SEAM - side], piece[KEEP_TO - side]
             if row >= 0 and begin < seam <= end:
-                in_ring = (
-                    begin >= piece[RUN_FROM]
-                    and _position(positions, seam) - _position(positions, begin) <= widths[state]
-                )
+                age = _position(positions, seam) - _position(positions, max(begin, piece[RUN_FROM]))
+                in_ring = begin >= piece[RUN_FROM] and age <= widths[state]
                 note = seams[row, side, BACKWARD]
                 note[0], note[1], note[2] = 0, -state, (begin - seam) * in_ring
         if begin < piece[KEEP_FROM] or begin <= piece[RUN_FROM]:
@@ -171,117 +191,78 @@ def _trace(piece: Any, link: int, positions: Any, widths: Any, links: Any, path:
         link, end = links[begin - piece[RUN_FROM], state], begin
 
 
+@inline
+def _run_piece(
+    memory: Any, piece: Any, sites: Any, grammar: Any, links: Any, seams: Any
+) -> tuple[float, int]:
+    """The piece's best score, and the link to its last segment."""
+    ring, _, real, whole = memory
+    kinds, positions, scores = sites
+    steps, allowed, start, transitions, widths, lengths, decay = grammar
+    states, run_from, run_to = u64(len(start)), piece[RUN_FROM], piece[RUN_TO]
+    here, offset = _position(positions, run_from), 0.0
+    for s in range(states):
+        whole[_HEAD, s], whole[_TAIL_SITE, s], whole[_TAIL_POSITION, s] = (
+            ring.shape[1] // 2,
+            run_from - 1,
+            here,
+        )
+        _clear(memory, s)
+        real[_TRACK, s], real[_TAIL, s] = 0.0, -np.inf if piece[OPENS] else 0.0
+    for site in range(run_from, run_to + 1):
+        closing = site == run_to
+        here = here + 1 if closing else _position(positions, site)
+        kind, table = u64(0 if closing else kinds[u64(site)]), lengths[SURVIVAL if closing else LENGTH]
+        pausing = closing or site == piece[KEEP_FROM] or site == piece[KEEP_TO] or site % _REBASE_EVERY == 0
+        for s in range(states):
+            real[_LEAVING, s] = -np.inf
+            if pausing or allowed[kind, s]:
+                _age(memory, s, here, positions, widths[s], decay[s])
+            if closing or allowed[kind, s] & MAY_END:
+                _leave(memory, s, here, positions, widths[s], table)
+        if closing:
+            break
+        _choose_sources(memory, transitions)
+        gain = scores[u64(site)] if len(scores) else 0.0
+        if site == run_from:
+            for s in range(states):
+                real[_ENTERING, s] = start[s] if piece[OPENS] else 0.0
+        elif pausing:
+            top = _rebase(memory)
+            offset, gain = offset + top, gain - top
+            for side in range(2):
+                if site == piece[KEEP_TO - side] and piece[RIGHT_SEAM - side] >= 0:
+                    _write_seam(memory, seams[piece[RIGHT_SEAM - side], side], offset)
+        for s in range(states):
+            if allowed[kind, s] & MAY_BEGIN:
+                links[u64(site - run_from), s] = whole[_SOURCE, s]
+                _push(memory, s, real[_ENTERING, s] + gain - real[_TRACK, s], site)
+            if steps[kind, s] > -np.inf:
+                real[_TRACK, s] += steps[kind, s]
+            else:
+                _clear(memory, s)
+    best, link = -np.inf, 0
+    for s in range(states):
+        if real[_LEAVING, s] > best:
+            best, link = real[_LEAVING, s], whole[_LINK, s]
+    return offset + best, link
+
+
 @jit
 def _sweep(
-    first: int,
-    last: int,
-    pieces: Any,
-    scratch_offsets: Any,
-    kinds: Any,
-    positions: Any,
-    scores: Any,
-    steps: Any,
-    allowed: Any,
-    start: Any,
-    transitions: Any,
-    widths: Any,
-    lengths: Any,
-    decay: Any,
-    rings: Any,
-    ring_sites: Any,
-    scratch: Any,
-    path: Any,
-    seams: Any,
-    ends: Any,
-) -> None:
-    states = u64(len(start))
+    first: int, last: int, pieces: Any, scratch_offsets: Any, kinds: Any, positions: Any, scores: Any,
+    steps: Any, allowed: Any, start: Any, transitions: Any, widths: Any, lengths: Any, decay: Any,
+    rings: Any, ring_sites: Any, scratch: Any, path: Any, seams: Any, ends: Any,
+) -> None:  # fmt: skip
     real, whole = np.empty((4, transitions.shape[1])), np.empty((6, transitions.shape[1]), np.int64)
+    sites, grammar = (kinds, positions, scores), (steps, allowed, start, transitions, widths, lengths, decay)
     for slot in range(first, last):
-        ring, began, links = rings[slot], ring_sites[slot], scratch[scratch_offsets[slot] :]
+        memory, links = (rings[slot], ring_sites[slot], real, whole), scratch[scratch_offsets[slot] :]
         for index in range(slot, len(pieces), len(scratch_offsets) - 1):
-            piece = pieces[index]
-            run_from, keep_from, keep_to, run_to = (
-                piece[RUN_FROM],
-                piece[KEEP_FROM],
-                piece[KEEP_TO],
-                piece[RUN_TO],
-            )
-            here, offset = _position(positions, run_from), 0.0
-            for s in range(states):
-                whole[_HEAD, s], whole[_TAIL_SITE, s], whole[_TAIL_POSITION, s] = (
-                    ring.shape[1] // 2,
-                    run_from - 1,
-                    here,
-                )
-                _clear(s, ring, real, whole)
-                real[_TRACK, s], real[_TAIL, s] = 0.0, -np.inf if piece[OPENS] else 0.0
-            for site in range(run_from, run_to + 1):
-                closing = site == run_to
-                here = here + 1 if closing else _position(positions, site)
-                kind = u64(0 if closing else kinds[u64(site)])
-                pausing = site in (keep_from, keep_to, run_to) or site % _REBASE_EVERY == 0
-                which = SURVIVAL if closing else LENGTH
-                for s in range(states):
-                    real[_LEAVING, s] = -np.inf
-                    if not (pausing or allowed[kind, s]):
-                        continue
-                    _age(s, here, positions, widths[s], decay[s], ring, began, real, whole)
-                    if closing or allowed[kind, s] & MAY_END:
-                        best = real[_TAIL, s] + lengths[which, s, u64(widths[s] + 1)]
-                        begin = whole[_TAIL_SITE, s]
-                        if whole[_LIVE, s]:
-                            value, place = _best_in_ring(
-                                s,
-                                here,
-                                positions,
-                                lengths,
-                                which,
-                                ring,
-                                began,
-                                whole[_HEAD, s],
-                                whole[_LIVE, s],
-                            )
-                            begin = began[s, u64(place)] if value > best else begin
-                            best = max(best, value)
-                        real[_LEAVING, s], whole[_LINK, s] = (
-                            best + real[_TRACK, s],
-                            begin << _STATE_BITS | np.int64(s),
-                        )
-                if closing:
-                    break
-                _choose_sources(transitions, real, whole)
-                gain = scores[u64(site)] if len(scores) else 0.0
-                if pausing and site > run_from:
-                    top = _rebase(ring, real, whole)
-                    offset += top
-                    gain -= top if top > -np.inf else 0.0
-                    for side in range(2):
-                        if site == piece[KEEP_TO - side]:
-                            _write_seam(
-                                seams[piece[RIGHT_SEAM - side], side, FORWARD], offset, ring, real, whole
-                            )
-                for s in range(states):
-                    if allowed[kind, s] & MAY_BEGIN:
-                        entering = (
-                            real[_ENTERING, s] if site > run_from else start[s] if piece[OPENS] else 0.0
-                        )
-                        links[u64(site - run_from), s] = whole[_SOURCE, s]
-                        _push(s, entering + gain - real[_TRACK, s], site, ring, began, whole)
-                    if steps[kind, s] > -np.inf:
-                        real[_TRACK, s] += steps[kind, s]
-                    else:
-                        _clear(s, ring, real, whole)
-            best, link = -np.inf, 0
-            for s in range(states):
-                if real[_LEAVING, s] > best:
-                    best, link = real[_LEAVING, s], whole[_LINK, s]
-            ends[piece[ORIGIN]] = offset + best
-            for side in range(2):
-                if piece[RIGHT_SEAM - side] >= 0:
-                    for cell in range(3):
-                        seams[piece[RIGHT_SEAM - side], side, BACKWARD, cell] = -np.inf
-            if best > -np.inf:
-                _trace(piece, link, positions, widths, links, path, seams)
+            score, link = _run_piece(memory, pieces[index], sites, grammar, links, seams)
+            ends[pieces[index, ORIGIN]] = score
+            if score > -np.inf:
+                _trace(pieces[index], link, positions, widths, links, path, seams)
 
 
 SWEEP = Operation(
@@ -298,43 +279,32 @@ def _fixed(scores: Array) -> Array:
 def viterbi(device: Device, grammar: Grammar, sites: Sites) -> tuple[Array, np.ndarray]:
     """The state that follows each site on the best path, as int8 on the device, and each record's score."""
     xp, states = device.xp, grammar.states
-    allowed = (
-        np.full(grammar.steps.shape, MAY_END | MAY_BEGIN) if grammar.allowed is None else grammar.allowed
+    everything = np.full(grammar.steps.shape, MAY_END | MAY_BEGIN, np.uint8)
+    steps, start, transitions, lengths, decay = (
+        upload_aligned(device, _fixed(table))
+        for table in (
+            grammar.steps,
+            grammar.start,
+            padded(grammar.transitions),
+            grammar.lengths,
+            grammar.decay,
+        )
     )
-    tables = (
-        _fixed(grammar.steps),
-        allowed.astype(np.uint8),
-        _fixed(grammar.start),
-        _fixed(padded(grammar.transitions)),
-        grammar.widths,
-        _fixed(grammar.lengths),
-        _fixed(grammar.decay),
+    allowed, widths = map(
+        device.upload, (everything if grammar.allowed is None else grammar.allowed, grammar.widths)
     )
-    inputs = (
-        sites.kinds,
-        xp.zeros(0, np.int64) if sites.positions is None else sites.positions,
-        xp.zeros(0) if sites.scores is None else _fixed(sites.scores),
-        *map(device.upload, tables),
-    )
+    positions = xp.zeros(0, np.int64) if sites.positions is None else sites.positions
+    scores = xp.zeros(0) if sites.scores is None else _fixed(sites.scores)
+    inputs = sites.kinds, positions, scores, steps, allowed, start, transitions, widths, lengths, decay
     path = xp.zeros(len(sites.kinds), np.int8)
-    ring_size = 2 << (max(int(grammar.widths.max()), 64) + 2 * LANES).bit_length()
 
     def launch(plan: Round) -> None:
-        shape = (plan.slots, states, ring_size)
+        shape = (plan.slots, states, grammar.ring_size)
         scratch = xp.empty(shape), xp.empty(shape, np.int64), xp.empty((plan.scratch_sites, states), np.int64)
-        device.run(
-            SWEEP,
-            plan.slots,
-            plan.pieces,
-            plan.scratch_offsets,
-            *inputs,
-            *scratch,
-            path,
-            plan.seams,
-            plan.ends,
-        )
+        outputs = path, plan.seams, plan.ends
+        device.run(SWEEP, plan.slots, plan.pieces, plan.scratch_offsets, *inputs, *scratch, *outputs)
 
-    outcome = run_in_pieces(
-        device, grammar, sites, launch, 8 * states, 16 * states * ring_size, tolerance=0.0
-    )
-    return path, outcome.log_probs
+    slot_bytes = 16 * states * grammar.ring_size
+    return path, run_in_pieces(
+        device, grammar, sites, launch, 8 * states, slot_bytes, tolerance=0.0
+    ).log_probs
