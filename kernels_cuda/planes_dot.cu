@@ -41,7 +41,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) planes_dot(
     i64 items, Array<const Key> keys, Array<const i64> starts, Array<const i64> ends, Array<const i64> limits,
     Array<const u32, 3> planes, Array<const i32, 2> owners, i32 bits, Array<const Sum> weights,
     i64 first_column, Array<Sum, 2> sums) {
-    const i64 strip = blockIdx.x, first_row = i64(blockIdx.y) * ROWS, last_row = min(first_row + ROWS, items);
+    const i64 strip = blockIdx.x % planes.shape[0], first_row = blockIdx.x / planes.shape[0] * ROWS;
+    const i64 last_row = min(first_row + ROWS, items);
     if (limits[last_row - 1] <= owners(strip, 0)) return;  // Limits never fall from one row to the next.
 
     const int n_planes = planes.shape[1], size = (n_planes - 1) / WINDOW;

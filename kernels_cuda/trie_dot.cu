@@ -5,7 +5,7 @@
 #include "windows.cuh"
 
 constexpr int THREADS = 512;
-constexpr int RECORD_BITS = 14;
+constexpr int RECORD_BITS = 14, DISTANCE_BITS = 6;
 constexpr u32 SHORT_LEAF = 4;
 enum Layout { KEPT, ROOT_SHIFT, ROOT_MASK, SKIPPED_LOWS, SKIPPED_TOPS, MOVES_END, MOVES };
 
@@ -14,16 +14,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) trie_dot(
     Array<const i64> row_ends, Array<const i64> limits,
     Array<const u64, 2> layouts, Array<const u32, 2> children, Array<const Key, 2> labels,
     Array<const u32, 2> starts, Array<const Key, 2> posting_keys, Array<const u32, 2> posting_words,
-    u64 lows, u64 tops, Array<const Sum> weights, i64 first_column, Array<Sum, 2> sums) {
+    u64 lows, u64 tops, i32 radius, Array<const Sum> worth, i64 first_column, Array<Sum, 2> sums) {
     const i64 row = items - 1 - blockIdx.x;  // In a triangle the last rows are the longest: start them first.
     const u32 limit = limits[row];
-    const int n_weights = weights.shape[0];
     if (limit == 0) return;
 
     __shared__ Sum weight_of[WARP + 1];
     Sum* row_sums = dynamic_shared<Sum>();
     for (u32 column = threadIdx.x; column < limit; column += THREADS) row_sums[column] = 0;
-    if (threadIdx.x < n_weights) weight_of[threadIdx.x] = weights[threadIdx.x];
+    if (threadIdx.x <= radius) weight_of[threadIdx.x] = worth[1 << DISTANCE_BITS | threadIdx.x];  // For a count of 1.
     __syncthreads();
 
     const i64 first = row_starts[row];
@@ -55,9 +54,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) trie_dot(
                 const u32 word = __ldg(&posting_words(trie, at)), column = word % (1 << RECORD_BITS);
                 const Key difference = __ldg(&posting_keys(trie, at)) ^ probe;
                 if (column >= limit) break;  // A leaf is sorted by column.
+                const Sum count = word >> (RECORD_BITS + DISTANCE_BITS);
                 const int distance = hamming(difference, Key(lows), Key(tops));
-                if (distance < n_weights && nonzero_fields(difference, skipped_lows, skipped_tops) == skipped_tops)
-                    add_atomically(&row_sums[column], weight_of[distance] * Sum(word >> RECORD_BITS) * probe_times);
+                if (distance <= radius && nonzero_fields(difference, skipped_lows, skipped_tops) == skipped_tops)
+                    add_atomically(&row_sums[column], weight_of[distance] * count * probe_times);
             }
         };
         if (end - begin <= SHORT_LEAF) scan(begin, end, 1, key, times);

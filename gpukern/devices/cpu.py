@@ -7,6 +7,7 @@ import contextlib
 import functools
 import math
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -49,6 +50,12 @@ def _control_group_room() -> Iterable[int]:
                 yield limit - int((folder / "memory.stat").read_text().split()[1])
 
 
+@functools.lru_cache(maxsize=1)
+def _free_memory(moment: int) -> int:
+    """Read once for each `moment`: planning asks often, and a reading takes a small job's whole time."""
+    return min([psutil.virtual_memory().available, *_control_group_room()])
+
+
 class CpuDevice(Device):
     kind = "cpu"
     name = "cpu"
@@ -80,7 +87,7 @@ class CpuDevice(Device):
         return isinstance(array, np.ndarray)
 
     def free_memory(self) -> int:
-        return min([psutil.virtual_memory().available, *_control_group_room()])
+        return _free_memory(int(time.monotonic() * 20))
 
     def synchronize(self) -> None:
         pass

@@ -147,10 +147,10 @@ def _pointer(context: Any, builder: Any, signature: Any, values: Any, vector: Ve
 
 @_literal_intrinsic
 def load(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """`lanes` elements along the last axis, from `array[index]` on."""
-    if not isinstance(lanes, types.IntegerLiteral):
+    """`lanes` elements along the last axis, from `array[index]` on. A vector as `lanes` gives its own number."""
+    if not isinstance(lanes, types.IntegerLiteral | Vector):
         return None
-    vector = Vector(array.dtype, lanes.literal_value)
+    vector = Vector(array.dtype, lanes.lanes if isinstance(lanes, Vector) else lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointer = _pointer(context, builder, signature, values, vector)
@@ -169,6 +169,18 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
         builder.store(value, _pointer(context, builder, signature, values, stored), align=1)
 
     return types.void(array, index, vector), emit
+
+
+@intrinsic
+def stream(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    """As `store`, but past the cache, which saves reading the line first. The address must be aligned to the vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer = _pointer(context, builder, signature, values, vector)
+        written = builder.store(values[2], pointer, align=vector.lanes * vector.dtype.bitwidth // 8)
+        written.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+
+    return (types.void(array, index, vector), emit) if vector.dtype == array.dtype else None
 
 
 @intrinsic
@@ -377,3 +389,27 @@ def bit_sum(typing: Any, vectors: Any) -> Any:
         return context.make_tuple(builder, result, digits)
 
     return result(vectors), emit
+
+
+def unrolled(function: Any) -> Any:
+    """A function of (n, arguments) that gives the tuple of `function(i, *arguments)` for i in range(n).
+
+    LLVM gives up unrolling a long loop, and its vectors then go through memory. This leaves it no choice.
+    """
+
+    @_literal_intrinsic
+    def each(typing: Any, count: Any, arguments: Any) -> Any:
+        if not isinstance(count, types.IntegerLiteral):
+            return None
+        callee = types.Dispatcher(function)
+        call = callee.get_call_type(typing, (types.int64, *map(types.unliteral, arguments)), {})
+        result = types.UniTuple(call.return_type, count.literal_value)
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            given, run = cgutils.unpack_tuple(builder, values[1]), context.get_function(callee, call)
+            items = [run(builder, [ir.IntType(64)(i), *given]) for i in range(len(result))]
+            return context.make_tuple(builder, result, items)
+
+        return result(count, arguments), emit
+
+    return each

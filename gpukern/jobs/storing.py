@@ -4,12 +4,46 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices import Array, Device, Launch, Operation, ceil_div, every, jit
+from gpukern.devices import Array, Device, Launch, Operation, ceil_div, every, inline, jit, simd
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.tiles import Tile
 
 VALUE_TYPES = tuple(map(np.dtype, ("int32", "int64", "float32", "float64")))
-_BLOCK = 64  # The side of the squares that are transposed in the cache, or in shared memory.
+_HEIGHT, _WIDTH = 128, 256  # A block, which is transposed in the cache. Long runs suit the memory.
+_CUDA_SIDE = 64
+
+_low_halves = simd.shuffler(0, 8, 1, 9, 2, 10, 3, 11)
+_high_halves = simd.shuffler(4, 12, 5, 13, 6, 14, 7, 15)
+
+
+@simd.unrolled
+@inline
+def _load_rows(i: int, band: Array, column: int) -> Any:
+    return simd.load(band, (i, column), 8)
+
+
+@simd.unrolled
+@inline
+def _interleave(i: int, rows: Any) -> Any:
+    """Three rounds of this transpose eight vectors."""
+    return (
+        _high_halves(rows[i // 2], rows[i // 2 + 4]) if i % 2 else _low_halves(rows[i // 2], rows[i // 2 + 4])
+    )
+
+
+@inline
+def _write(values: Array, target: Array, start: int, stop: int) -> None:
+    """Whole cache lines go straight to memory: the result is large, and is not read again soon."""
+    if start >= stop:
+        return
+    head = min(stop, start + np.int64(-target[start:].ctypes.data & 63) // target.itemsize)
+    tail = head + (stop - head) // 8 * 8
+    for j in range(np.uint64(start), np.uint64(head)):
+        target[j] = values[j]
+    for j in range(head, tail, 8):
+        simd.stream(target, j, simd.load(values, j, 8))
+    for j in range(np.uint64(tail), np.uint64(stop)):
+        target[j] = values[j]
 
 
 @jit
@@ -17,14 +51,16 @@ def _store(
     first: int, last: int, sums: Array, unit: float, row_norms: Array, column_norms: Array, diagonal: int,
     straight: Array, mirrored: Array,
 ) -> None:  # fmt: skip
-    """An item is a square. Row i of `sums` is valid up to column i + diagonal."""
-    square = np.empty((_BLOCK, _BLOCK + 8), straight.dtype)
-    across = (sums.shape[1] + _BLOCK - 1) // _BLOCK
+    """An item is a block. Row i of `sums` is valid up to column i + diagonal."""
+    band = np.empty((8, _WIDTH + 8), straight.dtype)
+    transposed = np.empty((_WIDTH, _HEIGHT + 8), straight.dtype)
+    across = (sums.shape[1] + _WIDTH - 1) // _WIDTH
     for item in range(first, last):
-        top, left = item // across * _BLOCK, item % across * _BLOCK
-        height, width = min(_BLOCK, len(sums) - top), min(_BLOCK, sums.shape[1] - left)
+        top, left = item // across * _HEIGHT, item % across * _WIDTH
+        height = min(_HEIGHT, len(sums) - top)
+        width = min(_WIDTH, sums.shape[1] - left, top + height + diagonal - left)
         for i in range(height):
-            source, values = sums[top + i, left:], square[i]
+            source, values = sums[top + i, left:], band[i % 8]
             valid = min(width, top + i + diagonal + 1 - left)
             if len(row_norms):
                 row_norm, norms = row_norms[top + i], column_norms[left:]
@@ -36,13 +72,18 @@ def _store(
             else:
                 for j in range(valid):
                     values[j] = source[j]
-            target = straight[top + i, left:]
-            for j in range(valid):
-                target[j] = values[j]
+            _write(values, straight[top + i, left:], 0, valid)
+            if len(mirrored) and (i % 8 == 7 or i == height - 1):
+                for j in range(0, valid, 8):
+                    rows = _interleave(8, (_interleave(8, (_interleave(8, (_load_rows(8, (band, j)),)),)),))
+                    for row in range(8):
+                        simd.store(transposed, (j + row, i // 8 * 8), rows[row])
         for j in range(width if len(mirrored) else 0):
-            target = mirrored[left + j, top:]
-            for i in range(np.uint64(min(height, max(0, left + j - diagonal - top))), np.uint64(height)):
-                target[i] = square[i, j]
+            _write(transposed[j], mirrored[left + j, top:], max(0, left + j - diagonal - top), height)
+
+
+def _launch(call: Any) -> Launch:
+    return Launch(ceil_div(call.sums.shape[0], _CUDA_SIDE) * ceil_div(call.sums.shape[1], _CUDA_SIDE), 256)
 
 
 def _variants() -> list[dict[str, Any]]:
@@ -50,7 +91,7 @@ def _variants() -> list[dict[str, Any]]:
     return integers + every(Sum=VALUE_TYPES[3:], Value=VALUE_TYPES[2:])
 
 
-TILE_STORE = Operation("tile_store", _store, lambda call: Launch(call.items, 256), _variants())
+TILE_STORE = Operation("tile_store", _store, _launch, _variants())
 
 
 def store_tile(
@@ -60,8 +101,8 @@ def store_tile(
     rows, columns = tile
     norms = (np.empty(0),) * 2 if matrix.norms is None else (matrix.norms[0][rows], matrix.norms[1][columns])
     diagonal = sums.shape[1] if mirrored is None else rows.start - columns.start
-    squares = ceil_div(sums.shape[0], _BLOCK) * ceil_div(sums.shape[1], _BLOCK)
+    blocks = ceil_div(sums.shape[0], _HEIGHT) * ceil_div(sums.shape[1], _WIDTH)
     mirrored = straight[:0] if mirrored is None else mirrored
     device.run(
-        TILE_STORE, squares, sums, matrix.unit, *map(device.upload, norms), diagonal, straight, mirrored
+        TILE_STORE, blocks, sums, matrix.unit, *map(device.upload, norms), diagonal, straight, mirrored
     )

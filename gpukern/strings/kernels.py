@@ -45,6 +45,17 @@ def _convolved_with_itself(values: Sequence[Fraction | int], length: int, size: 
     ]
 
 
+def mask_weights(window: int, weights: Sequence[Any]) -> list[Any]:
+    """A string kernel as a sum of spectra that each ignore a set of positions: the weight v[j] of a set of j.
+
+    A pair at distance h scores w[h] = Σ v[j] C(window − h, j − h), which is solved from the top down.
+    """
+    solved = list(weights)
+    for h in reversed(range(len(weights))):
+        solved[h] -= sum(solved[j] * math.comb(window - h, j - h) for j in range(h + 1, len(weights)))
+    return solved
+
+
 @dataclass(frozen=True)
 class Kernel(ABC):
     """With `both_strands`, which is for DNA, the value is K(x, y) + K(x, reverse complement of y)."""

@@ -39,7 +39,7 @@ class KernelMatrix(TiledMatrix):
         self.unit = self._terms[0][0] if len(self._terms) == 1 else 1.0
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("host", "_sides", "_jobs")}
+        return {name: value for name, value in vars(self).items() if name not in ("host", "_sides", "jobs")}
 
     @cached_property
     def _sides(self) -> tuple[Side, Side]:
@@ -47,12 +47,12 @@ class KernelMatrix(TiledMatrix):
         return x, x if self.y is None else Side(self.y, self.kernel.window, self.host)
 
     @cached_property
-    def _jobs(self) -> list[Job]:
+    def jobs(self) -> list[Job]:
         return [Job(*self._sides, weights, self.strands) for _, weights in self._terms]
 
     def cpu_seconds(self) -> float:
         """The estimated time on one thread."""
-        summing = sum(plan(job, self.host).seconds for job in self._jobs) * self.host.workers
+        summing = sum(plan(job, self.host).seconds for job in self.jobs) * self.host.workers
         return summing + self.shape[0] * self.shape[1] * _STORE_SECONDS
 
     def normalize(self, device: Device) -> None:
@@ -69,7 +69,7 @@ class KernelMatrix(TiledMatrix):
 
     def on(self, device: Device) -> TileMaker:
         vars(self).setdefault("host", device.host)  # After unpickling, the threads are those of this machine.
-        plans = [plan(job, device, self.method) for job in self._jobs]
+        plans = [plan(job, device, self.method) for job in self.jobs]
         log.debug("method on %s: %s", device.name, "; ".join(map(str, plans)))
         return _Tiles(self, [(unit, chosen) for (unit, _), chosen in zip(self._terms, plans, strict=True)])
 

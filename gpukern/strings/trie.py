@@ -18,9 +18,10 @@ import numpy as np
 from gpukern.devices import Array, CpuDevice, inline, jit, simd
 from gpukern.strings.windows import PADDING, Windows, field_masks
 
-# A posting is a key and a word, which holds the record and the count. Its top 6 bits are free for a distance.
-RECORD_BITS, COUNT_BITS = 14, 12
+# A posting is a key and a word. From its lowest bit, the word holds the record, room for a distance, and the count.
+RECORD_BITS, DISTANCE_BITS, COUNT_BITS = 14, 6, 8
 MAX_RECORDS, MAX_COUNT = 1 << RECORD_BITS, (1 << COUNT_BITS) - 1
+COUNT_SHIFT = RECORD_BITS + DISTANCE_BITS
 
 # The columns of a trie's layout; trie_dot.cu has the same list. Pairs of (mask, rotation) follow from MOVES.
 KEPT, ROOT_SHIFT, ROOT_MASK, SKIPPED_LOWS, SKIPPED_TOPS, MOVES_END, MOVES = range(7)
@@ -99,7 +100,7 @@ def _postings(keys: Array, counts: Array, starts: Array, ends: Array) -> tuple[A
         for i in range(np.uint64(starts[record]), np.uint64(ends[record])):
             left = np.int64(counts[i])
             while left > 0:
-                flat_keys[at], words[at] = keys[i], record | min(left, MAX_COUNT) << RECORD_BITS
+                flat_keys[at], words[at] = keys[i], record | min(left, MAX_COUNT) << COUNT_SHIFT
                 left -= MAX_COUNT
                 at += np.uint64(1)
     return flat_keys, words

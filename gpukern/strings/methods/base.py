@@ -114,10 +114,6 @@ class Method(ABC):
         """Add the block's sums to zeros, from `first_column` on. Row i needs the first `limits[i]` columns."""
 
     @cached_property
-    def _weights(self) -> Array:
-        return self.device.upload(np.array(self.job.weights, self.job.sum_type))
-
-    @cached_property
     def _rows(self) -> tuple[Windows, Windows]:
         """The rows' windows on the host, and the same with their keys on the device."""
         rows = self._row_windows()

@@ -5,13 +5,13 @@ scattering one, so it transforms the dense counts instead.
 """
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.devices import Array, Launch, Operation, every, jit, simd
+from gpukern.strings.kernels import mask_weights
 from gpukern.strings.windows import letter_masks
 
 ENTRY_TYPES = (np.dtype(np.uint16), np.dtype(np.int32), np.dtype(np.int64))
@@ -32,12 +32,6 @@ class Expansion(NamedTuple):
 
 
 def describe_expansion(window: int, bits: int, weights: Sequence[int], entry_type: np.dtype) -> Expansion:
-    # The string kernel is also a sum of spectra, one for each set of ignored positions. With weight v[j] for a
-    # set of j, a pair at distance h scores w[h] = Σ v[j] C(window − h, j − h), which is solved from the top down.
-    by_ignored = [0] * len(weights)
-    for h in reversed(range(len(weights))):
-        larger_sets = range(h + 1, len(weights))
-        by_ignored[h] = weights[h] - sum(by_ignored[j] * math.comb(window - h, j - h) for j in larger_sets)
     lows, tops = letter_masks(window, bits)
     suffixes = np.arange(1 << bits * min(window, SUFFIX_BITS // bits), dtype=np.uint64)
     changed = np.bitwise_count((((suffixes & lows) + lows) | suffixes) & tops)
@@ -46,7 +40,7 @@ def describe_expansion(window: int, bits: int, weights: Sequence[int], entry_typ
         lows,
         tops,
         np.array(weights, np.int64).astype(entry_type),
-        np.array([v % 2**64 for v in by_ignored], np.uint64).astype(entry_type),
+        np.array([v % 2**64 for v in mask_weights(window, weights)], np.uint64).astype(entry_type),
         np.argsort(changed, kind="stable").astype(np.uint8),
         np.cumsum(np.bincount(changed, minlength=window + 1)).astype(np.int32),
     )

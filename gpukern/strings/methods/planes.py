@@ -9,9 +9,8 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.tuple import tuple_setitem
 
-from gpukern.devices import Array, Launch, Operation, ceil_div, jit, simd
+from gpukern.devices import Array, Launch, Operation, ceil_div, inline, jit, simd
 from gpukern.sequences import offsets_of
 from gpukern.strings.kernels import MAX_WINDOW
 from gpukern.strings.methods.base import SUM_TYPES, Method
@@ -55,11 +54,25 @@ def _fill_planes(
             planes[strip, window * size, lane] = used
 
 
+@simd.unrolled
+@inline
+def _own_planes(position: int, planes: Array, key: Any, bits: int, size: int, like: Any) -> Any:
+    letter = np.int64(key >> bits * position) & (1 << bits) - 1
+    return simd.load(planes, (position * size + letter, 0), like)
+
+
+@simd.unrolled
+@inline
+def _count_pairs(h: int, pairs: Any, distance: Any, window: int, used: Any) -> Any:
+    """Adds the bits whose distance, given as binary digits, is h. Unused bits differ everywhere."""
+    equal = used | -(h != window)
+    for digit in range(len(distance) - 1, -1, -1):
+        equal &= distance[digit] ^ (h >> digit & 1) - 1
+    return pairs[h] + simd.popcount(equal)
+
+
 @functools.cache
 def _loop(window: int, classes: int, words: int) -> Any:
-    """The loops over positions and distances are unrolled, so the tuples stay in registers."""
-    digits = window.bit_length()
-
     @jit
     def dot(
         first: int, last: int, keys: Array, starts: Array, ends: Array, limits: Array,
@@ -69,22 +82,14 @@ def _loop(window: int, classes: int, words: int) -> Any:
         size = (planes.shape[1] - 1) // window
         for strip in range(len(planes)):
             own, own_columns = planes[strip], owners[strip]
+            used = simd.load(own, (window * size, 0), words)
             for row in range(first, last):
                 if limits[row] <= own_columns[0]:
                     continue
                 pairs = simd.repeat(zero, classes)
                 for key in keys[starts[row] : ends[row]]:
-                    differing = simd.repeat(zero, window)
-                    for position in range(window):
-                        letter = np.int64(key >> bits * position) & (1 << bits) - 1
-                        plane = simd.load(own, (position * size + letter, 0), words)
-                        differing = tuple_setitem(differing, position, plane)
-                    distance = simd.bit_sum(differing)
-                    for h in range(classes):
-                        equal = simd.load(own, (window * size, 0), words) if h == window else zero ^ -1
-                        for digit in range(digits - 1, -1, -1):
-                            equal &= distance[digit] ^ (h >> digit & 1) - 1
-                        pairs = tuple_setitem(pairs, h, pairs[h] + simd.popcount(equal))
+                    distance = simd.bit_sum(_own_planes(window, (own, key, bits, size, zero)))
+                    pairs = _count_pairs(classes, (pairs, distance, window, used))
                 total = simd.full(words, 0, np.int64)
                 for h in range(classes):
                     total += simd.convert(pairs[h], np.int64) * weights[h]
@@ -96,7 +101,8 @@ def _loop(window: int, classes: int, words: int) -> Any:
 
 
 def _launch(call: Any) -> Launch:
-    return Launch((len(call.planes), ceil_div(call.items, _ROWS_PER_BLOCK)), 256, call.planes[0].nbytes)
+    strips, planes, words = call.planes.shape
+    return Launch(strips * ceil_div(call.items, _ROWS_PER_BLOCK), 256, planes * words * 4)
 
 
 _VARIANTS = [
@@ -118,7 +124,7 @@ class _Costs(NamedTuple):
     row: float  # Adding one strip's totals to a row.
 
 
-_COSTS = {"cpu": _Costs(1.0, 0.7, 1.0, 40), "cuda": _Costs(1.0, 2.0, 2.4, 40)}
+_COSTS = {"cpu": _Costs(1.0, 1.1, 0.6, 40), "cuda": _Costs(1.0, 2.0, 2.4, 40)}
 
 
 class PlanesMethod(Method):

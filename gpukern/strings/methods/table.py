@@ -92,8 +92,8 @@ def _cpu_costs(table: "TableMethod") -> tuple[float, float]:
     """Nanoseconds on one thread: to expand a group, and for one lookup."""
     window, radix = table.job.x.window, 1 << table.job.x.bits
     features = sum(math.comb(window, j) * radix ** (window - j) for j in range(table.job.radius + 1))
-    expand = features * _by_size(table.group_bytes, {19: 3.0, 22: 4.0, 26: 5.5})
-    return expand, _by_size(table.group_bytes, {15: 0.45, 16: 0.55, 19: 0.8, 22: 1.6, 24: 2.5, 26: 5.0})
+    expand = features * _by_size(table.group_bytes, {19: 4.5, 22: 7.0, 26: 8.0})
+    return expand, _by_size(table.group_bytes, {15: 0.55, 16: 0.65, 19: 1.0, 22: 2.8, 24: 3.5, 26: 5.0})
 
 
 def _cuda_costs(table: "TableMethod") -> tuple[float, float]:

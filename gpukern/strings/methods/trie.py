@@ -13,7 +13,14 @@ import numpy as np
 from gpukern.devices import Array, Launch, Operation, ceil_div, every, inline, jit, simd
 from gpukern.strings import trie
 from gpukern.strings.methods.base import SUM_TYPES, Method
-from gpukern.strings.trie import COUNT_BITS, MAX_COUNT, MAX_RECORDS, RECORD_BITS, SKIPPED_LOWS, SKIPPED_TOPS
+from gpukern.strings.trie import (
+    DISTANCE_BITS,
+    MAX_COUNT,
+    MAX_RECORDS,
+    RECORD_BITS,
+    SKIPPED_LOWS,
+    SKIPPED_TOPS,
+)
 from gpukern.strings.windows import KEY_TYPES, Windows, distances, letter_masks, nonzero_fields
 
 _LANES = 16
@@ -24,18 +31,16 @@ _MAX_TRIES = 512
 
 
 @inline
-def _add_matches(matches: Array, found: Any, weights: Array, times: int, row_sums: Array) -> None:
+def _add_matches(matches: Array, found: Any, worth: Array, times: int, row_sums: Array) -> None:
     for match in matches[:found]:
-        count = np.int64(match >> np.uint32(RECORD_BITS) & np.uint32(MAX_COUNT))
-        weight = weights[match >> np.uint32(RECORD_BITS + COUNT_BITS)]
-        row_sums[match & np.uint32(MAX_RECORDS - 1)] += weight * count * times
+        row_sums[match & np.uint32(MAX_RECORDS - 1)] += worth[match >> np.uint32(RECORD_BITS)] * times
 
 
 @jit
 def _dot(
     first: int, last: int, keys: Array, counts: Array, row_starts: Array, row_ends: Array, limits: Array,
     layouts: Array, children: Array, labels: Array, starts: Array, posting_keys: Array, posting_words: Array,
-    lows: int, tops: int, weights: Array, first_column: int, sums: Array,
+    lows: int, tops: int, radius: int, worth: Array, first_column: int, sums: Array,
 ) -> None:  # fmt: skip
     reordered, ranges = np.empty(_BATCH, keys.dtype), np.empty((2, _BATCH), np.uint64)
     times_of, matches = np.empty(_BATCH, np.int64), np.empty(_MATCHES + _LANES, np.uint32)
@@ -59,24 +64,24 @@ def _dot(
                 for i in range(busy):
                     at, end, times = ranges[0, i], ranges[1, i], times_of[i]
                     if times != 1:
-                        _add_matches(matches, found, weights, 1, row_sums)
+                        _add_matches(matches, found, worth, 1, row_sums)
                         found = np.uint64(0)
                     while at < end and own_words[at] & (MAX_RECORDS - 1) < limit:
                         differences = simd.load(own_keys, at, _LANES) ^ reordered[i]
                         distance = distances(differences, lows, tops)
                         ours = nonzero_fields(differences, skipped_lows, skipped_tops) == skipped_tops
-                        wanted = ours & (distance < len(weights)) & (lane_numbers < end - at)
-                        words = simd.load(own_words, at, _LANES) | distance << (RECORD_BITS + COUNT_BITS)
+                        wanted = ours & (distance <= radius) & (lane_numbers < end - at)
+                        words = simd.load(own_words, at, _LANES) | distance << RECORD_BITS
                         simd.store(matches, found, simd.compress(wanted, words))
                         found += simd.popcount(simd.bits(wanted))
                         at += np.uint64(_LANES)
                         if found >= _MATCHES:
-                            _add_matches(matches, found, weights, times, row_sums)
+                            _add_matches(matches, found, worth, times, row_sums)
                             found = np.uint64(0)
                     if times != 1:
-                        _add_matches(matches, found, weights, times, row_sums)
+                        _add_matches(matches, found, worth, times, row_sums)
                         found = np.uint64(0)
-            _add_matches(matches, found, weights, 1, row_sums)
+            _add_matches(matches, found, worth, 1, row_sums)
 
 
 def _launch(call: Any) -> Launch:
@@ -105,7 +110,7 @@ class _Costs(NamedTuple):
 
 
 _COSTS = {
-    "cpu": _Costs(build=7, descent=12, scan=0.2, match=0.7, trie_postings=1 << 19, forest_bytes=384 << 20),
+    "cpu": _Costs(build=5, descent=22, scan=0.25, match=0.5, trie_postings=1 << 19, forest_bytes=384 << 20),
     "cuda": _Costs(build=9, descent=1.5, scan=0.3, match=0.1, trie_postings=1 << 23, forest_bytes=2 << 30),
 }
 
@@ -169,6 +174,15 @@ class TrieMethod(Method):
         root_bits = min(max(int(postings).bit_length(), 8), 24)
         return trie.make_layouts(self.job.x.window, self.job.x.bits, self.parts, self.kept_parts, root_bits)
 
+    @cached_property
+    def _worth(self) -> Array:
+        """What a match adds, by the count and distance in its word: one lookup in place of a multiplication."""
+        worth = np.zeros((MAX_COUNT + 1, 1 << DISTANCE_BITS), self.job.sum_type)
+        worth[:, : self.job.radius + 1] = np.outer(
+            np.arange(MAX_COUNT + 1), np.array(self.job.weights, worth.dtype)
+        )
+        return self.device.upload(worth.ravel())
+
     def _row_windows(self) -> Windows:
         return self.job.x.distinct
 
@@ -182,5 +196,14 @@ class TrieMethod(Method):
     def _add(self, rows: Windows, limits: Array, index: list[Array], first_column: int, sums: Array) -> None:
         masks = letter_masks(self.job.x.window, self.job.x.bits)
         self.device.run(
-            TRIE_DOT, len(rows), *rows.arrays, limits, *index, *masks, self._weights, first_column, sums
+            TRIE_DOT,
+            len(rows),
+            *rows.arrays,
+            limits,
+            *index,
+            *masks,
+            self.job.radius,
+            self._worth,
+            first_column,
+            sums,
         )

@@ -1,0 +1,26 @@
+"""Checking that a device gives known answers."""
+
+from gpukern.devices import Device
+from gpukern.errors import DeviceError
+from gpukern.strings.kernels import Mismatch
+from gpukern.strings.matrix import kernel_matrix
+from gpukern.strings.methods import METHODS
+
+# Over C and G, with k = 3 and m = 1, these have the counts 2 1 1 2 0 1 1 0 and 2 1 1 0 2 1 1 0.
+_SEQUENCES, _ANSWER = ["CCGC", "GCCC"], [[12, 8], [8, 12]]
+
+
+def check_device(device: Device) -> None:
+    """Raise a DeviceError unless every method gives the right matrix on `device`."""
+    for method in METHODS:
+        try:
+            found = kernel_matrix(
+                _SEQUENCES, None, Mismatch(3, 1), "CG", device=device, method=method
+            ).tolist()
+        except Exception as error:  # CUDA's libraries each raise their own class.
+            raise DeviceError(
+                f"the {method} method does not run ({error}); "
+                "check that the driver is as new as the cuda12 or cuda13 extra that is installed"
+            ) from error
+        if found != _ANSWER:
+            raise DeviceError(f"the {method} method gives {found}, not {_ANSWER}; do not use this device")

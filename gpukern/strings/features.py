@@ -1,0 +1,174 @@
+"""Explicit k-mer counts: of one sequence as a trie, and of many as a sparse matrix."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukern.devices import Array, CpuDevice, DeviceLike, jit
+from gpukern.errors import InputError, LimitError
+from gpukern.report import size_text
+from gpukern.sequences import AlphabetLike, Sequences, SequencesLike, as_batches, as_sequences, offsets_of
+from gpukern.strings import trie
+from gpukern.strings.kernels import Kernel, Mismatch, Spectrum
+from gpukern.strings.matrix import kernel_matrix
+from gpukern.strings.windows import Side, Windows, letter_masks, nonzero_fields
+
+if TYPE_CHECKING:
+    import scipy.sparse
+
+_BYTES_PER_ENTRY = 32  # A feature and its count, while listed and again when merged.
+
+
+@jit
+def _list_neighbours(
+    first: int, last: int, keys: Array, counts: Array, starts: Array, ends: Array, bits: int, size: int,
+    places: Array, changes: Array, offsets: Array, features: Array, values: Array,
+) -> None:  # fmt: skip
+    """For each window, its neighbours' numbers in lexicographic order, each with the window's count."""
+    moves = np.zeros(len(places) * size, np.int64)  # What stepping a position's letter on adds to the number.
+    for record in range(first, last):
+        at = offsets[record]
+        for i in range(starts[record], ends[record]):
+            number = 0
+            for position in range(len(places)):
+                letter = np.int64(keys[i] >> np.uint64(bits * position) & np.uint64((1 << bits) - 1))
+                number += letter * places[position]
+                for step in range(1, size if changes.shape[1] else 0):
+                    moves[position * size + step] = (step if letter + step < size else step - size) * places[
+                        position
+                    ]
+            for neighbour in range(len(changes)):
+                features[at], values[at] = number, counts[i]
+                for j in range(changes.shape[1]):
+                    features[at] += moves[changes[neighbour, j]]
+                at += 1
+
+
+def _expand(side: Side, windows: Windows, m: int) -> "scipy.sparse.csr_array":
+    """The counts of all k-mers within m mismatches of the windows."""
+    import scipy.sparse
+
+    k, size = side.window, side.batch.alphabet.size
+    if size**k >= 2**63:
+        raise LimitError(f"{size}^{k} features are more than an index can number; use a smaller k")
+    ball = sum(math.comb(k, n) * (size - 1) ** n for n in range(m + 1))
+    needed = ball * (int(windows.sizes.sum()) + m) * _BYTES_PER_ENTRY
+    if needed > side.host.free_memory():
+        raise LimitError(
+            f"listing these features takes {size_text(needed)} of memory; kernel_matrix needs none"
+        )
+    changes = [
+        [position * size + step for position, step in zip(positions, steps, strict=True)] + [0] * (m - n)
+        for n in range(m + 1)
+        for positions in itertools.combinations(range(k), n)
+        for steps in itertools.product(range(1, size), repeat=n)
+    ]
+    offsets = offsets_of(windows.sizes * ball)
+    features, values = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], np.int64)
+    tables = size ** np.arange(k), np.array(changes, np.int64).reshape(ball, m), offsets
+    side.host.split(
+        _list_neighbours, len(windows), *windows.arrays, side.bits, size, *tables, features, values
+    )
+
+    bands: dict[int, Any] = {}
+    edges = np.unique(np.searchsorted(offsets[:-1], np.linspace(0, offsets[-1], 8 * side.host.workers)[1:-1]))
+    edges = np.unique([0, *edges, len(windows)])
+
+    def merge(band: int) -> None:
+        own = offsets[edges[band] : edges[band + 1] + 1]
+        parts = values[own[0] : own[-1]], features[own[0] : own[-1]], own - own[0]
+        bands[band] = scipy.sparse.csr_array(parts, shape=(len(own) - 1, size**k))
+        bands[band].sum_duplicates()
+
+    side.host.each(merge, range(len(edges) - 1))
+    return scipy.sparse.vstack([bands[band] for band in sorted(bands)], format="csr")
+
+
+def feature_matrix(
+    x: SequencesLike, kernel: Kernel, alphabet: AlphabetLike | None = None, threads: int | None = None
+) -> "scipy.sparse.csr_array":
+    """Each record's k-mer counts, as a sparse int64 matrix X with its columns in lexicographic order.
+
+    X @ X.T is the kernel matrix. With both strands, a record's counts include those of its reverse complement,
+    and X @ X.T is twice the kernel matrix.
+    """
+    if not isinstance(kernel, Spectrum | Mismatch):
+        raise InputError(f"feature_matrix takes Spectrum or Mismatch, not {kernel!r}")
+    batch = as_sequences(x, alphabet)
+    kernel.distance_weights(batch.alphabet)  # Checks that the two suit each other.
+    if not len(batch):
+        raise InputError("there are no sequences")
+    side = Side(batch, kernel.k, CpuDevice(threads), 1 + kernel.both_strands)
+    return _expand(side, side.distinct, getattr(kernel, "m", 0))
+
+
+class KmerTrie:
+    """The k-mers of one sequence. With m mismatches, a window counts for every k-mer within m of it."""
+
+    def __init__(
+        self,
+        sequence: str | Sequence[int] | np.ndarray,
+        k: int,
+        m: int = 0,
+        alphabet: AlphabetLike | None = None,
+    ) -> None:
+        self._kernel, self._batch = Mismatch(k, m), self._as_batch(sequence, alphabet)
+        self.k, self.m, self.alphabet = self._kernel.k, self._kernel.m, self._batch.alphabet
+        self._kernel.distance_weights(self.alphabet)
+        self._side = side = Side(self._batch, self.k, CpuDevice(1))
+        layouts = trie.make_layouts(self.k, side.bits, parts=1, kept_parts=1, root_bits=8)
+        forest = trie.build_forest(side.distinct, layouts, side.host)
+        leaves = int(forest.children[0, -1])
+        running = offsets_of(forest.posting_words[0, : forest.starts[0, leaves]] >> trie.COUNT_SHIFT)
+        self._keys = forest.labels[0, :leaves]
+        self._counts = np.diff(running[forest.starts[0, : leaves + 1]]).astype(np.int32)
+
+    @staticmethod
+    def _as_batch(sequence: Any, alphabet: AlphabetLike | None) -> Sequences:
+        return as_sequences([sequence], alphabet)
+
+    def __repr__(self) -> str:
+        windows = f"{self._counts.sum():,} windows ({len(self._keys):,} distinct)"
+        return f"<KmerTrie: k={self.k}, m={self.m}, alphabet {self.alphabet}, {windows}>"
+
+    def count(self, kmer: str | Sequence[int] | np.ndarray) -> int:
+        """How many windows lie within m mismatches of `kmer`."""
+        codes = self._as_batch(kmer, self.alphabet).codes.tolist()
+        if len(codes) != self.k or self.alphabet.size in codes:
+            raise InputError(f"{kmer!r} is not {self.k} known letters of the alphabet ({self.alphabet})")
+        key = self._keys.dtype.type(
+            sum(code << self._side.bits * i for i, code in enumerate(reversed(codes)))
+        )
+        if self.m == 0:
+            return int(
+                self._counts[self._keys.searchsorted(key) : self._keys.searchsorted(key, "right")].sum()
+            )
+        differing = nonzero_fields.py_func(self._keys ^ key, *letter_masks(self.k, self._side.bits))
+        return int(self._counts[np.bitwise_count(differing) <= self.m].sum())
+
+    def kmers(self) -> dict[Any, int]:
+        """Every k-mer whose count is not zero, in lexicographic order; tuples if the symbols are numbers."""
+        size, shifts = self.alphabet.size, self._side.bits * np.arange(self.k, dtype=np.uint64)[::-1]
+        codes, counts = self._keys[:, None] >> shifts & (1 << self._side.bits) - 1, self._counts
+        if self.m:
+            leaves = Windows(self._keys, self._counts, np.zeros(1, np.int64), np.array([len(self._keys)]))
+            features = _expand(self._side, leaves, self.m)
+            codes, counts = features.indices[:, None] // size ** np.arange(self.k)[::-1] % size, features.data
+        if self.alphabet.letters:
+            text = self.alphabet.decode(codes.ravel())
+            names: Any = (text[at : at + self.k] for at in range(0, len(text), self.k))
+        else:
+            names = map(tuple, codes.tolist())
+        return dict(zip(names, counts.tolist(), strict=True))
+
+    def dot(self, other: "KmerTrie", device: DeviceLike = "auto") -> int:
+        """The dot product of the two tries' counts: the string kernel's value for their sequences."""
+        if not isinstance(other, KmerTrie) or other._kernel != self._kernel:
+            raise InputError(f"{self!r} needs a KmerTrie with the same k and m, not {other!r}")
+        x, y = as_batches(self._batch, other._batch)
+        if not all(Side(batch, self.k, self._side.host).totals[0] for batch in (x, y)):
+            return 0
+        return int(kernel_matrix(x, y, self._kernel, device=device, method="trie")[0, 0])
