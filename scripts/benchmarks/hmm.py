@@ -6,6 +6,7 @@ python -m scripts.benchmarks.hmm [PATTERN]     the rows whose names match the re
 import functools
 import importlib.util
 import itertools
+import os
 import re
 import resource
 import sys
@@ -26,9 +27,8 @@ from scripts.benchmarks.harness import Row, print_table, random_sequences, timed
 
 OPERATIONS = ("likelihood", "Viterbi", "posterior", "EM step")
 CHROMOSOME = 250_000_000
-PEER_STEPS = (
-    5_000  # On a GPU a peer launches kernels for each symbol, so a long record is timed by its start.
-)
+# On a GPU a peer launches kernels for each symbol, so a long record is timed by its beginning.
+PEER_STEPS = 2_000
 
 
 def dense_model(states: int) -> gk.HMM:
@@ -167,6 +167,7 @@ def installed(name: str) -> bool:
 
 def gpu_peers() -> dict[str, Callable]:
     peers = {}
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or JAX takes most of the GPU's memory.
     if installed("jax"):
         import jax
 

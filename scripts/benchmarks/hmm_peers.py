@@ -158,11 +158,12 @@ def pomegranate(model: gk.HMM, records: list[np.ndarray], platform: str = "cpu")
     if len(records[0]) != len(records[-1]):
         return lambda operation: None
     x = torch.tensor(np.array(records)[:, :, None].astype(int), device=place)
+    batches = x.split(max(1, 2**28 // (x.shape[1] * count**2)))  # It keeps states² numbers for each symbol.
     calls = {
         "likelihood": lambda: peer.log_probability(x) + np.log(count),
         "Viterbi": lambda: peer.viterbi(x),
-        "posterior": lambda: peer.predict_proba(x),
-        "EM step": lambda: peer.forward_backward(x)[0].sum(dim=0),
+        "posterior": lambda: torch.cat([peer.predict_proba(some) for some in batches]),
+        "EM step": lambda: sum(peer.forward_backward(some)[0].sum(dim=0) for some in batches),
     }
     peer.log_probability(x[:1, :2])
     return lambda operation: lambda: [calls[operation]().cpu().numpy()]
