@@ -12,7 +12,7 @@ from gpukern.devices import CpuDevice
 from gpukern.sequences import as_sequences
 from gpukern.strings.operator import explicit
 from gpukern.strings.operator.base import Task
-from gpukern.strings.operator.planner import WAYS, cheapest, make_product
+from gpukern.strings.operator.planner import WAYS, cheapest
 from tests.learn.reference import matrix, random_records
 
 CASES = [
@@ -27,11 +27,9 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("method", WAYS)
 @pytest.mark.parametrize(("alphabet", "kernel"), CASES, ids=str)
+@pytest.mark.parametrize("method", ["table", "masks"])
 def test_products_follow_the_definition(device, method, alphabet, kernel):
-    if device.kind != "cpu" and method in ("matrix", "tiles") and kernel != CASES[1][1]:
-        pytest.skip("the tiles are those of kernel_matrix, which has its own tests")
     x, y = random_records(7, alphabet, seed=1), random_records(4, alphabet, seed=2)
     whole = all(w.denominator == 1 for w in kernel.distance_weights(as_sequences(x, alphabet).alphabet))
     for columns in None, y:
@@ -75,22 +73,19 @@ def test_long_records_are_cut_into_pieces(device, method):
     assert (op @ np.array([1, 0, 2])).tolist() == [4_899_860_001, 69_999, 2]
 
 
-@pytest.mark.parametrize("method", WAYS)
-def test_part_of_a_symmetric_matrix(device, method, monkeypatch):
+@pytest.mark.parametrize("method", ["matrix", "tiles"])
+def test_the_explicit_matrix_in_small_tiles(device, method, monkeypatch):
     monkeypatch.setitem(explicit._TILE_VALUES, device.kind, 30)
     x, kernel = random_records(9), CASES[1][1]
-    with device.active():
-        product = make_product(Task.of(as_sequences(x), None, kernel, device.host), device, 1, method)
-        for records in np.array([1, 4, 7]), np.arange(1, 9):
-            found = device.download(product.within(records).times(device.upload(records * 1.0)))
-            assert (found == matrix(x, x, kernel)[np.ix_(records, records)] @ records).all()
+    op = gk.kernel_operator(x, kernel=kernel, device=device, method=method)
+    assert (op @ np.eye(9) == matrix(x, x, kernel)).all()
 
 
 @given(
     st.lists(st.text("ACGTN", max_size=20), max_size=5),
-    st.lists(st.integers(-3, 3), min_size=1, max_size=5).filter(any),
+    st.lists(st.sampled_from([-2, 0, 0.5, 1, 3]), min_size=1, max_size=5).filter(any),
     st.booleans(),
-    st.sampled_from(["table", "masks"]),
+    st.sampled_from(list(WAYS)),
 )
 @pytest.mark.filterwarnings("ignore::gpukern.GpukernWarning")
 def test_any_records_and_weights(records, weights, both_strands, method):

@@ -15,6 +15,7 @@ from gpukern.sequences import Sequences
 from gpukern.strings.bounds import integer_terms
 from gpukern.strings.kernels import Kernel
 from gpukern.strings.methods import Job
+from gpukern.strings.operator.records import CountedSide
 from gpukern.strings.windows import Side
 
 
@@ -29,9 +30,9 @@ class Task:
 
     @classmethod
     def of(cls, x: Sequences, y: Sequences | None, kernel: Kernel, host: CpuDevice) -> Self:
-        weights, rows = tuple(kernel.distance_weights(x.alphabet)), Side(x, kernel.window, host)
+        weights, rows = tuple(kernel.distance_weights(x.alphabet)), CountedSide(x, kernel.window, host)
         return cls(
-            rows, rows if y is None else Side(y, kernel.window, host), weights, 1 + kernel.both_strands
+            rows, rows if y is None else CountedSide(y, kernel.window, host), weights, 1 + kernel.both_strands
         )
 
     @property
@@ -88,24 +89,3 @@ class Product(ABC):
     def times_columns(self, vectors: Array) -> Array:
         xp = self.device.xp
         return xp.stack([self.times(xp.ascontiguousarray(vectors[:, i])) for i in range(vectors.shape[1])], 1)
-
-    def within(self, records: np.ndarray) -> "Product":
-        """The part of a symmetric matrix that has these rows and columns."""
-        return _Padded(self, records)
-
-
-class _Padded(Product):
-    """A part that costs as much as the whole."""
-
-    def __init__(self, whole: Product, records: np.ndarray) -> None:
-        super().__init__(whole.task, whole.device)
-        self.whole, self.records = whole, whole.device.upload(records)
-
-    @staticmethod
-    def cost(task: Task, device: Device) -> Cost:
-        return Cost()
-
-    def times(self, vector: Array) -> Array:
-        padded = self.device.xp.zeros(len(self.task.x))
-        padded[self.records] = vector
-        return self.whole.times(padded)[self.records]

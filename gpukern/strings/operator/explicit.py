@@ -1,11 +1,8 @@
 """Products with the explicit matrix: kept in memory, or made again tile by tile for each product."""
 
-import copy
 import functools
 from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from gpukern.devices import Array, Device
 from gpukern.jobs.tiles import spans
@@ -91,10 +88,3 @@ class MatrixProduct(Product):
     def times_columns(self, vectors: Array) -> Array:
         with _thread_pools().limit(limits=self.device.host.workers, user_api="blas"):
             return self._matrix @ vectors
-
-    def within(self, records: np.ndarray) -> Product:
-        if 2 * len(records) > len(self._matrix):  # A copy would cost more than it saves.
-            return super().within(records)
-        part, chosen = copy.copy(self), self.device.upload(records)
-        part._matrix = self._matrix[chosen[:, None], chosen]
-        return part

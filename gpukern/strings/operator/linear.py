@@ -13,7 +13,8 @@ from gpukern.strings.kernels import Kernel, as_kernel
 from gpukern.strings.matrix import DEFAULT_KERNEL
 from gpukern.strings.operator.base import Product, Task
 from gpukern.strings.operator.planner import device_for, make_product
-from gpukern.strings.tiled import check_windows, norms_of
+from gpukern.strings.operator.records import scales_of
+from gpukern.strings.tiled import check_windows
 
 
 class KernelOperator(LinearOperator):
@@ -94,7 +95,7 @@ def kernel_operator(
     sides = list(dict.fromkeys([task.x, task.y]))
     check_windows(*sides)
     chosen = device_for(task, device, products)
-    scales = [norms_of(side, kernel, chosen) ** -0.5 if normalize else np.ones(len(side)) for side in sides]
+    scales = [scales_of(side, kernel, normalize, chosen) for side in sides]
     with chosen.active():
         ready = make_product(task, chosen, products, method)
     return KernelOperator(

@@ -87,7 +87,7 @@ class Lists:
             self._joining = Lists(pieces, firsts[:-1], firsts[1:], device)
         self._arrays = places, device.upload(starts), device.upload(ends)
 
-    def __getitem__(self, records: slice | np.ndarray) -> "Lists":
+    def __getitem__(self, records: slice) -> "Lists":
         return Lists(self.places, self.starts[records], self.ends[records], self.device)
 
     def gather(self, table: Array) -> Array:

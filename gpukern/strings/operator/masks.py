@@ -4,10 +4,9 @@ A string kernel is a weighted sum of spectra that each ignore a set of positions
 letters that it leaves. Most occur only once, and so add to the diagonal alone; just the shared ones are kept.
 """
 
-import copy
 import itertools
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -141,9 +140,3 @@ class MaskProduct(Product):
         table = (counts[0] if len(counts) == 1 else counts.sum(axis=0)) * self._weights
         sums = self._rows.gather(table) * self._tally.unit
         return sums if self._diagonal is None else sums + self._diagonal * vector
-
-    def within(self, records: np.ndarray) -> Self:
-        part = copy.copy(self)
-        part._rows = part._columns = self._rows[records]
-        part._diagonal = self._diagonal[self.device.upload(records)]
-        return part

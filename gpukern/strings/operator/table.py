@@ -1,13 +1,11 @@
 """Products through a table with an entry for every possible window: add into it, transform it, sum over it."""
 
-import copy
 import math
-from typing import Self
 
 import numpy as np
 
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, jit, simd
-from gpukern.sequences import Sequences
+from gpukern.sequences import Alphabet, Sequences
 from gpukern.strings.operator.base import Cost, Product, Task
 from gpukern.strings.operator.lists import Lists, Tally
 from gpukern.strings.operator.transform import Transform
@@ -68,6 +66,25 @@ def _nanoseconds(entries: int, kind: str) -> float:
     return float(np.interp(math.log2(entries), list(costs), list(costs.values())))
 
 
+def weighted_counts(batch: Sequences, window: int, vectors: np.ndarray, device: Device) -> np.ndarray:
+    """For every possible window and each column of `vectors`, the sum of the records' values where it occurs."""
+    lists, entries = window_lists(batch, window, 1, device), batch.alphabet.size**window
+    tally, columns = Tally(entries + 1, lists[0].total, device), []
+    for vector in vectors.T:
+        counts = tally.add_up(lists, device.upload(vector))
+        columns.append(device.download(counts.sum(axis=0)[:entries] * tally.unit))
+    return np.stack(columns, axis=1)
+
+
+def windows_at(places: np.ndarray, window: int, alphabet: Alphabet) -> Sequences:
+    """The windows that have these places in a table, each as a record."""
+    codes, rest = np.empty((len(places), window), np.uint8), places.astype(np.uint32)
+    for position in reversed(range(window)):
+        before = rest // alphabet.size
+        codes[:, position], rest = rest - before * alphabet.size, before
+    return Sequences(codes.ravel(), np.arange(len(places) + 1) * window, alphabet)
+
+
 class TableProduct(Product):
     name = "table"
 
@@ -98,9 +115,3 @@ class TableProduct(Product):
 
     def times(self, vector: Array) -> Array:
         return self._rows.gather(self.table(vector))
-
-    def within(self, records: np.ndarray) -> Self:
-        part = copy.copy(self)
-        part._columns = [lists[records] for lists in self._columns]
-        part._rows = part._columns[0]
-        return part

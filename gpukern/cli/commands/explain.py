@@ -1,0 +1,50 @@
+"""gpukern explain."""
+
+import click
+
+from gpukern.cli.options import INPUT, device_options, output_option
+
+
+@click.command()
+@click.argument("model", type=INPUT)
+@click.argument("sequences", type=INPUT, required=False)
+@click.option(
+    "--effects", is_flag=True, help="The effect of every single-letter change: alternative minus reference."
+)
+@click.option(
+    "--weights", is_flag=True, help="The weight of every l-mer, in deltaSVM's format; needs no SEQUENCES."
+)
+@click.option(
+    "--class", "label", metavar="LABEL", help="The class to explain; needed if there are more than two."
+)
+@output_option()
+@device_options
+def command(
+    model: str, sequences: str | None, effects: bool, weights: bool, label: str | None, output: str | None,
+    device: str, threads: int | None,
+) -> None:  # fmt: skip
+    """Explain the scores of a model from gpukern train, as TSV.
+
+    Without an option, gives each letter's contribution; those of a record sum to its score.
+    """
+    if weights == (sequences is not None) or (weights and effects):
+        raise click.UsageError("Give either SEQUENCES, with or without --effects, or --weights alone.")
+
+    from gpukern.devices import choose_device
+    from gpukern.files import writing
+    from gpukern.learn import StringModel, outputs
+    from gpukern.report import counted, log
+    from gpukern.sequences import read_sequences
+
+    loaded = outputs.one_output(StringModel.load(model), label)
+    with writing(output) as stream:
+        if sequences is None:
+            chosen = choose_device(device, threads)
+            rows = outputs.write_lmer_weights(stream, loaded, chosen)
+            done = f"weighed {counted(rows, 'l-mer')}, alphabet {loaded.alphabet}"
+        else:
+            batch = read_sequences(sequences, loaded.alphabet)
+            chosen = loaded.choose_device(batch, device, threads, explaining=True)
+            outputs.write_letters(stream, loaded, batch, effects, chosen)
+            done = f"explained {batch.summary()}"
+    log.info("%s, on %r", done, chosen)

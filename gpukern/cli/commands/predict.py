@@ -1,0 +1,25 @@
+"""gpukern predict."""
+
+import click
+
+from gpukern.cli.options import INPUT, device_options, output_option
+
+
+@click.command()
+@click.argument("model", type=INPUT)
+@click.argument("sequences", type=INPUT)
+@output_option()
+@device_options
+def command(model: str, sequences: str, output: str | None, device: str, threads: int | None) -> None:
+    """Score each record with a model from gpukern train, as TSV."""
+    from gpukern.files import writing
+    from gpukern.learn import StringModel, outputs
+    from gpukern.report import log
+    from gpukern.sequences import read_sequences
+
+    loaded = StringModel.load(model)
+    batch = read_sequences(sequences, loaded.alphabet)
+    chosen = loaded.choose_device(batch, device, threads)
+    with writing(output) as stream:
+        outputs.write_scores(stream, loaded, batch, chosen)
+    log.info("scored %s, on %r", batch.summary(), chosen)

@@ -1,0 +1,93 @@
+"""gpukern train."""
+
+from typing import Any
+
+import click
+
+from gpukern.cli.kernel_options import kernel_options
+from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option
+
+
+def _check_usage(
+    negatives: str | None, labels: str | None, regression: bool, balanced: bool, epsilon: Any
+) -> None:
+    if (negatives is None) == (labels is None):
+        raise click.UsageError(
+            "Give either a file of positives and one of negatives, or one file and --labels."
+        )
+    if regression and (labels is None or balanced):
+        raise click.UsageError("--regression needs --labels, and has no classes for --balanced.")
+    if epsilon is not None and not regression:
+        raise click.UsageError("--epsilon is for --regression.")
+
+
+@click.command()
+@click.argument("sequences", type=INPUT)
+@click.argument("negatives", type=INPUT, required=False)
+@click.option("--labels", type=INPUT, help="A label for each record of SEQUENCES, in order or by name.")
+@kernel_options
+@click.option("--normalize/--no-normalize", default=True, help="Divide by each record's norm.")
+@click.option(
+    "-C", "cost", type=float, default=1.0, help="The cost of an error; lower it to regularise more."
+)
+@click.option("--balanced", is_flag=True, help="Give each class the same total weight.")
+@click.option("--regression", is_flag=True, help="Predict the labels as numbers.")
+@click.option("--epsilon", type=float, help="In regression, the error that costs nothing.  [default: 0.1]")
+@click.option(
+    "--folds", type=click.IntRange(min=2), help="Cross-validate, and print each fold's AUC or correlation."
+)
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="The same seed gives the same folds.")
+@click.option(
+    "--tol", type=float, default=1e-4, help="Stop when the duality gap is this part of the objective."
+)
+@click.option("--max-iter", type=int, default=5000, help="Stop, with a warning, after this many iterations.")
+@alphabet_option
+@output_option("The model file, such as model.npz. With --folds it may be left out.")
+@device_options
+def command(
+    sequences: str, negatives: str | None, labels: str | None, cost: float, balanced: bool, regression: bool,
+    epsilon: float | None, folds: int | None, seed: int, alphabet: str | None, output: str | None, **options: Any,
+) -> None:  # fmt: skip
+    """Train a support-vector machine, without the kernel's matrix.
+
+    SEQUENCES holds the positives (class 1) if NEGATIVES (class 0) is given, and otherwise all records.
+    """
+    _check_usage(negatives, labels, regression, balanced, epsilon)
+    if output == ("-" if folds else None):
+        raise click.UsageError("Give a file for the model with -o.")
+
+    from contextlib import nullcontext
+
+    from gpukern.files import writing
+    from gpukern.learn import outputs, storage
+    from gpukern.learn.targets import Targets, join_examples
+    from gpukern.learn.training import Trainer
+    from gpukern.report import log
+    from gpukern.sequences import read_sequences, read_together
+    from gpukern.sequences.labels import read_labels
+
+    if labels is None:
+        batch, values = join_examples(*read_together(sequences, str(negatives), alphabet=alphabet))
+    else:
+        values = read_labels(labels, batch := read_sequences(sequences, alphabet))
+    if regression:
+        targets = Targets.of_numbers(values, len(batch), cost, 0.1 if epsilon is None else epsilon)
+    else:
+        targets = Targets.of_classes(values, len(batch), cost, "balanced" if balanced else None)
+    assigned = None if folds is None else targets.folds(folds, seed)
+    with (
+        nullcontext() if output is None else writing(output) as model_file
+    ):  # A bad path shows before the work.
+        trainer = Trainer(batch, targets, fits=(folds or 0) + (output is not None), **options)
+        if model_file is not None:
+            storage.write(trainer.fit(), model_file)
+    if assigned is not None:
+        with writing(None) as stream:
+            outputs.write_folds(stream, targets.measure, trainer.cross_validate(assigned))
+    log.info(
+        "trained on %s, on %r: %s, %d iterations",
+        batch.summary(),
+        trainer.device,
+        targets,
+        trainer.iterations,
+    )

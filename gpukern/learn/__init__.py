@@ -1,0 +1,5 @@
+"""Learning from string kernels and hidden Markov models. Only the estimators import scikit-learn."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

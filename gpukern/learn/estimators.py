@@ -1,0 +1,219 @@
+"""scikit-learn estimators whose samples are sequences."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from gpukern.devices import DeviceLike
+from gpukern.errors import GpukernWarning, InputError
+from gpukern.hmm.results import Ragged
+from gpukern.learn.model import LmerWeights, StringModel
+from gpukern.learn.targets import Targets
+from gpukern.learn.training import MAX_ITER, TOL, Trainer
+from gpukern.sequences import AlphabetLike, Sequences, SequencesLike, as_sequences
+from gpukern.strings.kernels import Kernel, as_kernel
+from gpukern.strings.matrix import DEFAULT_KERNEL, kernel_matrix
+
+
+class NotConvergedWarning(GpukernWarning, ConvergenceWarning):
+    """The solver stopped at max_iter."""
+
+
+class _SequenceEstimator(BaseEstimator):
+    """Offers the fields of its kernel as parameters, such as `kernel__k`, although a kernel cannot be changed."""
+
+    kernel: Kernel
+    alphabet: AlphabetLike | None
+    device: DeviceLike
+    threads: int | None
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        nested = vars(self.kernel) if deep and isinstance(self.kernel, Kernel) else {}
+        return super().get_params(deep) | {f"kernel__{name}": value for name, value in nested.items()}
+
+    def set_params(self, **params: Any) -> Self:
+        changes = {
+            key.removeprefix("kernel__"): params.pop(key)
+            for key in list(params)
+            if key.startswith("kernel__")
+        }
+        super().set_params(**params)
+        if changes:
+            if strangers := sorted(changes.keys() - vars(as_kernel(self.kernel)).keys()):
+                raise InputError(f"{self.kernel!r} has no parameter {strangers[0]!r}")
+            self.kernel = dataclasses.replace(self.kernel, **changes)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.one_d_array = True
+        return tags
+
+    @property
+    def _where(self) -> dict[str, Any]:
+        return {"device": self.device, "threads": self.threads}
+
+    def _training_batch(self, sequences: SequencesLike) -> Sequences:
+        batch = _batch(sequences, self.alphabet)
+        if not len(batch):
+            raise InputError("there are no sequences")
+        return batch
+
+
+def _batch(sequences: Any, alphabet: AlphabetLike | None) -> Sequences:
+    if hasattr(sequences, "columns") or (getattr(sequences, "ndim", 1) == 2 and sequences.dtype.kind in "OU"):
+        sequences = np.asarray(sequences)  # A data frame would give its columns' names when iterated.
+        sequences = sequences[:, 0] if sequences.shape[1] == 1 else sequences
+    return as_sequences(sequences, alphabet)
+
+
+class StringKernel(TransformerMixin, _SequenceEstimator):
+    """Turns sequences into their kernel values against those it was fitted to, for `kernel="precomputed"`."""
+
+    def __init__(
+        self,
+        kernel: Kernel = DEFAULT_KERNEL,
+        normalize: bool = True,
+        *,
+        alphabet: AlphabetLike | None = None,
+        device: DeviceLike = "auto",
+        threads: int | None = None,
+    ) -> None:
+        self.kernel, self.normalize = kernel, normalize
+        self.alphabet, self.device, self.threads = alphabet, device, threads
+
+    def fit(self, X: SequencesLike, y: Any = None) -> Self:
+        batch = self._training_batch(X)
+        as_kernel(self.kernel).distance_weights(batch.alphabet)
+        self.sequences_ = batch
+        return self
+
+    def transform(self, X: SequencesLike) -> np.ndarray:
+        check_is_fitted(self)
+        return self._matrix(_batch(X, self.sequences_.alphabet))
+
+    def fit_transform(self, X: SequencesLike, y: Any = None) -> np.ndarray:
+        return self.fit(X)._matrix(self.sequences_)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        return np.array([f"stringkernel{i}" for i in range(len(self.sequences_))], object)
+
+    def _matrix(self, batch: Sequences) -> np.ndarray:
+        return kernel_matrix(
+            batch, self.sequences_, self.kernel, batch.alphabet, self.normalize, np.float64, **self._where
+        )
+
+
+class _Machine(_SequenceEstimator):
+    """What a support-vector classifier and regressor share. `model_` is the fitted StringModel."""
+
+    normalize: bool
+    tol: float
+    max_iter: int
+
+    def _fit(self, batch: Sequences, targets: Targets) -> Self:
+        options = self.kernel, self.normalize, self.tol, self.max_iter, self.device, self.threads
+        trainer = Trainer(batch, targets, *options, unconverged=NotConvergedWarning)
+        self.model_, self.n_iter_ = trainer.fit(), trainer.iterations
+        self.intercept_ = self.model_.intercepts
+        return self
+
+    @property
+    def _model(self) -> StringModel:
+        check_is_fitted(self)
+        return self.model_
+
+    def _scores(self, X: SequencesLike) -> np.ndarray:
+        return self._model.scores(_batch(X, self._model.alphabet), **self._where)
+
+    def predict(self, X: SequencesLike) -> np.ndarray:
+        return self._model.predictions(self._scores(X))
+
+    def contributions(self, X: SequencesLike) -> Ragged:
+        """For each record, each letter's share of the score: see StringModel.contributions."""
+        return self._model.contributions(_batch(X, self._model.alphabet), **self._where)
+
+    def letter_effects(self, X: SequencesLike) -> Ragged:
+        """For each record, the change in score from each single letter: see StringModel.letter_effects."""
+        return self._model.letter_effects(_batch(X, self._model.alphabet), **self._where)
+
+    def lmer_weights(self) -> LmerWeights:
+        """The weight of every possible window: see StringModel.lmer_weights."""
+        return self._model.lmer_weights(**self._where)
+
+
+class KernelClassifier(ClassifierMixin, _Machine):
+    """The support-vector machine of scikit-learn's SVC, trained without the kernel's matrix.
+
+    With more than two classes, each is set against the rest. `class_weight` is "balanced" or a dict of factors on
+    C. Training stops when the duality gap is `tol` of the objective, and warns if `max_iter` comes first.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel = DEFAULT_KERNEL,
+        C: float = 1.0,
+        normalize: bool = True,
+        *,
+        class_weight: Any = None,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
+        alphabet: AlphabetLike | None = None,
+        device: DeviceLike = "auto",
+        threads: int | None = None,
+    ) -> None:
+        self.kernel, self.C, self.normalize, self.class_weight = kernel, C, normalize, class_weight
+        self.tol, self.max_iter, self.alphabet, self.device, self.threads = (
+            tol,
+            max_iter,
+            alphabet,
+            device,
+            threads,
+        )
+
+    def fit(self, X: SequencesLike, y: Any, sample_weight: Any = None) -> Self:
+        batch = self._training_batch(X)
+        self._fit(batch, Targets.of_classes(y, len(batch), self.C, self.class_weight, sample_weight))
+        self.classes_ = self.model_.classes
+        return self
+
+    def decision_function(self, X: SequencesLike) -> np.ndarray:
+        return self._scores(X)
+
+
+class KernelRegressor(RegressorMixin, _Machine):
+    """The support-vector regression of scikit-learn's SVR, trained without the kernel's matrix.
+
+    Errors up to `epsilon` cost nothing. Both it and C are in the targets' units.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel = DEFAULT_KERNEL,
+        C: float = 1.0,
+        normalize: bool = True,
+        *,
+        epsilon: float = 0.1,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
+        alphabet: AlphabetLike | None = None,
+        device: DeviceLike = "auto",
+        threads: int | None = None,
+    ) -> None:
+        self.kernel, self.C, self.normalize, self.epsilon = kernel, C, normalize, epsilon
+        self.tol, self.max_iter, self.alphabet, self.device, self.threads = (
+            tol,
+            max_iter,
+            alphabet,
+            device,
+            threads,
+        )
+
+    def fit(self, X: SequencesLike, y: Any, sample_weight: Any = None) -> Self:
+        batch = self._training_batch(X)
+        return self._fit(batch, Targets.of_numbers(y, len(batch), self.C, self.epsilon, sample_weight))

@@ -1,0 +1,168 @@
+"""A trained model: its scores, their explanations and its file."""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukern.devices import CpuDevice, Device, DeviceLike, choose_device
+from gpukern.errors import InputError, LimitError
+from gpukern.files import FilePath, writing
+from gpukern.hmm.results import Ragged
+from gpukern.learn import explaining, storage
+from gpukern.learn.scoring import Scorer
+from gpukern.report import counted
+from gpukern.sequences import Alphabet, Sequences, SequencesLike, as_sequences
+from gpukern.strings.kernels import Kernel
+from gpukern.strings.operator.base import Task
+from gpukern.strings.operator.planner import cheapest
+from gpukern.strings.operator.records import CountedSide, scales_of
+from gpukern.strings.operator.table import windows_at
+from gpukern.strings.tiled import check_windows
+
+MAX_LMERS = 1 << 26
+_LMERS_AT_ONCE = 1 << 22
+_NORM_SECONDS = 3e-8  # For each letter, on one thread.
+
+
+class LmerWeights(NamedTuple):
+    """`weights[i]` belongs to the i-th l-mer in the alphabet's order; `lmers` spells them out."""
+
+    weights: np.ndarray
+    length: int
+    alphabet: Alphabet
+
+    def lmers(self, indices: Any = slice(None)) -> np.ndarray:
+        """The l-mers at these indices, as an array of strings."""
+        places = np.atleast_1d(np.arange(len(self.weights), dtype=np.uint32)[indices])
+        windows = windows_at(places, self.length, self.alphabet)
+        if not self.alphabet.letters:
+            return np.array(list(windows), str)
+        return np.array(list(self.alphabet.letters))[windows.codes].view(f"U{self.length}")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StringModel:
+    """A record x scores Σ coefficients[i] K(x, support[i]), over sqrt(K(x, x)) if normalised, plus the intercept.
+
+    With more than two classes, each has a column of coefficients, and every result has a last axis for them.
+    """
+
+    kernel: Kernel
+    normalize: bool
+    support: Sequences  # The training records, or their distinct windows where those take less room.
+    coefficients: np.ndarray
+    intercepts: np.ndarray
+    classes: np.ndarray | None = None  # None for regression. Of two, a positive score means the second.
+    _scorers: dict[Any, Scorer] = field(default_factory=dict, init=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, each.name) for each in fields(self) if each.init)
+
+    def __repr__(self) -> str:
+        task = "regression" if self.classes is None else f"{len(self.classes)} classes"
+        normalised = ", normalised" * self.normalize
+        support = counted(len(self.support), "weighted sequence")
+        return f"<StringModel: {task}, {self.kernel!r}{normalised}, alphabet {self.alphabet}, {support}>"
+
+    @property
+    def alphabet(self) -> Alphabet:
+        return self.support.alphabet
+
+    def save(self, path: FilePath) -> None:
+        with writing(path) as stream:
+            storage.write(self, stream)
+
+    @classmethod
+    def load(cls, path: FilePath) -> "StringModel":
+        return cls(*storage.load(path))
+
+    def for_class(self, label: Any) -> "StringModel":
+        """The model of one class against the rest, whose classes are False and True."""
+        names = [] if self.classes is None else list(map(str, self.classes.tolist()))
+        if str(label) not in names:
+            known = f"the classes are {', '.join(names)}" if names else "the model predicts numbers"
+            raise InputError(f"there is no class {label!r}: {known}")
+        index = names.index(str(label))
+        column, sign = (0, 2 * index - 1) if len(names) == 2 else (index, 1)
+        coefficients, intercepts = sign * self.coefficients[:, [column]], sign * self.intercepts[[column]]
+        return replace(
+            self, coefficients=coefficients, intercepts=intercepts, classes=np.array([False, True])
+        )
+
+    def scores(
+        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
+    ) -> np.ndarray:
+        batch, chosen, scales = self._prepare(sequences, device, threads)
+        return self._squeezed(self.scorer(chosen)(batch) * scales[:, None] + self.intercepts)
+
+    def predictions(self, scores: np.ndarray) -> np.ndarray:
+        """The class or number that each score stands for."""
+        return scores if self.classes is None else self.classes[self.winners(scores)]
+
+    @staticmethod
+    def winners(scores: np.ndarray) -> np.ndarray:
+        return scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(np.intp)
+
+    def contributions(
+        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
+    ) -> Ragged:
+        """For each record, an array with each letter's share of the score.
+
+        A pair of windows shares its weight equally among the letters in which it agrees, as in GkmExplain. The
+        intercept is shared among all letters, so each array sums to the score.
+        """
+        batch, chosen, scales = self._prepare(sequences, device, threads, explaining=True)
+        return Ragged(self._squeezed(explaining.contributions(self, batch, scales, chosen)), batch.offsets)
+
+    def letter_effects(
+        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
+    ) -> Ragged:
+        """For each record, an array of length × letters: the score with that one letter there, minus the score."""
+        batch, chosen, scales = self._prepare(sequences, device, threads, explaining=True)
+        return Ragged(self._squeezed(explaining.letter_effects(self, batch, scales, chosen)), batch.offsets)
+
+    def lmer_weights(self, *, device: DeviceLike = "auto", threads: int | None = None) -> LmerWeights:
+        """The weight of every possible window. Their sum over a record is its score before the norm and intercept."""
+        window, total = self.kernel.window, self.alphabet.size**self.kernel.window
+        if total * len(self.intercepts) > MAX_LMERS:
+            raise LimitError(
+                f"there are {total * len(self.intercepts):,} l-mer weights, and the limit is {MAX_LMERS:,}; "
+                "ask for the effects of single letters, which work for any window"
+            )
+        scorer = self.scorer(choose_device(device, threads, total * window * 1e-8))
+        runs = np.array_split(np.arange(total, dtype=np.uint32), 1 + total // _LMERS_AT_ONCE)
+        weights = np.concatenate([scorer(windows_at(run, window, self.alphabet)) for run in runs])
+        return LmerWeights(self._squeezed(weights), window, self.alphabet)
+
+    def choose_device(
+        self, batch: Sequences, device: DeviceLike, threads: int | None, explaining: bool = False
+    ) -> Device:
+        host, seconds = CpuDevice(threads), 0.0
+        if device == "auto" and len(batch):
+            scoring = cheapest(Task.of(batch, self.support, self.kernel, host), host, len(self.intercepts))[1]
+            seconds = scoring * host.workers + self.normalize * len(batch.codes) * _NORM_SECONDS
+        return choose_device(
+            device, threads, seconds * (self.kernel.window * self.alphabet.size) ** explaining
+        )
+
+    def scorer(self, device: Device, weights: Any = None) -> Scorer:
+        """What sums the coefficients times the kernel, or times other weights for the same window."""
+        weights = tuple(self.kernel.distance_weights(self.alphabet) if weights is None else weights)
+        if (key := (weights, repr(device))) not in self._scorers:
+            shape = self.kernel.window, weights, 1 + self.kernel.both_strands
+            self._scorers[key] = Scorer(self.support, self.coefficients, *shape, device)
+        return self._scorers[key]
+
+    def _prepare(
+        self, sequences: SequencesLike, device: DeviceLike, threads: int | None, explaining: bool = False
+    ) -> tuple[Sequences, Device, np.ndarray]:
+        batch = as_sequences(sequences, self.alphabet)
+        if not len(batch):
+            raise InputError("there are no sequences")
+        chosen = self.choose_device(batch, device, threads, explaining)
+        check_windows(side := CountedSide(batch, self.kernel.window, chosen.host))
+        return batch, chosen, scales_of(side, self.kernel, self.normalize, chosen)
+
+    def _squeezed(self, values: np.ndarray) -> np.ndarray:
+        return values[..., 0] if len(self.intercepts) == 1 else values

@@ -1,0 +1,106 @@
+"""The model file: a NumPy .npz archive of a JSON header and four arrays, which loads without pickle."""
+
+import dataclasses
+import io
+import json
+import sys
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+from xopen import xopen
+
+from gpukern.errors import InputError
+from gpukern.files import FilePath, display_name
+from gpukern.sequences import Sequences, as_alphabet, offsets_of
+from gpukern.strings import kernels
+
+if TYPE_CHECKING:
+    from gpukern.learn.model import StringModel
+
+FORMAT, VERSION = "gpukern-string-model", 1
+_KERNELS = {
+    kind.__name__: kind
+    for kind in (
+        kernels.Spectrum,
+        kernels.Mismatch,
+        kernels.Gapped,
+        kernels.EstimatedLmer,
+        kernels.DistanceKernel,
+    )
+}
+
+
+def write(model: "StringModel", stream: BinaryIO) -> None:
+    if type(model.kernel) not in _KERNELS.values():
+        raise InputError(f"a model with the kernel {model.kernel!r} cannot be saved; use a DistanceKernel")
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "kernel": {"name": type(model.kernel).__name__, **dataclasses.asdict(model.kernel)},
+        "alphabet": model.alphabet.spec,
+        "normalize": model.normalize,
+        "classes": None if model.classes is None else model.classes.tolist(),
+    }
+    lengths, archive = model.support.lengths, io.BytesIO()  # A pipe or gzip cannot seek, as an archive must.
+    np.savez(
+        archive,
+        header=np.frombuffer(json.dumps(header, default=bool).encode(), np.uint8),
+        codes=model.support.codes,
+        lengths=lengths.astype(np.min_scalar_type(lengths.max())),
+        coefficients=model.coefficients,
+        intercepts=model.intercepts,
+    )
+    stream.write(archive.getbuffer())
+
+
+def load(path: FilePath) -> tuple[Any, ...]:
+    """The fields of a StringModel."""
+    name = display_name(path)
+    try:
+        with xopen(sys.stdin.buffer if path == "-" else path, "rb", threads=0) as stream:
+            content = stream.read()
+    except Exception as error:  # Each decompressor has an error class of its own.
+        raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
+    if not content.startswith(b"PK"):
+        raise InputError(f"{name}: this is not a model from gpukern train")
+    try:
+        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+            return _fields(archive)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    except Exception as error:  # zipfile, NumPy and json raise a dozen classes between them.
+        raise InputError(f"{name}: the model file is damaged or cut off ({error})") from error
+
+
+def _fields(archive: Any) -> tuple[Any, ...]:
+    header = json.loads(archive["header"].tobytes()) if "header" in archive else {}
+    if header.get("format") != FORMAT:
+        raise InputError("this is not a model from gpukern train")
+    if header["version"] != VERSION:
+        raise InputError(
+            f"the model has format version {header['version']}, and this gpukern reads {VERSION}; update it"
+        )
+    kernel, alphabet = (
+        _KERNELS[header["kernel"].pop("name")](**header["kernel"]),
+        as_alphabet(header["alphabet"]),
+    )
+    kernel.distance_weights(alphabet)
+    codes, lengths, coefficients, intercepts = (
+        archive[key] for key in ("codes", "lengths", "coefficients", "intercepts")
+    )
+    classes = None if header["classes"] is None else np.array(header["classes"])
+    outputs = 1 if classes is None or len(classes) == 2 else len(classes)
+    valid = (
+        (codes.dtype, lengths.dtype.kind, coefficients.dtype, intercepts.dtype)
+        == (np.uint8, "u", float, float)
+        and codes.shape == (sum(lengths.tolist()),)
+        and (coefficients.shape, intercepts.shape) == ((len(lengths), outputs), (outputs,))
+        and (classes is None or (classes.ndim == 1 and len(classes) > 1))
+        and codes.max() <= alphabet.size
+        and np.isfinite(coefficients).all()
+        and np.isfinite(intercepts).all()
+    )
+    if not valid:
+        raise InputError("the model file is damaged: its arrays do not fit together")
+    support = Sequences(codes, offsets_of(lengths.astype(np.int64)), alphabet)
+    return kernel, bool(header["normalize"]), support, coefficients, intercepts, classes

@@ -1,0 +1,111 @@
+"""Training and cross-validating on one prepared product."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from gpukern.devices import Array, CpuDevice, DeviceLike
+from gpukern.errors import GpukernWarning, warn, whole_number
+from gpukern.learn.model import StringModel
+from gpukern.learn.solver import Loss, Solution, solve
+from gpukern.learn.targets import Targets, real_number
+from gpukern.report import log
+from gpukern.sequences import Sequences
+from gpukern.strings.kernels import Kernel, as_kernel
+from gpukern.strings.operator.base import Task
+from gpukern.strings.operator.planner import device_for, make_product
+from gpukern.strings.operator.records import scales_of
+from gpukern.strings.operator.table import weighted_counts, windows_at
+from gpukern.strings.operator.transform import eigenvalues
+from gpukern.strings.tiled import check_windows
+
+TOL, MAX_ITER = 1e-4, 5000
+_PRODUCTS = 100  # About what one solution takes.
+
+
+class Trainer:
+    """A batch and its targets, ready to be fitted `fits` times. `unconverged` is the class of that warning."""
+
+    def __init__(
+        self,
+        batch: Sequences,
+        targets: Targets,
+        kernel: Kernel,
+        normalize: bool = True,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
+        device: DeviceLike = "auto",
+        threads: int | None = None,
+        fits: int = 1,
+        unconverged: type[Warning] = GpukernWarning,
+    ) -> None:
+        self.batch, self.targets, self.kernel, self.normalize = (
+            batch,
+            targets,
+            as_kernel(kernel),
+            bool(normalize),
+        )
+        self.tol, self.max_iter = real_number("tol", tol), whole_number("max_iter", max_iter, 1)
+        self.unconverged, self.iterations = unconverged, 0
+        task = Task.of(batch, None, kernel, CpuDevice(threads))
+        check_windows(task.x)
+        if min(eigenvalues(task.window, task.size, task.weights)) < 0:
+            warn(
+                f"the weights of {kernel!r} can make a matrix indefinite, and then a fit is not the best one; "
+                "without max_mismatches (-d), the built-in kernels never do"
+            )
+        products = _PRODUCTS * fits * len(targets.scored_classes)
+        self.device = device_for(task, device, products)
+        self._scales = scales_of(task.x, kernel, self.normalize, self.device)
+        with self.device.active():
+            self._product, self._device_scales = (
+                make_product(task, self.device, products),
+                self.device.upload(self._scales),
+            )
+
+    def _multiply(self, vector: Array) -> Array:
+        return self._product.times(vector * self._device_scales) * self._device_scales
+
+    def _solve(self, loss: Loss) -> Solution:
+        solution = solve(self._multiply, loss, self.tol, self.max_iter, self.device)
+        self.iterations = max(self.iterations, solution.iterations)
+        log.debug("%d products, to a duality gap of %.1e", solution.iterations, solution.gap)
+        if not solution.gap <= self.tol:
+            advice = "" if self.normalize else "normalise, "
+            message = (
+                f"training did not converge: the duality gap is {solution.gap:.2g} of the objective, above tol = "
+                f"{self.tol:g}, after {solution.iterations} iterations; {advice}lower C, or raise max_iter"
+            )
+            warnings.warn(message, self.unconverged, stacklevel=4)
+        return solution
+
+    def fit(self) -> StringModel:
+        solutions = [self._solve(self.targets.loss(scored)) for scored in self.targets.scored_classes]
+        coefficients = np.stack([solution.coefficients * self._scales for solution in solutions], axis=1)
+        intercepts = np.array([solution.intercept for solution in solutions])
+        support = Sequences(self.batch.codes, self.batch.offsets, self.batch.alphabet)
+        model = StringModel(
+            self.kernel, self.normalize, support, coefficients, intercepts, self.targets.classes
+        )
+        return self._compact(model)
+
+    def _compact(self, model: StringModel) -> StringModel:
+        """The same scores from the smaller of two supports: the records, or the distinct windows."""
+        window, alphabet, coefficients = self.kernel.window, model.alphabet, model.coefficients
+        as_windows = alphabet.size**window * (window + coefficients[0].nbytes)
+        if as_windows >= model.support.codes.nbytes + coefficients.nbytes:
+            return replace(model, support=replace(model.support, codes=model.support.codes.copy()))
+        with self.device.active():
+            coefficients = weighted_counts(model.support, window, coefficients, self.device)
+        places = np.flatnonzero(coefficients.any(axis=1)) if coefficients.any() else np.arange(1)
+        return replace(model, support=windows_at(places, window, alphabet), coefficients=coefficients[places])
+
+    def cross_validate(self, folds: np.ndarray) -> np.ndarray:
+        """The measure on each fold, from a fit to the others; with several classes, its mean over them."""
+        found = np.empty((folds.max() + 1, len(self.targets.scored_classes)))
+        for fold in range(len(found)):
+            for column, scored in enumerate(self.targets.scored_classes):
+                scores = self._solve(self.targets.loss(scored, folds != fold)).scores
+                found[fold, column] = self.targets.judge(scored, scores, folds == fold)
+        return found.mean(axis=1)

@@ -1,0 +1,183 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.decomposition import KernelPCA
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC, SVR
+
+import gpukern as gk
+from gpukern.learn import KernelClassifier, KernelRegressor, StringKernel
+from gpukern.learn.targets import Targets
+from gpukern.learn.training import Trainer
+from gpukern.sequences import as_sequences
+from tests.learn.reference import matrix, planted
+
+KERNEL = gk.Gapped(5, 3)
+X, Y = planted(30)
+NEW = planted(8, seed=1)[0]
+
+
+def through_libsvm(machine, x, y, new, kernel=KERNEL, alphabet="dna", normalize=True, **fitting):
+    machine.set_params(kernel="precomputed", tol=1e-8).fit(
+        matrix(x, x, kernel, alphabet, normalize), y, **fitting
+    )
+    return getattr(machine, "decision_function", machine.predict)(matrix(new, x, kernel, alphabet, normalize))
+
+
+def test_the_classifier_is_svc(device):
+    kernel = gk.Gapped(4, 3, both_strands=True)
+    fitted = KernelClassifier(kernel, tol=1e-8, device=device).fit(X[:14], Y[:14])
+    expected = through_libsvm(SVC(C=1), X[:14], Y[:14], NEW, kernel)
+    np.testing.assert_allclose(fitted.decision_function(NEW), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("alphabet", "kernel", "normalize"),
+    [
+        ("dna", gk.Spectrum(2), False),  # Its model is a table of windows.
+        ("dna", gk.EstimatedLmer(6, 4), True),
+        ("dna", gk.Gapped(18, 6, both_strands=True), True),
+        ("protein", gk.Mismatch(3, 1), False),
+        ("protein", gk.Mismatch(7, 2), True),
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore:.*without 18 known letters")
+def test_every_kind_of_kernel(alphabet, kernel, normalize):
+    (x, y), new = planted(24, alphabet=alphabet), planted(6, alphabet=alphabet, seed=1)[0]
+    fitted = KernelClassifier(kernel, 3, normalize, tol=1e-10).fit(x, y)
+    expected = through_libsvm(SVC(C=3), x, y, new, kernel, alphabet, normalize)
+    np.testing.assert_allclose(fitted.decision_function(new), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {"yes": 0.2}])
+def test_weights_and_named_classes(class_weight):
+    y = np.where((Y == 1) & (np.arange(30) < 18), "yes", "no")
+    weights = np.ones(30) if class_weight == "balanced" else np.linspace(0.5, 2, 30)
+    fitted = KernelClassifier(KERNEL, class_weight=class_weight, tol=1e-10).fit(X, list(y), weights)
+    expected = through_libsvm(SVC(class_weight=class_weight), X, y, NEW, sample_weight=weights)
+    np.testing.assert_allclose(fitted.decision_function(NEW), expected, atol=1e-3)
+    assert fitted.predict(NEW).tolist() == np.where(expected > 0, "yes", "no").tolist()
+
+
+def test_each_of_three_classes_is_set_against_the_rest():
+    x, y = planted(45, ("GATTACAG", "CCGCGGCC"))
+    fitted = KernelClassifier(KERNEL, 5, tol=1e-10).fit(x, y + 10)
+    expected = np.stack([through_libsvm(SVC(C=5), x, y == label, NEW) for label in range(3)], axis=1)
+    np.testing.assert_allclose(fitted.decision_function(NEW), expected, atol=1e-3)
+    assert fitted.classes_.tolist() == [10, 11, 12]
+    assert fitted.score(x, y + 10) == 1
+
+
+def test_the_regressor_is_svr():
+    y = np.array([record.count("G") for record in X])
+    fitted = KernelRegressor(KERNEL, C=4, epsilon=0.5, tol=1e-10).fit(X, y)
+    np.testing.assert_allclose(
+        fitted.predict(NEW), through_libsvm(SVR(C=4, epsilon=0.5), X, y, NEW), atol=1e-3
+    )
+    assert is_regressor(fitted)
+
+
+def test_string_kernel_feeds_precomputed_estimators():
+    pipeline = make_pipeline(StringKernel(KERNEL), SVC(kernel="precomputed", tol=1e-8)).fit(X, Y)
+    np.testing.assert_allclose(pipeline.decision_function(NEW), through_libsvm(SVC(), X, Y, NEW), atol=1e-6)
+    found = make_pipeline(StringKernel(KERNEL), KernelPCA(2, kernel="precomputed")).fit_transform(X)
+    expected = KernelPCA(2, kernel="precomputed").fit_transform(matrix(X, X, KERNEL, normalize=True))
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("form", [list, np.array, as_sequences, lambda x: np.array(x, object)[:, None]])
+def test_grid_search_over_k_and_m(form):
+    x, y = planted(60)
+    grid = {"kernel__k": [1, 6], "kernel__m": [0, 1]}
+    search = GridSearchCV(KernelClassifier(gk.Mismatch(5, 2)), grid, cv=2, scoring="roc_auc").fit(form(x), y)
+    assert search.best_estimator_.kernel.k == 6
+    assert search.best_score_ > 0.9
+
+
+def test_a_pipeline_is_searched_in_worker_processes():
+    pipeline = make_pipeline(StringKernel(), SVC(kernel="precomputed"))
+    alone, apart = (
+        GridSearchCV(pipeline, {"stringkernel__kernel__k": [3, 4]}, cv=2, n_jobs=n) for n in (1, 2)
+    )
+    scores = [search.fit(X, Y).cv_results_["mean_test_score"].tolist() for search in (alone, apart)]
+    assert scores[0] == scores[1]
+
+
+def test_cloning_and_pickling():
+    fitted = KernelClassifier(KERNEL, C=2).fit(X, Y)
+    scores = fitted.decision_function(NEW)
+    assert (pickle.loads(pickle.dumps(fitted)).decision_function(NEW) == scores).all()
+    assert is_classifier(fitted) and clone(fitted).get_params() == fitted.get_params()
+    assert repr(fitted) == "KernelClassifier(C=2, kernel=Gapped(length=5, k=3))"
+    with pytest.raises(NotFittedError):
+        clone(fitted).predict(NEW)
+    with pytest.raises(gk.InputError, match="has no parameter 'm'"):
+        fitted.set_params(kernel__m=1)
+
+
+def test_cross_validation_equals_fitting_each_part():
+    targets = Targets.of_classes(Y, 30, 1.0)
+    folds = targets.folds(3, seed=0)
+    assert np.bincount(folds * 2 + Y).tolist() == [5] * 6
+    found = Trainer(as_sequences(X), targets, KERNEL, tol=1e-9).cross_validate(folds)
+    expected = cross_val_score(
+        KernelClassifier(KERNEL, tol=1e-9), X, Y, cv=PredefinedSplit(folds), scoring="roc_auc"
+    )
+    np.testing.assert_allclose(found, expected)
+
+
+def test_stopping_early_is_not_silent():
+    with pytest.warns(ConvergenceWarning, match="did not converge.* after 2 iterations"):
+        KernelClassifier(KERNEL, C=10, max_iter=2).fit(X, Y)
+
+
+def test_an_indefinite_kernel_is_not_silent():
+    with pytest.warns(gk.GpukernWarning, match="indefinite"):
+        KernelClassifier(gk.Gapped(8, 4, max_mismatches=1)).fit(X, Y)
+    with pytest.warns(gk.GpukernWarning), pytest.raises(gk.InputError, match="indefinite on these sequences"):
+        KernelClassifier(gk.DistanceKernel(2, [1, 3]), normalize=False).fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    ("options", "labels", "message"),
+    [
+        ({}, Y[:5], "one for each of 30 records, not 5 values"),
+        ({}, Y * 0, "two classes or more"),
+        ({}, Y + 0.5, "KernelRegressor"),
+        ({}, np.where(Y, 1, np.nan), "record 1 has nan"),
+        ({}, [None, *Y[1:]], "numbers or strings"),
+        ({"C": 0}, Y, "C must be"),
+        ({"tol": np.nan}, Y, "tol must be"),
+        ({"kernel": "rbf"}, Y, "must be a string kernel"),
+        ({"class_weight": {2: 1}}, Y, "not among the labels"),
+        ({"class_weight": {1: 0}}, Y, "class 1 has a weight of 0"),
+    ],
+)
+def test_bad_input(options, labels, message):
+    with pytest.raises(gk.InputError, match=message):
+        KernelClassifier(**options).fit(X, labels)
+
+
+def test_real_data_scores_as_svc_does(data):
+    train, test = (gk.read_sequences(data / f"dna/EP300.{part}.fasta.gz") for part in ("train", "test"))
+    svc = make_pipeline(StringKernel(gk.Gapped(10, 6)), SVC(kernel="precomputed"))
+    found, expected = (
+        m.fit(train, train.names).decision_function(test) for m in (KernelClassifier(gk.Gapped(10, 6)), svc)
+    )
+    assert np.abs(found - expected).max() < 0.02
+    assert roc_auc_score(test.names, found) > 0.98
+
+
+def test_only_the_estimators_import_scikit_learn():
+    code = (
+        "import sys; from gpukern.learn import fisher, outputs, training; sys.exit('sklearn' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
