@@ -43,7 +43,8 @@ extern "C" __global__ void __launch_bounds__(256) genes_score(
             score = -infinity();
         } else if (has_start[i]) {
             f64 near = 0, odds = 0;
-            for (int j = lane_id(); j < near_offsets.shape[0]; j += WARP) near += near_scores(j, codons[place + near_offsets[j]]);
+            for (int j = lane_id(); j < near_offsets.shape[0]; j += WARP)
+                near += near_scores(j, codons[place + near_offsets[j]]);
             for (int j = lane_id(); j < motif_offsets.shape[0]; j += WARP) {
                 const int a = codons[place + motif_offsets[j]], b = codons[place + motif_offsets[j] + 3];
                 odds += motif_odds(j, (a | b) & UNKNOWN ? UNKNOWN_HEXAMER : a << 6 | b);

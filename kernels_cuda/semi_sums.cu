@@ -23,9 +23,12 @@ struct Wide {
     __device__ __forceinline__ Wide normal() const {
         const int high = __double2hiint(mantissa);
         if (!(mantissa > 0)) return {0, ZERO};
-        return {__hiloint2double((high & 0xfffff) | 0x3ff00000, __double2loint(mantissa)), exponent + ((high >> 20) - 1023)};
+        const f64 from_one_to_two = __hiloint2double((high & 0xfffff) | 0x3ff00000, __double2loint(mantissa));
+        return {from_one_to_two, exponent + ((high >> 20) - 1023)};
     }
-    __device__ __forceinline__ Wide operator*(Wide other) const { return {mantissa * other.mantissa, exponent + other.exponent}; }
+    __device__ __forceinline__ Wide operator*(Wide other) const {
+        return {mantissa * other.mantissa, exponent + other.exponent};
+    }
     __device__ __forceinline__ Wide operator+(Wide other) const {
         const f64 top = fmax(exponent, other.exponent);
         return {plain(top) + other.plain(top), top};
@@ -84,7 +87,9 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_sums(
     const i64 stored_rows = scratch_offsets[slot];
     const bool tallying = job >= POSTERIOR;
     const auto constant = [&](int row) { return Wide{constants(row, s), constants(row + 1, s)}; };
-    const auto move = [&](int direction, int from) { return Wide{moves(direction, 2 * from, s), moves(direction, 2 * from + 1, s)}; };
+    const auto move = [&](int direction, int from) {
+        return Wide{moves(direction, 2 * from, s), moves(direction, 2 * from + 1, s)};
+    };
     const auto lengths_of = [&](int which) { return &lengths(which, s, 0); };
     const Wide stay = constant(STAY), first_in_tail = constant(FIRST_IN_TAIL);
     Ring ring{&rings(slot, s, 0, 0), &rings(slot, s, 1, 0), &rings(slot, s, 2, 0), int(rings.shape[3] - 1)};
@@ -129,9 +134,11 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_sums(
 
                 f64 dot;
                 Wide sum;
-                for (int which = !forward ? LENGTH : site == piece.run_to - 1 ? OVERHANG : listing; which >= 0; --which) {
+                const int widest = !forward ? LENGTH : site == piece.run_to - 1 ? OVERHANG : listing;
+                for (int which = widest; which >= 0; --which) {
                     dot = ring.sum(group, lengths_of(which));
-                    sum = Wide{dot, ring.scale}.normal() + tail * (which ? constant(FIRST_IN_TAIL + 2 * which) : first_in_tail);
+                    const Wide in_tail = tail * (which ? constant(FIRST_IN_TAIL + 2 * which) : first_in_tail);
+                    sum = Wide{dot, ring.scale}.normal() + in_tail;
                     if (which == SURVIVAL) censored = sum * product * step;
                     if (which == OVERHANG) beyond = sum * product * step;
                 }
@@ -149,8 +156,10 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_sums(
                 __syncthreads();
 
                 f64 top = ZERO, total = 0;
-                for (int from = 0; from < states; ++from) top = fmax(top, move(direction, from).exponent + leaving[turn][from].exponent);
-                for (int from = 0; from < states; ++from) total += (move(direction, from) * leaving[turn][from]).plain(top);
+                for (int from = 0; from < states; ++from)
+                    top = fmax(top, move(direction, from).exponent + leaving[turn][from].exponent);
+                for (int from = 0; from < states; ++from)
+                    total += (move(direction, from) * leaving[turn][from]).plain(top);
                 entering = {total, top};
 
                 if (tallying && !forward) {
@@ -190,10 +199,12 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_sums(
                 if (f64* const seam = piece.seam(seams, site + forward, direction)) {
                     const int columns = (seams.shape[3] - 1) / states;
                     f64 highest = tail.exponent;
-                    for (int age = group.lane; age < ring.live; age += group.lanes) highest = fmax(highest, ring[age].exponent);
+                    for (int age = group.lane; age < ring.live; age += group.lanes)
+                        highest = fmax(highest, ring[age].exponent);
                     highest = largest_of_states(group, states, group.largest(highest) + product.exponent);
                     for (int age = group.lane; age < width; age += group.lanes)
-                        seam[s * columns + 1 + age] = age < ring.live ? (ring[age] * product).logarithm(highest) : -infinity();
+                        seam[s * columns + 1 + age] =
+                            age < ring.live ? (ring[age] * product).logarithm(highest) : -infinity();
                     if (group.leads) seam[s * columns] = (tail * product).logarithm(highest);
                     if (threadIdx.x == 0) seam[states * columns] = highest * LN2;
                 }

@@ -75,9 +75,11 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS) semi_viterbi(
             if (closing) break;
 
             f64 gain = sparse ? scores[site] : 0;
-            if (site > piece.run_from && (site == piece.keep_from || site == piece.keep_to || site % REBASE_EVERY == 0)) {
+            const bool pausing = site == piece.keep_from || site == piece.keep_to || site % REBASE_EVERY == 0;
+            if (pausing && site > piece.run_from) {
                 f64 highest = tail;
-                for (int age = group.lane; age < live; age += group.lanes) highest = max(highest, ring[(head + age) & mask]);
+                for (int age = group.lane; age < live; age += group.lanes)
+                    highest = max(highest, ring[(head + age) & mask]);
                 highest = largest_of_states(group, states, group.largest(highest) + track);
                 const f64 top = highest > none ? highest : 0, shift = track - top;
                 offset += top, gain -= top, tail += shift, track = 0;
@@ -116,7 +118,8 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS) semi_viterbi(
         i64 link = 0;
         for (int from = 0; from < states; ++from)
             if (leaving[turn][from] > best) best = leaving[turn][from], link = leaving_link[turn][from];
-        f64* const notes[2] = {piece.seam(seams, piece.keep_to, BACKWARD), piece.seam(seams, piece.keep_from, BACKWARD)};
+        f64* const notes[2] = {piece.seam(seams, piece.keep_to, BACKWARD),
+                               piece.seam(seams, piece.keep_from, BACKWARD)};
         if (threadIdx.x == 0) {
             ends[piece.origin] = offset + best;
 #pragma unroll
@@ -126,8 +129,8 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS) semi_viterbi(
         for (i64 end = piece.run_to; best > none;) {
             const int state = link & ((1 << STATE_BITS) - 1);
             const i64 begin = link >> STATE_BITS;
-            for (i64 site = max(begin, piece.keep_from) + threadIdx.x; site < min(end, piece.keep_to); site += blockDim.x)
-                path[site] = state;
+            const i64 low = max(begin, piece.keep_from), high = min(end, piece.keep_to);
+            for (i64 site = low + threadIdx.x; site < high; site += blockDim.x) path[site] = state;
 #pragma unroll
             for (int side = 0; side < 2; ++side) {
                 const i64 seam = side ? piece.keep_from : piece.keep_to;

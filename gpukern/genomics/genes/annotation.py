@@ -57,7 +57,7 @@ def _unversioned(name: str) -> str:
 
 def _records_by_name(batch: Sequences) -> dict[str, int]:
     """By name, or else by name without a version. −1 where several records answer to one."""
-    records = {}
+    records: dict[str, int] = {}
     for names in list(map(_unversioned, batch.names)), batch.names:
         times = Counter(names)
         records |= {name: record if times[name] == 1 else -1 for record, name in enumerate(names)}

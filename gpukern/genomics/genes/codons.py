@@ -41,7 +41,7 @@ def stop_codons(table: int) -> np.ndarray:
 
 
 @inline
-def word_at(codons: Any, place: int) -> int:
+def word_at(codons: Any, place: int) -> Any:
     """The word of the codon that begins at `place`, or WORDS if a letter is unknown."""
     a, b, c = codons[np.uint64(place - 6)], codons[np.uint64(place - 3)], codons[np.uint64(place)]
     return WORDS if (a | b | c) & UNKNOWN else np.int64((a & 15) << 12 | b << 6 | c)

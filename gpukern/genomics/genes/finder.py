@@ -97,7 +97,8 @@ def _train(
     design, found = DESIGNS[name], scoring.candidates
     if (letters := found.stretches.lengths.sum()) < LEAST_LETTERS:
         raise InputError(
-            f"too little sequence to train on: {letters:,} usable letters, and {LEAST_LETTERS:,} are needed; {_OR_REUSE}"
+            f"too little sequence to train on: {letters:,} usable letters, and {LEAST_LETTERS:,} are needed; "
+            + _OR_REUSE
         )
     if not len(found.starts):
         raise InputError(f"there are no open reading frames to train on; {_OR_REUSE}")
@@ -122,7 +123,8 @@ def _train(
         log.debug("training round %d: %s", done + 1, counted(len(genes), "gene"))
         if len(genes) < LEAST_GENES:
             raise InputError(
-                f"too little to train on: {counted(len(genes), 'likely gene')}, and {LEAST_GENES} are needed; {_OR_REUSE}"
+                f"too little to train on: {counted(len(genes), 'likely gene')}, and {LEAST_GENES} are needed; "
+                + _OR_REUSE
             )
         model = estimated(genes if known is None else known, genes, model)
     assert model is not None

@@ -13,9 +13,9 @@ from gpukern.genomics.genes import standard, textbook
 from gpukern.genomics.genes.candidates import SHORTEST
 from gpukern.genomics.genes.codons import amino_acids
 from gpukern.genomics.genes.parsing import Layout
-from gpukern.hmm import storage
 from gpukern.hmm.parameters import distributions, numbers_array
 from gpukern.hmm.semi.durations import as_duration, duration_document
+from gpukern.hmm.storage import read_json
 
 VERSION = 1
 _KIND = "genes"
@@ -60,7 +60,7 @@ class GeneModel:
 
     @staticmethod
     def load(path: FilePath) -> "GeneModel":
-        return storage.read_json(path, _from_document)
+        return read_json(path, _from_document)
 
 
 def _from_document(document: Any) -> GeneModel:

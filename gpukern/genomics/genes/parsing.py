@@ -111,7 +111,7 @@ def best_genes(device: Device, layout: Layout, candidates: Candidates, scores: n
         np.searchsorted(positions, origins),
         device.upload(positions),
         device.upload(site_scores),
-        spacing=origins[-1] / max(len(order), 1),
+        spacing=origins[-1] / len(order) if len(order) else 1.0,
     )
     path = device.download(viterbi(device, grammar, sites)[0])
     switches = order[np.flatnonzero(np.diff(path < _GENE_STATES)) + 1]

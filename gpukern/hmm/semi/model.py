@@ -99,6 +99,9 @@ class SemiHMM(Model):
                 LengthCounts(np.append(table, tail_length), np.append(weights, in_tail), table[:0])
             )
         emitted = emission_counts(found.steps, self.emissions)
+        # Posteriors are running differences, so a context that a state never saw is left with rounding.
+        rows = emitted.reshape(len(emitted), -1, self.alphabet.size).sum(axis=2)
+        emitted = emitted * (rows > 1e-9 * rows.sum(axis=1, keepdims=True)).reshape(*emitted.shape[:-1], 1)
         return SegmentCounts(
             found.start, found.transitions, emitted, np.zeros(len(self.states)), tuple(lengths)
         ), log_probs

@@ -1,0 +1,280 @@
+"""Genes beside pyrodigal, and CpG islands against UCSC's track.
+
+python -m scripts.benchmarks.genomics [--only TEXT]
+"""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+
+import gpukern as gk
+from gpukern.devices import CpuDevice, Device
+from gpukern.files import read_text
+from gpukern.genomics import Genes
+from gpukern.genomics.genes.codons import codon_letters, stop_codons
+from gpukern.hmm import read_labels
+from gpukern.sequences import DNA, Sequences, as_sequences
+from scripts.benchmarks.harness import Row, data_folder, print_table, timed
+
+GENOMES = {"ecoli_K12_MG1655": 11, "bsubtilis_BEST7003": 11, "mtuberculosis_H37Rv": 11, "mgenitalium_G37": 4}
+TRAINING, MASKED, UNMASKED = (
+    "hg19_chr19_1-1500000",
+    ("hg16_ENm001", "hg16_ENm002"),
+    "hg19_chr20_53000001-63025520",
+)
+CHROMOSOME = 250_000_000
+
+Calls = set[tuple[int, int, int, str]]  # Record, zero-based start, end and strand.
+
+
+def reverse_complement(text: str) -> str:
+    return text[::-1].translate(str.maketrans("ACGT", "TGCA"))
+
+
+def simulated_genome(
+    genes: int, gc: float = 0.5, table: int = 11, signal: str = "AAGGAGxxxxxxx", seed: int = 0
+) -> tuple[str, Calls]:
+    """Genes with a random codon usage, each after `signal`, in which x is any letter."""
+    rng = np.random.default_rng(seed)
+    letters = np.array([1 - gc, gc, gc, 1 - gc]) / 2
+    codons = np.array([codon_letters(codon) for codon in range(64)])
+    usage = np.einsum("a,b,c->abc", letters * [1.2, 0.9, 1.6, 0.6], letters, letters).ravel()
+    usage *= rng.gamma(2, size=64) * ~stop_codons(table)
+    parts, calls, place, strand = [], set(), 0, "+"
+    for _ in range(genes):
+        body = "".join(rng.choice(codons, 60 + int(rng.gamma(2, 120)), p=usage / usage.sum()))
+        gene = rng.choice(["ATG", "GTG"], p=[0.85, 0.15]) + body + rng.choice(codons[stop_codons(table)])
+        filler = rng.choice(list("ACGT"), 20 + len(signal) + int(rng.exponential(80)), p=letters)
+        before = "".join(
+            a if b == "x" else b for a, b in zip(filler, signal.rjust(len(filler), "x"), strict=True)
+        )
+        strand = strand if rng.random() < 0.7 else "+-"[strand == "+"]
+        parts.append(before + gene if strand == "+" else reverse_complement(before + gene))
+        start = place + len(before) * (strand == "+")
+        calls.add((0, start, start + len(gene), strand))
+        place += len(parts[-1])
+    return "".join(parts), calls
+
+
+def calls_of(genes: Genes) -> Calls:
+    return {gene[:4] for gene in genes}
+
+
+def annotated(path: Path) -> Calls:
+    """The CDS rows of a genome with one record, without pseudogenes."""
+    rows = [line.split("\t") for line in read_text(path).splitlines()]
+    return {
+        (0, int(r[3]) - 1, int(r[4]), r[6]) for r in rows if r[2:3] == ["CDS"] and "pseudo=true" not in r[8]
+    }
+
+
+def f1_scores(found: Calls, true: Calls) -> tuple[float, float]:
+    """In percent: by stop codon, and by start and stop."""
+
+    def stops(calls: Calls) -> set[tuple[int, int, str]]:
+        return {(record, end if strand == "+" else start, strand) for record, start, end, strand in calls}
+
+    by_stop = 200 * len(stops(found) & stops(true)) / (len(stops(found)) + len(stops(true)))
+    return by_stop, 200 * len(found & true) / (len(found) + len(true))
+
+
+def fragmented(text: str, true: Calls, mean: int) -> tuple[list[str], Calls]:
+    """Contigs of exponential lengths, and the whole codons that each keeps of a gene, if 20 or more."""
+    cuts = np.cumsum(200 + np.random.default_rng(0).exponential(mean - 200, len(text) // 200).astype(int))
+    cuts = [0, *cuts[cuts < len(text)].tolist(), len(text)]
+    parts = set()
+    for _, start, end, strand in true:
+        for i in range(np.searchsorted(cuts, start, "right") - 1, np.searchsorted(cuts, end)):
+            left = max(start, cuts[i] + (start - cuts[i]) % 3)
+            right = min(end, cuts[i + 1] - (cuts[i + 1] - end) % 3)
+            if right - left >= 60:
+                parts.add((i, left - cuts[i], right - cuts[i], strand))
+    return [text[cuts[i] : cuts[i + 1]] for i in range(len(cuts) - 1)], parts
+
+
+def pyrodigal_calls(contigs: list[str], table: int, threads: int) -> Calls:
+    """It trains on one thread, and can then give each contig a thread."""
+    import pyrodigal
+
+    finder = pyrodigal.GeneFinder()
+    finder.train(*contigs, translation_table=table)
+    with ThreadPoolExecutor(threads) as pool:
+        found = list(pool.map(finder.find_genes, contigs))
+    return {(i, g.begin - 1, g.end, "+-"[g.strand < 0]) for i, genes in enumerate(found) for g in genes}
+
+
+def gene_row(
+    title: str, contigs: list[str], table: int, true: Calls, device: Device, verified: Calls | None = None
+) -> Row:
+    gk.find_genes([contigs[0][:50_000], *contigs[1:100]], table, device=device)
+    seconds, genes = timed(partial(gk.find_genes, contigs, table, device=device))
+
+    def accuracy(found: Calls) -> str:
+        starts = f" / {100 * len(found & verified) / len(verified):.1f}" if verified else ""
+        return "{:.1f} / {:.1f}".format(*f1_scores(found, true)) + starts
+
+    note = f"F1 {accuracy(calls_of(genes))}"
+    if not importlib.util.find_spec("pyrodigal"):
+        return Row(title, seconds, note=f"{note}; pyrodigal is not installed")
+    peer_seconds, calls = timed(partial(pyrodigal_calls, contigs, table, device.host.workers), 2)
+    alone, _ = timed(partial(gk.find_genes, contigs, table, device=CpuDevice(1)), 2)
+    return Row(
+        title,
+        seconds,
+        "pyrodigal",
+        peer_seconds,
+        f"{note}, pyrodigal {accuracy(calls)}; one thread {alone:.2f} s",
+    )
+
+
+def gene_rows(folder: Path, only: str) -> Iterator[Row]:
+    for name, table in GENOMES.items():
+        text, true = gk.read_sequences(folder / f"{name}.fna.gz")[0], annotated(folder / f"{name}.gff3.gz")
+        starts = folder / f"{name}.verified_starts.gff.gz"
+        if only in (title := f"genes, {name}, whole"):
+            yield gene_row(
+                title, [text], table, true, CpuDevice(), annotated(starts) if starts.exists() else None
+            )
+        if only in (title := f"genes, {name}, 2 kb contigs"):
+            contigs, parts = fragmented(text, true, 2000)
+            yield gene_row(title, contigs, table, parts, CpuDevice())
+        if only in (title := f"genes, {name}, textbook model"):
+            seconds, genes = timed(partial(gk.find_genes, [text], table, model="textbook"))
+            yield Row(title, seconds, note="F1 {:.1f} / {:.1f}".format(*f1_scores(calls_of(genes), true)))
+
+
+def island_f1(folder: Path, names: tuple[str, ...]) -> tuple[float, float]:
+    """Seconds, and the per-base F1 of the regions pooled."""
+    seconds = shared = marked = 0
+    for name in names:
+        batch = gk.read_sequences(folder / f"{name}.fa.gz")
+        true = read_labels(folder / f"{name}.cpgIslandExt.bed.gz", batch, ("no", "yes"), "no").values
+        took, islands = timed(partial(gk.find_cpg_islands, batch))
+        seconds += took
+        shared += sum(int(true[island.start : island.end].sum()) for island in islands)
+        marked += int(true.sum() + (islands.ends - islands.starts).sum())
+    return seconds, 2 * shared / marked
+
+
+def chromosome_row(title: str, region: Sequences) -> Row:
+    """The command, in a fresh process, on a FASTA file of the region repeated."""
+    with tempfile.TemporaryDirectory() as folder:
+        text, path = "".join(region).encode(), Path(folder, "chromosome.fa")
+        lines = b"".join(text[i : i + 60] + b"\n" for i in range(0, len(text), 60))
+        with open(path, "wb") as stream:
+            stream.writelines([b">chr\n", *[lines] * -(-CHROMOSOME // len(text))])
+        start = time.perf_counter()
+        command = [
+            sys.executable,
+            "-m",
+            "gpukern",
+            "cpg",
+            path,
+            "--device",
+            "cpu",
+            "-o",
+            Path(folder, "out.bed"),
+        ]
+        _, status, usage = os.wait4(subprocess.Popen(command, stderr=subprocess.DEVNULL).pid, 0)
+        assert status == 0
+        return Row(
+            title, time.perf_counter() - start, note=f"{usage.ru_maxrss / 1e6:.1f} GB; targets 30 s and 4 GB"
+        )
+
+
+def emboss_row(folder: Path) -> Iterator[Row]:
+    """With repeats hard-masked, which newcpgreport needs in order to leave them out."""
+    if not shutil.which("newcpgreport"):
+        print("EMBOSS is not installed, so newcpgreport is skipped", file=sys.stderr)
+        return
+    seconds = shared = marked = 0
+    for name in MASKED:
+        batch = gk.read_sequences(folder / f"{name}.fa.gz")
+        true = read_labels(folder / f"{name}.cpgIslandExt.bed.gz", batch, ("no", "yes"), "no").values
+        text = ">region\n" + batch[0].translate(str.maketrans("acgtn", "NNNNN"))
+        command = ["newcpgreport", "-filter", "-auto"]
+        took, ran = timed(
+            partial(subprocess.run, command, input=text, text=True, capture_output=True, check=True), 2
+        )
+        spans = [
+            line.split()[-1].split("..")
+            for line in ran.stdout.splitlines()
+            if line.startswith("FT   CpG island")
+        ]
+        seconds += took
+        shared += sum(int(true[int(start) - 1 : int(end)].sum()) for start, end in spans)
+        marked += int(true.sum()) + sum(int(end) - int(start) + 1 for start, end in spans)
+    ours, f1 = island_f1(folder, MASKED)
+    yield Row(
+        "islands, held-out regions",
+        ours,
+        "newcpgreport",
+        seconds,
+        f"F1 {f1:.3f}, newcpgreport {2 * shared / marked:.3f}",
+    )
+
+
+def island_rows(folder: Path, only: str) -> Iterator[Row]:
+    gk.find_cpg_islands(["CG" * 200])
+    for title, names in [
+        ("islands, soft-masked held-out regions pooled", MASKED),
+        ("islands, all soft-masked regions pooled", (*MASKED, TRAINING)),
+        ("islands, the training region", (TRAINING,)),
+        ("islands, 10 Mb without masking", (UNMASKED,)),
+    ]:
+        if only in title:
+            seconds, f1 = island_f1(folder, names)
+            yield Row(title, seconds, note=f"F1 {f1:.3f}")
+    if only in "islands, held-out regions":
+        yield from emboss_row(folder)
+    for title, name in (
+        ("islands, command on 250 Mb, soft-masked", MASKED[1]),
+        ("islands, command on 250 Mb, not masked", UNMASKED),
+    ):
+        if only in title:
+            yield chromosome_row(title, gk.read_sequences(folder / f"{name}.fa.gz"))
+
+
+def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
+    text, true = simulated_genome(max(60, int(4000 * scale)))
+    assert calls_of(gk.find_genes([text], device=device)) == calls_of(
+        gk.find_genes([text], device=device.host)
+    )
+    yield gene_row(f"genes, simulated genome of {len(text):,}", [text], 11, true, device)
+    chromosome = as_sequences(gk.load_model("semi-cpg").sample(1, int(CHROMOSOME * scale**2))[0], DNA)
+    gk.find_cpg_islands(["CG" * 200], device=device)
+    (seconds, found), (on_cpu, expected) = (
+        timed(partial(gk.find_cpg_islands, chromosome, device=where)) for where in (device, device.host)
+    )
+    assert [island[:3] for island in found] == [island[:3] for island in expected]
+    yield Row(
+        f"islands, {len(chromosome.codes):,} simulated letters", seconds, f"gpukern, {device.host!r}", on_cpu
+    )
+
+
+@click.command(help=__doc__)
+@click.option("--only", default="", help="Run just the rows that hold this text.")
+def main(only: str) -> None:
+    folder = data_folder()
+    if folder is None:
+        raise click.ClickException("set GPUKERN_DATA to the folder that holds genomes/ and human/")
+    print_table(
+        row
+        for rows in (island_rows(folder / "human", only), gene_rows(folder / "genomes", only))
+        for row in rows
+    )
+
+
+if __name__ == "__main__":
+    main()
