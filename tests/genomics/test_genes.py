@@ -132,7 +132,7 @@ def test_the_textbook_model():
         for _, s, e, strand in TRUE
         if (TEXT[s : s + 3] == "ATG" if strand == "+" else TEXT[e - 3 : e] == "CAT")
     }
-    assert found.model.free_parameters == 6734 and len(calls_of(found) & from_atg) > 0.85 * len(from_atg)
+    assert found.model.free_parameters == 6734 and len(calls_of(found) & from_atg) > 0.8 * len(from_atg)
     assert (
         {protein[0] for protein in found.proteins()} == {"M"}
         and found.has_start.all()

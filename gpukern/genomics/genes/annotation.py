@@ -22,10 +22,12 @@ def read_coding_rows(path: FilePath, batch: Sequences) -> np.ndarray:
         line = line.strip()
         if line.startswith(("##FASTA", ">")):
             break
+        if line.startswith("#") or "CDS" not in line:
+            continue
         fields = [
             field.strip(' "') for field in (line.split("\t") if line.count("\t") >= 6 else line.split())
         ]
-        if line.startswith("#") or fields[2:3] != ["CDS"]:
+        if fields[2:3] != ["CDS"]:
             continue
         where = f"{origin}, line {number}"
         if len(fields) < 7 or not all(map(_COORDINATE.fullmatch, fields[3:5])) or fields[6] not in ("+", "-"):

@@ -83,9 +83,10 @@ def _scan_frames(
     counts: Any,
 ) -> None:
     """Walk each frame of each strand backwards. A place is negated where the gene runs off its stretch."""
+    found = room[first]
     for item in range(first, last):
         low, size = bases[item // 3] + item % 3, sizes[item // 6] - item % 3
-        high, found = low + size // 3 * 3, room[item]
+        high, room[item] = low + size // 3 * 3, found  # The items of one call lie end to end.
         end = -high if partial else 0
         for place in range(high - 3, low - 1, -3):
             role = roles[codons[np.uint64(place)]]

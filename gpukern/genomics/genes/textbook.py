@@ -22,7 +22,7 @@ def estimate(evidence: Evidence, table: int, previous: dict[str, np.ndarray] | N
     pairs = evidence.coding.reshape(-1, UNKNOWN, UNKNOWN).sum(axis=0)
     usage = pairs.sum(axis=0) + 1
     return {
-        "intergenic": markov_chain(evidence.intergenic, 5, caution=400),
+        "intergenic": markov_chain(evidence.intergenic, 5, caution=100),
         "codons": pairs[np.ix_(~stops, ~stops)] + 100 * usage[~stops] / usage.sum(),
         "stops": usage[stops],
     }
