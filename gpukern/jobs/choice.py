@@ -13,12 +13,16 @@ from gpukern.jobs.output import Output
 _TEXT_SUFFIXES = ".tsv", ".csv", ".libsvm", ".txt"
 
 
-def choose_output(out: Any, labels: Any = None) -> Output:
+def choose_output(out: Any, labels: Any = None, client: Any = None) -> Output:
     """The output for None, an array, a path whose suffix names the format, or "-" for standard output."""
     is_path = isinstance(out, str | os.PathLike)
     suffix = _format_of(os.fspath(out), labels) if is_path else None
     if labels is not None and suffix != ".libsvm":
         raise InputError("labels are written only in LIBSVM's format; name the output .libsvm")
+    if client is not None and suffix != ".zarr":
+        raise InputError(
+            "a cluster writes only Zarr, whose chunks are safe from many machines; name the output .zarr"
+        )
     if out is None:
         return NewArray()
     if isinstance(out, np.ndarray) or (
@@ -33,6 +37,14 @@ def choose_output(out: Any, labels: Any = None) -> Output:
         from gpukern.jobs.npy import NpyFile
 
         return NpyFile(out)
+    if client is not None:
+        from gpukern.jobs.cluster import ClusterArray
+
+        return ClusterArray(out, client)
+    if suffix == ".zarr":
+        from gpukern.jobs.chunks import ZarrArray
+
+        return ZarrArray(out)
     from gpukern.jobs.text import Libsvm, PlainText, Table
 
     if suffix == ".libsvm":

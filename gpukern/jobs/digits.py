@@ -50,7 +50,7 @@ def _eight_digits(number: Any) -> Any:
 
 
 @inline
-def _put_short(text: np.ndarray, at: int, number: Any) -> int:
+def _put_short(text: np.ndarray, at: int, number: Any) -> Any:
     """A number below 10**8. Like the other writers, it returns where the text ends."""
     digits = _eight_digits(number)
     leading = U(simd.lowest_bit(digits | U(1) << U(56))) >> U(3)
@@ -119,7 +119,7 @@ def _put_float(text: np.ndarray, at: int, bits: Any, n_fraction: int, bias: int,
     if bits:
         whole = fraction | U(exponent > 0) << U(n_fraction)
         narrow_below = (fraction == 0) & (exponent > 1)
-        digits, tens = _shortest(whole, max(exponent, 1) - bias - n_fraction, narrow_below, powers)
+        digits, tens = _shortest(whole, exponent + (exponent == 0) - bias - n_fraction, narrow_below, powers)
         while digits % U(10) == 0:
             digits, tens = digits // U(10), tens + 1
     end = _put_number(text, at, digits)

@@ -8,7 +8,6 @@ import numpy as np
 from gpukern.devices import ceil_div
 from gpukern.jobs.tiles import Tile, spans
 
-BLOCK_VALUES = 1 << 24
 _BLOCKS_PER_WORKER = 8  # So that no worker is left alone with much at the end.
 _SIDES = 16, 1024
 
@@ -31,24 +30,36 @@ class Grid:
         cells = np.ones([ceil_div(length, self.side) for length in self.shape], bool)
         return np.tril(cells) if self.lower else cells
 
+    def pending(self, done: np.ndarray) -> np.ndarray:
+        """The cells to compute, given those that have been written."""
+        return np.tril(~(done & done.T)) if self.lower else ~done
+
     def cells(self, block: Tile) -> tuple[slice, ...]:
         return tuple(slice(span.start // self.side, ceil_div(span.stop, self.side)) for span in block)
 
-    def size(self, block: Tile) -> int:
-        """How many of a block's values are computed."""
-        return block.lower_size if self.lower else block.size
+    def size(self, cells: np.ndarray) -> int:
+        """How many values are computed for these cells."""
+        heights, widths = (np.diff([*range(0, length, self.side), length]) for length in self.shape)
+        above = cells.diagonal() @ (heights * (heights - 1) // 2) if self.lower else 0
+        return int(heights @ cells @ widths - above)
 
-    def blocks(self, pending: np.ndarray, strip_axis: int, strip_width: int, n_workers: int) -> list[Tile]:
-        """Blocks that cover the pending cells, strip after strip, as a `TileMaker` likes them."""
+    def blocks(
+        self, pending: np.ndarray, strip_axis: int, strip_width: int, n_workers: int,
+        most_values: int, least_width: int = 0,
+    ) -> list[Tile]:  # fmt: skip
+        """Blocks that cover the pending cells, and lie along the strips that a `TileMaker` indexes."""
         side = self.side
-        cells = max(1, min(BLOCK_VALUES // side**2, int(pending.sum()) // (_BLOCKS_PER_WORKER * n_workers)))
+        cells = max(1, min(most_values // side**2, int(pending.sum()) // (_BLOCKS_PER_WORKER * n_workers)))
         lines = pending.T if strip_axis else pending
-        width = max(1, min(ceil_div(strip_width, side), cells, len(lines)))
+        widened = min(least_width // side, math.isqrt(cells))
+        width = max(1, min(max(strip_width // side, widened), cells, len(lines)))
         blocks = []
         for strip in spans(0, len(lines), width):
             runs = np.flatnonzero(np.diff(lines[strip].any(axis=0), prepend=False, append=False))
             for start, stop in runs.reshape(-1, 2).tolist():
-                for span in spans(start, stop, cells // width):
+                # Equal lengths: a short last block would pay for a whole index.
+                length = ceil_div(stop - start, ceil_div(stop - start, cells // width))
+                for span in spans(start, stop, length):
                     rows, columns = (span, strip) if strip_axis else (strip, span)
                     blocks.append(Tile(self._values(rows, 0), self._values(columns, 1)))
         return blocks

@@ -1,5 +1,6 @@
 """What a job needs to know of a matrix."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -19,6 +20,7 @@ class TileMaker(ABC):
     device: Device
     strip_axis: int
     strip_width: int
+    seconds: float = math.inf  # The estimate for the whole matrix, or one triangle if it is symmetric.
 
     @abstractmethod
     def sums(self, rows: slice, columns: slice, lower: bool) -> Array:

@@ -1,18 +1,20 @@
 """Computing a matrix into an array."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from gpukern.devices import Array, CpuDevice, Device, choose_device
+from gpukern.devices import Array, CpuDevice, Device, DeviceLike, choose_device
 from gpukern.errors import InputError, LimitError
 from gpukern.jobs.grid import Grid
 from gpukern.jobs.matrix import TiledMatrix
-from gpukern.jobs.output import Output, describe
+from gpukern.jobs.output import Output, describe, what_fits
 from gpukern.jobs.tiles import Tile
-from gpukern.jobs.worker import Worker, share, working
+from gpukern.jobs.worker import Worker, share, shares, working
 from gpukern.report import size_text
 
+_COPIED_VALUES = 1 << 24
 _SURELY_FITS = 1 << 26  # Asking how much memory is free takes as long as a small matrix does.
 
 
@@ -21,9 +23,9 @@ class NewArray(Output):
         needed = math.prod(shape) * dtype.itemsize
         if needed > _SURELY_FITS and needed > (free := host.free_memory()):
             raise LimitError(
-                f"a {describe(shape, dtype)} takes {size_text(needed)}, and {size_text(free)} of memory is free, "
-                f"enough for {math.isqrt(max(free, 0) // dtype.itemsize):,} records squared; write it to a .npy "
-                "or .zarr path, or use nearest_neighbors or kernel_operator"
+                f"a {describe(shape, dtype)} takes {size_text(needed)}, and {size_text(free)} of memory is free: "
+                f"{what_fits(shape, dtype, free / needed)}. Write it to a .npy or .zarr path, or use "
+                "nearest_neighbors or kernel_operator"
             )
 
     def compute(self, matrix: TiledMatrix, devices: list[Device]) -> np.ndarray:
@@ -47,6 +49,13 @@ class GivenArray(Output):
         if any(stride == 0 and length > 1 for stride, length in zip(self.array.strides, shape, strict=True)):
             raise InputError("out is a broadcast view, whose elements share memory")
 
+    def choose_devices(
+        self, device: DeviceLike, threads: int | None, seconds: Callable[[], float]
+    ) -> list[Device]:
+        return super().choose_devices(
+            self.device if self.device and device == "auto" else device, threads, seconds
+        )
+
     def compute(self, matrix: TiledMatrix, devices: list[Device]) -> Array:
         array = self.array if self.device else np.asarray(self.array)  # Numba takes no subclasses.
         if matrix.symmetric and not _has_rows(array):
@@ -58,7 +67,7 @@ class GivenArray(Output):
             matrix, devices, whole.lower_size if direct and matrix.symmetric else whole.size
         ) as workers:
             if direct:
-                fill_array(workers, whole, array, matrix.symmetric)
+                fill_arrays(workers, whole, array, array if matrix.symmetric else None)
             else:
                 _copy_blocks(workers, array, home or choose_device(str(self.device)))
         return self.array
@@ -70,21 +79,17 @@ def _has_rows(array: Array) -> bool:
     return aligned and array.strides[1] == array.itemsize and array.strides[0] > 0
 
 
-def _blocks(workers: list[Worker], grid: Grid) -> list[Tile]:
-    return grid.blocks(grid.needed(), workers[0].strip_axis, workers[0].strip_width, len(workers))
-
-
-def fill_array(workers: list[Worker], part: Tile, array: Array, lower: bool = False) -> None:
-    """Fill an array with a part of the matrix. With `lower`, that is all of a symmetric one."""
+def fill_arrays(workers: list[Worker], part: Tile, straight: Array | None, mirrored: Array | None) -> None:
+    """`Worker.fill`, shared among workers. If both arrays are given, the part is all of a symmetric matrix."""
 
     def fill(worker: Worker, place: Tile) -> None:
-        with worker.device.active():
-            worker.fill(place.moved_into(part), array[place], array[place.mirror] if lower else None)
+        views = (
+            None if array is None else array[at]
+            for array, at in ((straight, place), (mirrored, place.mirror))
+        )
+        worker.fill(place.moved_into(part), *views)
 
-    if len(workers) == 1:
-        workers[0].fill(part, array, array if lower else None)
-    else:
-        share(workers, _blocks(workers, Grid(part.shape, lower)), fill)
+    share(workers, shares(workers, Grid(part.shape, straight is not None and mirrored is not None)), fill)
 
 
 def _copy_blocks(workers: list[Worker], array: Array, home: Device) -> None:
@@ -96,7 +101,8 @@ def _copy_blocks(workers: list[Worker], array: Array, home: Device) -> None:
         with home.active():
             array[tuple(block)] = home.upload(values)
 
-    share(workers, _blocks(workers, Grid(array.shape, lower=False)), fill)
+    grid, strips = Grid(array.shape, lower=False), (workers[0].strip_axis, workers[0].strip_width)
+    share(workers, grid.blocks(grid.needed(), *strips, len(workers), _COPIED_VALUES), fill)
 
 
 def compute_in_memory(matrix: TiledMatrix, device: Device, out: Array | None = None) -> Array:

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from gpukern.errors import InputError
 from gpukern.files import FilePath, table_cell, writing
 from gpukern.jobs.digits import rows_as_text
 from gpukern.jobs.matrix import TiledMatrix
-from gpukern.jobs.memory import fill_array
-from gpukern.jobs.output import Output
+from gpukern.jobs.memory import fill_arrays
+from gpukern.jobs.output import Output, check_disk
 from gpukern.jobs.tiles import Tile, spans
 from gpukern.jobs.worker import Worker
 from gpukern.report import progress
@@ -34,7 +35,11 @@ class PlainText(Output):
         self.path = path
 
     def check(self, shape: tuple[int, int], dtype: np.dtype, host: CpuDevice) -> None:
-        pass
+        target = Path(self.path).resolve()
+        is_file = self.path != "-" and target.parent.is_dir() and (target.is_file() or not target.exists())
+        if is_file and target.suffix != ".gz":
+            shortest = len("0.0 " if dtype.kind == "f" else "0 ") + self.numbered * len(str(shape[1]))
+            check_disk(target, shape, dtype, math.prod(shape) * shortest)
 
     def _header(self, matrix: TiledMatrix) -> str:
         return ""
@@ -49,7 +54,7 @@ class PlainText(Output):
 
         def as_text(values: np.ndarray, first_row: int) -> tuple[np.ndarray, int]:
             own = offsets[first_row : first_row + len(values) + 1]
-            text = rows_as_text(np.ascontiguousarray(values), joined, own, self.separator, self.numbered)
+            text = rows_as_text(values, joined, own, self.separator, self.numbered)
             return text, values.size
 
         def write(leave: int) -> None:
@@ -65,9 +70,11 @@ class PlainText(Output):
             ThreadPoolExecutor(threads) as pool,
         ):
             stream.write(self._header(matrix).encode())
-            share = 1 if matrix.symmetric and _band_height(matrix, devices) == matrix.shape[0] else 0.5
+            # Half of the bar is for computing, of which one band of a symmetric matrix needs only a triangle.
+            height = _band_height(matrix, devices)
+            share = 1 if matrix.symmetric and height == matrix.shape[0] else 0.5
             workers = [Worker(matrix, device, lambda n: bar.update(n * share)) for device in devices]
-            for first_row, band in _bands(workers, _band_height(matrix, devices)):
+            for first_row, band in _bands(workers, height):
                 for rows in spans(0, len(band), max(1, _PIECE_VALUES // matrix.shape[1])):
                     pieces.append(pool.submit(as_text, band[rows], first_row + rows.start))
                     write(leave=2 * threads)
@@ -85,12 +92,12 @@ def _bands(workers: list[Worker], height: int) -> Iterator[tuple[int, np.ndarray
     memory = np.empty(height * matrix.shape[1], matrix.dtype)
     for rows in spans(0, matrix.shape[0], height):
         band = Tile(rows, slice(0, matrix.shape[1]))
-        # Of a symmetric matrix these rows are also columns, which need indexing only once.
-        turned = matrix.symmetric and height < matrix.shape[0]
-        part = band.mirror if turned else band
-        values = memory[: part.size].reshape(part.shape)
-        fill_array(workers, part, values, lower=matrix.symmetric and not turned)
-        yield rows.start, values.T if turned else values
+        values = memory[: band.size].reshape(band.shape)
+        if matrix.symmetric and height < matrix.shape[0]:
+            fill_arrays(workers, band.mirror, None, values)  # As columns, the band is indexed only once.
+        else:
+            fill_arrays(workers, band, values, values if matrix.symmetric else None)
+        yield rows.start, values
 
 
 class Table(PlainText):

@@ -1,20 +1,20 @@
 """Computing any part of a matrix on one device, in tiles that fit its memory."""
 
+import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from queue import SimpleQueue
-from typing import TypeVar
 
 from gpukern.devices import Array, CpuDevice, Device
 from gpukern.errors import LimitError
+from gpukern.jobs.grid import Grid
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.storing import store_tile
 from gpukern.jobs.tiles import Tile
 from gpukern.report import log, progress, size_text
 
 _TILE_VALUES = {"cpu": 1 << 22, "cuda": 1 << 27}
-
-_Task = TypeVar("_Task")
 
 
 class Worker:
@@ -26,7 +26,7 @@ class Worker:
         self.matrix, self.device, self.advance = matrix, device, advance
         with device.active():
             self._maker = matrix.on(device)
-        self.strip_axis = self._maker.strip_axis
+        self.strip_axis, self.seconds = self._maker.strip_axis, self._maker.seconds
         self.strip_width = min(self._maker.strip_width, matrix.shape[self.strip_axis])
         self._tile_values = min(_TILE_VALUES[device.kind], device.free_memory() // 64)
 
@@ -73,18 +73,20 @@ class Worker:
             self.strip_width = tile.shape[self.strip_axis] // 2
         log.debug("%s is out of memory; tiles now have %d values", self.device.name, self._tile_values)
 
-    def fill(self, block: Tile, straight: Array, mirrored: Array | None = None) -> None:
-        """Write a block's values to `straight`, which is on the device or the host.
+    def fill(self, block: Tile, straight: Array | None, mirrored: Array | None = None) -> None:
+        """Write a block's values to `straight` and their transpose to `mirrored`, on the device or the host.
 
-        If `mirrored` is given, only the lower triangle is computed, and its transpose goes there.
+        If both are given, only the part in the lower triangle is computed.
         """
-        writer = self.device if self.device.owns(straight) else self.device.host
+        writer = (
+            self.device if self.device.owns(mirrored if straight is None else straight) else self.device.host
+        )
         arriving: list[tuple[Tile, Callable[[], Array]]] = []
 
         def store(tile: Tile, sums: Array) -> None:
             place = tile.within(block)
             mirror = None if mirrored is None else mirrored[place[::-1]]
-            store_tile(writer, self.matrix, tile, sums, straight[place], mirror)
+            store_tile(writer, self.matrix, tile, sums, None if straight is None else straight[place], mirror)
 
         def store_arrived(leave: int) -> None:
             while len(arriving) > leave:
@@ -95,7 +97,8 @@ class Worker:
             arriving.append((tile, self.device.start_download(sums)))
             store_arrived(leave=1)
 
-        self.scan(block, mirrored is not None, store if writer is self.device else download)
+        lower = straight is not None and mirrored is not None
+        self.scan(block, lower, store if writer is self.device else download)
         store_arrived(leave=0)
 
 
@@ -106,17 +109,25 @@ def working(matrix: TiledMatrix, devices: list[Device], n_values: int) -> Iterat
         yield [Worker(matrix, device, bar.update) for device in devices]
 
 
-def share(workers: Sequence[Worker], tasks: Sequence[_Task], work: Callable[[Worker, _Task], object]) -> None:
-    """Call `work` on every task, with whichever worker is free."""
-    idle = SimpleQueue[Worker]()
+def shares(workers: list[Worker], grid: Grid) -> list[Tile]:
+    """A grid as blocks for workers that need no buffer."""
+    if len(workers) == 1:
+        return [Tile.whole(grid.shape)]
+    strips = workers[0].strip_axis, workers[0].strip_width
+    return grid.blocks(grid.needed(), *strips, len(workers), most_values=math.prod(grid.shape))
+
+
+def share(workers: Sequence[Worker], blocks: Sequence[Tile], work: Callable[[Worker, Tile], object]) -> None:
+    """Call `work` on every block, with whichever worker is free. Each worker gets its blocks in their order."""
+    idle, waiting = SimpleQueue[Worker](), deque(blocks)
     for worker in workers:
         idle.put(worker)
 
-    def with_worker(task: _Task) -> None:
+    def do_next(_: object) -> None:
         worker = idle.get()
         try:
-            work(worker, task)
+            work(worker, waiting.popleft())
         finally:
             idle.put(worker)
 
-    CpuDevice(len(workers)).each(with_worker, tasks)
+    CpuDevice(len(workers)).each(do_next, blocks)

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import Array, CpuDevice, Device, DeviceLike, choose_devices
+from gpukern.devices import Array, CpuDevice, Device, DeviceLike
 from gpukern.errors import InputError
 from gpukern.jobs import choose_output
-from gpukern.jobs.output import Output, describe
+from gpukern.jobs.output import Output
 from gpukern.jobs.storing import VALUE_TYPES
 from gpukern.sequences import Alphabet, AlphabetLike, SequencesLike, as_batches
 from gpukern.strings.kernels import Kernel, Mismatch, as_kernel
@@ -52,8 +52,7 @@ class MatrixJob(NamedTuple):
             raise InputError("there are no sequences")
         output.check(shape, dtype, host)
         matrix = KernelMatrix(rows, columns, kernel, dtype, method, host)
-        device = output.device if device == "auto" and output.device else device
-        devices = choose_devices(device, threads, matrix.cpu_seconds() if device == "auto" else 0)
+        devices = output.choose_devices(device, threads, matrix.cpu_seconds)
         if normalize:
             matrix.normalize(devices[0])
         return cls(matrix, devices, output)
@@ -64,8 +63,8 @@ class MatrixJob(NamedTuple):
     def summary(self) -> str:
         matrix = self.matrix
         inputs = " against ".join(batch.summary() for batch in (matrix.x, matrix.y) if batch is not None)
-        devices = ", ".join(map(repr, self.devices))
-        return f"{describe(matrix.shape, matrix.dtype)} of {matrix.kernel!r} for {inputs}, on {devices}"
+        devices = self.output.where(self.devices)
+        return f"by {matrix.kernel!r} for {inputs}, on {devices}"
 
 
 def kernel_matrix(
@@ -80,6 +79,7 @@ def kernel_matrix(
     threads: int | None = None,
     method: str = "auto",
     labels: Any = None,
+    client: Any = None,
 ) -> Array:
     """The string kernel's value for each record of x with each of y, or of x if y is None.
 
@@ -89,7 +89,8 @@ def kernel_matrix(
 
     `out` is a NumPy array to fill, a CuPy array, which keeps the result on the GPU, or a path. A .npy or .zarr
     path may be larger than the memory, resumes if it was interrupted, and is returned opened for reading. For
-    .tsv, .csv, .txt and .libsvm, which needs `labels`, None is returned.
+    .tsv, .csv, .txt and .libsvm, which needs `labels`, None is returned. With `client`, a Dask client or a
+    scheduler's address, the cluster's workers compute a .zarr output, each on its own `device`.
     """
-    output = choose_output(out, labels)
+    output = choose_output(out, labels, client)
     return MatrixJob.prepare(x, y, output, kernel, alphabet, normalize, dtype, device, threads, method).run()

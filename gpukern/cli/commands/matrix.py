@@ -22,6 +22,7 @@ from gpukern.cli.options import INPUT, alphabet_option, device_options, output_o
 @output_option("A .npy, .zarr, .tsv, .csv, .libsvm or .txt file; text may end in .gz.")
 @click.option("--labels", type=INPUT, help="A label for each row; writes LIBSVM's precomputed format.")
 @click.option("--method", default="auto", help="auto, trie, table or planes; all give the same values.")
+@click.option("--scheduler", metavar="ADDRESS", help="Compute a .zarr output on this Dask cluster.")
 @device_options
 def command(
     sequences: str,
@@ -29,6 +30,7 @@ def command(
     alphabet: str | None,
     output: str | None,
     labels: str | None,
+    scheduler: str | None,
     **job: Any,
 ) -> None:
     """Compute a string-kernel matrix.
@@ -37,13 +39,14 @@ def command(
     each record. If a .npy or .zarr job is interrupted, the same command carries on from where it stopped.
     """
     from gpukern.jobs import choose_output
+    from gpukern.jobs.output import describe
     from gpukern.report import log
     from gpukern.sequences import read_together
     from gpukern.sequences.labels import read_labels
     from gpukern.strings.matrix import MatrixJob
 
     x, *y = read_together(*filter(None, (sequences, against)), alphabet=alphabet)
-    target = choose_output(output or "-", read_labels(labels, x) if labels else None)
+    target = choose_output(output or "-", read_labels(labels, x) if labels else None, scheduler)
     prepared = MatrixJob.prepare(x, y[0] if y else None, target, **job)
     prepared.run()
-    log.info("wrote a %s", prepared.summary())
+    log.info("wrote a %s %s", describe(prepared.matrix.shape, prepared.matrix.dtype), prepared.summary())

@@ -1,0 +1,40 @@
+"""gpukern neighbors."""
+
+from typing import Any
+
+import click
+
+from gpukern.cli.kernel_options import kernel_options
+from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option
+
+
+@click.command()
+@click.argument("sequences", type=INPUT)
+@click.option("--against", type=INPUT, help="The sequences to search.  [default: the other records]")
+@kernel_options
+@alphabet_option
+@click.option("-n", type=click.IntRange(min=1), default=10, help="Neighbours for each record.")
+@click.option(
+    "--normalize/--no-normalize",
+    default=True,
+    help="Divide K(a, b) by sqrt(K(a, a) K(b, b)), or rank raw values.",
+)
+@output_option()
+@click.option("--method", default="auto", help="auto, trie, table or planes; all give the same values.")
+@device_options
+def command(
+    sequences: str, against: str | None, alphabet: str | None, n: int, output: str | None, **job: Any
+) -> None:
+    """Find each record's best matches, as TSV, without holding the matrix."""
+    from gpukern.files import writing
+    from gpukern.report import counted, log
+    from gpukern.sequences import read_together
+    from gpukern.strings.matrix import MatrixJob
+    from gpukern.strings.neighbors import Neighbors, write_neighbors
+
+    x, *y = read_together(*filter(None, (sequences, against)), alphabet=alphabet)
+    with writing(output) as stream:
+        prepared = MatrixJob.prepare(x, y[0] if y else None, Neighbors(n), **job)
+        index, value = prepared.run()
+        write_neighbors(stream, x, y[0] if y else x, index, value)
+    log.info("found %s each %s", counted(index.shape[1], "neighbour"), prepared.summary())

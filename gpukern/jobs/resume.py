@@ -1,0 +1,131 @@
+"""The folder in which an unfinished matrix waits, and the record of which of its cells are safely on disk."""
+
+import contextlib
+import errno
+import hashlib
+import json
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from gpukern.errors import InputError
+from gpukern.jobs.grid import Grid
+from gpukern.jobs.matrix import TiledMatrix
+from gpukern.jobs.tiles import Tile
+
+Record = Callable[[Iterable[Tile]], None]
+SAVE_SECONDS = 1.5
+_NAME_LENGTH = 32
+_VERSION = 1  # It is part of the fingerprint, so what another version left is never read.
+
+
+def fingerprint(matrix: TiledMatrix, side: int) -> str:
+    """A name for everything that settles the values and their cells."""
+    job = _VERSION, matrix.parameters(), matrix.dtype.str, matrix.shape, matrix.symmetric, side
+    digest = hashlib.sha256(json.dumps(job, default=str).encode())
+    for batch in dict.fromkeys(matrix.inputs()):
+        digest.update(np.ascontiguousarray(batch.offsets, np.int64).data)
+        digest.update(np.ascontiguousarray(batch.codes).data)
+    return digest.hexdigest()[:_NAME_LENGTH]
+
+
+def partial_folder(target: Path) -> Path:
+    """It holds the lock, and a folder for each unfinished job, named by its fingerprint."""
+    return target.with_name(target.name + ".partial")
+
+
+def jobs_in(folder: Path) -> list[Path]:
+    return list(folder.glob("[0-9a-f]" * _NAME_LENGTH))
+
+
+@contextlib.contextmanager
+def claimed(target: Path) -> Iterator[Path]:
+    """The partial folder, locked against other jobs. It is removed unless an error leaves work in it."""
+    folder = partial_folder(target)
+    folder.mkdir(exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / "lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"another job is writing {target}; wait for it, or choose another name") from None
+    with lock:
+        try:
+            yield folder
+            for job in jobs_in(folder):
+                shutil.rmtree(job, ignore_errors=True)
+        finally:
+            if not jobs_in(folder):
+                with contextlib.suppress(OSError):
+                    (folder / "lock").unlink()
+                    folder.rmdir()
+    with contextlib.suppress(OSError):  # On NFS, the open lock was still in it.
+        folder.rmdir()
+
+
+def flush(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some file systems cannot flush a folder.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+class Journal:
+    """A byte for each cell, set once its values would outlast a power cut.
+
+    It is rewritten in place, so neither a torn write nor a full disk can spoil the file.
+    """
+
+    def __init__(self, path: Path, grid: Grid) -> None:
+        self.path, self.grid = path, grid
+        self.done = np.zeros_like(grid.needed())
+        if path.is_file() and path.stat().st_size == self.done.size:
+            self.done = np.fromfile(path, np.uint8).reshape(self.done.shape) == 1
+
+    def write(self, done: np.ndarray) -> None:
+        with open(self.path, "r+b" if self.path.exists() else "wb") as file:
+            file.write(done.tobytes())
+            file.truncate()
+        flush(self.path)
+
+    @contextlib.contextmanager
+    def recording(self, flush_values: Callable[[np.ndarray], None]) -> Iterator[Record]:
+        """Takes written tiles. Every few seconds, and at the end, their cells are flushed and then recorded."""
+        stop, saving, began = threading.Event(), threading.Lock(), time.monotonic()
+
+        def keep_saving() -> None:
+            nonlocal began
+            saved, stopping = self.done.copy(), False
+            while not stopping:
+                stopping = stop.wait(began + SAVE_SECONDS - time.monotonic())
+                with saving:
+                    began, written = time.monotonic(), self.done.copy()
+                    if (written != saved).any():
+                        flush_values(written)
+                        self.write(saved := written)
+
+        def record(tiles: Iterable[Tile]) -> None:
+            for tile in tiles:
+                self.done[self.grid.cells(tile)] = True
+            # Writing must not run far ahead of a slow disk, or a kill would lose all that is in the cache.
+            with saving if time.monotonic() > began + SAVE_SECONDS else contextlib.nullcontext():
+                if saver.done():
+                    saver.result()
+
+        with ThreadPoolExecutor(1) as pool:
+            saver = pool.submit(keep_saving)
+            try:
+                yield record
+            finally:
+                stop.set()
+        saver.result()

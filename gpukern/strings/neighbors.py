@@ -1,0 +1,83 @@
+"""nearest_neighbors."""
+
+from typing import BinaryIO
+
+import numpy as np
+
+from gpukern.devices import CpuDevice, Device, DeviceLike
+from gpukern.errors import InputError, LimitError, warn, whole_number
+from gpukern.files import table_cell
+from gpukern.jobs.best import best_of_rows
+from gpukern.jobs.matrix import TiledMatrix
+from gpukern.jobs.output import Output
+from gpukern.jobs.tiles import spans
+from gpukern.report import counted, size_text
+from gpukern.sequences import AlphabetLike, Sequences, SequencesLike
+from gpukern.strings.kernels import Kernel
+from gpukern.strings.matrix import DEFAULT_KERNEL, MatrixJob
+
+_BYTES_PER_MATCH = 56  # In a heap, and in the copies that sorting makes.
+_LINES_AT_ONCE = 1 << 16
+
+
+class Neighbors(Output):
+    """Keeps only each row's n best."""
+
+    def __init__(self, n: int) -> None:
+        self.n = whole_number("n", n, 1)
+
+    def check(self, shape: tuple[int, int], dtype: np.dtype, host: CpuDevice) -> None:
+        each, free = shape[0] * _BYTES_PER_MATCH, host.free_memory()
+        if (n := min(self.n, shape[1])) * each > free:
+            raise LimitError(
+                f"{n:,} neighbours for each of {shape[0]:,} records take {size_text(n * each)}, and "
+                f"{size_text(free)} of memory is free: n={free // each:,} would fit"
+            )
+
+    def compute(self, matrix: TiledMatrix, devices: list[Device]) -> tuple[np.ndarray, np.ndarray]:
+        candidates = matrix.shape[1] - matrix.symmetric
+        if candidates == 0:
+            raise InputError("a single record has no neighbours; give more, or others to search")
+        if candidates < self.n:
+            warn(f"each record has only {counted(candidates, 'neighbour')}, not {self.n:,}")
+        return best_of_rows(matrix, devices, min(self.n, candidates))
+
+
+def nearest_neighbors(
+    x: SequencesLike,
+    y: SequencesLike | None = None,
+    kernel: Kernel = DEFAULT_KERNEL,
+    n: int = 10,
+    normalize: bool = True,
+    alphabet: AlphabetLike | None = None,
+    device: DeviceLike = "auto",
+    threads: int | None = None,
+    method: str = "auto",
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each record of x, the indices and values of its n best matches in y, or among the others of x.
+
+    Both arrays are len(x) × n, best first, and ties go to the lowest index. The values are those of
+    `kernel_matrix`, but the matrix is never held.
+    """
+    return MatrixJob.prepare(
+        x, y, Neighbors(n), kernel, alphabet, normalize, None, device, threads, method
+    ).run()
+
+
+def write_neighbors(
+    stream: BinaryIO, x: Sequences, y: Sequences, index: np.ndarray, value: np.ndarray
+) -> None:
+    """TSV, with a line for each match. Names may repeat, so records are also numbered, from 1."""
+    rows = [f"{number}\t{table_cell(name)}" for number, name in enumerate(x.names, 1)]
+    columns = rows if y is x else [f"{number}\t{table_cell(name)}" for number, name in enumerate(y.names, 1)]
+    ranks = list(map(str, range(1, index.shape[1] + 1)))
+    stream.write(b"record\tname\trank\tneighbor_record\tneighbor_name\tvalue\n")
+    for span in spans(0, len(rows), max(1, _LINES_AT_ONCE // len(ranks))):
+        lines = [
+            f"{row}\t{rank}\t{columns[match]}\t{score}\n"
+            for row, matches, scores in zip(
+                rows[span], index[span].tolist(), value[span].tolist(), strict=True
+            )
+            for rank, match, score in zip(ranks, matches, scores, strict=True)
+        ]
+        stream.write("".join(lines).encode())
