@@ -11,6 +11,7 @@ from .hmm import load_model as load_model
 from .learn import fisher_matrix as fisher_matrix
 from .sequences import Alphabet as Alphabet
 from .sequences import Sequences as Sequences
+from .sequences import read_labels as read_labels
 from .sequences import read_sequences as read_sequences
 from .strings import DistanceKernel as DistanceKernel
 from .strings import EstimatedLmer as EstimatedLmer

@@ -1,7 +1,7 @@
 // Turns a tile of sums into values, and writes them and their mirror image.
 //
 // A block owns a 64 × 64 square. It passes through shared memory, so that both writes are coalesced.
-// Row i of `sums` is valid up to column i + diagonal.
+// Row i of `sums` is valid up to column i + diagonal. A target without rows is not written.
 #include "common.cuh"
 
 constexpr int SIDE = 64, THREADS = 256;
@@ -22,7 +22,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) tile_store(
         Value value = Value(sum);
         if (row_norms.shape[0]) value = Value(sum * unit / sqrt(row_norms[i] * column_norms[j]));
         else if (unit != 1) value = Value(sum * unit);
-        straight(i, j) = square[at / SIDE][at % SIDE] = value;
+        square[at / SIDE][at % SIDE] = value;
+        if (straight.shape[0]) straight(i, j) = value;
     }
     if (mirrored.shape[0] == 0) return;
     __syncthreads();

@@ -91,7 +91,7 @@ class CudaDevice(Device):
         if len(arguments) + 1 != len(parameters):
             raise TypeError(f"{operation.name} takes {len(parameters) - 1} arguments, not {len(arguments)}")
         named = {p.name: value for p, value in zip(parameters, (int(items), *arguments), strict=True)}
-        variant: dict[str, Any] = dict(constants)
+        variant: dict[str, Any] = {k: v for k, v in constants.items() if k in operation.variants[0]}
         packed = tuple(self._pack(operation, p, named[p.name], variant) for p in parameters)
         blocks, threads, shared_bytes = operation.launch(SimpleNamespace(gpu=self, **named, **constants))
         grid = tuple(map(int, blocks if isinstance(blocks, tuple) else (blocks,)))

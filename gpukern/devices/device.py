@@ -41,6 +41,7 @@ class Operation:
 
     `launch` gets a namespace of the arguments by name, the constants, `items` and `gpu`.
     `variants` lists every set of constants and types that may run, so that each can be compiled in CI.
+    A constant that the variants do not name is for the loop alone.
     """
 
     name: str

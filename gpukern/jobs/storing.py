@@ -72,7 +72,8 @@ def _store(
             else:
                 for j in range(valid):
                     values[j] = source[j]
-            _write(values, straight[top + i, left:], 0, valid)
+            if len(straight):
+                _write(values, straight[top + i, left:], 0, valid)
             if len(mirrored) and (i % 8 == 7 or i == height - 1):
                 for j in range(0, valid, 8):
                     rows = _interleave(8, (_interleave(8, (_interleave(8, (_load_rows(8, (band, j)),)),)),))
@@ -95,14 +96,18 @@ TILE_STORE = Operation("tile_store", _store, _launch, _variants())
 
 
 def store_tile(
-    device: Device, matrix: TiledMatrix, tile: Tile, sums: Array, straight: Array, mirrored: Array | None
+    device: Device,
+    matrix: TiledMatrix,
+    tile: Tile,
+    sums: Array,
+    straight: Array | None,
+    mirrored: Array | None,
 ) -> None:
-    """Write a tile's values to `straight`. If `mirrored` is given, write its lower part and, there, the transpose."""
+    """Write a tile's values to `straight`, or their transpose to `mirrored`; to both, just the lower triangle's."""
     rows, columns = tile
     norms = (np.empty(0),) * 2 if matrix.norms is None else (matrix.norms[0][rows], matrix.norms[1][columns])
-    diagonal = sums.shape[1] if mirrored is None else rows.start - columns.start
+    diagonal = sums.shape[1] if straight is None or mirrored is None else rows.start - columns.start
+    given = [target for target in (straight, mirrored) if target is not None]
+    targets = [given[0][:0] if target is None else target for target in (straight, mirrored)]
     blocks = ceil_div(sums.shape[0], _HEIGHT) * ceil_div(sums.shape[1], _WIDTH)
-    mirrored = straight[:0] if mirrored is None else mirrored
-    device.run(
-        TILE_STORE, blocks, sums, matrix.unit, *map(device.upload, norms), diagonal, straight, mirrored
-    )
+    device.run(TILE_STORE, blocks, sums, matrix.unit, *map(device.upload, norms), diagonal, *targets)

@@ -3,6 +3,7 @@
 from gpukern.sequences.alphabet import DNA, PROTEIN, Alphabet, AlphabetLike, as_alphabet
 from gpukern.sequences.batch import Sequences, offsets_of
 from gpukern.sequences.encoding import SequencesLike, as_batches, as_sequences
+from gpukern.sequences.labels import read_labels
 from gpukern.sequences.reading import read_sequences, read_together
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "as_batches",
     "as_sequences",
     "offsets_of",
+    "read_labels",
     "read_sequences",
     "read_together",
 ]

@@ -10,27 +10,38 @@ from gpukern.errors import LimitError
 from gpukern.strings.windows import Side
 
 INT64_MAX = 2**63 - 1
+_ROUND_UP = 1 + 1e-12  # Bounds are worked out in floats.
 _FRACTION_BITS = 31  # The smallest weight keeps this many, so every weight is good to 1 part in 4e9.
 
 
-def window_bounds(side: Side, weights: Sequence[int], strands: int) -> np.ndarray:
+def window_bounds(side: Side, weights: Sequence[int], strands: int, enough: float = 0) -> np.ndarray:
     """For each record, the most in size that any one window can score against it.
 
     At worst, all the words nearest to that window are in the record, each as often as its commonest window.
+    Those are not counted if a rough bound is already at most `enough`.
     """
+    rough = side.totals * float(max(map(abs, weights)) * strands) * _ROUND_UP
+    if rough.max() <= enough:
+        return rough
     left, bounds = side.totals.astype(float), np.zeros(len(side))
     for distance in range(len(weights)):
         words = math.comb(side.window, distance) * (side.batch.alphabet.size - 1) ** distance
         taken = np.minimum(left, side.commonest * float(words))
         bounds += taken * float(max(map(abs, weights[distance:])))
         left -= taken
-    return strands * bounds * (1 + 1e-12)  # Rounded up, being floats.
+    return strands * bounds * _ROUND_UP
 
 
-def value_bound(x: Side, y: Side, weights: Sequence[int], strands: int) -> float:
-    """The most in size that a value, or any partial sum of one, can be."""
-    pairs = [(x, y)] if x is y else [(x, y), (y, x)]
-    return float(min(a.totals.max() * window_bounds(b, weights, strands).max() for a, b in pairs))
+def value_bound(x: Side, y: Side, weights: Sequence[int], strands: int, enough: float = INT64_MAX) -> float:
+    """The most in size that a value, or any partial sum of one, can be: roughly, if that is at most `enough`."""
+    bound = math.inf
+    for side, other in (
+        [(x, y)] if x is y else sorted([(x, y), (y, x)], key=lambda pair: pair[0].totals.sum())
+    ):
+        if bound > enough:
+            windows = max(int(other.totals.max()), 1)
+            bound = min(bound, windows * float(window_bounds(side, weights, strands, enough / windows).max()))
+    return bound
 
 
 def integer_terms(
@@ -55,7 +66,7 @@ def integer_terms(
     integers, exponent = [value >> spare for value in integers], exponent - spare
     if max(map(abs, integers)) <= INT64_MAX and value_bound(x, y, integers, strands) <= INT64_MAX:
         return [(math.ldexp(1, -exponent), integers)]
-    digit_bits = max(1, 63 - int(value_bound(x, y, [1] * len(weights), strands) + 1).bit_length())
+    digit_bits = max(1, 63 - int(value_bound(x, y, [1] * len(weights), strands, enough=0) + 1).bit_length())
     terms = [
         (
             math.ldexp(1, shift - exponent),

@@ -25,7 +25,7 @@ def without_repeats(job: Job) -> tuple[Job, np.ndarray, np.ndarray] | None:
     values = len(found[job.x][0]) * len(found[job.y][0])
     if 2 * values > len(job.x) * len(job.y) or values * job.sum_type.itemsize > _MOST_BYTES:
         return None
-    sides = {side: Side(side.batch[firsts], side.window, side.host) for side, (firsts, _) in found.items()}
+    sides = {side: side[firsts] for side, (firsts, _) in found.items()}
     return replace(job, x=sides[job.x], y=sides[job.y]), found[job.x][1], found[job.y][1]
 
 

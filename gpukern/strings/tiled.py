@@ -12,7 +12,7 @@ from gpukern.jobs import TiledMatrix, TileMaker
 from gpukern.report import counted, log
 from gpukern.sequences import Sequences
 from gpukern.strings.bounds import integer_terms
-from gpukern.strings.diagonal import diagonal
+from gpukern.strings.diagonal import norms_of
 from gpukern.strings.kernels import Kernel
 from gpukern.strings.methods import Job
 from gpukern.strings.planner import Plan, check_method, plan
@@ -77,6 +77,7 @@ class KernelMatrix(TiledMatrix):
 class _Tiles(TileMaker):
     def __init__(self, matrix: KernelMatrix, terms: list[tuple[float, Plan]]) -> None:
         self.dtype, self.terms = matrix.dtype, terms
+        self.seconds = sum(plan.seconds for _, plan in terms)
         method, swapped, _ = terms[0][1]
         self.device, self.strip_axis, self.strip_width = method.device, int(not swapped), method.width
 
@@ -110,13 +111,3 @@ def check_windows(*sides: Side) -> None:
             f"{counted(total, 'record')} without {window} known letters in a row will score 0 against "
             f"everything: {', '.join(names)}{', ...' * (total > 3)}"
         )
-
-
-def norms_of(side: Side, kernel: Kernel, device: Device) -> np.ndarray:
-    """Each record's value with itself; infinite for one without windows, so that dividing gives zero."""
-    norms = diagonal(side, kernel.distance_weights(side.batch.alphabet), 1 + kernel.both_strands, device)
-    norms[side.totals == 0] = np.inf
-    if (norms <= 0).any():
-        record = int(norms.argmin())
-        raise InputError(f"cannot normalise: {side.batch.label(record)} scores {norms[record]:g} with itself")
-    return norms

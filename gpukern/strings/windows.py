@@ -14,6 +14,8 @@ from gpukern.strings.kernels import letter_bits
 KEY_TYPES = (np.dtype(np.uint32), np.dtype(np.uint64))
 PADDING = 32  # Vector loads may read this far past the last key.
 MAX_LETTERS = 2**30 - 1  # In one record, so that a count over both strands fits int32.
+_SAMPLE_RECORDS = 512
+_STRETCH = 2048  # Letters that are packed at a time before they are merged.
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Windows:
 
 
 class Side:
-    """The rows or the columns of a job: a batch's windows, in the forms that the methods ask for."""
+    """The rows or the columns of a job: a batch's windows, each form made when it is first asked for."""
 
     def __init__(self, batch: Sequences, window: int, host: CpuDevice, strands: int = 1) -> None:
         if batch.lengths.max(initial=0) > MAX_LETTERS:
@@ -61,63 +63,89 @@ class Side:
     def __len__(self) -> int:
         return len(self.batch)
 
+    def __getitem__(self, records: slice | np.ndarray) -> "Side":
+        bare = Sequences(self.batch.codes, self.batch.offsets, self.batch.alphabet)
+        return Side(bare[records], self.window, self.host, self.strands)
+
     @cached_property
     def with_reverse(self) -> "Side":
         """The windows of both strands."""
         return Side(self.batch, self.window, self.host, strands=2)
 
     @cached_property
+    def totals(self) -> np.ndarray:
+        """Each record's number of windows."""
+        totals = np.maximum(self.batch.lengths - self.window + 1, 0)
+        if self.batch.codes.max(initial=0) == self.batch.alphabet.size:
+            self._each_record(_count_windows, totals)
+        return self.strands * totals
+
+    @cached_property
     def listed(self) -> Windows:
         """Every window, in order."""
-        return self._packed(merge=False)[0]
+        offsets = offsets_of(self.totals)
+        keys = np.empty(offsets[-1] + PADDING, self.key_type)
+        self._each_record(_list_windows, self.bits, self.strands, offsets, keys)
+        return Windows(keys, np.empty(0, np.int32), offsets[:-1], offsets[1:])
 
     @cached_property
     def _merged(self) -> tuple[Windows, np.ndarray]:
-        return self._packed(merge=True)
+        offsets = offsets_of(
+            np.minimum(self.totals, min(self.batch.alphabet.size**self.window, 2 * MAX_LETTERS))
+        )
+        keys, counts = (np.empty(offsets[-1] + PADDING, dtype) for dtype in (self.key_type, np.int32))
+        ends, commonest = np.empty(len(self), np.int64), np.empty(len(self), np.int64)
+        self._each_record(_merge_windows, self.bits, self.strands, offsets, keys, counts, ends, commonest)
+        return Windows(keys, counts, offsets[:-1], ends), commonest
 
     @property
     def distinct(self) -> Windows:
         """Each record's distinct windows, with their counts."""
         return self._merged[0]
 
-    @cached_property
-    def n_distinct(self) -> int:
-        return int(self.distinct.sizes.sum())
-
-    @property
-    def totals(self) -> np.ndarray:
-        """Each record's number of windows."""
-        return self._merged[1][0]
-
     @property
     def commonest(self) -> np.ndarray:
         """The count of each record's most frequent window."""
-        return self._merged[1][1]
+        return self._merged[1]
 
-    def _packed(self, merge: bool) -> tuple[Windows, np.ndarray]:
-        room = self.strands * np.maximum(self.batch.lengths - self.window + 1, 0)
-        if merge:
-            room = np.minimum(room, min(self.batch.alphabet.size**self.window, 2 * MAX_LETTERS))
-        starts = offsets_of(room)
-        keys = np.empty(starts[-1] + PADDING, self.key_type)
-        counts = np.empty(len(keys) * merge, np.int32)
-        ends, tallies = np.empty(len(self), np.int64), np.zeros((2, len(self)), np.int64)
-        shape = self.window, self.bits, self.batch.alphabet.size, self.strands
-        codes = np.require(self.batch.codes, requirements="CW")  # Another layout would be compiled anew.
-        self.host.split(
-            _pack, len(self), codes, self.batch.offsets, *shape, starts, keys, counts, ends, tallies
+    @cached_property
+    def sample(self) -> "Side":
+        """Enough records to plan with. The longer a record is, the likelier it is among them."""
+        if len(self) <= 2 * _SAMPLE_RECORDS:
+            return self
+        letters = np.linspace(0, len(self.batch.codes), _SAMPLE_RECORDS, endpoint=False)
+        return self[np.unique(np.searchsorted(self.batch.offsets[:-1], letters, side="right") - 1)]
+
+    @cached_property
+    def n_distinct(self) -> int:
+        """An estimate of the distinct windows, summed over the records."""
+        return int(self.sample.distinct.sizes.sum() / max(self.sample.totals.sum(), 1) * self.totals.sum())
+
+    def _each_record(self, loop: Any, *arguments: Any) -> None:
+        # Another layout would be compiled anew.
+        codes, offsets = (
+            np.require(part, requirements="CW") for part in (self.batch.codes, self.batch.offsets)
         )
-        return Windows(keys, counts, starts[:-1], ends), tallies
+        self.host.split(loop, len(self), codes, offsets, self.window, self.batch.alphabet.size, *arguments)
 
 
-_STRETCH = 2048  # Letters packed at a time before they are merged.
+@jit
+def _count_windows(
+    first: int, last: int, codes: Array, offsets: Array, window: int, size: int, totals: Array
+) -> None:
+    for record in range(first, last):
+        known = total = 0
+        for code in codes[offsets[record] : offsets[record + 1]]:
+            known = known + 1 if code < size else 0
+            total += known >= window
+        totals[record] = total
 
 
 @inline
-def _list_keys(codes: Array, window: int, bits: int, size: int, strands: int, keys: Array, end: Any) -> Any:
-    """Append the keys of `codes` at `keys[end]`, and return the new end."""
+def _pack(codes: Array, window: int, size: int, bits: int, strands: int, keys: Array) -> Any:
+    """Write the keys of `codes`, each followed by its reverse complement for two strands, and count them."""
     mask = ~np.uint64(0) >> np.uint64(64 - bits * window)
-    key = reverse = np.uint64(0)
+    key = reverse = end = np.uint64(0)
     known = 0
     for code in codes:
         known = known + 1 if code < size else 0
@@ -132,43 +160,55 @@ def _list_keys(codes: Array, window: int, bits: int, size: int, strands: int, ke
 
 
 @jit
-def _pack(
-    first: int, last: int, codes: Array, offsets: Array, window: int, bits: int, size: int, strands: int,
-    starts: Array, keys: Array, counts: Array, ends: Array, tallies: Array,
+def _list_windows(
+    first: int, last: int, codes: Array, offsets: Array, window: int, size: int, bits: int, strands: int,
+    starts: Array, keys: Array,
 ) -> None:  # fmt: skip
-    stretch = np.empty(2 * _STRETCH, keys.dtype)
+    for record in range(first, last):
+        _pack(
+            codes[offsets[record] : offsets[record + 1]], window, size, bits, strands, keys[starts[record] :]
+        )
+
+
+@inline
+def _hashed(key: Any, slot_bits: int) -> Any:
+    return np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - slot_bits)
+
+
+@jit
+def _merge_windows(
+    first: int, last: int, codes: Array, offsets: Array, window: int, size: int, bits: int, strands: int,
+    starts: Array, keys: Array, counts: Array, ends: Array, commonest: Array,
+) -> None:  # fmt: skip
+    stretch = np.empty(2 * _STRETCH + PADDING, keys.dtype)
     slots = np.empty(0, np.uint32)  # An open hash table of places in `keys`, counted from 1.
     for record in range(first, last):
         letters, start = codes[offsets[record] : offsets[record + 1]], starts[record]
-        if len(counts) == 0:
-            ends[record] = _list_keys(letters, window, bits, size, strands, keys, np.uint64(start))
-            continue
         room, slot_bits = starts[record + 1] - start, 4
-        while 1 << slot_bits < min(16 * room, max(2 * room, 4096)):  # Sparse while small: probes mispredict.
+        while 1 << slot_bits < min(16 * room, max(4 * room, 4096)):  # Sparse, because a collision is slow.
             slot_bits += 1
         if len(slots) < 1 << slot_bits:
             slots = np.empty(1 << slot_bits, np.uint32)
         for slot in range(1 << slot_bits):
             slots[slot] = 0
         own_keys, own_counts = keys[start:], counts[start:]
-        one, found, commonest = np.uint64(1), np.uint64(0), 0
+        one, found, most = np.uint64(1), np.uint64(0), 0
         for begin in range(0, len(letters) - window + 1, _STRETCH):
-            piece = letters[begin : begin + _STRETCH + window - 1]
-            listed = _list_keys(piece, window, bits, size, strands, stretch, np.uint64(0))
-            tallies[0, record] += np.int64(listed)
-            for key in stretch[:listed]:
-                at = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - slot_bits)
+            for i in range(
+                _pack(letters[begin : begin + _STRETCH + window - 1], window, size, bits, strands, stretch)
+            ):
+                simd.prefetch(slots, _hashed(stretch[i + np.uint64(PADDING)], slot_bits))
+                key, at = stretch[i], _hashed(stretch[i], slot_bits)
                 while slots[at] and own_keys[slots[at] - one] != key:
                     at = (at + one) & np.uint64((1 << slot_bits) - 1)
                 if slots[at]:
                     own_counts[slots[at] - one] += 1
-                    commonest = max(commonest, own_counts[slots[at] - one])
+                    most = max(most, own_counts[slots[at] - one])
                 else:
                     own_keys[found], own_counts[found] = key, 1
                     found += one
                     slots[at] = found
-        ends[record] = start + np.int64(found)
-        tallies[1, record] = max(commonest, found > 0)
+        ends[record], commonest[record] = start + np.int64(found), max(most, found > 0)
 
 
 def field_masks(widths: list[int], shifts: list[int]) -> tuple[np.uint64, np.uint64]:

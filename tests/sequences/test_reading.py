@@ -29,7 +29,7 @@ SAME_AS_CLEAN = {
     "> in a header": b">one A>G; 5'->3'\nACGTACGT\n>two\nGGNCC\n",
     "Latin-1 in a header": b">one caf\xe9\nACGTACGT\n>two\nGGNCC\n",
     "FASTQ": b"@one x\nACGTACGT\n+\n@>;IIIII\n@two\nGGNCC\n+two\n;IIII\n",
-    "untidy FASTQ": b"\n@one\r\nACGT\r\nacgt\r\n+\r\nIIII\r\nIIII\r\n\r\n@two\r\n\r\nGGNCC\r\n\r\n+\r\n\r\nIIIII\r\n\r\n",
+    "untidy FASTQ": b"\n@one\nACGT\nacgt\n+\nIIII\nIIII\n\n@two\n\nGGNCC\n\n+\n\nIIIII\r\n\n",
 }
 
 

@@ -46,7 +46,7 @@ class Job:
 
     @cached_property
     def bound(self) -> float:
-        return value_bound(self.x, self.y, self.weights, self.strands)
+        return value_bound(self.x, self.y, self.weights, self.strands, enough=2**31 - 1)
 
     @property
     def sum_type(self) -> np.dtype:
@@ -57,7 +57,7 @@ class Job:
         """For each n, the chance that a row's window and a column's agree in n given letters, from a sample."""
         rng = np.random.default_rng(0)
         samples = []
-        for side in self.x, self.y:
+        for side in self.x.sample, self.y.sample:
             ends = np.cumsum(side.distinct.sizes)
             if ends[-1] == 0:
                 return [0.0] * (side.window + 1)

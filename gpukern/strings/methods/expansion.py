@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import Array, Launch, Operation, every, jit, simd
+from gpukern.devices import Array, Launch, Operation, jit, simd
 from gpukern.strings.kernels import mask_weights
 from gpukern.strings.windows import letter_masks
 
@@ -125,9 +125,5 @@ TABLE_EXPAND = Operation(
     "table_expand",
     _loop,
     _launch,
-    [
-        variant
-        for entry in ENTRY_TYPES
-        for variant in every(Entry=[entry], lanes=[GROUP_BYTES["cuda"] // entry.itemsize], bits=range(1, 9))
-    ],
+    [{"Entry": entry, "lanes": GROUP_BYTES["cuda"] // entry.itemsize} for entry in ENTRY_TYPES],
 )

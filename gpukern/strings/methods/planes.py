@@ -1,8 +1,6 @@
-"""The bit-plane method: compare a row window with a thousand column windows at once, one bit for each.
+"""The bit-plane method: compare each row window with a strip of a thousand column windows at once.
 
-A plane holds, for one position and letter, whether each column window differs there. A row window adds up
-the planes of its own letters with bitwise full adders, and population counts give the pairs at each distance.
-Its cost does not depend on how many mismatches are allowed, and it has next to nothing to prepare.
+Its cost hardly depends on how many mismatches are allowed, and it has next to nothing to prepare.
 """
 
 import functools
@@ -10,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import Array, Launch, Operation, ceil_div, inline, jit, simd
+from gpukern.devices import Array, Launch, Operation, ceil_div, jit, simd
 from gpukern.sequences import offsets_of
+from gpukern.strings.bit_planes import WORD, fill_word, weigh
 from gpukern.strings.kernels import MAX_WINDOW
 from gpukern.strings.methods.base import SUM_TYPES, Method
 from gpukern.strings.windows import KEY_TYPES, Windows
 
-_WORD = 32  # Windows in a word. A word belongs to one column.
-_STRIP_WORDS = {"cpu": 32, "cuda": 64}  # Words that are compared at once.
+_STRIP_WORDS = {"cpu": 32, "cuda": 64}  # A word belongs to one column.
 _MAX_PLANES = 248  # With the weights, these fit the 64 KB of shared memory of any supported GPU.
 _ROWS_PER_BLOCK = 64
 _DISTANCE_STEPS = {"cpu": range(MAX_WINDOW + 1), "cuda": (3, 5, 8)}  # Rounding up keeps the variants few.
@@ -38,37 +36,11 @@ def _fill_planes(
     size: int,
     planes: Array,
 ) -> None:
-    """Each strip ends with one more plane, which marks the bits that stand for a window."""
-    window, words = (planes.shape[1] - 1) // size, planes.shape[2]
+    words = planes.shape[2]
     for strip in range(first, last):
-        for lane in range(words):
-            start = word_starts[strip * words + lane]
-            used = (1 << min(word_ends[strip * words + lane] - start, _WORD)) - 1
-            own = simd.load(keys, start, _WORD)
-            for position in range(window):
-                letters = simd.convert(own >> bits * position & (1 << bits) - 1, np.uint8)
-                for letter in range(size):
-                    planes[strip, position * size + letter, lane] = (
-                        np.int64(simd.bits(letters != letter)) | ~used
-                    )
-            planes[strip, window * size, lane] = used
-
-
-@simd.unrolled
-@inline
-def _own_planes(position: int, planes: Array, key: Any, bits: int, size: int, like: Any) -> Any:
-    letter = np.int64(key >> bits * position) & (1 << bits) - 1
-    return simd.load(planes, (position * size + letter, 0), like)
-
-
-@simd.unrolled
-@inline
-def _count_pairs(h: int, pairs: Any, distance: Any, window: int, used: Any) -> Any:
-    """Adds the bits whose distance, given as binary digits, is h. Unused bits differ everywhere."""
-    equal = used | -(h != window)
-    for digit in range(len(distance) - 1, -1, -1):
-        equal &= distance[digit] ^ (h >> digit & 1) - 1
-    return pairs[h] + simd.popcount(equal)
+        for word in range(words):
+            at = strip * words + word
+            fill_word(keys, word_starts[at], word_ends[at], bits, size, planes[strip], word)
 
 
 @functools.cache
@@ -79,21 +51,13 @@ def _loop(window: int, classes: int, words: int) -> Any:
         planes: Array, owners: Array, bits: int, weights: Array, first_column: int, sums: Array,
     ) -> None:  # fmt: skip
         zero, totals = simd.full(words, 0, np.uint32), np.empty(words, np.int64)
-        size = (planes.shape[1] - 1) // window
+        size, shape = (planes.shape[1] - 1) // window, (simd.repeat(zero, window), simd.repeat(zero, classes))
         for strip in range(len(planes)):
             own, own_columns = planes[strip], owners[strip]
-            used = simd.load(own, (window * size, 0), words)
             for row in range(first, last):
                 if limits[row] <= own_columns[0]:
                     continue
-                pairs = simd.repeat(zero, classes)
-                for key in keys[starts[row] : ends[row]]:
-                    distance = simd.bit_sum(_own_planes(window, (own, key, bits, size, zero)))
-                    pairs = _count_pairs(classes, (pairs, distance, window, used))
-                total = simd.full(words, 0, np.int64)
-                for h in range(classes):
-                    total += simd.convert(pairs[h], np.int64) * weights[h]
-                simd.store(totals, 0, total)
+                simd.store(totals, 0, weigh(keys[starts[row] : ends[row]], own, bits, size, weights, *shape))
                 for word in range(words):
                     sums[row, first_column + own_columns[word]] += totals[word]
 
@@ -138,7 +102,7 @@ class PlanesMethod(Method):
         self._classes = _distances_counted(window, len(job.weights), self.device.kind)
         if self._n_planes > _MAX_PLANES:
             return
-        words = int(ceil_div(self._column_sizes(), _WORD).sum())
+        words = int(ceil_div(self._column_sizes(), WORD).sum())
         strips = ceil_div(words, _STRIP_WORDS[self.device.kind])
         step = window * costs.position + self._classes * costs.distance
         compare = strips * job.share * (int(job.x.totals.sum()) * step + len(job.x) * costs.row)
@@ -158,13 +122,13 @@ class PlanesMethod(Method):
 
     def _index(self, columns: slice) -> tuple[Array, Array]:
         windows, words = self.job.columns.listed[columns], _STRIP_WORDS[self.device.kind]
-        word_counts = ceil_div(windows.sizes, _WORD)
+        word_counts = ceil_div(windows.sizes, WORD)
         word_counts[-1] += (
             -word_counts.sum() % words
         )  # The last column takes the empty words of the last strip.
         owners = np.repeat(np.arange(len(windows)), word_counts)
         ends = windows.ends[owners]
-        starts = windows.starts[owners] + _WORD * (np.arange(len(owners)) - offsets_of(word_counts)[owners])
+        starts = windows.starts[owners] + WORD * (np.arange(len(owners)) - offsets_of(word_counts)[owners])
         planes = self.device.host.aligned_empty((len(owners) // words, self._n_planes, words), np.uint32)
         letters = self.job.x.bits, self.job.x.batch.alphabet.size
         self.device.host.split(

@@ -118,8 +118,9 @@ class TableMethod(Method):
             return
         self.n_keys = 1 << job.x.window * job.x.bits
         self.group_bytes = self.n_keys * GROUP_BYTES[device.kind]
-        self._bounds = window_bounds(job.y, job.weights, job.strands)
-        self.entry_type = self._entry_type(self._bounds.max())
+        self.entry_type = self._entry_type(
+            window_bounds(job.y, job.weights, job.strands, enough=2**16 - 1).max()
+        )
         self.lanes = GROUP_BYTES[device.kind] // self.entry_type.itemsize
         fitting = device.free_memory() // 3 // self.group_bytes
         if not fitting:
@@ -156,6 +157,10 @@ class TableMethod(Method):
     def _expansion(self) -> list[Any]:
         parts = describe_expansion(self.job.x.window, self.job.x.bits, self.job.weights, self.entry_type)
         return [self.device.upload(part) if isinstance(part, np.ndarray) else part for part in parts]
+
+    @functools.cached_property
+    def _bounds(self) -> np.ndarray:
+        return window_bounds(self.job.y, self.job.weights, self.job.strands)
 
     @functools.cached_property
     def _table(self) -> Array:

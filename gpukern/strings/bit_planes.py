@@ -1,0 +1,61 @@
+"""Comparing one window with hundreds at once, one bit for each.
+
+A plane holds, for one position and letter, whether each of the other windows differs there. A window adds up
+the planes of its own letters with bitwise full adders, and population counts give the pairs at each distance.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpukern.devices import Array, inline, simd
+
+WORD = 32  # Windows in a word of a plane.
+
+
+@inline
+def fill_word(keys: Array, start: int, end: int, bits: int, size: int, planes: Array, word: int) -> None:
+    """Set one word of every plane from up to 32 keys. The last plane marks the bits that stand for a window."""
+    used = (1 << min(end - start, WORD)) - 1
+    own = simd.load(keys, start, WORD)
+    for position in range((len(planes) - 1) // size):
+        letters = simd.convert(own >> bits * position & (1 << bits) - 1, np.uint8)
+        for letter in range(size):
+            planes[position * size + letter, word] = np.int64(simd.bits(letters != letter)) | ~used
+    planes[len(planes) - 1, word] = used
+
+
+@simd.unrolled
+@inline
+def _own_planes(position: int, planes: Array, key: Any, bits: int, size: int, like: Any) -> Any:
+    letter = np.int64(key >> bits * position) & (1 << bits) - 1
+    return simd.load(planes, (position * size + letter, 0), like)
+
+
+@simd.unrolled
+@inline
+def _count_pairs(h: int, pairs: Any, distance: Any, window: int, used: Any) -> Any:
+    """Adds the bits whose distance, given as binary digits, is h. Unused bits differ everywhere."""
+    equal = used | -(h != window)
+    for digit in range(len(distance) - 1, -1, -1):
+        equal &= distance[digit] ^ (h >> digit & 1) - 1
+    return pairs[h] + simd.popcount(equal)
+
+
+@inline
+def weigh(
+    keys: Array, planes: Array, bits: int, size: int, weights: Array, positions: Any, classes: Any
+) -> Any:
+    """For each word of the planes, the sum of the weights between its windows and `keys`.
+
+    The last two are tuples of zero vectors, one for each position and each distance, which fix the shape.
+    """
+    zero, pairs = classes[0], classes
+    used = simd.load(planes, (len(planes) - 1, 0), zero)
+    for key in keys:
+        distance = simd.bit_sum(_own_planes(len(positions), (planes, key, bits, size, zero)))
+        pairs = _count_pairs(len(classes), (pairs, distance, len(positions), used))
+    total = simd.convert(zero, np.int64)
+    for h in range(len(classes)):
+        total += simd.convert(pairs[h], np.int64) * weights[h]
+    return total

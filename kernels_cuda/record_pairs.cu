@@ -1,0 +1,39 @@
+// The value of each record with its partner, such as itself, by comparing all pairs of their windows.
+//
+// A block owns a record. A thread owns one window at a time and meets all the others, which are staged in
+// shared memory and read by broadcast.
+#include "windows.cuh"
+
+constexpr int THREADS = 128, STAGED = 512;
+
+extern "C" __global__ void __launch_bounds__(THREADS) record_pairs(
+    i64 items, Array<const Key> keys, Array<const i64> starts, Array<const i64> ends,
+    Array<const Key> other_keys, Array<const i64> other_starts, Array<const i64> other_ends,
+    i32 bits, i32 size, u64 lows, u64 tops, Array<const i64> weights, Array<i64> sums) {
+    __shared__ Key staged_keys[STAGED];
+    __shared__ i64 weight_of[WARP + 1], total;
+    const i64 record = blockIdx.x, end = ends[record], other_end = other_ends[record];
+    const int n_weights = weights.shape[0];
+    if (threadIdx.x < n_weights) weight_of[threadIdx.x] = weights[threadIdx.x];
+    if (threadIdx.x == 0) total = 0;
+
+    i64 own_total = 0;
+    for (i64 begin = other_starts[record]; begin < other_end; begin += STAGED) {
+        const int staged = min(i64(STAGED), other_end - begin);
+        __syncthreads();
+        for (int j = threadIdx.x; j < staged; j += THREADS) staged_keys[j] = other_keys[begin + j];
+        __syncthreads();
+        for (i64 i = starts[record] + threadIdx.x; i < end; i += THREADS) {
+            const Key key = keys[i];
+            for (int j = 0; j < staged; ++j) {
+                const int distance = hamming(key ^ staged_keys[j], Key(lows), Key(tops));
+                if (distance < n_weights) own_total += weight_of[distance];
+            }
+        }
+    }
+    own_total = warp_sum(own_total);
+    __syncthreads();
+    if (lane_id() == 0) add_atomically(&total, own_total);
+    __syncthreads();
+    if (threadIdx.x == 0) sums[record] = total;
+}
