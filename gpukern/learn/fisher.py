@@ -30,10 +30,10 @@ class _Parameters:
             own[others] = 0
         own = own.reshape(-1, model.alphabet.size)
         self.starts, self.emitted = np.flatnonzero(model.start), np.flatnonzero(own)
-        self.ends = np.flatnonzero([] if model.end is None else model.end)
-        edges, ending = np.nonzero(model.transitions), [] if model.end is None else model.end[self.ends]
+        edges, end = np.nonzero(model.transitions), np.zeros(0) if model.end is None else model.end
+        self.ends = np.flatnonzero(end)
         self.values = np.concatenate(
-            [model.start[self.starts], model.transitions[edges], ending, own.flat[self.emitted]]
+            [model.start[self.starts], model.transitions[edges], end[self.ends], own.flat[self.emitted]]
         )
         # A number for the distribution that each belongs to. A state's end is part of its transitions.
         rows = [

@@ -15,14 +15,15 @@ from gpukern.report import counted
 from gpukern.sequences import Alphabet, Sequences, SequencesLike, as_sequences
 from gpukern.strings.kernels import Kernel
 from gpukern.strings.operator.base import Task
+from gpukern.strings.operator.norms import scales_of
 from gpukern.strings.operator.planner import cheapest
-from gpukern.strings.operator.records import CountedSide, scales_of
+from gpukern.strings.operator.records import CountedSide
 from gpukern.strings.operator.table import windows_at
 from gpukern.strings.tiled import check_windows
 
 MAX_LMERS = 1 << 26
 _LMERS_AT_ONCE = 1 << 22
-_NORM_SECONDS = 3e-8  # For each letter, on one thread.
+_NORM_SECONDS = 1e-8  # For each letter, on one thread.
 
 
 class LmerWeights(NamedTuple):

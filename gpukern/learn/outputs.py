@@ -8,7 +8,7 @@ import numpy as np
 from gpukern.devices import Device
 from gpukern.errors import InputError
 from gpukern.hmm.outputs import _cells, _header
-from gpukern.hmm.tables import Decimals, Texts, write_rows
+from gpukern.hmm.tables import Column, Decimals, Texts, write_rows
 from gpukern.jobs.tiles import spans
 from gpukern.learn.model import StringModel
 from gpukern.sequences import Sequences
@@ -36,7 +36,10 @@ def one_output(model: StringModel, label: str | None) -> StringModel:
 def write_scores(stream: BinaryIO, model: StringModel, batch: Sequences, device: Device) -> None:
     scores, classes = model.scores(batch, device=device), _class_names(model)
     titles = [f"score_{name}" for name in classes] if scores.ndim == 2 else ["score"]
-    columns = [Texts(_cells(batch.names), np.arange(len(batch))), Decimals(scores, _places(scores))]
+    columns: list[Column] = [
+        Texts(_cells(batch.names), np.arange(len(batch))),
+        Decimals(scores, _places(scores)),
+    ]
     _header(stream, "name", *titles, *["prediction"] * bool(classes))
     write_rows(stream, *columns, *[Texts(_cells(classes), model.winners(scores))] * bool(classes))
 

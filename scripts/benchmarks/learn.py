@@ -43,6 +43,7 @@ def real(name: str, part: str) -> tuple[gk.Sequences, np.ndarray]:
 
 
 def warmed(kernel: gk.Gapped, device: Device, normalize: bool = True) -> KernelClassifier:
+    gk.kernel_operator(planted(10)[0], kernel=gk.Gapped(6, 4), device=device, method="table") @ np.ones(10)
     classifier = KernelClassifier(kernel, normalize=normalize, device=device, tol=0.5).fit(*planted(600))
     classifier.decision_function(planted(10)[0])
     return classifier.set_params(tol=KernelClassifier().tol)

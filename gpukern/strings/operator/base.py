@@ -80,7 +80,8 @@ class Product(ABC):
 
     @staticmethod
     @abstractmethod
-    def cost(task: Task, device: Device) -> Cost: ...
+    def cost(task: Task, device: Device, rival: float) -> Cost:
+        """An estimate, which may give up once it is sure to exceed `rival` seconds."""
 
     @abstractmethod
     def times(self, vector: Array) -> Array:

@@ -1,6 +1,7 @@
 """Products with the explicit matrix: kept in memory, or made again tile by tile for each product."""
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,9 +29,10 @@ def _tiles(task: Task, device: Device) -> Iterator[tuple[slice, slice, Array]]:
     values = min(_TILE_VALUES[device.kind], device.free_memory() // 64)
     for unit, job in task.jobs():
         method, swapped, _ = plan(job, device)
-        for columns in spans(0, len(method.job.y), method.width):
+        along, across = (task.y, task.x) if swapped else (task.x, task.y)
+        for columns in spans(0, len(across), method.width):
             height = max(1, values // (columns.stop - columns.start))
-            for rows in spans(columns.start if task.symmetric else 0, len(method.job.x), height):
+            for rows in spans(columns.start if task.symmetric else 0, len(along), height):
                 tile = method.sums(rows, columns, task.symmetric) * unit
                 if task.symmetric and rows.start < columns.stop:
                     tile = device.xp.tril(tile, rows.start - columns.start)
@@ -39,17 +41,17 @@ def _tiles(task: Task, device: Device) -> Iterator[tuple[slice, slice, Array]]:
                 yield (columns, rows, tile.T) if swapped else (rows, columns, tile)
 
 
-def _making_seconds(task: Task, device: Device) -> float:
+def _making_seconds(task: Task, device: Device, rival: float) -> float:
     placing = len(task.x) * len(task.y) * _VALUE_SECONDS[device.kind][0]
-    return sum(plan(job, device).seconds + placing for _, job in task.jobs())
+    return math.inf if placing > rival else sum(plan(job, device).seconds + placing for _, job in task.jobs())
 
 
 class TileProduct(Product):
     name = "tiles"
 
     @staticmethod
-    def cost(task: Task, device: Device) -> Cost:
-        return Cost(0, _making_seconds(task, device))
+    def cost(task: Task, device: Device, rival: float) -> Cost:
+        return Cost(0, _making_seconds(task, device, rival))
 
     def times(self, vector: Array) -> Array:
         return self.times_columns(vector)
@@ -76,11 +78,11 @@ class MatrixProduct(Product):
                 self._matrix[columns, rows] += tile.T
 
     @staticmethod
-    def cost(task: Task, device: Device) -> Cost:
+    def cost(task: Task, device: Device, rival: float) -> Cost:
         values = len(task.x) * len(task.y)
         if 8 * values > device.free_memory() // 2:
             return Cost()
-        return Cost(_making_seconds(task, device), values * _VALUE_SECONDS[device.kind][1])
+        return Cost(_making_seconds(task, device, rival), values * _VALUE_SECONDS[device.kind][1])
 
     def times(self, vector: Array) -> Array:
         return self.times_columns(vector)

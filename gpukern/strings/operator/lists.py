@@ -121,7 +121,7 @@ class Tally:
             1, max(math.frexp(bound)[1] - 62, -1022)
         )  # A power of two keeps integers exact.
         counts = self._memory if self._busy(lists, values) else self._memory[:1]
-        counts.fill(0)
+        counts.view(np.uint8).fill(0)  # Bytes are cleared by memset, which is several times faster.
         for each in lists:
             each.scatter(values, 1 / self.unit, counts)
         return counts

@@ -21,7 +21,7 @@ from gpukern.strings.windows import Side
 _MAX_MASKS = 1 << 14
 _ENTRY_BYTES = 24  # At the peak, while the entries are sorted by record.
 _NANOSECONDS = {"cpu": (25, 25, 6), "cuda": (25, 25, 6)}  # On one worker: a masked key; an entry; its use.
-_MASK_SECONDS = 3e-4
+_MASK_SECONDS, _LISTING_SECONDS = 3e-4, 2e-8
 
 
 class _Shared(NamedTuple):
@@ -117,23 +117,23 @@ class MaskProduct(Product):
         self._tally = Tally(len(self._weights), self._columns.total, self.device)
 
     @staticmethod
-    def cost(task: Task, device: Device) -> Cost:
+    def cost(task: Task, device: Device, rival: float) -> Cost:
         weights = mask_weights(task.window, task.weights)
         masks = {n: math.comb(task.window, n) for n, weight in enumerate(weights) if weight}
-        if sum(masks.values()) > _MAX_MASKS:
-            return Cost()
+        key, entry, use = (nanoseconds * 1e-9 / device.workers for nanoseconds in _NANOSECONDS[device.kind])
         rows, columns = task.windows[0], task.windows[1] * task.strands
+        keys = columns + rows * (not task.symmetric)
+        sorting = sum(masks.values()) * (keys * key + _MASK_SECONDS) + keys * _LISTING_SECONDS
+        if sum(masks.values()) > _MAX_MASKS or sorting > rival:
+            return Cost()
         agreement, entries = Job(task.x, task.y, [1], task.strands).agreement, 0.0
         for ignored, count in masks.items():
             chance = agreement[task.window - ignored]
             entries += count * (rows * min(1, chance * columns) + columns * min(1, chance * rows))
-        keys = columns + rows * (not task.symmetric)
         entries *= keys / max(rows + columns, 1)
         if entries >= 2**32 or entries * _ENTRY_BYTES + keys * 64 > device.free_memory() * 3 // 4:
             return Cost()
-        key, entry, use = (nanoseconds * 1e-9 / device.workers for nanoseconds in _NANOSECONDS[device.kind])
-        setup = sum(masks.values()) * (keys * key + _MASK_SECONDS) + entries * entry * device.workers**0.5
-        return Cost(setup + keys * 2e-8, entries * use * (1 + task.symmetric))
+        return Cost(sorting + entries * entry * device.workers**0.5, entries * use * (1 + task.symmetric))
 
     def times(self, vector: Array) -> Array:
         counts = self._tally.add_up([self._columns], vector)[:, : len(self._weights)]

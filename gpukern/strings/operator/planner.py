@@ -13,23 +13,23 @@ from gpukern.strings.operator.table import TableProduct
 WAYS: dict[str, type[Product]] = {
     way.name: way for way in (TableProduct, MaskProduct, MatrixProduct, TileProduct)
 }
-_STUDY_SECONDS = 0.02, 2e-8  # To estimate the other ways at all: a fixed part, and one for each window.
+_STUDY_SECONDS = 0.02, 2e-8  # To estimate any way but the table: a fixed part, and one for each window.
 
 
 def cheapest(task: Task, device: Device, products: int, method: str = "auto") -> tuple[type[Product], float]:
     """The best way for this many products, and its estimated seconds."""
     if method != "auto" and method not in WAYS:
         raise InputError(f"the method must be auto or one of {', '.join(WAYS)}, not {method!r}")
-    by_table = TableProduct.cost(task, device).seconds(products)
     studying = _STUDY_SECONDS[0] + _STUDY_SECONDS[1] * sum(task.windows) / device.host.workers
-    if method == "auto" and by_table < studying:
-        return TableProduct, by_table
-    ways = WAYS.values() if method == "auto" else [WAYS[method]]
-    seconds = {way: way.cost(task, device).seconds(products) for way in ways}
-    best = min(seconds, key=lambda way: seconds[way])
-    if math.isinf(seconds[best]):
+    best, least = None, math.inf
+    for way in WAYS.values() if method == "auto" else [WAYS[method]]:
+        if (seconds := way.cost(task, device, least).seconds(products)) < least:
+            best, least = way, seconds
+        if way is TableProduct and least < studying:
+            break
+    if best is None:
         raise LimitError(f"this job is too large for the {method} method; leave method as auto")
-    return best, seconds[best]
+    return best, least
 
 
 def device_for(task: Task, device: DeviceLike, products: int) -> Device:

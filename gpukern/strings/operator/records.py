@@ -1,15 +1,11 @@
-"""Facts about each record of a batch of any size, found in bounded memory."""
+"""Going through a batch of any size in bounded memory."""
 
 from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
-from gpukern.devices import Device
-from gpukern.errors import InputError
 from gpukern.sequences import Sequences
-from gpukern.strings.diagonal import diagonal
-from gpukern.strings.kernels import Kernel
 from gpukern.strings.windows import Side
 
 PART_LETTERS = {"cpu": 1 << 21, "cuda": 1 << 26}  # On a CPU, the windows of a part stay in the last cache.
@@ -45,19 +41,3 @@ class CountedSide(Side):
                 owners = np.searchsorted(part.offsets, starts[filled], side="right") - 1
                 totals[records] = np.bincount(owners, (ends - starts - self.window + 1)[filled], len(part))
         return totals
-
-
-def scales_of(side: Side, kernel: Kernel, normalize: bool, device: Device) -> np.ndarray:
-    """What each record's values are multiplied by: 1 / sqrt(K(x, x)) to normalise, and 0 without windows."""
-    if not normalize:
-        return np.ones(len(side))
-    norms, weights = np.empty(len(side)), kernel.distance_weights(side.batch.alphabet)
-    for records, part in parts(side.batch, PART_LETTERS[device.kind]):
-        norms[records] = diagonal(
-            Side(part, side.window, side.host), weights, 1 + kernel.both_strands, device
-        )
-    norms[side.totals == 0] = np.inf
-    if (norms <= 0).any():
-        record = int(norms.argmin())
-        raise InputError(f"cannot normalise: {side.batch.label(record)} scores {norms[record]:g} with itself")
-    return norms**-0.5

@@ -47,7 +47,7 @@ def window_lists(batch: Sequences, window: int, strands: int, device: Device) ->
     """
     size, entries = batch.alphabet.size, batch.alphabet.size**window
     codes = device.upload(
-        np.require(batch.codes, requirements="CW")
+        np.require(batch.codes, requirements=["C", "W"])
     )  # Another layout would be compiled anew.
     starts = batch.offsets[:-1]
     ends, powers = np.maximum(batch.offsets[1:] - window + 1, starts), size ** np.arange(window)
@@ -98,7 +98,7 @@ class TableProduct(Product):
         self._tally = Tally(self._transform.entries + 1, task.windows[1] * task.strands, device)
 
     @staticmethod
-    def cost(task: Task, device: Device) -> Cost:
+    def cost(task: Task, device: Device, rival: float) -> Cost:
         entries, places = task.size**task.window, task.windows[0] + task.windows[1] * task.strands
         if entries > MAX_ENTRIES or 8 * entries > device.free_memory() // 2:
             return Cost()

@@ -141,9 +141,8 @@ class Transform:
             left -= axes
             orders = np.count_nonzero(np.indices((size,) * axes), axis=0).astype(np.uint8).ravel()
             groups.append((device.upload(orders), size**left))
-        *outer, innermost = groups
-        self._passes = [(*group, FORWARD) for group in outer] + [(*innermost, FORWARD | BACK)]
-        self._passes += [(*group, BACK) for group in reversed(outer)]
+        steps = [FORWARD] * (n_groups - 1) + [FORWARD | BACK] + [BACK] * (n_groups - 1)
+        self._passes = list(zip(groups + groups[-2::-1], steps, strict=True))
 
     def apply(self, counts: Array, unit: float) -> Array:
         """The scores for the sum of the rows of `counts` times `unit`. They take the place of its first row."""
@@ -151,7 +150,7 @@ class Transform:
         if self._is_diagonal:
             table[...] = counts.sum(axis=0) * (unit * self._weight)
             return table
-        for row_orders, inner, steps in self._passes:
+        for (row_orders, inner), steps in self._passes:
             tiles = ceil_div(self.entries // len(row_orders), _LANES)
             arguments = self.size, row_orders, inner, steps, self._factors, table[: self.entries]
             self.device.run(TRANSFORM, tiles, counts, unit, *arguments)
