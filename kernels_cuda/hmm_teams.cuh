@@ -204,7 +204,9 @@ struct WarpTeam {
         f64 weight = 0;
         auto next_edge = [&] {
             source = graph.nodes();
-            if (++rank < degree) source = graph.sources[edges + rank * WARP], weight = graph.weights[edges + rank * WARP];
+            if (++rank >= degree) return;
+            source = graph.sources[edges + rank * WARP];
+            weight = graph.weights[edges + rank * WARP];
         };
         for (next_edge(); source < first; next_edge()) sum.add(row[source], weight, rank);
         for (int lane = 0; lane + 1 < count; ++lane) {
@@ -239,7 +241,8 @@ struct WarpTeam {
 #pragma unroll
                     for (int i = 0; i < TALLY_STEPS; ++i) {
                         if (i >= kept) continue;
-                        used += RING == SCALED ? before[i] * after[i * nodes] : exp(before[i] + after[i * nodes] + weight);
+                        const f64 later = after[i * nodes];
+                        used += RING == SCALED ? before[i] * later : exp(before[i] + later + weight);
                     }
                     atomicAdd(counts + edge, RING == SCALED ? used * weight : used);
                 }

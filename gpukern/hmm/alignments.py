@@ -27,6 +27,8 @@ def read_alignment(path: FilePath, alphabet: AlphabetLike | None = None) -> Alig
         rows, reference = _parse_stockholm(text, origin)
     elif re.match(r"\s*[>;]", text):
         rows, reference = parse_sequences(text, origin), b""
+    elif not text.strip():
+        raise InputError(f"{origin}: there is no alignment: the file is empty")
     else:
         raise InputError(f"{origin}: an alignment starts with '# STOCKHOLM 1.0', or with a FASTA header")
     filled = _not_gaps(rows.letters)

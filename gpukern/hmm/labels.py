@@ -101,22 +101,28 @@ def _records_by_name(batch: Sequences) -> dict[str, int]:
     return records
 
 
+def _state_column(line: str, index: dict[str, int]) -> str:
+    """BED's fourth column, which ends at a tab, or at a space unless a state's name holds one."""
+    column = "".join(line.split(None, 3)[3:]).partition("\t")[0].strip()
+    return column if column in index else column.partition(" ")[0]
+
+
 def _from_bed(
     lines: list[tuple[int, str]], batch: Sequences, index: dict[str, int], background: str | None
 ) -> Ragged:
     records, offsets = _records_by_name(batch), batch.offsets.tolist()
     paths = np.full(len(batch.codes), -1, path_dtype(len(index)))
-    others = [state for name, state in index.items() if name != background]
-    for number, line in lines:
+    labels = [_state_column(line, index) for _, line in lines]
+    others = [name for name in index if name != background]
+    # A plain list of regions names no state. With two states, it marks the one that is not the background.
+    is_plain = background is not None and len(others) == 1 and index.keys().isdisjoint(labels)
+    for (number, line), label in zip(lines, labels, strict=True):
         if not _BED_ROW.match(line):
             raise InputError(
                 f"line {number}: expected a record's name, a start and an end, not {line[:60]!r}"
             )
-        name, start, end, *rest = line.split(None, 3)
-        label = rest[0].split("\t")[0].strip() if rest else ""
-        state = index.get(label, index.get(label.partition(" ")[0]))
-        if state is None and background is not None and len(others) == 1:
-            state = others[0]  # With two states, every row marks the one that is not the background.
+        name, start, end = line.split(None, 3)[:3]
+        state = index.get(others[0] if is_plain else label)
         if state is None:
             cause = f"there is no state {label!r}" if label else "a fourth column must name the state"
             raise InputError(f"line {number}: {cause}; the states are {listed(list(index))}")
@@ -131,6 +137,8 @@ def _from_bed(
         if span.max(initial=-1) >= 0 and ((span >= 0) & (span != state)).any():
             raise InputError(f"line {number}: the row overlaps an earlier one with another state")
         span[:] = state
+    if is_plain and paths.min(initial=0) >= 0:
+        raise InputError(f"the rows cover everything, so their fourth column must be {' or '.join(index)}")
     if background is not None:
         paths[paths < 0] = index[background]
     elif paths.min(initial=0) < 0:

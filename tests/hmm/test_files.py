@@ -107,6 +107,9 @@ def test_labels_as_people_save_them(file, text):
 def test_bed_with_a_background(file):
     paths = read_labels(file("one\t1\t2\tCpG: 12\ntwo\t1\t2\n"), BATCH, ["out", "in"], background="out")
     assert paths.values.tolist() == [0, 1, 0, 0, 1]
+    for text, message in ("one 0 1 in\none 1 2 uot", "no state 'uot'"), (BED, "must be out or in"):
+        with pytest.raises(gk.InputError, match=message):
+            read_labels(file(text), BATCH, ["out", "in"], background="out")
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,13 @@ def test_many_states(device, states, density, symbols):
     assert_array_equal(found["paths"], model.viterbi(batch, device="cpu").paths.values)
 
 
+def test_counts_of_more_records_than_lanes(device):
+    model = random_model(11, 5)
+    batch = random_batch(12, model, range(1, 28))
+    found = model.expected_counts(batch, per_record=True, device=device).transitions
+    assert_allclose(found, [textbook(model, codes).transitions for codes in records(batch)], atol=1e-12)
+
+
 def test_more_silent_states_than_a_warp(emulated_cuda):
     model = random_model(6, 80, silent=70, end=True, density=0.1)
     batch = random_batch(7, model, [5, 2])

@@ -4,11 +4,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 from gpukern.devices.simd import Vector
 
+HAS_AVX512 = "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES)
 _I32 = ir.IntType(32)
 
 
@@ -43,7 +45,7 @@ def permute(typing: Any, table: Any, indices: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         entries, wanted = values
-        if "+avx512f" in context.codegen().magic_tuple()[2]:
+        if HAS_AVX512:
             low, high, both = (
                 ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes))
                 for lanes in (range(8), range(8, 16), range(16))

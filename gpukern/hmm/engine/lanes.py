@@ -26,7 +26,7 @@ from gpukern.devices.simd import (
     store,
     where,
 )
-from gpukern.hmm.engine.intrinsics import get, keep_loops, permute, put
+from gpukern.hmm.engine.intrinsics import HAS_AVX512, get, keep_loops, permute, put
 from gpukern.hmm.engine.pieces import BEGIN, ENTRY, EXIT, LENGTH
 from gpukern.hmm.engine.rings import (
     LANES,
@@ -47,6 +47,7 @@ from gpukern.hmm.engine.rings import (
 BEGINS, LENGTHS, ENTRIES, EXITS = (column * LANES for column in (BEGIN, LENGTH, ENTRY, EXIT))
 WORDS, SEEN, SPARE, FIELDS = (place * LANES for place in range(4, 8))
 
+BAND_LANES = LANES if HAS_AVX512 else LANES // 2  # So that the sums of four states stay in registers.
 _SMALL_TABLE = 24  # Up to this many observations, emissions are picked from registers: protein has 21.
 _SAFE_BITS = np.float64(SAFE_SUM).view(np.uint64)
 
@@ -221,19 +222,22 @@ def advance(ring: int, graph: Any, emitting: int, rows: Any, row: int, ahead: An
         store(rows, row + node * LANES, _sum_into(ring, graph, node, rows, row))
     in_bands = banded(ring, graph, emitting)
     for band in range(in_bands >> 2):
-        node = 4 * band
-        first = get(firsts, node)
-        a = b = c = d = zero(ring)
-        for source in range(emitting):
-            value = load(rows, row + source * LANES, LANES)
-            a = _add_edge(ring, a, value, get(weights, first + source))
-            b = _add_edge(ring, b, value, get(weights, first + source + emitting))
-            c = _add_edge(ring, c, value, get(weights, first + source + 2 * emitting))
-            d = _add_edge(ring, d, value, get(weights, first + source + 3 * emitting))
-        for total in a, b, c, d:
-            store(ahead, node * LANES, total)
-            least = lower(ring, least, total)
-            node += 1
+        first = get(firsts, 4 * band)
+        for part in range(0, LANES, BAND_LANES):
+            a = b = c = d = full(BAND_LANES, lane(zero(ring), 0), rows)
+            for source in range(emitting):
+                value = load(rows, row + source * LANES + part, BAND_LANES)
+                a = _add_edge(ring, a, value, get(weights, first + source))
+                b = _add_edge(ring, b, value, get(weights, first + source + emitting))
+                c = _add_edge(ring, c, value, get(weights, first + source + 2 * emitting))
+                d = _add_edge(ring, d, value, get(weights, first + source + 3 * emitting))
+            at = 4 * band * LANES + part
+            store(ahead, at, a)
+            store(ahead, at + LANES, b)
+            store(ahead, at + 2 * LANES, c)
+            store(ahead, at + 3 * LANES, d)
+    for node in range(in_bands if ring == SCALED else 0):
+        least = lower(ring, least, load(ahead, node * LANES, LANES))
     for node in range(in_bands, emitting):
         total = _sum_into(ring, graph, node, rows, row)
         store(ahead, node * LANES, total)

@@ -9,7 +9,7 @@ from gpukern.devices import Operation, every, inline, jit
 from gpukern.devices.simd import bits, fma, full, lane, load, maximum, store, total, where
 from gpukern.hmm.engine import lanes
 from gpukern.hmm.engine.intrinsics import get, keep_loops, put
-from gpukern.hmm.engine.lanes import BEGINS, ENTRIES, EXITS, FIELDS, LENGTHS, SEEN, SPARE
+from gpukern.hmm.engine.lanes import BAND_LANES, BEGINS, ENTRIES, EXITS, FIELDS, LENGTHS, SEEN, SPARE
 from gpukern.hmm.engine.rings import LANES, LOG, SCALED, exp_lanes, times, zero
 from gpukern.hmm.engine.tuning import TALLY_STEPS, TEAMS, launch
 
@@ -39,20 +39,19 @@ def _tally(
     in_bands = lanes.banded(ring, graph, emitting)
     for band in range(in_bands >> 2):
         for source in range(emitting):
-            a = b = c = d = full(LANES, 0.0, rows)
-            for step in range(steps):
-                value, here = (
-                    load(later, step * stride + source * LANES, LANES),
-                    row + step * stride + 4 * band * LANES,
-                )
-                a = fma(load(rows, here, LANES), value, a)
-                b = fma(load(rows, here + LANES, LANES), value, b)
-                c = fma(load(rows, here + 2 * LANES, LANES), value, c)
-                d = fma(load(rows, here + 3 * LANES, LANES), value, d)
-            edge = 4 * band * emitting + source
-            for used in a, b, c, d:
-                _add_counts(out, at + edge, spacing, count, used * get(weights, edge))
-                edge += emitting
+            for part in range(0, LANES, BAND_LANES):
+                a = b = c = d = full(BAND_LANES, 0.0, rows)
+                for step in range(steps):
+                    value = load(later, step * stride + source * LANES + part, BAND_LANES)
+                    here = row + step * stride + 4 * band * LANES + part
+                    a = fma(load(rows, here, BAND_LANES), value, a)
+                    b = fma(load(rows, here + LANES, BAND_LANES), value, b)
+                    c = fma(load(rows, here + 2 * LANES, BAND_LANES), value, c)
+                    d = fma(load(rows, here + 3 * LANES, BAND_LANES), value, d)
+                edge, filled = 4 * band * emitting + source, min(BAND_LANES, count - part)
+                for used in a, b, c, d:
+                    _add_counts(out, at + part * spacing + edge, spacing, filled, used * get(weights, edge))
+                    edge += emitting
     for node in range(in_bands, len(firsts)):
         mirrored = node if node < emitting else len(firsts) - 1 + emitting - node
         for edge in range(get(firsts, node), get(firsts, node) + get(degrees, node)):
