@@ -20,7 +20,7 @@ __device__ __forceinline__ void add_entries(uint4 loaded, i32 times, Sum (&total
     }
 }
 
-extern "C" __global__ void __launch_bounds__(TEAM * ROWS) table_dot(
+extern "C" __global__ void __launch_bounds__(TEAM * ROWS, 3) table_dot(
     i64 items, Array<const u32> keys, Array<const i32> counts, Array<const i64> starts, Array<const i64> ends,
     Array<const i64> limits, Array<const Entry, 3> table, i64 run, i64 first_column, Array<Sum, 2> sums) {
     const i64 row = i64(blockIdx.x) * ROWS + threadIdx.x / TEAM, group = blockIdx.y;

@@ -13,7 +13,7 @@ template <int BYTES> struct WordOf { using Type = i32; };
 template <> struct WordOf<8> { using Type = i64; };
 using Word = WordOf<sizeof(Entry)>::Type;
 
-extern "C" __global__ void __launch_bounds__(THREADS) table_expand(
+extern "C" __global__ void __launch_bounds__(THREADS, 4) table_expand(
     i64 items, Array<const u32> keys, Array<const i32> counts, Array<const i64> starts, Array<const i64> ends,
     i32 window, u64 lows, u64 tops, Array<const Entry> weights, Array<const Entry> mask_weights,
     Array<const u8> neighbours, Array<const i32> reach, Array<Entry, 3> table) {

@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 from pathlib import Path
@@ -8,8 +9,9 @@ from hypothesis import HealthCheck, settings
 
 from gpukern import DeviceError
 from gpukern.cli import main
-from gpukern.devices import choose_device
+from gpukern.devices import choose_device, cuda_source
 from tests import emulator
+from tests.emulator.kernels import launched
 
 settings.register_profile(
     "seeded",
@@ -24,8 +26,35 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--devices", help="run on just these of cpu,emulated,gpu, and fail if one is missing")
+    parser.addoption(
+        "--every-cuda-kernel", action="store_true", help="fail unless each has run in the emulator"
+    )
+    parser.addoption("--sanitized", action="store_true", help="suit the run to compute-sanitizer")
 
 
+def pytest_configure(config):
+    if config.getoption("--sanitized"):
+        settings.register_profile("brief", settings.get_profile("seeded"), max_examples=3)
+        settings.load_profile("brief")
+        # Without CuPy's pool each array is an allocation of its own, whose bounds memcheck can see.
+        choose_device("cuda").xp.cuda.set_allocator(None)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    launched.update(getattr(node, "workeroutput", {}).get("launched", []))
+
+
+def pytest_sessionfinish(session):
+    idle = {path.stem for path in cuda_source.FOLDER.glob("*.cu")} - launched
+    if hasattr(session.config, "workeroutput"):
+        session.config.workeroutput["launched"] = sorted(launched)
+    elif session.config.getoption("--every-cuda-kernel") and idle:
+        print(f"\nThese CUDA kernels never ran in the emulator: {', '.join(sorted(idle))}")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@functools.cache
 def _gpu_present():
     try:
         return bool(choose_device("cuda"))
@@ -37,10 +66,11 @@ def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         asked = metafunc.config.getoption("--devices")
         names = asked.split(",") if asked else ["cpu", "emulated"] + ["gpu"] * _gpu_present()
-        metafunc.parametrize("device", names, indirect=True, scope="session")
+        devices = [pytest.param(name, marks=[pytest.mark.gpu] * (name == "gpu")) for name in names]
+        metafunc.parametrize("device", devices, indirect=True)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def device(request):
     """Each device in turn, to be passed as `device=`."""
     if request.param != "emulated":
