@@ -2,10 +2,16 @@
 
 import numpy as np
 
+from gpukern.devices import CpuDevice
+from gpukern.errors import LimitError
+from gpukern.jobs.grid import Grid
 from gpukern.jobs.tiles import Tile
 from gpukern.jobs.worker import Worker
+from gpukern.report import size_text
 
 Piece = tuple[Tile, np.ndarray]
+PAGE = 4096
+_BUFFER_BYTES = 1 << 29
 
 
 def rectangles(block: Tile, lower: bool) -> list[Tile]:
@@ -20,31 +26,46 @@ def rectangles(block: Tile, lower: bool) -> list[Tile]:
     return [Tile(block.rows, slice(left, crossed.stop)), *(tile for tile in mirrors if tile.size)]
 
 
+def block_values(grid: Grid, dtype: np.dtype, host: CpuDevice, n_buffers: int) -> int:
+    """The most values in a block, if the buffers are to leave half of the free memory."""
+    free, least = host.free_memory(), 4 * n_buffers * grid.side**2 * dtype.itemsize
+    if free < least:
+        raise LimitError(
+            f"writing this matrix takes {size_text(least)} of memory, and {size_text(free)} is free"
+        )
+    return min(_BUFFER_BYTES, free // (2 * n_buffers)) // (dtype.itemsize * (1 + grid.lower))
+
+
 class BlockBuffer:
     """Memory that is used for one block after another."""
 
     def __init__(self) -> None:
-        self._memory = [np.empty(0), np.empty(0)]
+        self._memory = np.empty(0, np.uint8)
 
-    def _array(self, which: int, block: Tile, dtype: np.dtype) -> np.ndarray:
-        if self._memory[which].size < block.size:
-            self._memory[which] = np.empty(block.size, dtype)
-        return self._memory[which][: block.size].reshape(block.shape)
+    def _values(self, count: int, dtype: np.dtype, offset: int = 0) -> np.ndarray:
+        """They lie in the memory's pages as they would in those of a file, from `offset` on."""
+        if len(self._memory) < count * dtype.itemsize + PAGE:
+            self._memory = np.empty(count * dtype.itemsize + PAGE, np.uint8)
+        return self._memory[(offset - self._memory.ctypes.data) % PAGE :][: count * dtype.itemsize].view(
+            dtype
+        )
 
-    def whole(self, worker: Worker, block: Tile, turned: bool = False) -> list[Piece]:
-        """With `turned`, a block of a symmetric matrix is made from its mirror image."""
-        values = self._array(0, block, worker.matrix.dtype)
-        if turned:
-            worker.fill(block.mirror, None, values)
-        else:
-            worker.fill(block, values)
+    def turned(self, worker: Worker, block: Tile, offset: int = 0) -> list[Piece]:
+        """Rows of a symmetric matrix, made as columns so that they are indexed only once."""
+        values = self._values(block.size, worker.matrix.dtype, offset).reshape(block.shape)
+        worker.fill(block.mirror, None, values)
         return [(block, values)]
 
-    def lower(self, worker: Worker, block: Tile) -> list[Piece]:
-        straight = self._array(0, block, worker.matrix.dtype)
-        mirrored = self._array(1, block.mirror, worker.matrix.dtype)
+    def compute(self, worker: Worker, block: Tile) -> list[Piece]:
+        """The values of the block's rectangles."""
+        matrix, top, left = worker.matrix, block.rows.start, block.columns.start
+        values = self._values(block.size * (1 + matrix.symmetric), matrix.dtype)
+        straight = values[: block.size].reshape(block.shape)
+        if not matrix.symmetric:
+            worker.fill(block, straight)
+            return [(block, straight)]
+        mirrored = values[block.size :].reshape(block.mirror.shape)
         worker.fill(block, straight, mirrored)
-        top, left = block.rows.start, block.columns.start
         own, *mirrors = rectangles(block, lower=True)
         for i in range(top, own.columns.stop):  # Where the diagonal crosses, each array has half of a square.
             straight[i - top, i - left : own.shape[1]] = mirrored[i - left, i - top : own.columns.stop - top]

@@ -93,7 +93,7 @@ class ZarrArray(DiskOutput):
                 present[int(chunk.parent.name), int(chunk.name)] = True
         return present
 
-    def _write(self, draft: Path, pieces: list[Piece]) -> None:
+    def _write(self, draft: Path, matrix: TiledMatrix, pieces: list[Piece]) -> None:
         write_chunks(draft, pieces)
 
     def _publish(self, draft: Path, matrix: TiledMatrix) -> Any:

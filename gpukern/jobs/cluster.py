@@ -15,9 +15,8 @@ import numpy as np
 from gpukern.devices import CpuDevice, Device, DeviceLike, choose_devices
 from gpukern.errors import DeviceError, InputError
 from gpukern.files import FilePath
-from gpukern.jobs.blocks import BlockBuffer, rectangles
+from gpukern.jobs.blocks import BlockBuffer, block_values, rectangles
 from gpukern.jobs.chunks import ZarrArray, write_chunks
-from gpukern.jobs.disk import block_values
 from gpukern.jobs.grid import Grid
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.resume import Record
@@ -82,9 +81,8 @@ def _write_block(corners: tuple[int, int, int, int], shipment: _Shipment, draft:
             f"the worker at {distributed.get_worker().address} cannot see {draft}; the output must be on a file "
             "system that all workers share, under the same path"
         )
-    block, buffer = Tile(slice(*corners[:2]), slice(*corners[2:])), BlockBuffer()
     with shipment.worker() as worker:
-        pieces = buffer.lower(worker, block) if worker.matrix.symmetric else buffer.whole(worker, block)
+        pieces = BlockBuffer().compute(worker, Tile(slice(*corners[:2]), slice(*corners[2:])))
     write_chunks(Path(draft), pieces)
 
 

@@ -4,17 +4,18 @@ import math
 import os
 import shutil
 from abc import abstractmethod
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.devices import CpuDevice, Device
 from gpukern.errors import InputError, LimitError, warn
 from gpukern.files import FilePath
-from gpukern.jobs.blocks import BlockBuffer, Piece
+from gpukern.jobs.blocks import BlockBuffer, Piece, block_values
 from gpukern.jobs.grid import Grid
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.output import Output, check_disk, describe
@@ -23,8 +24,13 @@ from gpukern.jobs.tiles import Tile
 from gpukern.jobs.worker import Worker, share
 from gpukern.report import log, progress, size_text
 
-_BUFFER_BYTES = 1 << 29
 _WORTH_ANNOUNCING = 10**9
+
+
+class Plan(NamedTuple):
+    blocks: list[Tile]
+    n_values: int
+    compute: Callable[[BlockBuffer, Worker, Tile], list[Piece]]
 
 
 class DiskOutput(Output):
@@ -54,14 +60,7 @@ class DiskOutput(Output):
         """For each cell, whether the draft still has its place. Scratch disks lose files."""
 
     @abstractmethod
-    def _write(self, draft: Path, pieces: list[Piece]) -> None: ...
-
-    def _flush(self, draft: Path, matrix: TiledMatrix, written: np.ndarray) -> None:
-        flush(draft)
-
-    def _mirroring_pays(self, matrix: TiledMatrix, seconds: float) -> bool:
-        """Whether to write each block of a symmetric matrix twice, if that saves `seconds` of computing."""
-        return True
+    def _write(self, draft: Path, matrix: TiledMatrix, pieces: list[Piece]) -> None: ...
 
     @abstractmethod
     def _publish(self, draft: Path, matrix: TiledMatrix) -> Any:
@@ -84,7 +83,7 @@ class DiskOutput(Output):
             journal = Journal(job / "done", grid)
             try:
                 self._open(draft, matrix, journal, devices[0])
-                with journal.recording(lambda cells: self._flush(draft, matrix, cells)) as record:
+                with journal.recording(lambda: flush(draft)) as record:
                     if not journal.done.all():
                         self._fill(draft, matrix, devices, journal.done.copy(), record)
                 result = self._publish(draft, matrix)
@@ -126,6 +125,18 @@ class DiskOutput(Output):
             self._create(draft, matrix, journal.grid)
         journal.write(kept)
 
+    def _plan(self, workers: list[Worker], done: np.ndarray) -> Plan:
+        first, matrix = workers[0], workers[0].matrix
+        grid = Grid(matrix.shape, matrix.symmetric)
+        pending, most = (
+            grid.pending(done),
+            block_values(grid, matrix.dtype, first.device.host, len(workers) + 1),
+        )
+        blocks = grid.blocks(
+            pending, first.strip_axis, first.strip_width, len(workers), most, self.least_width
+        )
+        return Plan(blocks, grid.size(pending), BlockBuffer.compute)
+
     def _fill(
         self, draft: Path, matrix: TiledMatrix, devices: list[Device], done: np.ndarray, record: Record
     ) -> None:
@@ -135,42 +146,20 @@ class DiskOutput(Output):
             buffers.put((BlockBuffer(), None))
 
         def write(pieces: list[Piece]) -> None:
-            self._write(draft, pieces)
+            self._write(draft, matrix, pieces)
             record(tile for tile, _ in pieces)
 
         def compute(worker: Worker, block: Tile) -> None:
             buffer, writing = buffers.get()
             if writing:
                 writing.result()
-            pieces = buffer.lower(worker, block) if grid.lower else buffer.whole(worker, block, turned)
-            buffers.put((buffer, writer.submit(write, pieces)))
+            buffers.put((buffer, writer.submit(write, plan.compute(buffer, worker, block))))
 
         with progress(None, "matrix", " values") as bar, ThreadPoolExecutor(1) as writer:
             workers = [Worker(matrix, device, bar.update) for device in devices]
-            axis, width, seconds = workers[0].strip_axis, workers[0].strip_width, workers[0].seconds
-            grid = Grid(
-                matrix.shape, matrix.symmetric and self._mirroring_pays(matrix, seconds / len(workers))
-            )
-            most = block_values(grid, matrix.dtype, devices[0].host, len(devices) + 1)
-            turned = matrix.symmetric and not grid.lower and width**2 < most  # That gives longer rows.
-            least_width = 0 if turned else self.least_width
-            pending = grid.pending(done)
-            bar.total = grid.size(pending)
-            share(
-                workers,
-                grid.blocks(pending, 0 if turned else axis, width, len(workers), most, least_width),
-                compute,
-            )
+            plan = self._plan(workers, done)
+            bar.total = plan.n_values
+            share(workers, plan.blocks, compute)
         while not buffers.empty():
             if writing := buffers.get()[1]:
                 writing.result()
-
-
-def block_values(grid: Grid, dtype: np.dtype, host: CpuDevice, n_buffers: int) -> int:
-    """The most values in a block, if the buffers are to leave half of the free memory."""
-    free, least = host.free_memory(), 4 * n_buffers * grid.side**2 * dtype.itemsize
-    if free < least:
-        raise LimitError(
-            f"writing this matrix takes {size_text(least)} of memory, and {size_text(free)} is free"
-        )
-    return min(_BUFFER_BYTES, free // (2 * n_buffers)) // (dtype.itemsize * (1 + grid.lower))

@@ -12,6 +12,11 @@ _BLOCKS_PER_WORKER = 8  # So that no worker is left alone with much at the end.
 _SIDES = 16, 1024
 
 
+def runs(flags: np.ndarray) -> list[slice]:
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return [slice(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
+
+
 @dataclass(frozen=True)
 class Grid:
     """Square cells over a matrix. They depend on its shape alone, so any devices can finish what others began."""
@@ -37,11 +42,18 @@ class Grid:
     def cells(self, block: Tile) -> tuple[slice, ...]:
         return tuple(slice(span.start // self.side, ceil_div(span.stop, self.side)) for span in block)
 
+    def areas(self, block: Tile) -> np.ndarray:
+        """How many values of each of its cells a block holds."""
+        edges = (np.arange(cells.start, cells.stop + 1) * self.side for cells in self.cells(block))
+        return np.outer(
+            *(np.diff(at.clip(span.start, span.stop)) for at, span in zip(edges, block, strict=True))
+        )
+
     def size(self, cells: np.ndarray) -> int:
         """How many values are computed for these cells."""
-        heights, widths = (np.diff([*range(0, length, self.side), length]) for length in self.shape)
-        above = cells.diagonal() @ (heights * (heights - 1) // 2) if self.lower else 0
-        return int(heights @ cells @ widths - above)
+        areas = self.areas(Tile.whole(self.shape)) * cells
+        above = (areas.trace() - np.sqrt(areas.diagonal()).sum()) / 2 if self.lower else 0
+        return int(areas.sum() - above)
 
     def blocks(
         self, pending: np.ndarray, strip_axis: int, strip_width: int, n_workers: int,
@@ -55,14 +67,14 @@ class Grid:
         width = max(1, min(max(strip_width // side, widened), cells, len(lines)))
         blocks = []
         for strip in spans(0, len(lines), width):
-            runs = np.flatnonzero(np.diff(lines[strip].any(axis=0), prepend=False, append=False))
-            for start, stop in runs.reshape(-1, 2).tolist():
+            for run in runs(lines[strip].any(axis=0)):
+                start, stop = run.start, run.stop
                 # Equal lengths: a short last block would pay for a whole index.
                 length = ceil_div(stop - start, ceil_div(stop - start, cells // width))
                 for span in spans(start, stop, length):
                     rows, columns = (span, strip) if strip_axis else (strip, span)
-                    blocks.append(Tile(self._values(rows, 0), self._values(columns, 1)))
+                    blocks.append(Tile(self.values(rows, 0), self.values(columns, 1)))
         return blocks
 
-    def _values(self, cells: slice, axis: int) -> slice:
+    def values(self, cells: slice, axis: int) -> slice:
         return slice(cells.start * self.side, min(cells.stop * self.side, self.shape[axis]))

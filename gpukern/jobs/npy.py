@@ -3,6 +3,7 @@
 It is written with system calls and not mapped: a mapping turns a full disk into a crash, and is slower.
 """
 
+import contextlib
 import errno
 import io
 import math
@@ -13,14 +14,17 @@ import numpy as np
 import psutil
 
 from gpukern.errors import InputError
-from gpukern.jobs.blocks import Piece
-from gpukern.jobs.disk import DiskOutput
-from gpukern.jobs.grid import Grid
+from gpukern.jobs.blocks import PAGE, BlockBuffer, Piece, block_values
+from gpukern.jobs.disk import DiskOutput, Plan
+from gpukern.jobs.grid import Grid, runs
 from gpukern.jobs.matrix import TiledMatrix
-from gpukern.jobs.resume import flush
+from gpukern.jobs.tiles import Tile, spans
+from gpukern.jobs.worker import Worker
 
-# A mirror image lands in short runs all over the file. This is what a byte then costs more than in whole rows.
-_SCATTER_SECONDS = 0.5e-9
+# A mirror image lands in short runs all over the file. That costs each byte this much more than whole rows do,
+# in a file that the system's cache can hold and in one that it cannot.
+_SCATTER_SECONDS = 0.5e-9, 1e-9
+_LEAST_BAND_VALUES = 1 << 22
 
 
 def _header(matrix: TiledMatrix) -> bytes:
@@ -30,8 +34,33 @@ def _header(matrix: TiledMatrix) -> bytes:
     return stream.getvalue()
 
 
+def _offset(matrix: TiledMatrix, row: int, column: int = 0) -> int:
+    return len(_header(matrix)) + (row * matrix.shape[1] + column) * matrix.dtype.itemsize
+
+
 def _file_size(matrix: TiledMatrix) -> int:
-    return len(_header(matrix)) + math.prod(matrix.shape) * matrix.dtype.itemsize
+    return _offset(matrix, matrix.shape[0])
+
+
+def _outgrows_cache(matrix: TiledMatrix) -> bool:
+    return _file_size(matrix) > psutil.virtual_memory().total // 4
+
+
+def _write_all(descriptor: int, data: np.ndarray, offset: int) -> None:
+    written = os.pwrite(descriptor, data.data, offset)
+    while written < len(data):
+        written += os.pwrite(descriptor, data[written:].data, offset + written)
+
+
+def _write_past_cache(path: Path, data: np.ndarray, offset: int) -> slice:
+    """Let the disk fetch the whole pages itself, which takes no CPU time. Returns the bytes that it took."""
+    first = -offset % PAGE
+    pages = slice(first, first + max(0, len(data) - first) // PAGE * PAGE)
+    if hasattr(os, "O_DIRECT") and (data.ctypes.data - offset) % PAGE == 0:
+        with contextlib.suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_DIRECT), "wb", 0) as file:
+            _write_all(file.fileno(), data[pages], offset + first)
+            return pages
+    return slice(0, 0)  # Not every file system can. A real fault shows again in the ordinary write.
 
 
 class NpyFile(DiskOutput):
@@ -59,31 +88,39 @@ class NpyFile(DiskOutput):
     def _intact(self, draft: Path, matrix: TiledMatrix, grid: Grid) -> np.ndarray:
         return grid.needed() & (draft.is_file() and draft.stat().st_size == _file_size(matrix))
 
-    def _write(self, draft: Path, pieces: list[Piece]) -> None:
+    def _plan(self, workers: list[Worker], done: np.ndarray) -> Plan:
+        """Whole rows, if computing the second triangle is quicker than scattering the first one's mirror image."""
+        matrix, width = workers[0].matrix, workers[0].strip_width
+        grid, n = Grid(matrix.shape, lower=False), matrix.shape[1]
+        most = block_values(grid, matrix.dtype, workers[0].device.host, len(workers) + 1) // n
+        height = min(most, math.ceil(_LEAST_BAND_VALUES / n / width) * width)
+        if not matrix.symmetric or height == 0:
+            return super()._plan(workers, done)
+        seconds = workers[0].seconds / len(workers) * max(1, width / height)
+        if seconds > _file_size(matrix) * _SCATTER_SECONDS[_outgrows_cache(matrix)]:
+            return super()._plan(workers, done)
+
+        def compute(buffer: BlockBuffer, worker: Worker, band: Tile) -> list[Piece]:
+            return buffer.turned(worker, band, _offset(matrix, band.rows.start))
+
+        pending = (grid.values(run, 0) for run in runs(~done.all(axis=1)))
+        bands = [Tile(rows, slice(0, n)) for run in pending for rows in spans(run.start, run.stop, height)]
+        return Plan(bands, sum(band.size for band in bands), compute)
+
+    def _write(self, draft: Path, matrix: TiledMatrix, pieces: list[Piece]) -> None:
+        step = matrix.shape[1] * matrix.dtype.itemsize
         with open(draft, "r+b", buffering=0) as file:
-            np.lib.format.read_magic(file)
-            (_, n_columns), _, dtype = np.lib.format.read_array_header_1_0(file)
-            start, descriptor, step = file.tell(), file.fileno(), n_columns * dtype.itemsize
-            for tile, values in pieces:
-                first = start + tile.rows.start * step + tile.columns.start * dtype.itemsize
-                if tile.shape[1] == n_columns:
-                    values = values.reshape(1, -1)
-                for i, row in enumerate(values.view(np.uint8)):
-                    written = os.pwrite(descriptor, row, first + i * step)
-                    while written < len(row):
-                        written += os.pwrite(descriptor, row[written:], first + i * step + written)
-
-    def _flush(self, draft: Path, matrix: TiledMatrix, written: np.ndarray) -> None:
-        flush(draft)
-        # The cache cannot keep a file this large. Reusing its pages is faster, and spares other programs' files.
-        if _file_size(matrix) > psutil.virtual_memory().total // 4 and hasattr(os, "posix_fadvise"):
-            n_rows = int(np.argmin(np.append(written.all(axis=1), False))) * Grid(matrix.shape, False).side
-            with open(draft, "rb") as file:
-                n_bytes = 1 + n_rows * matrix.shape[1] * matrix.dtype.itemsize
-                os.posix_fadvise(file.fileno(), 0, n_bytes, os.POSIX_FADV_DONTNEED)
-
-    def _mirroring_pays(self, matrix: TiledMatrix, seconds: float) -> bool:
-        return seconds > _file_size(matrix) * _SCATTER_SECONDS
+            descriptor = file.fileno()
+            for (rows, columns), values in pieces:
+                offset = _offset(matrix, rows.start, columns.start)
+                if values.shape[1] < matrix.shape[1]:
+                    for i, row in enumerate(values.view(np.uint8)):
+                        _write_all(descriptor, row, offset + i * step)
+                    continue
+                data = values.ravel().view(np.uint8)
+                taken = _write_past_cache(draft, data, offset) if _outgrows_cache(matrix) else slice(0, 0)
+                _write_all(descriptor, data[: taken.start], offset)
+                _write_all(descriptor, data[taken.stop :], offset + taken.stop)
 
     def _publish(self, draft: Path, matrix: TiledMatrix) -> np.ndarray:
         if self.target.exists():

@@ -99,9 +99,10 @@ class Journal:
         flush(self.path)
 
     @contextlib.contextmanager
-    def recording(self, flush_values: Callable[[np.ndarray], None]) -> Iterator[Record]:
+    def recording(self, flush_values: Callable[[], None]) -> Iterator[Record]:
         """Takes written tiles. Every few seconds, and at the end, their cells are flushed and then recorded."""
         stop, saving, began = threading.Event(), threading.Lock(), time.monotonic()
+        missing = self.grid.areas(Tile.whole(self.grid.shape))  # A band may be thinner than a cell.
 
         def keep_saving() -> None:
             nonlocal began
@@ -111,12 +112,14 @@ class Journal:
                 with saving:
                     began, written = time.monotonic(), self.done.copy()
                     if (written != saved).any():
-                        flush_values(written)
+                        flush_values()
                         self.write(saved := written)
 
         def record(tiles: Iterable[Tile]) -> None:
             for tile in tiles:
-                self.done[self.grid.cells(tile)] = True
+                cells = self.grid.cells(tile)
+                missing[cells] -= self.grid.areas(tile)
+                self.done[cells] |= missing[cells] == 0
             # Writing must not run far ahead of a slow disk, or a kill would lose all that is in the cache.
             with saving if time.monotonic() > began + SAVE_SECONDS else contextlib.nullcontext():
                 if saver.done():
