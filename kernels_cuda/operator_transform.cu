@@ -37,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) operator_transform(
     const int lanes = min(u32(LANES), u32(table.shape[0]) / rows - first_column);
     __shared__ u32 base_of[LANES];
     __shared__ int order_of[LANES];
-    if (threadIdx.x < LANES) {
+    if (int(threadIdx.x) < lanes) {
         u32 column = first_column + threadIdx.x;
         base_of[threadIdx.x] = column / width * rows * width + column % width;
         int order = 0;

@@ -13,13 +13,12 @@ import numpy as np
 
 from gpukern.devices import Device
 from gpukern.errors import LimitError
-from gpukern.learn.scoring import Scorer
+from gpukern.learn.scoring import PART_LETTERS, Scorer
 from gpukern.report import progress, size_text
 from gpukern.sequences import Sequences
 from gpukern.strings.bounds import integer_terms
-from gpukern.strings.diagonal import WINDOW_PAIRS
-from gpukern.strings.operator.records import PART_LETTERS
-from gpukern.strings.windows import Side, letter_masks
+from gpukern.strings.diagonal import paired_sums
+from gpukern.strings.windows import Side
 
 if TYPE_CHECKING:
     from gpukern.learn.model import StringModel
@@ -111,18 +110,12 @@ def contributions(model: "StringModel", batch: Sequences, scales: np.ndarray, de
 def _paired(model: "StringModel", x: Side, y: Side, partners: np.ndarray, device: Device) -> np.ndarray:
     """The kernel's value for each record of x with its partner in y."""
     weights, strands = model.kernel.distance_weights(model.alphabet), 1 + model.kernel.both_strands
-    total = np.zeros(len(x))
+    columns = y.with_reverse if strands == 2 else y
     with device.active():
-        rows, columns = (
-            x.distinct.on(device),
-            (y.with_reverse if strands == 2 else y).distinct[partners].on(device),
+        terms = integer_terms(x, y, weights, strands)
+        return np.sum(
+            [unit * paired_sums(x, columns, partners, part, device) for unit, part in terms], axis=0
         )
-        for unit, integers in integer_terms(x, y, weights, strands):
-            sums = device.xp.empty(len(x), np.int64)
-            arguments = *letter_masks(x.window, x.bits), device.upload(np.array(integers, np.int64)), sums
-            device.run(WINDOW_PAIRS, len(x), *rows.arrays, *columns.arrays, *arguments)
-            total += unit * device.download(sums)
-    return total
 
 
 class _NormChanges:

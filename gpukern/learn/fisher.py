@@ -8,6 +8,7 @@ from gpukern.hmm import HMM, Counts
 from gpukern.jobs.tiles import spans
 from gpukern.report import size_text
 from gpukern.sequences import Sequences, SequencesLike, as_sequences
+from gpukern.strings.operator.explicit import blas_threads
 
 _VALUES_AT_ONCE = 1 << 24
 _MULTIPLY_SECONDS = 4e-11  # On one thread.
@@ -103,8 +104,6 @@ def fisher_matrix(
     threads: int | None = None,
 ) -> np.ndarray:
     """The dot products of the `fisher_scores` of x with those of y, or of x; their cosines with `normalize`."""
-    from threadpoolctl import threadpool_limits
-
     sides = [
         fisher_scores(model, side, device=device, threads=threads) for side in ([x] if y is None else [x, y])
     ]
@@ -114,7 +113,7 @@ def fisher_matrix(
         norms = np.linalg.norm(scores, axis=1, keepdims=True)
         scores /= np.where(norms > 0, norms, 1)
     chosen = choose_device(device, threads, sides[0].size * shape[1] * _MULTIPLY_SECONDS)
-    with chosen.active(), threadpool_limits(chosen.host.workers, "blas"):
+    with chosen.active(), blas_threads(chosen.host.workers):
         uploaded = [chosen.upload(scores) for scores in sides]
         matrix = uploaded[0] @ uploaded[-1].T
         if y is None and chosen.xp is not np:  # NumPy sees that the product is symmetric; cuBLAS does not.

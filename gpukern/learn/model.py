@@ -14,12 +14,10 @@ from gpukern.learn.scoring import Scorer
 from gpukern.report import counted
 from gpukern.sequences import Alphabet, Sequences, SequencesLike, as_sequences
 from gpukern.strings.kernels import Kernel
-from gpukern.strings.operator.base import Task
-from gpukern.strings.operator.norms import scales_of
-from gpukern.strings.operator.planner import cheapest
-from gpukern.strings.operator.records import CountedSide
+from gpukern.strings.operator.base import scales_of
 from gpukern.strings.operator.table import windows_at
 from gpukern.strings.tiled import check_windows
+from gpukern.strings.windows import Side
 
 MAX_LMERS = 1 << 26
 _LMERS_AT_ONCE = 1 << 22
@@ -141,8 +139,10 @@ class StringModel:
     ) -> Device:
         host, seconds = CpuDevice(threads), 0.0
         if device == "auto" and len(batch):
-            scoring = cheapest(Task.of(batch, self.support, self.kernel, host), host, len(self.intercepts))[1]
-            seconds = scoring * host.workers + self.normalize * len(batch.codes) * _NORM_SECONDS
+            seconds = (
+                self.scorer(host).seconds(batch) * host.workers
+                + self.normalize * len(batch.codes) * _NORM_SECONDS
+            )
         return choose_device(
             device, threads, seconds * (self.kernel.window * self.alphabet.size) ** explaining
         )
@@ -162,7 +162,7 @@ class StringModel:
         if not len(batch):
             raise InputError("there are no sequences")
         chosen = self.choose_device(batch, device, threads, explaining)
-        check_windows(side := CountedSide(batch, self.kernel.window, chosen.host))
+        check_windows(side := Side(batch, self.kernel.window, chosen.host))
         return batch, chosen, scales_of(side, self.kernel, self.normalize, chosen)
 
     def _squeezed(self, values: np.ndarray) -> np.ndarray:

@@ -1,20 +1,36 @@
 """Scoring batches against weighted sequences."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 import numpy as np
 
 from gpukern.devices import Array, Device
 from gpukern.sequences import Sequences
-from gpukern.strings.operator.base import Task
-from gpukern.strings.operator.planner import cheapest, make_product
-from gpukern.strings.operator.records import PART_LETTERS, CountedSide, parts
+from gpukern.strings.operator.base import Product, Task
+from gpukern.strings.operator.planner import cheapest
 from gpukern.strings.operator.table import TableProduct, window_lists
+from gpukern.strings.windows import Side
 
 _SMALL_TABLES = (
     1 << 24
 )  # Up to this many entries, tables are made whatever the batch, as later ones gain too.
+_LETTER_SECONDS = 2e-9
+PART_LETTERS = {"cpu": 1 << 21, "cuda": 1 << 26}  # On a CPU, the windows of a part stay in the last cache.
+
+
+def _parts(batch: Sequences, letters: int) -> Iterator[tuple[slice, Sequences]]:
+    """Runs of records with about this many letters, and each as a nameless batch that shares the codes."""
+    first = 0
+    while first < len(batch):
+        fitting = np.searchsorted(batch.offsets, batch.offsets[first] + letters, side="right") - 1
+        last = max(first + 1, int(fitting))
+        offsets = batch.offsets[first : last + 1]
+        yield (
+            slice(first, last),
+            Sequences(batch.codes[offsets[0] : offsets[-1]], offsets - offsets[0], batch.alphabet),
+        )
+        first = last
 
 
 class Scorer:
@@ -26,32 +42,42 @@ class Scorer:
     ) -> None:  # fmt: skip
         self.coefficients, self.device = coefficients, device
         last = max((distance for distance, weight in enumerate(weights) if weight), default=0)
-        self._support, self._weights = CountedSide(support, window, device.host), tuple(weights[: last + 1])
+        self._support, self._weights = Side(support, window, device.host), tuple(weights[: last + 1])
         self._strands, self._tables = strands, list[Array]()
+        self._entries = coefficients.shape[1] * support.alphabet.size**window
 
     def __call__(self, batch: Sequences) -> np.ndarray:
         device, window, outputs = self.device, self._support.window, self.coefficients.shape[1]
         scores = np.zeros((len(batch), outputs))
         if not any(self._weights) or batch.lengths.max(initial=0) < window:
             return scores
-        task = Task(CountedSide(batch, window, device.host), self._support, self._weights, self._strands)
         with device.active():
-            if not self._tables and not self._make_tables(task):
-                sums = make_product(task, device, outputs).times_columns(device.upload(self.coefficients))
-                return device.download(sums)
-            for records, part in parts(batch, PART_LETTERS[device.kind]):
+            if not self._tables and (product := self._prepare(batch)):
+                return device.download(product.times_columns(device.upload(self.coefficients)))
+            for records, part in _parts(batch, PART_LETTERS[device.kind]):
                 (lists,) = window_lists(part, window, 1, device)
                 for output, table in enumerate(self._tables):
                     scores[records, output] = device.download(lists.gather(table))
         return scores
 
-    def _make_tables(self, task: Task) -> bool:
-        device, outputs = self.device, self.coefficients.shape[1]
-        entries = outputs * task.size**task.window
-        if entries > _SMALL_TABLES and (
-            8 * entries > device.free_memory() // 4 or cheapest(task, device, outputs)[0] is not TableProduct
-        ):
-            return False
-        product = TableProduct(Task(task.y, task.y, task.weights, task.strands), device)
+    def seconds(self, batch: Sequences) -> float:
+        """An estimate for scoring the batch."""
+        if self._tables or self._entries <= _SMALL_TABLES:
+            return len(batch.codes) * self.coefficients.shape[1] * _LETTER_SECONDS / self.device.workers
+        return cheapest(self._task(batch), self.device, 1, columns=self.coefficients.shape[1])[1]
+
+    def _task(self, batch: Sequences) -> Task:
+        return Task(
+            Side(batch, self._support.window, self.device.host), self._support, self._weights, self._strands
+        )
+
+    def _prepare(self, batch: Sequences) -> Product | None:
+        """Make the tables, or else a product for this batch alone."""
+        device, support = self.device, self._support
+        if self._entries > _SMALL_TABLES:
+            way, _ = cheapest(task := self._task(batch), device, 1, columns=self.coefficients.shape[1])
+            if way is not TableProduct or 8 * self._entries > device.free_memory() // 4:
+                return way(task, device)
+        product = TableProduct(Task(support, support, self._weights, self._strands), device)
         self._tables = [product.table(device.upload(column)).copy() for column in self.coefficients.T]
-        return True
+        return None

@@ -90,7 +90,7 @@ class Targets:
                 "like classes; to predict numbers, use --regression, or KernelRegressor in Python"
             )
         costs = _costs(cost, sample_weight, n)
-        if class_weight == "balanced":
+        if isinstance(class_weight, str) and class_weight == "balanced":
             totals = np.bincount(values, costs)
             costs *= totals.mean() / np.where(totals > 0, totals, 1)[values]
         elif isinstance(class_weight, Mapping):

@@ -13,8 +13,7 @@ from gpukern.learn.targets import Targets, real_number
 from gpukern.report import log
 from gpukern.sequences import Sequences
 from gpukern.strings.kernels import Kernel, as_kernel
-from gpukern.strings.operator.base import Task
-from gpukern.strings.operator.norms import scales_of
+from gpukern.strings.operator.base import Task, scales_of
 from gpukern.strings.operator.planner import device_for, make_product
 from gpukern.strings.operator.table import weighted_counts, windows_at
 from gpukern.strings.operator.transform import eigenvalues

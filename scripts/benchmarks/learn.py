@@ -1,9 +1,10 @@
 """Training, accuracy and prediction. Give words to run only the groups whose names hold one of them.
 
-The groups are auc, peer10, peer11, large, predict, explain and product.
+The groups are auc, peer10, peer11, large, predict, explain and product. --wait lets gkmsvm-lite finish.
 """
 
 import importlib.util
+import math
 import multiprocessing
 import resource
 import sys
@@ -11,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from typing import Any
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
@@ -23,6 +25,8 @@ from gpukern.learn import KernelClassifier, StringKernel
 from scripts.benchmarks.harness import Row, data_folder, print_table, random_sequences, timed
 
 GAPPED, BOTH = gk.Gapped(10, 6), gk.Gapped(10, 6, both_strands=True)
+PATIENCE = 30
+SAMPLE = 200  # Records on which gkmsvm-lite's model is compared.
 # FastSK's published test AUC. Its classifier is a linear model on the kernel's rows, not a kernel SVM.
 PUBLISHED = {"EP300": (10, 0.991), "CTCF": (13, 0.970), "ZZZ3": (10, 0.963), "KAT2B": (13, 0.922)}
 
@@ -64,26 +68,49 @@ def auc_rows(device: Device) -> Iterator[Row]:
         )
 
 
-def peer_rows(device: Device, length: int, job: str, training: tuple, test: gk.Sequences) -> Iterator[Row]:
-    (x, y), k = training, length - 4
-    classifier = warmed(gk.Gapped(length, k, both_strands=True), device)
-    seconds, _ = timed(partial(classifier.fit, x, y))
-    job = f"train {job}, gapped ({length},{k}), both strands"
-    if importlib.util.find_spec("gkmsvm") is None:
-        yield Row(job, seconds, note="gkmsvm-lite is not installed")
-        return
+def _train_peer(x: gk.Sequences, y: np.ndarray, length: int, kind: str) -> Any:
     import gkmsvm
 
     classes = [[record.upper() for record in x[y == label]] for label in (1, 0)]
-    train = partial(gkmsvm.train_gkmsvm, kernel_type="direct", l=length, k=k, d=4, device=device.kind)
-    train(*(records[:50] for records in classes))
-    peer_seconds, peer = timed(partial(train, *classes), 1)
-    test = test[:100]
-    difference = np.abs(
-        np.ravel(peer([record.upper() for record in test])) - classifier.decision_function(test)
-    ).max()
-    assert difference < 0.05, f"the scores differ from gkmsvm-lite's by {difference}"
-    yield Row(job, seconds, "gkmsvm-lite", peer_seconds, f"target 20×; test scores agree to {difference:.1g}")
+    return gkmsvm.train_gkmsvm(*classes, kernel_type="direct", l=length, k=length - 4, d=4, device=kind)
+
+
+def _time_peer(pipe: Any, x: gk.Sequences, y: np.ndarray, length: int, kind: str) -> None:
+    """Send its scores after training on a sample, which also warms it up, and then the time for all."""
+    sample = slice(0, len(x), -(-len(x) // SAMPLE))
+    pipe.send(
+        np.ravel(_train_peer(x[sample], y[sample], length, kind)([record.upper() for record in x[1:30]]))
+    )
+    pipe.send(timed(partial(_train_peer, x, y, length, kind), 1)[0])
+
+
+def peer_rows(
+    device: Device, length: int, job: str, x: gk.Sequences, y: np.ndarray, patience: float
+) -> Iterator[Row]:
+    """gkmsvm-lite can take a quarter of an hour, so it is stopped after `patience` times gpukern's time."""
+    classifier = warmed(gk.Gapped(length, length - 4, both_strands=True), device)
+    seconds, _ = timed(partial(classifier.fit, x, y))
+    job = f"train {job}, gapped ({length},{length - 4}), both strands"
+    if importlib.util.find_spec("gkmsvm") is None:
+        yield Row(job, seconds, note="gkmsvm-lite is not installed")
+        return
+    sample = slice(0, len(x), -(-len(x) // SAMPLE))
+    scores = classifier.fit(x[sample], y[sample]).decision_function(x[1:30])
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    peer = context.Process(target=_time_peer, args=(theirs, x, y, length, device.kind))
+    peer.start()
+    theirs.close()
+    try:
+        difference = np.abs(ours.recv() - scores).max()
+        finished = ours.poll(min(patience * seconds, 86_400))
+        peer_seconds = ours.recv() if finished else patience * seconds
+    finally:
+        peer.kill()
+    assert difference < 0.02, f"the scores differ from gkmsvm-lite's by {difference}"
+    stopped = "" if finished else "at least: the peer was stopped unfinished; "
+    note = f"{stopped}target 20×; on a sample, the scores agree to {difference:.1g}"
+    yield Row(job, seconds, "gkmsvm-lite", peer_seconds, note)
 
 
 def large_row(device: Device, kernel: gk.Gapped, n: int, target: str) -> Row:
@@ -154,16 +181,18 @@ def product_rows(device: Device) -> Iterator[Row]:
 
 def gpu_rows(device: Device) -> Iterator[Row]:
     yield large_row(device, GAPPED, 500_000, "10 s on an H100")
-    yield from peer_rows(device, 10, "10,000 × 200 bp", planted(10_000), planted(100, seed=1)[0])
+    yield from peer_rows(device, 10, "10,000 × 200 bp", *planted(10_000), PATIENCE)
     yield from predict_rows(device, kernels=(BOTH,))
 
 
-def _zzz3_rows(length: int, device: Device) -> Iterator[Row]:
-    return peer_rows(device, length, "ZZZ3", real("ZZZ3", "train"), real("ZZZ3", "test")[0])
+def _zzz3_rows(length: int, patience: float, device: Device) -> Iterator[Row]:
+    return peer_rows(device, length, "ZZZ3", *real("ZZZ3", "train"), patience)
 
 
-def cpu_rows(words: list[str]) -> Iterator[Row]:
-    on_real_data = {"auc": auc_rows, "peer10": partial(_zzz3_rows, 10), "peer11": partial(_zzz3_rows, 11)}
+def cpu_rows(words: list[str], patience: float) -> Iterator[Row]:
+    on_real_data = {"auc": auc_rows} | {
+        f"peer{length}": partial(_zzz3_rows, length, patience) for length in (10, 11)
+    }
     groups: dict[str, Callable[[Device], Iterator[Row]]] = on_real_data | {
         "large": large_rows,
         "predict": predict_rows,
@@ -180,4 +209,5 @@ def cpu_rows(words: list[str]) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    print_table(cpu_rows(sys.argv[1:]))
+    names = [word for word in sys.argv[1:] if word != "--wait"]
+    print_table(cpu_rows(names, math.inf if "--wait" in sys.argv else PATIENCE))

@@ -97,16 +97,15 @@ def test_string_kernel_feeds_precomputed_estimators():
 def test_grid_search_over_k_and_m(form):
     x, y = planted(60)
     grid = {"kernel__k": [1, 6], "kernel__m": [0, 1]}
-    search = GridSearchCV(KernelClassifier(gk.Mismatch(5, 2)), grid, cv=2, scoring="roc_auc").fit(form(x), y)
+    classifier = KernelClassifier(gk.Mismatch(5, 2), C=0.01, normalize=False)
+    search = GridSearchCV(classifier, grid, cv=2, scoring="roc_auc").fit(form(x), y)
     assert search.best_estimator_.kernel.k == 6
     assert search.best_score_ > 0.9
 
 
 def test_a_pipeline_is_searched_in_worker_processes():
-    pipeline = make_pipeline(StringKernel(), SVC(kernel="precomputed"))
-    alone, apart = (
-        GridSearchCV(pipeline, {"stringkernel__kernel__k": [3, 4]}, cv=2, n_jobs=n) for n in (1, 2)
-    )
+    pipeline, grid = make_pipeline(KernelClassifier(normalize=False)), {"kernelclassifier__kernel__k": [3, 4]}
+    alone, apart = (GridSearchCV(pipeline, grid, cv=2, scoring="roc_auc", n_jobs=n) for n in (1, 2))
     scores = [search.fit(X, Y).cv_results_["mean_test_score"].tolist() for search in (alone, apart)]
     assert scores[0] == scores[1]
 

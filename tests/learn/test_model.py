@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 import gpukern as gk
 from gpukern.learn import StringModel, explaining, scoring
 from gpukern.sequences import as_sequences
-from gpukern.strings.operator import records
 from tests.learn.reference import matrix, random_records, weights_of, windows
 
 CASES = [
@@ -98,7 +97,7 @@ def test_explanations_of_every_kind_of_kernel(alphabet, kernel, normalize):
 
 def test_long_records_in_parts(monkeypatch):
     monkeypatch.setattr(explaining, "_LONG_RECORD", 12)
-    monkeypatch.setitem(records.PART_LETTERS, "cpu", 50)
+    monkeypatch.setitem(scoring.PART_LETTERS, "cpu", 50)
     check_explanations(model := make_model(), ["ACGTAC", *queries(model), "GGGTTT", "CATCATG"])
 
 

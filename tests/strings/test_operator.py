@@ -9,11 +9,10 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 import gpukern as gk
 from gpukern.devices import CpuDevice
+from gpukern.jobs import worker
 from gpukern.sequences import as_sequences
-from gpukern.strings.operator import explicit, norms
 from gpukern.strings.operator.base import Task
 from gpukern.strings.operator.planner import WAYS, cheapest
-from gpukern.strings.operator.records import CountedSide
 from tests.learn.reference import matrix, random_records
 
 CASES = [
@@ -76,7 +75,7 @@ def test_long_records_are_cut_into_pieces(device, method):
 
 @pytest.mark.parametrize("method", ["matrix", "tiles"])
 def test_the_explicit_matrix_in_small_tiles(device, method, monkeypatch):
-    monkeypatch.setitem(explicit._TILE_VALUES, device.kind, 30)
+    monkeypatch.setitem(worker._TILE_VALUES, device.kind, 30)
     x, kernel = random_records(9), CASES[1][1]
     op = gk.kernel_operator(x, kernel=kernel, device=device, method=method)
     assert (op @ np.eye(9) == matrix(x, x, kernel)).all()
@@ -94,27 +93,6 @@ def test_any_records_and_weights(records, weights, both_strands, method):
     for y in None, x[::-1]:
         op = gk.kernel_operator(x, y, kernel, alphabet="dna", method=method)
         assert (op @ np.eye(len(x)) == matrix(x, y or x, kernel)).all()
-
-
-@pytest.mark.parametrize(("alphabet", "kernel"), [*CASES[:4], *CASES[5:], ("dna", gk.Gapped(32, 1))], ids=str)
-@pytest.mark.filterwarnings("ignore:.*known letters in a row")
-def test_norms_of_short_and_long_records(device, alphabet, kernel, monkeypatch):
-    monkeypatch.setattr(
-        norms, "SHORT", 300 if device.kind == "cpu" and alphabet == "protein" else norms.SHORT
-    )
-    x = [random_records(1, alphabet, (n, n + 1), seed=n)[0] for n in (0, 5, 33, 68, 69, 133, 290, 301)]
-    x.append(x[1][0] * 299)
-    side = CountedSide(as_sequences(x, alphabet), kernel.window, device.host)
-    expected = [matrix([record], [record], kernel, alphabet).item() or np.inf for record in x]
-    np.testing.assert_allclose(
-        norms.scales_of(side, kernel, True, device), np.power(expected, -0.5), rtol=1e-12
-    )
-
-
-def test_the_longest_short_record(device):
-    x, kernel = random_records(1, lengths=(norms.SHORT, norms.SHORT + 1)), CASES[1][1]
-    scales = norms.scales_of(CountedSide(as_sequences(x), 5, device.host), kernel, True, device)
-    np.testing.assert_allclose(scales**-2, gk.kernel_matrix(x, kernel=kernel)[0], rtol=1e-12)
 
 
 def test_threads_change_no_bit():

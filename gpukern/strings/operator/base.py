@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -12,10 +11,8 @@ import numpy as np
 
 from gpukern.devices import Array, CpuDevice, Device
 from gpukern.sequences import Sequences
-from gpukern.strings.bounds import integer_terms
+from gpukern.strings.diagonal import norms_of
 from gpukern.strings.kernels import Kernel
-from gpukern.strings.methods import Job
-from gpukern.strings.operator.records import CountedSide
 from gpukern.strings.windows import Side
 
 
@@ -30,9 +27,9 @@ class Task:
 
     @classmethod
     def of(cls, x: Sequences, y: Sequences | None, kernel: Kernel, host: CpuDevice) -> Self:
-        weights, rows = tuple(kernel.distance_weights(x.alphabet)), CountedSide(x, kernel.window, host)
+        weights, rows = tuple(kernel.distance_weights(x.alphabet)), Side(x, kernel.window, host)
         return cls(
-            rows, rows if y is None else CountedSide(y, kernel.window, host), weights, 1 + kernel.both_strands
+            rows, rows if y is None else Side(y, kernel.window, host), weights, 1 + kernel.both_strands
         )
 
     @property
@@ -54,11 +51,6 @@ class Task:
         rows, columns = (np.maximum(side.batch.lengths - self.window + 1, 0) for side in (self.x, self.y))
         return int(rows.sum()), int(columns.sum())
 
-    def jobs(self) -> Iterator[tuple[float, Job]]:
-        """The matrix as a sum of units times matrices of integers."""
-        for unit, weights in integer_terms(self.x, self.y, self.weights, self.strands):
-            yield unit, Job(self.x, self.y, weights, self.strands)
-
 
 class Cost(NamedTuple):
     """Estimated seconds; infinite for a way that cannot do the task."""
@@ -74,6 +66,7 @@ class Product(ABC):
     """A way to multiply a task's matrix by vectors on a device, for one thread at a time."""
 
     name: ClassVar[str]
+    shares_columns: ClassVar[bool] = False  # Several vectors at once cost about as much as one.
 
     def __init__(self, task: Task, device: Device) -> None:
         self.task, self.device = task, device
@@ -90,3 +83,8 @@ class Product(ABC):
     def times_columns(self, vectors: Array) -> Array:
         xp = self.device.xp
         return xp.stack([self.times(xp.ascontiguousarray(vectors[:, i])) for i in range(vectors.shape[1])], 1)
+
+
+def scales_of(side: Side, kernel: Kernel, normalize: bool, device: Device) -> np.ndarray:
+    """What each record's values are multiplied by: to normalise, 1 / sqrt(K(x, x)), or 0 without windows."""
+    return norms_of(side, kernel, device) ** -0.5 if normalize else np.ones(len(side))

@@ -2,19 +2,20 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+
 from gpukern.devices import Array, Device
-from gpukern.jobs.tiles import spans
+from gpukern.jobs.memory import GivenArray
+from gpukern.jobs.tiles import Tile
+from gpukern.jobs.worker import working
 from gpukern.strings.operator.base import Cost, Product, Task
 from gpukern.strings.planner import plan
+from gpukern.strings.tiled import WeightedMatrix
 
-_TILE_VALUES = {"cpu": 1 << 21, "cuda": 1 << 26}
-_VALUE_SECONDS = {
-    "cpu": (3e-9, 3e-10),
-    "cuda": (2e-11, 4e-12),
-}  # To convert and place a value; to multiply by it.
+_VALUE_SECONDS = {"cpu": (2e-9, 3e-10), "cuda": (2e-11, 4e-12)}  # To convert a value, and to multiply by it.
 
 
 @functools.cache
@@ -24,30 +25,26 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def _tiles(task: Task, device: Device) -> Iterator[tuple[slice, slice, Array]]:
-    """Float64 tiles that add up to the matrix; if it is symmetric, together with their mirror images."""
-    values = min(_TILE_VALUES[device.kind], device.free_memory() // 64)
-    for unit, job in task.jobs():
-        method, swapped, _ = plan(job, device)
-        along, across = (task.y, task.x) if swapped else (task.x, task.y)
-        for columns in spans(0, len(across), method.width):
-            height = max(1, values // (columns.stop - columns.start))
-            for rows in spans(columns.start if task.symmetric else 0, len(along), height):
-                tile = method.sums(rows, columns, task.symmetric) * unit
-                if task.symmetric and rows.start < columns.stop:
-                    tile = device.xp.tril(tile, rows.start - columns.start)
-                    on_diagonal = device.xp.arange(rows.start, min(rows.stop, columns.stop))
-                    tile[on_diagonal - rows.start, on_diagonal - columns.start] *= 0.5
-                yield (columns, rows, tile.T) if swapped else (rows, columns, tile)
+def blas_threads(threads: int) -> AbstractContextManager[Any]:
+    return _thread_pools().limit(limits=threads, user_api="blas")
+
+
+def _matrix(task: Task) -> WeightedMatrix:
+    return WeightedMatrix(task.x, task.y, task.weights, task.strands, np.dtype(np.float64))
 
 
 def _making_seconds(task: Task, device: Device, rival: float) -> float:
-    placing = len(task.x) * len(task.y) * _VALUE_SECONDS[device.kind][0]
-    return math.inf if placing > rival else sum(plan(job, device).seconds + placing for _, job in task.jobs())
+    converting = len(task.x) * len(task.y) * _VALUE_SECONDS[device.kind][0]
+    return (
+        math.inf
+        if converting > rival
+        else converting + sum(plan(job, device).seconds for job in _matrix(task).jobs)
+    )
 
 
 class TileProduct(Product):
     name = "tiles"
+    shares_columns = True
 
     @staticmethod
     def cost(task: Task, device: Device, rival: float) -> Cost:
@@ -57,25 +54,37 @@ class TileProduct(Product):
         return self.times_columns(vector)
 
     def times_columns(self, vectors: Array) -> Array:
-        sums = self.device.xp.zeros((len(self.task.x), *vectors.shape[1:]))
-        with _thread_pools().limit(limits=1, user_api="blas"):  # Its idle threads would spin beside ours.
-            for rows, columns, tile in _tiles(self.task, self.device):
-                sums[rows] += tile @ vectors[columns]
-                if self.task.symmetric:
-                    sums[columns] += tile.T @ vectors[rows]
-        return sums
+        xp, matrix = self.device.xp, _matrix(self.task)
+        sums, whole = xp.zeros((matrix.shape[0], *vectors.shape[1:])), Tile.whole(matrix.shape)
+
+        def add(tile: Tile, values: Array) -> None:
+            (rows, columns), values = tile, values.astype(np.float64)
+            if matrix.symmetric and rows.start < columns.stop:
+                values = xp.tril(values, rows.start - columns.start)
+                on_diagonal = xp.arange(rows.start, min(rows.stop, columns.stop))
+                values[on_diagonal - rows.start, on_diagonal - columns.start] *= (
+                    0.5  # Its mirror is the other half.
+                )
+            parts = [(rows, values @ vectors[columns])]
+            parts += [(columns, values.T @ vectors[rows])] if matrix.symmetric else []
+            for span, part in parts:  # Only now, since a tile that runs out of memory is done again.
+                sums[span] += part
+
+        total = whole.lower_size if matrix.symmetric else whole.size
+        with blas_threads(1), working(matrix, [self.device], total) as (worker,):  # Idle BLAS threads spin.
+            worker.scan(whole, matrix.symmetric, add)
+        return sums * matrix.unit
 
 
 class MatrixProduct(Product):
     name = "matrix"
+    shares_columns = True
 
     def __init__(self, task: Task, device: Device) -> None:
         super().__init__(task, device)
-        self._matrix = device.xp.zeros((len(task.x), len(task.y)))
-        for rows, columns, tile in _tiles(task, device):
-            self._matrix[rows, columns] += tile
-            if task.symmetric:
-                self._matrix[columns, rows] += tile.T
+        self._matrix = GivenArray(device.xp.empty((len(task.x), len(task.y)))).compute(
+            _matrix(task), [device]
+        )
 
     @staticmethod
     def cost(task: Task, device: Device, rival: float) -> Cost:
@@ -88,5 +97,5 @@ class MatrixProduct(Product):
         return self.times_columns(vector)
 
     def times_columns(self, vectors: Array) -> Array:
-        with _thread_pools().limit(limits=self.device.host.workers, user_api="blas"):
+        with blas_threads(self.device.host.workers):
             return self._matrix @ vectors

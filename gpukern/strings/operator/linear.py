@@ -11,8 +11,7 @@ from gpukern.errors import InputError, whole_number
 from gpukern.sequences import AlphabetLike, Sequences, SequencesLike, as_batches
 from gpukern.strings.kernels import Kernel, as_kernel
 from gpukern.strings.matrix import DEFAULT_KERNEL
-from gpukern.strings.operator.base import Product, Task
-from gpukern.strings.operator.norms import scales_of
+from gpukern.strings.operator.base import Product, Task, scales_of
 from gpukern.strings.operator.planner import device_for, make_product
 from gpukern.strings.tiled import check_windows
 

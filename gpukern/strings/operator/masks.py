@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import Array, Device
+from gpukern.devices import Array, CpuDevice, Device
 from gpukern.sequences import offsets_of
 from gpukern.strings.kernels import mask_weights
 from gpukern.strings.methods import Job
@@ -20,7 +20,7 @@ from gpukern.strings.windows import Side
 
 _MAX_MASKS = 1 << 14
 _ENTRY_BYTES = 24  # At the peak, while the entries are sorted by record.
-_NANOSECONDS = {"cpu": (25, 25, 6), "cuda": (25, 25, 6)}  # On one worker: a masked key; an entry; its use.
+_NANOSECONDS = {"cpu": (60, 100, 8), "cuda": (40, 10, 4)}  # On one worker: a masked key; an entry; its use.
 _MASK_SECONDS, _LISTING_SECONDS = 3e-4, 2e-8
 
 
@@ -92,7 +92,7 @@ class MaskProduct(Product):
         masks = [
             m for n, weight in enumerate(weights) if weight for m in itertools.combinations(positions, n)
         ]
-        (device.host if device.kind == "cpu" else type(device.host)(1)).each(find, masks)
+        (device.host if device.kind == "cpu" else CpuDevice(1)).each(find, masks)
         self._join([found.pop(mask) for mask in masks], n_records, first_column)
         self._diagonal = None
         if task.symmetric:

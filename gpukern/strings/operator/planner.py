@@ -3,7 +3,7 @@
 import math
 
 from gpukern.devices import Device, DeviceLike, choose_device
-from gpukern.errors import InputError, LimitError
+from gpukern.errors import InputError, LimitError, warn
 from gpukern.report import log
 from gpukern.strings.operator.base import Product, Task
 from gpukern.strings.operator.explicit import MatrixProduct, TileProduct
@@ -13,17 +13,21 @@ from gpukern.strings.operator.table import TableProduct
 WAYS: dict[str, type[Product]] = {
     way.name: way for way in (TableProduct, MaskProduct, MatrixProduct, TileProduct)
 }
+_LONG_SECONDS = 1000
 _STUDY_SECONDS = 0.02, 2e-8  # To estimate any way but the table: a fixed part, and one for each window.
 
 
-def cheapest(task: Task, device: Device, products: int, method: str = "auto") -> tuple[type[Product], float]:
-    """The best way for this many products, and its estimated seconds."""
+def cheapest(
+    task: Task, device: Device, products: int, method: str = "auto", columns: int = 1
+) -> tuple[type[Product], float]:
+    """The best way for this many products, each with `columns` vectors, and its estimated seconds."""
     if method != "auto" and method not in WAYS:
         raise InputError(f"the method must be auto or one of {', '.join(WAYS)}, not {method!r}")
     studying = _STUDY_SECONDS[0] + _STUDY_SECONDS[1] * sum(task.windows) / device.host.workers
     best, least = None, math.inf
     for way in WAYS.values() if method == "auto" else [WAYS[method]]:
-        if (seconds := way.cost(task, device, least).seconds(products)) < least:
+        seconds = way.cost(task, device, least).seconds(products * (1 if way.shares_columns else columns))
+        if seconds < least:
             best, least = way, seconds
         if way is TableProduct and least < studying:
             break
@@ -42,4 +46,9 @@ def make_product(task: Task, device: Device, products: int, method: str = "auto"
     """Prepare for about this many products. Call it, and use its result, with the device active."""
     way, seconds = cheapest(task, device, products, method)
     log.debug("products on %s: by %s, about %.2g s for %d", device.name, way.name, seconds, products)
+    if way is TileProduct and products > 1 and seconds > _LONG_SECONDS:
+        warn(
+            f"neither a table of all windows nor the matrix fits in memory, so each product takes about "
+            f"{seconds / products:,.0f} s; a shorter window or fewer records would be far quicker"
+        )
     return way(task, device)

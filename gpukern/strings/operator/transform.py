@@ -19,7 +19,7 @@ from gpukern.strings.kernels import krawtchouk
 # A pass takes several axes at once, in tiles of all their rows by _LANES columns, which fit the L2 cache or
 # shared memory. operator_transform.cu has the same constants.
 _LANES = 16
-_MOST_ROWS = {"cpu": 4096, "cuda": 400}
+_MOST_ROWS = {"cpu": 8000, "cuda": 400}
 FORWARD, BACK = 1, 2
 
 
@@ -131,8 +131,6 @@ class Transform:
     def __init__(self, window: int, size: int, weights: Sequence[Fraction], device: Device) -> None:
         self.size, self.entries, self.device = size, size**window, device
         self._factors = device.upload(np.array(eigenvalues(window, size, tuple(weights)), np.float64))
-        self._is_diagonal = len(weights) == 1 or size == 1
-        self._weight = float(weights[0])
         most = max(axes for axes in range(1, window + 1) if size**axes <= _MOST_ROWS[device.kind])
         n_groups = max(ceil_div(window, most), 1 + (window > 3))
         groups, left = [], window
@@ -143,16 +141,16 @@ class Transform:
             groups.append((device.upload(orders), size**left))
         steps = [FORWARD] * (n_groups - 1) + [FORWARD | BACK] + [BACK] * (n_groups - 1)
         self._passes = list(zip(groups + groups[-2::-1], steps, strict=True))
+        self._factor = 1.0
+        if len(weights) == 1 or size == 1:  # A spectrum needs no transform, only its counts as floats.
+            self._passes, self._factor = [((groups[0][0][:size], size ** (window - 1)), 0)], float(weights[0])
 
     def apply(self, counts: Array, unit: float) -> Array:
         """The scores for the sum of the rows of `counts` times `unit`. They take the place of its first row."""
         table = counts[0].view(np.float64)
-        if self._is_diagonal:
-            table[...] = counts.sum(axis=0) * (unit * self._weight)
-            return table
         for (row_orders, inner), steps in self._passes:
             tiles = ceil_div(self.entries // len(row_orders), _LANES)
             arguments = self.size, row_orders, inner, steps, self._factors, table[: self.entries]
-            self.device.run(TRANSFORM, tiles, counts, unit, *arguments)
+            self.device.run(TRANSFORM, tiles, counts, unit * self._factor, *arguments)
             counts = counts[:0]
         return table
