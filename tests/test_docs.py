@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -16,13 +17,13 @@ def examples(page):
     return [(language, text) for skipped, language, text in BLOCK.findall(page.read_text()) if not skipped]
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples(page, cli):
     shutil.copy(ROOT / "scripts/example.fa", ".")
     namespace = {}
     for language, text in examples(page):
         if language == "python":
-            exec(compile(text, page.name, "exec"), namespace)
+            exec(compile(textwrap.dedent(text), page.name, "exec"), namespace)
             continue
         for command in re.findall(r"(?m)^\$ gpukern (.*)", text):
             result = cli(*shlex.split(command, comments=True))

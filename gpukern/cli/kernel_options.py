@@ -37,19 +37,20 @@ def _make_kernel(name: str, both_strands: bool, given: dict[str, Any]) -> Any:
     return getattr(gk, class_name)(**given, both_strands=both_strands)
 
 
-def kernel_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the options to a command, which receives the string kernel as `kernel`."""
+def kernel_options(command: Callable[..., Any], optional: bool = False) -> Callable[..., Any]:
+    """Adds the options to a command, which receives the string kernel as `kernel`: None if optional and left out."""
 
     @functools.wraps(command)
     def with_kernel(kernel: str, both_strands: bool, **others: Any) -> Any:
         given = {option: others.pop(option) for option in _FLAGS}
-        return command(kernel=_make_kernel(kernel, both_strands, given), **others)
+        absent = optional and kernel == "mismatch" and not both_strands and not any(given.values())
+        return command(kernel=None if absent else _make_kernel(kernel, both_strands, given), **others)
 
     return together(
         click.option(
             "--kernel", type=click.Choice(list(_KERNELS)), default="mismatch", help="The string kernel."
         ),
-        click.option("-k", type=int, required=True, help="Letters in a k-mer; those read, in a gapped one."),
+        click.option("-k", type=int, help="Letters in a k-mer; those read, in a gapped one."),
         click.option("-m", type=int, help="Mismatches allowed (mismatch).  [default: 0]"),
         click.option("-l", "--length", type=int, help="Letters in a window (gapped, estimated)."),
         click.option(

@@ -45,3 +45,8 @@ device_options = together(
         help="Say what was chosen.",
     ),
 )
+
+
+def state_names(options: tuple[str, ...], model: Any) -> list[str]:
+    """The states that --states names, each time given one or several with commas between them."""
+    return [name for text in options for name in ([text] if text in model.states else text.split(","))]

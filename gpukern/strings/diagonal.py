@@ -14,7 +14,7 @@ from gpukern.strings.bounds import integer_terms
 from gpukern.strings.kernels import Kernel
 from gpukern.strings.methods import Job
 from gpukern.strings.planner import plan
-from gpukern.strings.windows import KEY_TYPES, Side, distances, letter_masks
+from gpukern.strings.windows import KEY_TYPES, Side, letter_masks
 
 _WORDS = 8
 _PART_LETTERS = {"cpu": 1 << 21, "cuda": 1 << 26}  # Records are taken in parts, which bounds the memory.
@@ -108,38 +108,3 @@ def norms_of(side: Side, kernel: Kernel, device: Device) -> np.ndarray:
         record = int(norms.argmin())
         raise InputError(f"cannot normalise: {side.batch.label(record)} scores {norms[record]:g} with itself")
     return norms
-
-
-# OLD
-_LANES = 16
-_LANE_NUMBERS = np.arange(_LANES, dtype=np.uint32)
-_STRETCH = 1024
-
-
-@jit
-def _all_pairs(
-    first: int, last: int, keys: Array, counts: Array, starts: Array, ends: Array,
-    other_keys: Array, other_counts: Array, other_starts: Array, other_ends: Array,
-    lows: int, tops: int, weights: Array, sums: Array,
-) -> None:  # fmt: skip
-    matches, lane_numbers = np.empty(_STRETCH + _LANES, np.uint32), simd.load(_LANE_NUMBERS, 0, _LANES)
-    for record in range(first, last):
-        total = 0
-        for begin in range(other_starts[record], other_ends[record], _STRETCH):
-            size, own_counts = min(_STRETCH, other_ends[record] - begin), other_counts[begin:]
-            for i in range(starts[record], ends[record]):
-                key, found, score = keys[i], np.uint64(0), 0
-                for at in range(0, size, _LANES):
-                    distance = distances(simd.load(other_keys, begin + at, _LANES) ^ key, lows, tops)
-                    wanted = (distance < len(weights)) & (lane_numbers < size - at)
-                    simd.store(matches, found, simd.compress(wanted, (lane_numbers + at) << 8 | distance))
-                    found += simd.popcount(simd.bits(wanted))
-                for match in matches[:found]:
-                    score += weights[match & np.uint32(255)] * own_counts[match >> np.uint32(8)]
-                total += score * counts[i]
-        sums[record] = total
-
-
-WINDOW_PAIRS = Operation(
-    "window_pairs", _all_pairs, lambda call: Launch(call.items, 128), every(Key=KEY_TYPES)
-)

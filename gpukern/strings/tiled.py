@@ -1,7 +1,8 @@
 """A string-kernel matrix, as a job sees it."""
 
 import dataclasses
-from functools import cached_property
+from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -21,62 +22,70 @@ from gpukern.strings.windows import Side
 _STORE_SECONDS = 2e-9  # To write one value of the result, on one thread.
 
 
-class KernelMatrix(TiledMatrix):
-    """The values of `kernel` between x and y, or within x if y is None. Neither may be empty.
+class WeightedMatrix(TiledMatrix):
+    """Sums of any weights between the windows of two sides, or within one side given twice."""
 
-    A pickle holds the sequences and the norms; the windows are found again where they are needed.
-    """
+    def __init__(
+        self,
+        x: Side,
+        y: Side,
+        weights: Sequence[Fraction],
+        strands: int,
+        dtype: np.dtype,
+        method: str = "auto",
+    ) -> None:
+        check_method(method)
+        self.sides, self.dtype, self.method = (x, y), dtype, method
+        self.shape, self.symmetric = (len(x), len(y)), x is y
+        terms = integer_terms(x, y, weights, strands)
+        self.units, self.jobs = [unit for unit, _ in terms], [Job(x, y, part, strands) for _, part in terms]
+        self.unit = self.units[0] if len(terms) == 1 else 1.0
+
+    def cpu_seconds(self) -> float:
+        """The estimated time on one thread."""
+        host = self.sides[0].host
+        summing = sum(plan(job, host).seconds for job in self.jobs) * host.workers
+        return summing + self.shape[0] * self.shape[1] * _STORE_SECONDS
+
+    def parameters(self) -> dict[str, Any]:
+        job = self.jobs[0]
+        terms = [[unit, list(job.weights)] for unit, job in zip(self.units, self.jobs, strict=True)]
+        return {"window": job.x.window, "strands": job.strands, "terms": terms}
+
+    def inputs(self) -> tuple[Sequences, Sequences]:
+        return self.sides[0].batch, self.sides[1].batch
+
+    def on(self, device: Device) -> TileMaker:
+        plans = [plan(job, device, self.method) for job in self.jobs]
+        log.debug("method on %s: %s", device.name, "; ".join(map(str, plans)))
+        return _Tiles(self.dtype, list(zip(self.units, plans, strict=True)))
+
+
+class KernelMatrix(WeightedMatrix):
+    """The values of `kernel` between x and y, or within x if y is None. Neither may be empty."""
 
     def __init__(
         self, x: Sequences, y: Sequences | None, kernel: Kernel, dtype: np.dtype, method: str, host: CpuDevice
     ) -> None:
-        check_method(method)
-        self.x, self.y, self.kernel, self.dtype, self.method, self.host = x, y, kernel, dtype, method, host
-        self.shape, self.symmetric = (len(x), len(x if y is None else y)), y is None
-        self.weights, self.strands = kernel.distance_weights(x.alphabet), 1 + kernel.both_strands
-        check_windows(*dict.fromkeys(self._sides))
-        self._terms = integer_terms(*self._sides, self.weights, self.strands)
-        self.unit = self._terms[0][0] if len(self._terms) == 1 else 1.0
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("host", "_sides", "jobs")}
-
-    @cached_property
-    def _sides(self) -> tuple[Side, Side]:
-        x = Side(self.x, self.kernel.window, self.host)
-        return x, x if self.y is None else Side(self.y, self.kernel.window, self.host)
-
-    @cached_property
-    def jobs(self) -> list[Job]:
-        return [Job(*self._sides, weights, self.strands) for _, weights in self._terms]
-
-    def cpu_seconds(self) -> float:
-        """The estimated time on one thread."""
-        summing = sum(plan(job, self.host).seconds for job in self.jobs) * self.host.workers
-        return summing + self.shape[0] * self.shape[1] * _STORE_SECONDS
+        self.x, self.y, self.kernel = x, y, kernel
+        weights = kernel.distance_weights(x.alphabet)
+        sides = [Side(batch, kernel.window, host) for batch in (x, y) if batch is not None]
+        check_windows(*sides)
+        super().__init__(sides[0], sides[-1], weights, 1 + kernel.both_strands, dtype, method)
 
     def normalize(self, device: Device) -> None:
         """Divide each value by the geometric mean of its two records' values with themselves."""
-        norms = {side: norms_of(side, self.kernel, device) for side in dict.fromkeys(self._sides)}
-        self.norms = norms[self._sides[0]], norms[self._sides[1]]
+        norms = {side: norms_of(side, self.kernel, device) for side in dict.fromkeys(self.sides)}
+        self.norms = norms[self.sides[0]], norms[self.sides[1]]
 
     def parameters(self) -> dict[str, Any]:
         kernel = {"name": type(self.kernel).__name__, **dataclasses.asdict(self.kernel)}
         return {"kernel": kernel, "alphabet": self.x.alphabet.spec, "normalize": self.norms is not None}
 
-    def inputs(self) -> tuple[Sequences, Sequences]:
-        return self.x, self.x if self.y is None else self.y
-
-    def on(self, device: Device) -> TileMaker:
-        vars(self).setdefault("host", device.host)  # After unpickling, the threads are those of this machine.
-        plans = [plan(job, device, self.method) for job in self.jobs]
-        log.debug("method on %s: %s", device.name, "; ".join(map(str, plans)))
-        return _Tiles(self, [(unit, chosen) for (unit, _), chosen in zip(self._terms, plans, strict=True)])
-
 
 class _Tiles(TileMaker):
-    def __init__(self, matrix: KernelMatrix, terms: list[tuple[float, Plan]]) -> None:
-        self.dtype, self.terms = matrix.dtype, terms
+    def __init__(self, dtype: np.dtype, terms: list[tuple[float, Plan]]) -> None:
+        self.dtype, self.terms = dtype, terms
         self.seconds = sum(plan.seconds for _, plan in terms)
         method, swapped, _ = terms[0][1]
         self.device, self.strip_axis, self.strip_width = method.device, int(not swapped), method.width

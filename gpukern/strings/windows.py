@@ -63,6 +63,10 @@ class Side:
     def __len__(self) -> int:
         return len(self.batch)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the sequences, and the windows are found again where they are needed."""
+        return Side, (self.batch, self.window, self.host, self.strands)
+
     def __getitem__(self, records: slice | np.ndarray) -> "Side":
         bare = Sequences(self.batch.codes, self.batch.offsets, self.batch.alphabet)
         return Side(bare[records], self.window, self.host, self.strands)
@@ -225,9 +229,3 @@ def letter_masks(window: int, bits: int) -> tuple[np.uint64, np.uint64]:
 def nonzero_fields(keys: Any, lows: Any, tops: Any) -> Any:
     """The top bit of each field that is not zero: adding ones to the lower bits carries into it."""
     return (((keys & lows) + lows) | keys) & tops
-
-
-@inline
-def distances(differences: Any, lows: Any, tops: Any) -> Any:
-    """Hamming distances, from a vector of XORed keys and `letter_masks`."""
-    return simd.convert(simd.popcount(nonzero_fields(differences, lows, tops)), np.uint32)

@@ -79,8 +79,7 @@ def main(seed: int, jobs: int, name: str, longest: float) -> None:
                 seconds[method] = min(timed(work, 1)[0], timed(work, 2, 0.1)[0])  # The first run may compile.
         ratios.append(seconds[chosen] / min(seconds.values()))
         times = ", ".join(
-            f"{plans[m].method} {s * 1e3:.0f} ms ({plans[m].seconds * 1e3:.0f})"
-            for m, s in seconds.items()
+            f"{plans[m].method} {s * 1e3:.0f} ms ({plans[m].seconds * 1e3:.0f})" for m, s in seconds.items()
         )
         shape = f"{matrix.shape[0]} × {'itself' if matrix.symmetric else matrix.shape[1]} × {matrix.x.lengths.mean():.0f}"
         print(f"{ratios[-1]:.2f} {matrix.x.alphabet} {matrix.kernel}, {shape}: {times}", flush=True)

@@ -21,7 +21,7 @@ from gpukern.strings.trie import (
     SKIPPED_LOWS,
     SKIPPED_TOPS,
 )
-from gpukern.strings.windows import KEY_TYPES, Windows, distances, letter_masks, nonzero_fields
+from gpukern.strings.windows import KEY_TYPES, Windows, letter_masks, nonzero_fields
 
 _LANES = 16
 _LANE_NUMBERS = np.arange(_LANES, dtype=np.uint32)
@@ -68,7 +68,9 @@ def _dot(
                         found = np.uint64(0)
                     while at < end and own_words[at] & (MAX_RECORDS - 1) < limit:
                         differences = simd.load(own_keys, at, _LANES) ^ reordered[i]
-                        distance = distances(differences, lows, tops)
+                        distance = simd.convert(
+                            simd.popcount(nonzero_fields(differences, lows, tops)), np.uint32
+                        )
                         ours = nonzero_fields(differences, skipped_lows, skipped_tops) == skipped_tops
                         wanted = ours & (distance <= radius) & (lane_numbers < end - at)
                         words = simd.load(own_words, at, _LANES) | distance << RECORD_BITS

@@ -1,0 +1,141 @@
+"""Pictures along one sequence: an HMM's states, and a trained model's contributions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.font_manager import FontProperties
+from matplotlib.patches import PathPatch
+from matplotlib.textpath import TextPath
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Affine2D, Bbox, BboxTransform
+
+from gpukern.devices import DeviceLike
+from gpukern.errors import InputError, whole_number
+from gpukern.hmm import Model
+from gpukern.hmm.parameters import state_indices
+from gpukern.plot.figures import COLOURS, OTHER, axes, legend, plain
+from gpukern.sequences import DNA, Alphabet, Sequences, as_sequences
+
+_BINS = 1500
+_LOGO_LETTERS = 400
+_BASE_COLOURS = ["#009E73", "#0072B2", "#E69F00", "#D55E00"]
+
+
+def _one_record(sequence: Any, alphabet: Alphabet, start: int, end: int | None) -> tuple[Sequences, slice]:
+    batch = as_sequences(sequence if isinstance(sequence, Sequences) else [sequence], alphabet)
+    if len(batch) != 1 or not len(batch.codes):
+        raise InputError(
+            f"a picture is of one sequence that is not empty, such as seqs[0]; this is {batch!r}"
+        )
+    start = whole_number("start", start, 0, len(batch.codes) - 1)
+    return batch, slice(
+        start, min(len(batch.codes), np.inf if end is None else whole_number("end", end, start + 1))
+    )
+
+
+def _bin_edges(span: slice) -> np.ndarray:
+    return np.unique(np.linspace(span.start, span.stop, _BINS + 1).astype(np.int64))
+
+
+def _bin_means(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return np.add.reduceat(values[: edges[-1]], edges[:-1], dtype=float) / np.diff(edges)
+
+
+def _along(ax: Axes, batch: Sequences, span: slice, ylabel: str) -> Axes:
+    """Positions count from 1, and a letter is centred on its own."""
+    ax.set(xlim=(span.start + 0.5, span.stop + 0.5), xlabel="position", ylabel=ylabel)
+    ax.set_title(plain(batch.names[0]) if batch.given_names else "", loc="left")
+    ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    return ax
+
+
+def states(
+    model: Model, sequence: Any, states: Sequence[str | int] | None = None, start: int = 0, end: int | None = None,
+    ax: Axes | None = None, device: DeviceLike = "auto", threads: int | None = None,
+) -> Axes:  # fmt: skip
+    """The states' posterior probabilities along `sequence[start:end]`, under the Viterbi path's segments.
+
+    Both are given the whole sequence. With `states`, those are drawn as one. Otherwise the eight that the path
+    uses most get a colour. Where positions outnumber the picture's columns, a column shows their mean.
+    """
+    batch, span = _one_record(sequence, model.alphabet, start, end)
+    path, edges = model.viterbi(batch, device=device, threads=threads).paths[0], _bin_edges(span)
+    if not len(path):
+        raise InputError(f"the model cannot emit {batch.label(0)}")
+    if states is None:
+        use = np.bincount(path[span], minlength=len(model.states))
+        groups = [[state] for state in np.sort(np.argsort(-use, kind="stable")[: len(COLOURS)]).tolist()]
+    else:
+        groups = [list(state_indices("states", states, model.states))]
+    posteriors = [
+        _bin_means(model.posterior(batch, group, device=device, threads=threads)[0], edges)
+        for group in groups
+    ]
+    shares = np.transpose([_bin_means(np.isin(path, group), edges) for group in groups])
+    names, colours = (
+        [", ".join(model.states[state] for state in group) for group in groups],
+        COLOURS[: len(groups)],
+    )
+
+    ax = axes(ax, 10, 3)
+    steps = np.pad(posteriors, [(0, 0), (0, 1)], "edge")
+    ax.fill_between(edges[[0, -1]] + 0.5, 1, color="#EEEEEE", linewidth=0)
+    ax.stackplot(edges + 0.5, steps, colors=colours, step="post", linewidth=0)
+    if states is not None:
+        shares = np.ceil(shares)  # A short segment in a long sequence stays visible.
+    band = shares @ np.array([to_rgb(c) for c in colours]) + (1 - shares.sum(1, keepdims=True)) * to_rgb(
+        "#EEEEEE"
+    )
+    ax.pcolormesh(edges + 0.5, [1.07, 1.17], band.clip(0, 1)[None], rasterized=True)
+    ax.set_ylim(0, 1.17)
+    ax.set_yticks([0, 0.5, 1, 1.12], ["0", "0.5", "1", "Viterbi"])
+    ax.spines["left"].set_bounds(0, 1)
+    legend(ax, names, colours)
+    return _along(ax, batch, span, "posterior probability")
+
+
+def contributions(
+    model: Any, sequence: Any, start: int = 0, end: int | None = None,
+    ax: Axes | None = None, device: DeviceLike = "auto", threads: int | None = None,
+) -> Axes:  # fmt: skip
+    """Each letter's share of a fitted estimator's or a StringModel's score, along `sequence[start:end]`.
+
+    Up to 400 letters are drawn as letters of that height. More are drawn as the range within each column.
+    """
+    model = getattr(model, "model_", model)
+    batch, span = _one_record(sequence, model.alphabet, start, end)
+    heights = model.contributions(batch, device=device, threads=threads)[0]
+    if heights.ndim > 1:
+        raise InputError("the model has more than two classes: draw one, as model.for_class(label)")
+    ax = axes(ax, 12, 2.6)
+    if span.stop - span.start <= _LOGO_LETTERS and model.alphabet.letters:
+        _draw_letters(ax, batch, span, heights)
+    else:
+        edges = _bin_edges(span)
+        for extreme, colour in (np.maximum, COLOURS[0]), (np.minimum, COLOURS[5]):
+            ax.stairs(
+                extreme(extreme.reduceat(heights[: span.stop], edges[:-1]), 0),
+                edges + 0.5,
+                fill=True,
+                color=colour,
+            )
+    ax.axhline(0, color="black", linewidth=0.5)
+    ax.autoscale_view()
+    ax.set_title(f"score {heights.sum():.3f}", loc="right")
+    return _along(ax, batch, span, "contribution")
+
+
+def _draw_letters(ax: Axes, batch: Sequences, span: slice, heights: np.ndarray) -> None:
+    font, size = FontProperties(family="DejaVu Sans", weight="bold"), batch.alphabet.size
+    colours = _BASE_COLOURS if batch.alphabet == DNA else (COLOURS[:6] * size)[:size]
+    for position in range(span.start, span.stop):
+        code, height = batch.codes[position], heights[position]
+        shape = TextPath((0, 0), plain(batch.alphabet.decode(code[None])), prop=font)
+        box = Bbox([[position + 0.55, min(height, 0)], [position + 1.45, max(height, 0)]])
+        placed = Affine2D(BboxTransform(shape.get_extents(), box).get_matrix()).transform_path(shape)
+        ax.add_artist(PathPatch(placed, color=[*colours, OTHER][code], linewidth=0))
+        ax.update_datalim(box.get_points())

@@ -1,0 +1,97 @@
+import io
+from pathlib import Path
+
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from sklearn.decomposition import KernelPCA
+
+import gpukern as gk
+from gpukern import plot
+from gpukern.learn import KernelClassifier
+from tests.strings.definition import related_strings
+
+matplotlib.use("agg")
+KERNEL = gk.Mismatch(5, 1)
+FAMILIES = [related_strings(seed, 6, 60) for seed in range(3)]
+X, LABELS = [s for trio in zip(*FAMILIES, strict=True) for s in trio], np.tile([0, 1, 2], 6)
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+def test_the_heat_map_puts_each_family_together():
+    ax = plot.heatmap(X, KERNEL, LABELS)
+    order = np.array([int(tick.get_text()) - 1 for tick in ax.get_yticklabels()])
+    assert np.count_nonzero(np.diff(LABELS[order])) == 2
+    expected = gk.kernel_matrix(X, kernel=KERNEL, normalize=True)[np.ix_(order, order)]
+    np.testing.assert_allclose(ax.images[0].get_array(), expected)
+    np.testing.assert_allclose(
+        plot.heatmap(gk.kernel_matrix(X, kernel=KERNEL)).images[0].get_array(), expected
+    )
+    assert plot.heatmap(X, KERNEL, sample=7).images[0].get_array().shape == (7, 7)
+
+
+def test_kernel_pca_matches_scikit_learn():
+    matrix = gk.kernel_matrix(X, kernel=KERNEL, normalize=True)
+    expected = np.sort(abs(KernelPCA(2, kernel="precomputed").fit_transform(matrix)), axis=0)
+    for ax in plot.kernel_pca(X, KERNEL, LABELS), plot.kernel_pca(matrix, labels=np.arange(18.0)):
+        np.testing.assert_allclose(np.sort(abs(ax.collections[0].get_offsets()), axis=0), expected, atol=1e-4)
+    assert abs(plot.kernel_pca(np.ones((4, 4))).collections[0].get_offsets()).max() < 1e-4
+
+
+def test_states_show_the_posterior():
+    casino, rolls = gk.load_model("casino"), "123451234512345" + "6" * 12 + "54321"
+    ax = plot.states(casino, rolls, ["loaded"], start=10, end=30)
+    assert ax.get_xlim() == (10.5, 30.5)
+    drawn = ax.collections[1].get_paths()[0].vertices[:, 1]
+    np.testing.assert_allclose(np.unique(drawn)[1:], np.unique(casino.posterior([rolls], "loaded")[0][10:30]))
+
+
+def test_letters_are_as_tall_as_their_contributions():
+    fitted = KernelClassifier(kernel=KERNEL).fit(X, LABELS == 0)
+    boxes = [patch.get_path().get_extents() for patch in plot.contributions(fitted, X[0]).patches]
+    np.testing.assert_allclose(
+        [box.y0 + box.y1 for box in boxes], fitted.model_.contributions(X[:1])[0], atol=1e-9
+    )
+    assert len(plot.contributions(fitted, X[0] * 10).patches) == 2
+
+
+def test_names_stay_text(tmp_path):
+    names = [r"$\frac$", "_hidden", "a$b$" * 30]
+    (tmp_path / "in.fa").write_text("".join(f">{name}\n{s}\n" for name, s in zip(names, X, strict=False)))
+    ax = plot.heatmap(gk.read_sequences(tmp_path / "in.fa"), KERNEL, names)
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        ax.figure.savefig(svg := io.StringIO(), format="svg")
+    assert svg.getvalue().count(r">$\frac$<") == svg.getvalue().count(">_hidden<") == 2
+
+
+def test_the_commands(cli):
+    Path("x.fa").write_text("".join(f">s{i}\n{s}\n" for i, s in enumerate(X)))
+    Path("labels").write_text("".join(f"s{i},{label}\n" for i, label in enumerate(LABELS)))
+    assert cli("matrix", "x.fa", "-k", 5, "-m", 1, "-o", "K.zarr").exit_code == 0
+    assert cli("train", "x.fa", "--labels", "labels", "-k", 5, "-m", 1, "-o", "model.npz").exit_code == 0
+    for words in [
+        "heatmap K.zarr --labels labels",
+        "pca x.fa -k 5 -m 1 --labels labels",
+        "states cpg x.fa --record s3 --states A+,C+ --region 5-50",
+        "contributions model.npz x.fa --record 2 --class 1",
+    ]:
+        result = cli("plot", *words.split(), "-o", "out.png")
+        assert result.exit_code == 0, result.stderr
+        assert plt.imread("out.png").std() > 0.05
+        Path("out.png").unlink()
+    for words, message in [
+        ("heatmap x.fa -o out.png", "kernel's options"),
+        ("heatmap x.fa -k 5 -o out.bmp", "must end in"),
+        ("pca absent.npy -o out.png", "not a matrix"),
+        ("states cpg x.fa --record s99 -o out.png", "0 records are named"),
+        ("states cpg x.fa --region 70-90 -o out.png", "start must be"),
+    ]:
+        result = cli("plot", *words.split())
+        assert result.exit_code == 1 and message in result.stderr
+        assert not Path("out.png").exists()
