@@ -134,7 +134,7 @@ class ClusterArray(ZarrArray):
             futures = client.map(_write_block, corners, shipment=shipment, draft=str(draft), pure=False)
             waiting = dict(zip(futures, blocks, strict=True))
             with progress(grid.size(pending), "matrix", " values") as bar:
-                for future in distributed.as_completed(futures):
+                for future in distributed.as_completed(futures, loop=client.loop):
                     if future.status in ("error", "cancelled"):
                         future.result()
                     future.release()  # Or Dask would do the block again if its worker were lost.

@@ -9,7 +9,6 @@ from gpukern.devices import ceil_div
 from gpukern.jobs.tiles import Tile, spans
 
 _BLOCKS_PER_WORKER = 8  # So that no worker is left alone with much at the end.
-_SIDES = 16, 1024
 
 
 def runs(flags: np.ndarray) -> list[slice]:
@@ -26,9 +25,10 @@ class Grid:
 
     @property
     def side(self) -> int:
-        """A power of two that gives a thousand cells or more, as even a small matrix of genomes takes long."""
-        side = 1 << (math.isqrt(math.prod(self.shape)) // 32 or 1).bit_length() - 1
-        return min(max(side, _SIDES[0]), _SIDES[1])
+        """A power of two. Even a small matrix of genomes must be shared out, but each cell may become a file."""
+        length = math.isqrt(math.prod(self.shape))
+        wanted = min(max(length // 12, 16), max(length // 128, 1024), 4096)
+        return 1 << wanted.bit_length() - 1
 
     def needed(self) -> np.ndarray:
         """For each cell, whether it is computed."""

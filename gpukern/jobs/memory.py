@@ -83,11 +83,10 @@ def fill_arrays(workers: list[Worker], part: Tile, straight: Array | None, mirro
     """`Worker.fill`, shared among workers. If both arrays are given, the part is all of a symmetric matrix."""
 
     def fill(worker: Worker, place: Tile) -> None:
-        views = (
-            None if array is None else array[at]
-            for array, at in ((straight, place), (mirrored, place.mirror))
-        )
-        worker.fill(place.moved_into(part), *views)
+        with worker.device.active():
+            own = None if straight is None else straight[place.rows, place.columns]
+            mirror = None if mirrored is None else mirrored[place.columns, place.rows]
+        worker.fill(place.moved_into(part), own, mirror)
 
     share(workers, shares(workers, Grid(part.shape, straight is not None and mirrored is not None)), fill)
 

@@ -35,7 +35,8 @@ def _rows(text: str, sequences: Sequences) -> list[list[str]]:
     lines = [line for line in lines if line.lstrip()[0] != "#" or re.split("[\t,; ]", line)[0] in names]
     if not lines:
         raise InputError("there are no labels: the file is empty")
-    separator = next((mark for mark in "\t,;" if mark in lines[-1].strip()), None)
+    separator = next((mark for mark in "\t,;" if all(mark in line for line in lines[-100:])), None)
+    separator = separator or next((mark for mark in ",;" if mark in lines[-1]), None)
     # A space may also be part of a label, so it separates columns only after a record's name.
     if separator is None and any(len(w := line.split()) > 1 and _name(w[0]) in names for line in lines):
         separator, lines = " ", [" ".join(line.split()) for line in lines]
@@ -105,5 +106,7 @@ def _typed(labels: list[str], sequences: Sequences) -> np.ndarray:
     if all(map(_INTEGER.fullmatch, distinct)):
         return np.array(list(map(int, labels)), np.int64)
     if all(map(_NUMBER.fullmatch, distinct)):
+        if too_large := [label for label in distinct if np.isinf(float(label))]:
+            raise InputError(f"the label {too_large[0]} is too large")
         return np.array(list(map(float, labels)))
     return np.array(labels)

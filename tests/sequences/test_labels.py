@@ -1,0 +1,84 @@
+import gzip
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpukern import InputError
+from gpukern.sequences import as_batches, read_labels
+from gpukern.sequences.reading import parse_sequences
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, names="abc"):
+        (tmp_path / "labels").write_bytes(text if isinstance(text, bytes) else text.encode())
+        (batch,) = as_batches(parse_sequences("".join(f">{name}\nACGT\n" for name in names), "x.fa"))
+        return read_labels(tmp_path / "labels", batch).tolist()
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1\n-1\n1",
+        "\ufeff+1\r\n\r\n-1 \r\n# comment\r\n1\r\n",
+        gzip.compress(b"1\n-1\n1\n"),
+        "bound\n1\n-1\n1\n",
+        "1,\n-1,\n1,\n,\n",
+        "c\t1\na\t1\nb\t-1\nunused\t7\n",
+        "id,bound\nb, -1\na, 1\nc, 1\n",
+        "id;bound\na;1\nb;-1\nc;1\n",
+        "a   1\nb\t-1\nc 1\n",
+        "a   1\nb -1\nc\t1\n",
+        ">a some gene\t1\n>b\t-1\n>c\t1\n",
+        "Label,name\n1,c\n-1,b\n1,a\n",
+        "name\tlength\tlabel\na\t4\t1\nb\t4\t-1\nc\t4\t1\n",
+        ",name,label\n0,b,-1\n1,a,1\n2,c,1\n",
+        '"","x"\n"1",1\n"2",-1\n"3",1\n',
+    ],
+)
+def test_the_forms_in_which_people_save_labels(read, text):
+    assert read(text) == [1, -1, 1]
+
+
+def test_words_and_fractions(read):
+    assert read("class\nnot bound\nbound\nbound\n") == ["not bound", "bound", "bound"]
+    assert read('a,"x, y"\nb,z\nc,1\n') == ["x, y", "z", "1"]
+    assert read("0.5\n1e-3\n2\n") == [0.5, 0.001, 2.0]
+
+
+def test_names_may_repeat_in_the_records_own_order(read):
+    assert read("a\t1\na\t2\nb\t3\n", names="aab") == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\n", "the file is empty"),
+        ("1\n0\n", "2 labels, for 3 records"),
+        ("1\n0\n1\n0\n", "4 labels, for 3 records"),
+        ("bound\n1\n0\n", "2 labels below the header 'bound'"),
+        ("1\nNA\n0\n", r"label of record 2 \(b\) is missing"),
+        ("a,1\nb,\nc,0\n", r"label of record 2 \(b\) is missing"),
+        ("a\t1\nc\t0\n", r"no row has the name of record 2 \(b\)"),
+        ("a\t1\nb\t0\nc\t0\na\t0\n", "'a' has two labels"),
+        ("a,4,1\nb,4,0\nc,4,1\n", "there are 3 columns"),
+        ("0,5\n1,5\n2,5\n", "no row has the name"),
+        ("1\n0\n1e999\n", "too large"),
+        ("1\n0\n1\n".encode("utf-16"), "UTF-16"),
+    ],
+)
+def test_what_is_unclear_is_refused(read, text, message):
+    with pytest.raises(InputError, match=f"labels: .*{message}"):
+        read(text)
+
+
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from([*'abc10.\n\n\n\t,; "#>', "label", "NA"]), max_size=16).map("".join))
+def test_any_text_gives_a_label_for_each_record_or_a_message(read, text):
+    try:
+        assert len(read(text, names="ab")) == 2
+    except InputError as error:
+        assert "labels: " in str(error)
