@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import InputError, whole_number
 from gpukern.files import FilePath, table_cell, writing
+from gpukern.genomics.features import Features
 from gpukern.genomics.stretches import Stretches, packed, stretches_of
 from gpukern.hmm import Model, load_model
 from gpukern.hmm.results import segments_of
@@ -37,7 +37,7 @@ class Island(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Islands(Sequence[Island]):
+class Islands(Features[Island]):
     """A sequence of `Island`, in the input's order. Each field is an array too."""
 
     records: np.ndarray
@@ -50,22 +50,10 @@ class Islands(Sequence[Island]):
     names: Sequence[str]  # Of the records.
     skipped: int  # Letters that were masked or unknown.
 
-    def __len__(self) -> int:
-        return len(self.records)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._rows[key]
-
-    def __repr__(self) -> str:
-        return f"<Islands: {self.summary()}>"
+    row = Island
 
     def summary(self) -> str:
         return f"{counted(len(self), 'island')} of {counted(int((self.ends - self.starts).sum()), 'letter')}"
-
-    @cached_property
-    def _rows(self) -> list[Island]:
-        columns = self.records, self.starts, self.ends, self.cpg_counts, self.gc_content
-        return list(map(Island, *(c.tolist() for c in (*columns, self.observed_expected, self.posteriors))))
 
     def write_bed(self, path: FilePath | None = None) -> None:
         """BED6, scored by 1,000 × the posterior; then length, GC content, observed/expected CpG and posterior."""

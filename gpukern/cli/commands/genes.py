@@ -34,8 +34,8 @@ def command(
     from gpukern.report import log
     from gpukern.sequences import read_sequences
 
-    written = [os.path.realpath(path) for path in (output, proteins, save_model) if path not in (None, "-")]
-    read = {os.path.realpath(path) for path in (genome, options["annotation"]) if path}
+    written = [os.path.realpath(path) for path in (output or "-", proteins, save_model) if path]
+    read = {os.path.realpath(path) for path in (genome, options["annotation"]) if path not in (None, "-")}
     if len(set(written) - read) < len(written):
         raise click.UsageError("-o, --proteins and --save-model each need a file of their own")
     batch = read_sequences(genome, "dna")

@@ -10,6 +10,7 @@ from gpukern.errors import InputError
 from gpukern.files import FilePath, display_name, read_text
 from gpukern.genomics.genes.candidates import Candidates
 from gpukern.hmm.parameters import listed
+from gpukern.report import counted, log
 from gpukern.sequences import Sequences
 
 _COORDINATE = re.compile(r"[0-9]{1,15}")
@@ -50,6 +51,13 @@ def read_coding_rows(path: FilePath, batch: Sequences) -> np.ndarray:
         )
     if not rows:
         raise InputError(f"{origin}: there are no CDS rows; is this GFF3?")
+    if strangers:
+        log.info(
+            "%s: left out %s of other records, such as %r",
+            origin,
+            counted(len(strangers), "CDS row"),
+            strangers[0],
+        )
     return np.unique(np.array(rows, np.int64), axis=0)
 
 

@@ -1,16 +1,16 @@
 """The genes that were found, and writing them as GFF3 and as proteins."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 import numpy as np
 
 from gpukern.errors import warn
 from gpukern.files import FilePath, writing
+from gpukern.genomics.features import Features
 from gpukern.genomics.genes.candidates import spread
 from gpukern.genomics.genes.codons import UNKNOWN, amino_acids
 from gpukern.genomics.genes.model import GeneModel
@@ -31,7 +31,7 @@ class Gene(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Genes(Sequence[Gene]):
+class Genes(Features[Gene]):
     """A sequence of `Gene`, in the input's order. Each field is an array too."""
 
     records: np.ndarray
@@ -44,31 +44,11 @@ class Genes(Sequence[Gene]):
     sequences: Sequences
     model: GeneModel
 
-    def __len__(self) -> int:
-        return len(self.records)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._rows[key]
-
-    def __repr__(self) -> str:
-        return f"<Genes: {self.summary()}>"
+    row = Gene
 
     def summary(self) -> str:
         partial = int(np.count_nonzero(~(self.has_start & self.has_stop)))
         return f"{counted(len(self), 'gene')} ({partial:,} partial), genetic code {self.model.table}"
-
-    @cached_property
-    def _rows(self) -> list[Gene]:
-        columns = (
-            self.records,
-            self.starts,
-            self.ends,
-            self.strands,
-            self.scores,
-            self.has_start,
-            self.has_stop,
-        )
-        return list(map(Gene, *(column.tolist() for column in columns)))
 
     @cached_property
     def _record_ids(self) -> list[str]:
