@@ -15,7 +15,7 @@ using Word = WordOf<sizeof(Entry)>::Type;
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4) table_expand(
     i64 items, Array<const u32> keys, Array<const i32> counts, Array<const i64> starts, Array<const i64> ends,
-    i32 window, u64 lows, u64 tops, Array<const Entry> weights, Array<const Entry> mask_weights,
+    i32 window, u64 lows, u64 tops, Array<const Entry> weights, Array<const Entry, 2> leaf_weights,
     Array<const u8> neighbours, Array<const i32> reach, Array<Entry, 3> table) {
     const int suffixes = neighbours.shape[0], radius = weights.shape[0] - 1;
     const int pitch = suffixes + 1;  // Odd, so that both the adds and the transposing read spread over the banks.

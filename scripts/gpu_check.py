@@ -18,8 +18,15 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--devices=gpu", "-m", "gpu"]
-BENCHMARKS = {"strings": 110, "hmm": 70, "genomics": 30, "learn": 40, "jobs": 30}  # Seconds allowed.
-TEST_SECONDS, SANITIZER_SECONDS = 120, 150
+BENCHMARKS = {
+    "strings": 110,
+    "hmm": 70,
+    "semi": 25,
+    "genomics": 25,
+    "learn": 45,
+    "jobs": 30,
+}  # Seconds allowed.
+TEST_SECONDS, SANITIZER_SECONDS = 110, 140
 
 
 def sanitized(tool: str) -> list[str]:

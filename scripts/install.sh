@@ -9,4 +9,4 @@ if [[ -n $cuda ]]; then
     extras+=("cuda$((cuda > 12 ? 13 : 12))")
 fi
 [[ -d .venv ]] || "${PYTHON:-python3}" -m venv .venv
-.venv/bin/python -m pip install --quiet --no-compile --editable ".$(IFS=,; echo "${extras[*]:+[${extras[*]}]}")"
+.venv/bin/python -m pip install --quiet --editable ".$(IFS=,; echo "${extras[*]:+[${extras[*]}]}")"

@@ -31,7 +31,7 @@ def _sample(
     """Up to `size` random records of sequences, whose matrix `make` gives, or of a square matrix."""
     if kernel is not None:
         x = as_sequences(x)
-    elif len(shape := getattr(x, "shape", ())) != 2 or shape[0] != shape[1] or x.dtype.kind not in "iuf":
+    elif getattr(x, "ndim", 0) != 2 or x.shape[0] != x.shape[1] or x.dtype.kind not in "iuf":
         raise InputError("give a square matrix, or sequences and a kernel (-k on the command line)")
     n = x.shape[0]
     if n < 3:
@@ -111,13 +111,14 @@ def kernel_pca(
         "alpha": 0.75,
         "rasterized": n > 5000,
     }
+    across, up = points[order].T
     if found.labels is None:
-        ax.scatter(*points[order].T, c=COLOURS[0], **style)
+        ax.scatter(across, up, c=COLOURS[0], **style)
     elif found.labels.dtype.kind in "iuf" and len(np.unique(found.labels)) > len(COLOURS):
-        ax.figure.colorbar(ax.scatter(*points[order].T, c=found.labels[order], **style), ax=ax, label="label")
+        ax.figure.colorbar(ax.scatter(across, up, c=found.labels[order], **style), ax=ax, label="label")
     else:
         colours, *key = class_colours(found.labels[order])
-        ax.scatter(*points[order].T, c=colours, **style)
+        ax.scatter(across, up, c=colours, **style)
         legend(ax, *key)
     ax.set(xlabel="component 1", ylabel="component 2", title=found.title)
     return ax

@@ -90,7 +90,7 @@ def build_forest(windows: Windows, layouts: np.ndarray, host: CpuDevice) -> Fore
 @jit
 def _postings(keys: Array, counts: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
     """All postings in order of record. A count too large for one is spread over several."""
-    total = 0
+    total = np.uint64(0)
     for record in range(len(starts)):
         for count in counts[starts[record] : ends[record]]:
             total += (np.uint32(count) + np.uint32(MAX_COUNT - 1)) // np.uint32(MAX_COUNT)
@@ -98,7 +98,7 @@ def _postings(keys: Array, counts: Array, starts: Array, ends: Array) -> tuple[A
     at = np.uint64(0)
     for record in range(len(starts)):
         for i in range(np.uint64(starts[record]), np.uint64(ends[record])):
-            left = np.int64(counts[i])
+            left = int(np.int64(counts[i]))
             while left > 0:
                 flat_keys[at], words[at] = keys[i], record | min(left, MAX_COUNT) << COUNT_SHIFT
                 left -= MAX_COUNT
@@ -129,7 +129,7 @@ def _build(
     places = np.empty(1 << widest, np.uint32)
     for trie in range(first, last):
         layout, kept = layouts[trie], layouts[trie, KEPT]
-        kept_bits = np.int64(simd.popcount(kept))
+        kept_bits = int(np.int64(simd.popcount(kept)))
         passes = max(1, (kept_bits + widest - 1) // widest)
         digit_bits = (kept_bits + passes - 1) // passes
         digit_mask = np.uint64((1 << digit_bits) - 1)

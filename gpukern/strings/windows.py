@@ -128,7 +128,7 @@ class Side:
     def _each_record(self, loop: Any, *arguments: Any) -> None:
         # Another layout would be compiled anew.
         codes, offsets = (
-            np.require(part, requirements="CW") for part in (self.batch.codes, self.batch.offsets)
+            np.require(part, requirements=["C", "W"]) for part in (self.batch.codes, self.batch.offsets)
         )
         self.host.split(loop, len(self), codes, offsets, self.window, self.batch.alphabet.size, *arguments)
 

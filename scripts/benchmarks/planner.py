@@ -81,7 +81,8 @@ def main(seed: int, jobs: int, name: str, longest: float) -> None:
         times = ", ".join(
             f"{plans[m].method} {s * 1e3:.0f} ms ({plans[m].seconds * 1e3:.0f})" for m, s in seconds.items()
         )
-        shape = f"{matrix.shape[0]} × {'itself' if matrix.symmetric else matrix.shape[1]} × {matrix.x.lengths.mean():.0f}"
+        columns = "itself" if matrix.symmetric else matrix.shape[1]
+        shape = f"{matrix.shape[0]} × {columns} × {matrix.x.lengths.mean():.0f}"
         print(f"{ratios[-1]:.2f} {matrix.x.alphabet} {matrix.kernel}, {shape}: {times}", flush=True)
     print(f"Chosen over best, {jobs} shapes: worst {max(ratios):.2f}×, mean {np.mean(ratios):.2f}×")
 

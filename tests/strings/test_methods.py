@@ -85,6 +85,17 @@ def test_wide_values_and_other_shapes(device, method, k, weights, letters):
     assert matrix.tolist() == by_distance(x, x, k, weights, letters)
 
 
+@pytest.mark.parametrize(("k", "letters"), [(6, "ACGT"), (7, "CG")])
+def test_each_way_to_expand_on_the_cpu(k, letters):
+    x = random_strings(0, 35, k, 30, letters)
+    for weights, suffix in itertools.product([[7, 2], [50, 9, 0, 1], list(range(k + 1, 0, -1))], range(5)):
+        table = METHODS["table"](make_job(x, None, k, weights, letters), CpuDevice())
+        table.suffix = suffix
+        assert sums_of(table, slice(0, 5), slice(0, 35)).tolist() == by_distance(
+            x[:5], x, k, weights, letters
+        )
+
+
 @every_method
 def test_repeats_do_not_overflow(device, method):
     x = ["A" * 700, "AC" * 400, "AAAAC" * 300, *random_strings(2, 2, 50, 50)]

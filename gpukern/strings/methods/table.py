@@ -6,13 +6,14 @@ group. No method has a cheaper pair of sequences, once the tables are paid for.
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from gpukern.devices import Array, Launch, Operation, ceil_div, every, jit, simd
 from gpukern.strings.bounds import window_bounds
-from gpukern.strings.methods.base import SUM_TYPES, Method
+from gpukern.strings.methods.base import SUM_TYPES, Job, Method
 from gpukern.strings.methods.expansion import (
     ENTRY_TYPES,
     GROUP_BYTES,
@@ -20,16 +21,17 @@ from gpukern.strings.methods.expansion import (
     TABLE_EXPAND,
     describe_expansion,
 )
-from gpukern.strings.windows import Windows
+from gpukern.strings.windows import PADDING, Windows
 
 _MAX_KEY_BITS = 26
 _ROWS_PER_ITEM = 32
+_NEAR_BYTES = 1 << 21  # A larger table is not in the core's own cache, and is prefetched.
 _WIDEST = {"cpu": 512, "cuda": 4096}
 _BLOCK_BYTES = {"cpu": 128 << 20, "cuda": 8 << 30}
 
 
 @functools.cache
-def _dot_loop(lanes: int, counted: bool) -> Any:
+def _dot_loop(lanes: int, counted: bool, far: bool) -> Any:
     @jit
     def dot(
         first: int, last: int, keys: Array, counts: Array, starts: Array, ends: Array, limits: Array,
@@ -54,6 +56,8 @@ def _dot_loop(lanes: int, counted: bool) -> Any:
                     for begin in range(starts[row], ends[row], run):
                         part = simd.full(lanes, 0, table)
                         for i in range(np.uint64(begin), np.uint64(min(begin + run, ends[row]))):
+                            if far:
+                                simd.prefetch(entries, (keys[i + np.uint64(PADDING)], 0))
                             part += simd.load(entries, (keys[i], 0), lanes)
                         total += simd.convert(part, sums)
                 if group * lanes + lanes <= limits[row]:
@@ -84,68 +88,106 @@ TABLE_DOT = Operation(
 
 
 def _by_size(n_bytes: int, costs: dict[int, float]) -> float:
-    """A cost that depends on which cache a table fits."""
+    """A cost that depends on which cache a table fits, from its values at some powers of two."""
     return float(np.interp(math.log2(n_bytes), list(costs), list(costs.values())))
 
 
-def _cpu_costs(table: "TableMethod") -> tuple[float, float]:
-    """Nanoseconds on one thread: to expand a group, and for one lookup."""
-    window, radix = table.job.x.window, 1 << table.job.x.bits
-    features = sum(math.comb(window, j) * radix ** (window - j) for j in range(table.job.radius + 1))
-    expand = features * _by_size(table.group_bytes, {19: 4.5, 22: 7.0, 26: 8.0})
-    return expand, _by_size(table.group_bytes, {15: 0.55, 16: 0.65, 19: 1.0, 22: 2.8, 24: 3.5, 26: 5.0})
+def _ball(letters: int, radius: int, radix: int) -> int:
+    return sum(math.comb(letters, h) * (radix - 1) ** h for h in range(radius + 1))
 
 
-def _cuda_costs(table: "TableMethod") -> tuple[float, float]:
-    """As `_cpu_costs`, on one multiprocessor, from counts of operations."""
-    job, radix = table.job, 1 << table.job.x.bits
-    neighbours = sum(math.comb(job.x.window, h) * (radix - 1) ** h for h in range(job.radius + 1))
-    prefixes = max(1, table.n_keys >> SUFFIX_BITS)
-    windows = table.lanes * job.strands * job.y.n_distinct / len(job.y)
-    expand = table.n_keys * 7 + windows * (0.2 * neighbours + 0.1 * prefixes)
-    return expand, _by_size(table.group_bytes, {17: 1.2, 19: 3.5, 24: 3.5, 26: 7.0})
+def _cpu_expanding(job: Job, windows: float) -> tuple[float, int]:
+    """The nanoseconds to expand a group with this many windows, and the suffix to scatter: 0 for dense."""
+    window, bits, radix = job.x.window, job.x.bits, 1 << job.x.bits
+    group_bytes = GROUP_BYTES["cpu"] << window * bits
+
+    def blocks(letters: int) -> int:
+        return sum(
+            math.comb(letters, j) * radix ** (letters - j) for j in range(min(job.radius, letters) + 1)
+        )
+
+    choices = [(blocks(window) * _by_size(group_bytes, {19: 5.5, 22: 6.5, 26: 4.5}) + windows * 3, 0)]
+    for suffix in range(1, min(window, SUFFIX_BITS // bits) + 1 if job.radius and windows < 1 << 20 else 0):
+        masks = [math.comb(window - suffix, j) for j in range(job.radius + 1)]
+        scattered = sum(n * (_ball(suffix, job.radius - j, radix) * 0.5 + 2) for j, n in enumerate(masks))
+        leaves = blocks(window - suffix) * (
+            40 + radix**suffix * _by_size(group_bytes, {19: 1.5, 22: 2.0, 26: 3.5, 28: 6.0})
+        )
+        choices.append((windows * scattered + leaves, suffix))
+    return min(choices)
+
+
+def _cuda_expanding(job: Job, windows: float) -> tuple[float, int]:
+    """As `_cpu_expanding`, on one multiprocessor, from counts of operations."""
+    window, bits = job.x.window, job.x.bits
+    suffix = min(window, SUFFIX_BITS // bits)
+    each = 0.2 * _ball(window, job.radius, 1 << bits) + 0.1 * (1 << (window - suffix) * bits)
+    return 7 * (1 << window * bits) + windows * each, suffix
+
+
+_EXPANDING = {"cpu": _cpu_expanding, "cuda": _cuda_expanding}
+_LOOKUP_NANOSECONDS = {
+    "cpu": {15: 0.55, 16: 0.65, 20: 0.8, 22: 1.3, 24: 2.0, 26: 4.3},
+    "cuda": {17: 1.2, 19: 3.5, 24: 3.5, 26: 7.0},
+}
 
 
 class TableMethod(Method):
     name = "table"
 
-    def __str__(self) -> str:
-        return f"table ({self.entry_type} entries)"
-
     def _plan(self) -> None:
         job, device = self.job, self.device
         if job.x.window * job.x.bits > _MAX_KEY_BITS:
             return
-        self.n_keys = 1 << job.x.window * job.x.bits
-        self.group_bytes = self.n_keys * GROUP_BYTES[device.kind]
-        self.entry_type = self._entry_type(
-            window_bounds(job.y, job.weights, job.strands, enough=2**16 - 1).max()
-        )
-        self.lanes = GROUP_BYTES[device.kind] // self.entry_type.itemsize
-        fitting = device.free_memory() // 3 // self.group_bytes
+        self._line = GROUP_BYTES[device.kind]
+        self._group_bytes = self._line << job.x.window * job.x.bits
+        fitting = device.free_memory() // 3 // self._group_bytes
         if not fitting:
             return
-        # A thread expands a whole group, so the CPU wants one for each, within 64 MB a thread or 512 MB in all.
-        parallel = min(device.workers, max(512 << 20, device.workers << 26) // self.group_bytes)
         groups = max(
-            1, min(_WIDEST[device.kind] // self.lanes, _BLOCK_BYTES[device.kind] // self.group_bytes)
+            1, min(2 * _WIDEST[device.kind] // self._line, _BLOCK_BYTES[device.kind] // self._group_bytes)
         )
-        if device.kind == "cpu":
-            groups = max(1, parallel * max(1, groups // max(parallel, 1)))
-        groups, all_groups = min(groups, fitting), ceil_div(len(job.y), self.lanes)
-        self.width = groups * self.lanes
-        self._counted = job.x.totals.sum() > 2 * job.x.n_distinct
-        lookups = job.x.n_distinct * 2 if self._counted else int(job.x.totals.sum())
-        expand, lookup = {"cpu": _cpu_costs, "cuda": _cuda_costs}[device.kind](self)
-        expanders = min(device.workers, groups, all_groups) if device.kind == "cpu" else device.workers
-        self.seconds = (
-            all_groups * (expand / expanders + lookups * job.share * lookup / device.workers) * 1e-9
-        )
+        expanders = device.workers
+        if (
+            device.kind == "cpu"
+        ):  # A thread expands a group, so each wants one: within 64 MB each or 512 MB in all.
+            expanders = max(1, min(expanders, fitting, max(512 << 20, expanders << 26) // self._group_bytes))
+            groups = expanders * max(1, groups // expanders)
+        self._groups = min(groups, fitting)
 
-    def _entry_type(self, bound: float) -> np.dtype:
-        if bound <= np.iinfo(np.uint16).max and min(self.job.weights) >= 0:
-            return ENTRY_TYPES[0]
-        return ENTRY_TYPES[1] if bound <= np.iinfo(np.int32).max else self.job.sum_type
+        # Entries are as narrow as each block allows, so that one repetitive record slows only its own block.
+        sizes = self._entry_sizes(window_bounds(job.y, job.weights, job.strands, enough=2**16 - 1))
+        self.lanes = self._line // int(sizes.min())
+        self.width = self._groups * self.lanes
+        firsts = np.arange(0, len(job.y), self.width)
+        block_bytes = np.maximum.reduceat(sizes, firsts) * np.diff(firsts, append=len(job.y))
+        all_groups = int(ceil_div(block_bytes, self._line).sum())
+        self._groups = min(self._groups, all_groups)
+
+        self._counted = bool(job.x.totals.sum() > 2 * job.x.n_distinct)
+        lookups = job.x.n_distinct * 2 if self._counted else int(job.x.totals.sum())
+        expand, self.suffix = _EXPANDING[device.kind](job, job.strands * job.y.n_distinct / all_groups)
+        lookup = _by_size(self._group_bytes, _LOOKUP_NANOSECONDS[device.kind])
+        expand /= min(expanders, all_groups) if device.kind == "cpu" else expanders
+        self.seconds = all_groups * (expand + lookups * job.share * lookup / device.workers) * 1e-9
+
+    def _entry_sizes(self, bounds: np.ndarray) -> np.ndarray:
+        """The bytes that an entry needs, for each of these bounds."""
+        narrowest = 2 if min(self.job.weights) >= 0 else 4
+        return np.select([bounds < 2**16, bounds < 2**31], [narrowest, 4], self.job.sum_type.itemsize)
+
+    @functools.cached_property
+    def _bounds(self) -> np.ndarray:
+        return window_bounds(self.job.y, self.job.weights, self.job.strands)
+
+    def _entry_type(self, columns: slice) -> np.dtype:
+        size = self._entry_sizes(self._bounds[columns]).max()
+        return next(dtype for dtype in ENTRY_TYPES if dtype.itemsize == size)
+
+    def _blocks(self, columns: slice) -> Iterator[slice]:
+        for block in super()._blocks(columns):
+            step = self._groups * self._line // self._entry_type(block).itemsize
+            yield from (slice(at, min(at + step, block.stop)) for at in range(block.start, block.stop, step))
 
     def _row_windows(self) -> Windows:
         return self.job.x.distinct if self._counted else self.job.x.listed
@@ -154,31 +196,28 @@ class TableMethod(Method):
         return self.job.y.totals
 
     @functools.cached_property
-    def _expansion(self) -> list[Any]:
-        parts = describe_expansion(self.job.x.window, self.job.x.bits, self.job.weights, self.entry_type)
-        return [self.device.upload(part) if isinstance(part, np.ndarray) else part for part in parts]
-
-    @functools.cached_property
-    def _bounds(self) -> np.ndarray:
-        return window_bounds(self.job.y, self.job.weights, self.job.strands)
-
-    @functools.cached_property
-    def _table(self) -> Array:
-        """The one table that all blocks use in turn, with its groups aligned to cache lines."""
-        shape = ceil_div(min(self.width, len(self.job.y)), self.lanes), self.n_keys, self.lanes
-        return self.device.aligned_empty(shape, self.entry_type)
+    def _memory(self) -> Array:
+        """The room that all blocks' tables use in turn."""
+        return self.device.aligned_empty(
+            (self._groups, self._group_bytes // self._line, self._line), np.uint8
+        )
 
     def _index(self, columns: slice) -> tuple[Array, int]:
-        windows = self.job.columns.distinct[columns].on(self.device)
-        table = self._table[: ceil_div(len(windows), self.lanes)]
-        arguments = *windows.arrays, *self._expansion, table
-        self.device.run(TABLE_EXPAND, len(table), *arguments, lanes=self.lanes, bits=self.job.x.bits)
-        return table, int(min(np.iinfo(self.entry_type).max // max(self._bounds[columns].max(), 1), 1 << 30))
+        job, entry_type = self.job, self._entry_type(columns)
+        lanes, windows = self._line // entry_type.itemsize, job.columns.distinct[columns].on(self.device)
+        table = self._memory[: ceil_div(len(windows), lanes)].view(entry_type)
+        expansion = describe_expansion(job.x.window, job.x.bits, self.suffix, tuple(job.weights), entry_type)
+        parts = [self.device.upload(part) if isinstance(part, np.ndarray) else part for part in expansion]
+        shape = {"lanes": lanes, "bits": job.x.bits, "sparse": self.suffix > 0}
+        self.device.run(TABLE_EXPAND, len(table), *windows.arrays, *parts, table, **shape)
+        return table, int(
+            np.clip(np.iinfo(entry_type).max // max(self._bounds[columns].max(), 1), 1, 1 << 30)
+        )
 
     def _add(
         self, rows: Windows, limits: Array, index: tuple[Array, int], first_column: int, sums: Array
     ) -> None:
         table, run = index
         items = len(table) * ceil_div(len(rows), _ROWS_PER_ITEM)
-        arguments = *rows.arrays, limits, table, max(run, 1), first_column, sums
-        self.device.run(TABLE_DOT, items, *arguments, lanes=self.lanes, counted=bool(self._counted))
+        shape = {"lanes": table.shape[2], "counted": self._counted, "far": self._group_bytes > _NEAR_BYTES}
+        self.device.run(TABLE_DOT, items, *rows.arrays, limits, table, run, first_column, sums, **shape)
