@@ -13,9 +13,9 @@ from gpukern.genomics.features import Features
 from gpukern.genomics.stretches import Stretches, packed, stretches_of
 from gpukern.hmm import Model, load_model
 from gpukern.hmm.results import segments_of
-from gpukern.hmm.tables import Decimals, Texts, write_rows
 from gpukern.report import counted, log, progress
 from gpukern.sequences import DNA, Sequences, SequencesLike, as_sequences
+from gpukern.tables import Decimals, Texts, write_rows
 
 ISLAND = "island"  # The state's name.
 BLOCKED_RUN = 100  # An island may bridge fewer masked or unknown letters than this, as missing observations.

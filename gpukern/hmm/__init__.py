@@ -3,9 +3,10 @@
 from gpukern.hmm.base import Model
 from gpukern.hmm.labels import read_labels
 from gpukern.hmm.model import HMM
-from gpukern.hmm.results import Counts, Decoding, Ragged, Segments
+from gpukern.hmm.results import Counts, Decoding, Segments
 from gpukern.hmm.semi import Geometric, LengthTable, NegativeBinomial, SemiHMM, Smoothed
 from gpukern.hmm.storage import load_model
+from gpukern.sequences import Ragged
 
 __all__ = [
     "HMM",

@@ -15,9 +15,17 @@ from gpukern.files import FilePath, writing
 from gpukern.hmm import parameters, training
 from gpukern.hmm.emissions import checked_emissions, observations_of
 from gpukern.hmm.parameters import StateLike, distributions, estimate, numbers_array, random_rows
-from gpukern.hmm.results import Counts, Decoding, Ragged, path_dtype
+from gpukern.hmm.results import Counts, Decoding, path_dtype
 from gpukern.report import counted, log, size_text
-from gpukern.sequences import AlphabetLike, Sequences, SequencesLike, as_alphabet, as_sequences, offsets_of
+from gpukern.sequences import (
+    AlphabetLike,
+    Ragged,
+    Sequences,
+    SequencesLike,
+    as_alphabet,
+    as_sequences,
+    offsets_of,
+)
 
 Table = Literal["forward", "backward", "posterior"]
 

@@ -9,9 +9,9 @@ import numpy as np
 from gpukern.errors import InputError
 from gpukern.files import FilePath, display_name, read_text
 from gpukern.hmm.parameters import listed
-from gpukern.hmm.results import Ragged, path_dtype
+from gpukern.hmm.results import path_dtype
 from gpukern.report import counted
-from gpukern.sequences import Sequences
+from gpukern.sequences import Ragged, Sequences
 
 _NOT_A_ROW = re.compile(r"\s*(#|$)|(track|browser)\s+(?!\d+\s+\d+)")
 _BED_ROW = re.compile(r"\S+\s+\d+\s+\d+(\s|$)")

@@ -1,6 +1,5 @@
 """Results as files: TSV, BED, bedGraph, path files and FASTA."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import BinaryIO
 
@@ -8,24 +7,14 @@ import numpy as np
 
 from gpukern.devices import DeviceLike
 from gpukern.errors import InputError
-from gpukern.files import table_cell
 from gpukern.hmm.base import Model
 from gpukern.hmm.parameters import StateLike, state_indices
-from gpukern.hmm.results import Ragged, segments_of
-from gpukern.hmm.tables import Decimals, Texts, write_rows
-from gpukern.sequences import Sequences
+from gpukern.hmm.results import segments_of
+from gpukern.sequences import Ragged, Sequences
+from gpukern.tables import Decimals, Texts, name_cells, write_header, write_rows
 
 _ROWS_AT_ONCE = 1 << 22
 _TRACK_PLACES = 4
-
-
-def _cells(texts: Sequence[str]) -> Sequence[str]:
-    """Users' names as cells of a TSV file. One search spares most files a call for each name."""
-    return list(map(table_cell, texts)) if re.search(r'"|\t|\n[-+=@]', "\n" + "\n".join(texts)) else texts
-
-
-def _header(stream: BinaryIO, *titles: str) -> None:
-    stream.write(("\t".join(_cells(titles)) + "\n").encode())
 
 
 def _bed_names(batch: Sequences) -> list[str]:
@@ -47,15 +36,15 @@ def score_columns(
 
 
 def write_scores(stream: BinaryIO, batch: Sequences, scores: Mapping[str, np.ndarray]) -> None:
-    _header(stream, "name", "length", *scores)
+    write_header(stream, "name", "length", *scores)
     values = Decimals(np.column_stack(list(scores.values())), places=8)
-    write_rows(stream, Texts(_cells(batch.names), np.arange(len(batch))), batch.lengths, values)
+    write_rows(stream, Texts(name_cells(batch.names), np.arange(len(batch))), batch.lengths, values)
 
 
 def write_posteriors(stream: BinaryIO, batch: Sequences, states: Sequence[str], tables: Ragged) -> None:
     """A row for each symbol, whose position counts from 1."""
-    _header(stream, "name", "position", *states)
-    names = _cells(batch.names)
+    write_header(stream, "name", "position", *states)
+    names = name_cells(batch.names)
     for first in range(0, len(tables.values), _ROWS_AT_ONCE):
         values = tables.values[first : first + _ROWS_AT_ONCE]
         places = np.arange(first, first + len(values))

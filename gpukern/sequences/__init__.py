@@ -4,6 +4,7 @@ from gpukern.sequences.alphabet import DNA, PROTEIN, Alphabet, AlphabetLike, as_
 from gpukern.sequences.batch import Sequences, offsets_of
 from gpukern.sequences.encoding import SequencesLike, as_batches, as_sequences
 from gpukern.sequences.labels import read_labels
+from gpukern.sequences.ragged import Ragged
 from gpukern.sequences.reading import read_sequences, read_together
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "PROTEIN",
     "Alphabet",
     "AlphabetLike",
+    "Ragged",
     "Sequences",
     "SequencesLike",
     "as_alphabet",

@@ -6,13 +6,12 @@ kernel is a window length and a list of weights, and the methods know nothing el
 
 import functools
 import math
+import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
 from typing import Any
-
-import numpy as np
 
 from gpukern.errors import InputError, LimitError, whole_number
 from gpukern.sequences import DNA, Alphabet
@@ -194,9 +193,9 @@ class DistanceKernel(Kernel):
     def __post_init__(self) -> None:
         self._check("k", 1)
         weights: list[Any] = list(self.weights) if hasattr(self.weights, "__iter__") else [None]
-        if not all(
-            isinstance(w, int | float | np.number | Fraction) and abs(w) < 1e100 for w in weights
-        ) or not any(weights):
+        if not all(isinstance(w, numbers.Real) and abs(float(w)) < 1e100 for w in weights) or not any(
+            weights
+        ):
             raise InputError(f"weights must be a list of finite numbers, not all zero, not {self.weights!r}")
         if len(weights) > self.k + 1:
             raise InputError(

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpukern as gk
 from gpukern.hmm import Ragged, outputs, read_labels, storage
-from gpukern.hmm.tables import Decimals, Texts, write_rows
 from gpukern.sequences import Sequences, offsets_of
+from gpukern.tables import Decimals, Texts, write_rows
 from tests.hmm.reference import random_model
 
 HAND_WRITTEN = """{"version": 1, "alphabet": "HT", "comment": "a coin", "states": [

@@ -11,12 +11,12 @@ from gpukern.errors import InputError, LimitError
 from gpukern.hmm.base import Data, Model, Table
 from gpukern.hmm.emissions import emission_counts, emission_table
 from gpukern.hmm.parameters import StateLike, log
-from gpukern.hmm.results import Counts, Ragged, segments_of
+from gpukern.hmm.results import Counts, segments_of
 from gpukern.hmm.semi import sampling, sums
 from gpukern.hmm.semi.durations import LengthCounts, as_durations, duration_document
 from gpukern.hmm.semi.lattice import MAX_STATES, Grammar, Sites
 from gpukern.hmm.semi.viterbi import viterbi
-from gpukern.sequences import AlphabetLike
+from gpukern.sequences import AlphabetLike, Ragged
 
 _COUNTED_AT_ONCE = 1 << 20
 

@@ -93,7 +93,7 @@ def _with_letter(items: Array, n: int, shift: int, radix: int, letter: int, kept
         some = simd.load(items, at, 8)
         wanted = (some >> shift & radix - 1 == letter) & (lane_numbers < n - at)
         simd.store(kept, found, simd.compress(wanted, some))
-        found += np.int64(simd.popcount(simd.bits(wanted)))
+        found += int(np.int64(simd.popcount(simd.bits(wanted))))
     return found
 
 

@@ -1,5 +1,6 @@
 """Writing rows of text and numbers quickly: BED, bedGraph and TSV."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, BinaryIO, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from gpukern.devices import jit
 from gpukern.errors import LimitError
+from gpukern.files import table_cell
 from gpukern.sequences import offsets_of
 
 _TEXT = -1
@@ -73,6 +75,15 @@ def _format(cells: Any, places: Any, pool: Any, bounds: Any, ending: int, out: A
         out[at - one] = ending
         at -= np.uint64(ending == 0)
     return int(at)
+
+
+def name_cells(names: Sequence[str]) -> Sequence[str]:
+    """Users' names as cells of a TSV file. One search spares most files a call for each name."""
+    return list(map(table_cell, names)) if re.search(r'"|\t|\n[-+=@]', "\n" + "\n".join(names)) else names
+
+
+def write_header(stream: BinaryIO, *titles: str) -> None:
+    stream.write(("\t".join(map(table_cell, titles)) + "\n").encode())
 
 
 def write_rows(stream: BinaryIO, *columns: Column, ending: str = "\n") -> None:
