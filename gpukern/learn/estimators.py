@@ -10,11 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpukern.devices import DeviceLike
 from gpukern.errors import GpukernWarning, InputError
-from gpukern.hmm.results import Ragged
 from gpukern.learn.model import LmerWeights, StringModel
 from gpukern.learn.targets import Targets
 from gpukern.learn.training import MAX_ITER, TOL, Trainer
-from gpukern.sequences import AlphabetLike, Sequences, SequencesLike, as_sequences
+from gpukern.sequences import AlphabetLike, Ragged, Sequences, SequencesLike, as_sequences
 from gpukern.strings.kernels import Kernel, as_kernel
 from gpukern.strings.matrix import DEFAULT_KERNEL, kernel_matrix
 

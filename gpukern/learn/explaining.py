@@ -13,7 +13,7 @@ import numpy as np
 
 from gpukern.devices import Device
 from gpukern.errors import LimitError
-from gpukern.learn.scoring import PART_LETTERS, Scorer
+from gpukern.learn.scoring import Scorer
 from gpukern.report import progress, size_text
 from gpukern.sequences import Sequences
 from gpukern.strings.bounds import integer_terms
@@ -35,10 +35,10 @@ class _Contexts(NamedTuple):
     originals: np.ndarray  # Which of the variants are the records as they stand.
 
 
-def _contexts(batch: Sequences, window: int, device: Device) -> Iterator[_Contexts]:
+def _contexts(batch: Sequences, window: int, scorer: Scorer) -> Iterator[_Contexts]:
     """A span is either within one long record or made of short ones."""
     unknown, width = batch.alphabet.size, 2 * window - 1
-    step = max(1, 4 * PART_LETTERS[device.kind] // (width * (unknown + 1)))
+    step = max(1, scorer.letters_at_once // (width * (unknown + 1)))
     long = np.flatnonzero(batch.lengths > _LONG_RECORD)
     edges = np.unique(
         np.concatenate([[0, len(batch.codes)], batch.offsets[long], batch.offsets[long + 1]])
@@ -98,7 +98,7 @@ def contributions(model: "StringModel", batch: Sequences, scales: np.ndarray, de
     sharing = _sharing_weights(model.kernel.distance_weights(batch.alphabet), window, size)
     own, common = (model.scorer(device, weights) for weights in sharing)
     shares = _result((len(batch.codes), len(model.intercepts)), device)
-    for span, owners, variants, originals in _contexts(batch, window, device):
+    for span, owners, variants, originals in _contexts(batch, window, own):
         codes = variants.codes.reshape(len(variants), -1)[originals]
         found = own(Sequences(codes.ravel(), variants.offsets[: len(codes) + 1], batch.alphabet))
         found -= common(variants).reshape(len(codes), size + 1, -1).sum(axis=1)
@@ -154,7 +154,7 @@ def letter_effects(model: "StringModel", batch: Sequences, scales: np.ndarray, d
     effects = _result((len(batch.codes), size, len(model.intercepts)), device)
     norm_changes, sums = _NormChanges(model, batch, device), scorer(batch)
     norms = np.divide(1, scales**2, out=np.zeros(len(batch)), where=scales > 0)
-    for contexts in _contexts(batch, model.kernel.window, device):
+    for contexts in _contexts(batch, model.kernel.window, scorer):
         owners, scores = contexts.owners, scorer(contexts.variants)
         changes = scores.reshape(len(owners), size + 1, -1) - scores[contexts.originals, None]
         if model.normalize:

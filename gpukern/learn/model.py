@@ -8,11 +8,10 @@ import numpy as np
 from gpukern.devices import CpuDevice, Device, DeviceLike, choose_device
 from gpukern.errors import InputError, LimitError
 from gpukern.files import FilePath, writing
-from gpukern.hmm.results import Ragged
 from gpukern.learn import explaining, storage
 from gpukern.learn.scoring import Scorer
 from gpukern.report import counted
-from gpukern.sequences import Alphabet, Sequences, SequencesLike, as_sequences
+from gpukern.sequences import Alphabet, Ragged, Sequences, SequencesLike, as_sequences
 from gpukern.strings.kernels import Kernel
 from gpukern.strings.operator.base import scales_of
 from gpukern.strings.operator.table import windows_at

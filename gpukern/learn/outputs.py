@@ -7,11 +7,10 @@ import numpy as np
 
 from gpukern.devices import Device
 from gpukern.errors import InputError
-from gpukern.hmm.outputs import _cells, _header
-from gpukern.hmm.tables import Column, Decimals, Texts, write_rows
 from gpukern.jobs.tiles import spans
 from gpukern.learn.model import StringModel
 from gpukern.sequences import Sequences
+from gpukern.tables import Column, Decimals, Texts, name_cells, write_header, write_rows
 
 _DIGITS = 9  # Significant, in the largest value of a table.
 _ROWS_AT_ONCE = 1 << 20
@@ -37,11 +36,11 @@ def write_scores(stream: BinaryIO, model: StringModel, batch: Sequences, device:
     scores, classes = model.scores(batch, device=device), _class_names(model)
     titles = [f"score_{name}" for name in classes] if scores.ndim == 2 else ["score"]
     columns: list[Column] = [
-        Texts(_cells(batch.names), np.arange(len(batch))),
+        Texts(name_cells(batch.names), np.arange(len(batch))),
         Decimals(scores, _places(scores)),
     ]
-    _header(stream, "name", *titles, *["prediction"] * bool(classes))
-    write_rows(stream, *columns, *[Texts(_cells(classes), model.winners(scores))] * bool(classes))
+    write_header(stream, "name", *titles, *["prediction"] * bool(classes))
+    write_rows(stream, *columns, *[Texts(name_cells(classes), model.winners(scores))] * bool(classes))
 
 
 def write_letters(
@@ -49,9 +48,9 @@ def write_letters(
 ) -> None:
     """A row for each letter, whose position counts from 1: its contribution, or the effect of each other letter."""
     values = (model.letter_effects if effects else model.contributions)(batch, device=device).values
-    alphabet, names, places = batch.alphabet, _cells(batch.names), _places(values)
+    alphabet, names, places = batch.alphabet, name_cells(batch.names), _places(values)
     letters = [alphabet.decode(np.array([code])) for code in range(alphabet.size + 1)]
-    _header(stream, "name", "position", "letter", *(letters[:-1] if effects else ["contribution"]))
+    write_header(stream, "name", "position", "letter", *(letters[:-1] if effects else ["contribution"]))
     for span in spans(0, len(values), _ROWS_AT_ONCE):
         at = np.arange(span.start, span.stop)
         records = np.searchsorted(batch.offsets, at, side="right") - 1
@@ -61,7 +60,7 @@ def write_letters(
             stream,
             some_names,
             positions,
-            Texts(_cells(letters), batch.codes[span]),
+            Texts(name_cells(letters), batch.codes[span]),
             Decimals(values[span], places),
         )
 
@@ -75,13 +74,13 @@ def write_lmer_weights(stream: BinaryIO, model: StringModel, device: Device) -> 
         if model.kernel.both_strands:
             reverse = sum((~kept >> 2 * at & 3) << 2 * (table.length - 1 - at) for at in range(table.length))
             kept = kept[kept <= reverse]
-        lmers = _cells(table.lmers(kept).tolist())
+        lmers = name_cells(table.lmers(kept).tolist())
         write_rows(stream, Texts(lmers, np.arange(len(kept))), Decimals(table.weights[kept], places))
         rows += len(kept)
     return rows
 
 
 def write_folds(stream: BinaryIO, measure: str, values: np.ndarray) -> None:
-    _header(stream, "fold", measure)
+    write_header(stream, "fold", measure)
     folds = [*map(str, range(1, len(values) + 1)), "mean"]
     write_rows(stream, Texts(folds, np.arange(len(folds))), Decimals(np.append(values, values.mean())))

@@ -16,7 +16,7 @@ _SMALL_TABLES = (
     1 << 24
 )  # Up to this many entries, tables are made whatever the batch, as later ones gain too.
 _LETTER_SECONDS = 2e-9
-PART_LETTERS = {"cpu": 1 << 21, "cuda": 1 << 26}  # On a CPU, the windows of a part stay in the last cache.
+_PART_LETTERS = {"cpu": 1 << 21, "cuda": 1 << 26}  # On a CPU, the windows of a part stay in the last cache.
 
 
 def _parts(batch: Sequences, letters: int) -> Iterator[tuple[slice, Sequences]]:
@@ -54,11 +54,17 @@ class Scorer:
         with device.active():
             if not self._tables and (product := self._prepare(batch)):
                 return device.download(product.times_columns(device.upload(self.coefficients)))
-            for records, part in _parts(batch, PART_LETTERS[device.kind]):
+            for records, part in _parts(batch, _PART_LETTERS[device.kind]):
                 (lists,) = window_lists(part, window, 1, device)
                 for output, table in enumerate(self._tables):
                     scores[records, output] = device.download(lists.gather(table))
         return scores
+
+    @property
+    def letters_at_once(self) -> int:
+        """A good size for a batch. Without tables, each one pays for going through the support."""
+        support = len(self._support.batch.codes) * (self._entries > _SMALL_TABLES)
+        return max(4 * _PART_LETTERS[self.device.kind], min(support, 1 << 27))
 
     def seconds(self, batch: Sequences) -> float:
         """An estimate for scoring the batch."""

@@ -25,7 +25,7 @@ from gpukern.learn import KernelClassifier, StringKernel
 from scripts.benchmarks.harness import Row, data_folder, print_table, random_sequences, timed
 
 GAPPED, BOTH = gk.Gapped(10, 6), gk.Gapped(10, 6, both_strands=True)
-PATIENCE = 30
+PATIENCE = 25
 SAMPLE = 200  # Records on which gkmsvm-lite's model is compared.
 # FastSK's published test AUC. Its classifier is a linear model on the kernel's rows, not a kernel SVM.
 PUBLISHED = {"EP300": (10, 0.991), "CTCF": (13, 0.970), "ZZZ3": (10, 0.963), "KAT2B": (13, 0.922)}
@@ -47,8 +47,10 @@ def real(name: str, part: str) -> tuple[gk.Sequences, np.ndarray]:
 
 
 def warmed(kernel: gk.Gapped, device: Device, normalize: bool = True) -> KernelClassifier:
-    gk.kernel_operator(planted(10)[0], kernel=gk.Gapped(6, 4), device=device, method="table") @ np.ones(10)
-    classifier = KernelClassifier(kernel, normalize=normalize, device=device, tol=0.5).fit(*planted(600))
+    """A classifier that has been fitted once, with the loops of small and of large jobs compiled."""
+    x, y = planted(600)
+    gk.kernel_operator(x, kernel=gk.Gapped(6, 4), device=device, method="table").matvec(y)
+    classifier = KernelClassifier(kernel, normalize=normalize, device=device, tol=0.5).fit(x, y)
     classifier.decision_function(planted(10)[0])
     return classifier.set_params(tol=KernelClassifier().tol)
 

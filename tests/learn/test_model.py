@@ -97,7 +97,7 @@ def test_explanations_of_every_kind_of_kernel(alphabet, kernel, normalize):
 
 def test_long_records_in_parts(monkeypatch):
     monkeypatch.setattr(explaining, "_LONG_RECORD", 12)
-    monkeypatch.setitem(scoring.PART_LETTERS, "cpu", 50)
+    monkeypatch.setitem(scoring._PART_LETTERS, "cpu", 50)
     check_explanations(model := make_model(), ["ACGTAC", *queries(model), "GGGTTT", "CATCATG"])
 
 
