@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from gpukern.devices import CpuDevice
 from gpukern.errors import LimitError
 from gpukern.jobs.grid import Grid
 from gpukern.jobs.tiles import Tile
@@ -26,9 +25,9 @@ def rectangles(block: Tile, lower: bool) -> list[Tile]:
     return [Tile(block.rows, slice(left, crossed.stop)), *(tile for tile in mirrors if tile.size)]
 
 
-def block_values(grid: Grid, dtype: np.dtype, host: CpuDevice, n_buffers: int) -> int:
+def block_values(grid: Grid, dtype: np.dtype, free: int, n_buffers: int) -> int:
     """The most values in a block, if the buffers are to leave half of the free memory."""
-    free, least = host.free_memory(), 4 * n_buffers * grid.side**2 * dtype.itemsize
+    least = 4 * n_buffers * grid.side**2 * dtype.itemsize
     if free < least:
         raise LimitError(
             f"writing this matrix takes {size_text(least)} of memory, and {size_text(free)} is free"

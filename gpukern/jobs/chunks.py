@@ -12,7 +12,7 @@ import zarr
 from zarr.codecs import BloscCodec
 from zarr.storage import MemoryStore
 
-from gpukern.devices import Device
+from gpukern.devices import CpuDevice, Device
 from gpukern.errors import InputError
 from gpukern.jobs.blocks import Piece
 from gpukern.jobs.disk import DiskOutput
@@ -24,11 +24,11 @@ from gpukern.jobs.worker import Worker
 
 FORMAT_VERSION = 1
 _SAMPLE_SIDE = 256
+_FLUSHES_AT_ONCE = 16  # A file system serves them together.
 _BEST_COMPRESSION = 256  # LZ4 spends at least a byte on every 255.
 
 
 def _new_array(store: Any, shape: tuple[int, int], side: int, dtype: np.dtype) -> Any:
-    # Chunks keep a cell's area or less, so that a matrix of few rows is not mostly padding.
     return zarr.create_array(
         store, shape=shape, dtype=dtype, chunks=(min(side, shape[0]), min(side, shape[1])), fill_value=0,
         compressors=BloscCodec(cname="lz4", clevel=3, shuffle="shuffle"), dimension_names=("row", "column"),
@@ -42,14 +42,10 @@ def write_chunks(draft: Path, pieces: list[Piece]) -> None:
     array = zarr.Array(zarr.AsyncArray(stored.metadata, stored.store_path, {"write_empty_chunks": True}))
     for tile, values in pieces:
         array[tuple(tile)] = values
-    for tile, _ in pieces:
-        rows, columns = (
-            range(s.start // n, -(-s.stop // n)) for s, n in zip(tile, array.chunks, strict=True)
-        )
-        for row in rows:
-            for column in columns:
-                flush(draft / f"c/{row}/{column}")
-            flush(draft / f"c/{row}")
+    grid = Grid(stored.shape, lower=False)
+    cells = [[range(span.start, span.stop) for span in grid.cells(tile)] for tile, _ in pieces]
+    chunks = [draft / f"c/{row}/{column}" for rows, columns in cells for row in rows for column in columns]
+    CpuDevice(_FLUSHES_AT_ONCE).each(flush, [*chunks, *{chunk.parent for chunk in chunks}, draft / "c"])
 
 
 class ZarrArray(DiskOutput):

@@ -5,6 +5,7 @@ import math
 import pickle
 import threading
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from queue import SimpleQueue
@@ -38,7 +39,7 @@ class _Shipment:
     def __init__(self, packed: bytes, device: str, threads: int | None) -> None:
         self._fields, self._lock = (packed, device, threads), threading.Lock()
         self._idle: SimpleQueue[Worker] | None = None
-        self.most_values = 0
+        self.most_values, self.buffers = 0, defaultdict[int, BlockBuffer](BlockBuffer)  # One for each thread.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Shipment, self._fields
@@ -48,14 +49,16 @@ class _Shipment:
 
     def _unpack(self) -> SimpleQueue[Worker]:
         packed, device, threads = self._fields
-        matrix, n_tasks = pickle.loads(packed), distributed.get_worker().state.nthreads
-        devices = choose_devices(device, threads or 1, math.inf)
+        matrix, process = pickle.loads(packed), distributed.get_worker()
+        devices, n_tasks = choose_devices(device, threads or 1, math.inf), process.state.nthreads
         idle = SimpleQueue[Worker]()
         # Each of Dask's threads has the CPU for itself, but they take turns on a GPU.
         for chosen in devices * n_tasks if devices == [devices[0].host] else devices:
             idle.put(Worker(matrix, chosen))
+        # Dask pauses a worker that nears its limit.
+        free = min(devices[0].host.free_memory(), (process.memory_manager.memory_limit or math.inf) / 2)
         self.most_values = block_values(
-            Grid(matrix.shape, matrix.symmetric), matrix.dtype, devices[0].host, n_tasks
+            Grid(matrix.shape, matrix.symmetric), matrix.dtype, int(free), n_tasks
         )
         return idle
 
@@ -82,7 +85,9 @@ def _write_block(corners: tuple[int, int, int, int], shipment: _Shipment, draft:
             "system that all workers share, under the same path"
         )
     with shipment.worker() as worker:
-        pieces = BlockBuffer().compute(worker, Tile(slice(*corners[:2]), slice(*corners[2:])))
+        pieces = shipment.buffers[threading.get_ident()].compute(
+            worker, Tile(slice(*corners[:2]), slice(*corners[2:]))
+        )
     write_chunks(Path(draft), pieces)
 
 

@@ -33,10 +33,21 @@ class Plan(NamedTuple):
     compute: Callable[[BlockBuffer, Worker, Tile], list[Piece]]
 
 
+def buffer_values(workers: list[Worker], grid: Grid) -> int:
+    first = workers[0]
+    return block_values(grid, first.matrix.dtype, first.device.host.free_memory(), len(workers) + 1)
+
+
+def plan_blocks(workers: list[Worker], done: np.ndarray, least_width: int = 0) -> Plan:
+    first = workers[0]
+    grid = Grid(first.matrix.shape, first.matrix.symmetric)
+    pending, most = grid.pending(done), buffer_values(workers, grid)
+    blocks = grid.blocks(pending, first.strip_axis, first.strip_width, len(workers), most, least_width)
+    return Plan(blocks, grid.size(pending), BlockBuffer.compute)
+
+
 class DiskOutput(Output):
     """The matrix grows at a draft's path in the partial folder, and gets its name when it is whole."""
-
-    least_width = 0  # Of a block that is written at full speed.
 
     def __init__(self, path: FilePath) -> None:
         self.name, self.target = os.fspath(path), Path(path).resolve()
@@ -71,7 +82,7 @@ class DiskOutput(Output):
             raise InputError(f"cannot write {self.name}: its folder is missing or read-only")
         if self.target.exists():
             self._check_replaceable()
-        block_values(Grid(shape, lower=False), dtype, host, 2)
+        block_values(Grid(shape, lower=False), dtype, host.free_memory(), 2)
         if not partial_folder(self.target).exists():
             check_disk(self.target, shape, dtype, self._least_bytes(math.prod(shape) * dtype.itemsize))
 
@@ -126,16 +137,7 @@ class DiskOutput(Output):
         journal.write(kept)
 
     def _plan(self, workers: list[Worker], done: np.ndarray) -> Plan:
-        first, matrix = workers[0], workers[0].matrix
-        grid = Grid(matrix.shape, matrix.symmetric)
-        pending, most = (
-            grid.pending(done),
-            block_values(grid, matrix.dtype, first.device.host, len(workers) + 1),
-        )
-        blocks = grid.blocks(
-            pending, first.strip_axis, first.strip_width, len(workers), most, self.least_width
-        )
-        return Plan(blocks, grid.size(pending), BlockBuffer.compute)
+        return plan_blocks(workers, done)
 
     def _fill(
         self, draft: Path, matrix: TiledMatrix, devices: list[Device], done: np.ndarray, record: Record

@@ -8,11 +8,12 @@ import numpy as np
 from gpukern.devices import ceil_div
 from gpukern.jobs.tiles import Tile, spans
 
-_BLOCKS_PER_WORKER = 8  # So that no worker is left alone with much at the end.
+_BLOCKS_PER_WORKER = 4  # Fewer would leave one worker alone at the end; more would repeat more indexing.
 
 
-def runs(flags: np.ndarray) -> list[slice]:
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+def runs(cells: np.ndarray) -> list[slice]:
+    """The runs of rows that hold any true cell."""
+    edges = np.flatnonzero(np.diff(cells.any(axis=1), prepend=False, append=False))
     return [slice(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
 
 
@@ -67,7 +68,7 @@ class Grid:
         width = max(1, min(max(strip_width // side, widened), cells, len(lines)))
         blocks = []
         for strip in spans(0, len(lines), width):
-            for run in runs(lines[strip].any(axis=0)):
+            for run in runs(lines[strip].T):
                 start, stop = run.start, run.stop
                 # Equal lengths: a short last block would pay for a whole index.
                 length = ceil_div(stop - start, ceil_div(stop - start, cells // width))

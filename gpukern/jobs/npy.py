@@ -14,8 +14,8 @@ import numpy as np
 import psutil
 
 from gpukern.errors import InputError
-from gpukern.jobs.blocks import PAGE, BlockBuffer, Piece, block_values
-from gpukern.jobs.disk import DiskOutput, Plan
+from gpukern.jobs.blocks import PAGE, BlockBuffer, Piece
+from gpukern.jobs.disk import DiskOutput, Plan, buffer_values, plan_blocks
 from gpukern.jobs.grid import Grid, runs
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.tiles import Tile, spans
@@ -25,6 +25,7 @@ from gpukern.jobs.worker import Worker
 # in a file that the system's cache can hold and in one that it cannot.
 _SCATTER_SECONDS = 0.5e-9, 1e-9
 _LEAST_BAND_VALUES = 1 << 22
+_FAST_WIDTH = 4096  # Each row of a block is one system call.
 
 
 def _header(matrix: TiledMatrix) -> bytes:
@@ -64,8 +65,6 @@ def _write_past_cache(path: Path, data: np.ndarray, offset: int) -> slice:
 
 
 class NpyFile(DiskOutput):
-    least_width = 2048  # Each row of a block is one system call.
-
     def _check_replaceable(self) -> None:
         if not self.target.is_file():
             raise InputError(f"cannot write {self.name}: it is a folder, a pipe or a device")
@@ -89,21 +88,19 @@ class NpyFile(DiskOutput):
         return grid.needed() & (draft.is_file() and draft.stat().st_size == _file_size(matrix))
 
     def _plan(self, workers: list[Worker], done: np.ndarray) -> Plan:
-        """Whole rows, if computing the second triangle is quicker than scattering the first one's mirror image."""
+        """Long runs, if the computing that they add is quicker than scattering short ones."""
         matrix, width = workers[0].matrix, workers[0].strip_width
         grid, n = Grid(matrix.shape, lower=False), matrix.shape[1]
-        most = block_values(grid, matrix.dtype, workers[0].device.host, len(workers) + 1) // n
-        height = min(most, math.ceil(_LEAST_BAND_VALUES / n / width) * width)
-        if not matrix.symmetric or height == 0:
-            return super()._plan(workers, done)
-        seconds = workers[0].seconds / len(workers) * max(1, width / height)
-        if seconds > _file_size(matrix) * _SCATTER_SECONDS[_outgrows_cache(matrix)]:
-            return super()._plan(workers, done)
+        seconds = workers[0].seconds / len(workers)
+        saved = _file_size(matrix) * _SCATTER_SECONDS[_outgrows_cache(matrix)]
+        height = min(buffer_values(workers, grid) // n, math.ceil(_LEAST_BAND_VALUES / n / width) * width)
+        if not matrix.symmetric or height == 0 or seconds * max(1, width / height) > saved:
+            return plan_blocks(workers, done, _FAST_WIDTH if seconds < saved else 0)
 
         def compute(buffer: BlockBuffer, worker: Worker, band: Tile) -> list[Piece]:
             return buffer.turned(worker, band, _offset(matrix, band.rows.start))
 
-        pending = (grid.values(run, 0) for run in runs(~done.all(axis=1)))
+        pending = (grid.values(run, 0) for run in runs(~done))
         bands = [Tile(rows, slice(0, n)) for run in pending for rows in spans(run.start, run.stop, height)]
         return Plan(bands, sum(band.size for band in bands), compute)
 

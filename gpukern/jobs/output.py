@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices import CpuDevice, Device, DeviceLike, choose_devices
+from gpukern.devices import CpuDevice, Device, DeviceLike, choice, choose_devices
 from gpukern.errors import LimitError
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.report import size_text
@@ -26,7 +26,8 @@ class Output(ABC):
         self, device: DeviceLike, threads: int | None, seconds: Callable[[], float]
     ) -> list[Device]:
         """This process's devices for the job. `seconds` estimates its time on one thread."""
-        return choose_devices(device, threads, seconds() if device == "auto" else 0)
+        in_doubt = device == "auto" and choice.driver_version() is not None  # Estimating takes a millisecond.
+        return choose_devices(device, threads, seconds() if in_doubt else 0)
 
     @abstractmethod
     def compute(self, matrix: TiledMatrix, devices: list[Device]) -> Any:

@@ -12,7 +12,6 @@ import numpy as np
 from gpukern.devices import CpuDevice, Device
 from gpukern.errors import InputError
 from gpukern.files import FilePath, table_cell, writing
-from gpukern.jobs.digits import rows_as_text
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.memory import fill_arrays
 from gpukern.jobs.output import Output, check_disk
@@ -20,6 +19,7 @@ from gpukern.jobs.tiles import Tile, spans
 from gpukern.jobs.worker import Worker
 from gpukern.report import progress
 from gpukern.sequences import offsets_of
+from gpukern.tables.digits import rows_as_text
 
 BAND_BYTES = 1 << 29
 _PIECE_VALUES = 1 << 17  # Formatted at once, by one thread.

@@ -28,7 +28,9 @@ class Worker:
             self._maker = matrix.on(device)
         self.strip_axis, self.seconds = self._maker.strip_axis, self._maker.seconds
         self.strip_width = min(self._maker.strip_width, matrix.shape[self.strip_axis])
-        self._tile_values = min(_TILE_VALUES[device.kind], device.free_memory() // 64)
+        self._tile_values = _TILE_VALUES[device.kind]
+        if math.prod(matrix.shape) > _TILE_VALUES["cpu"]:  # A small job is spared the question.
+            self._tile_values = min(self._tile_values, device.free_memory() // 64)
 
     def scan(self, block: Tile, lower: bool, use: Callable[[Tile, Array], object]) -> None:
         """Call `use(tile, sums)` for tiles that cover a block, or with `lower` its part of the lower triangle.

@@ -22,7 +22,7 @@ def read_labels(path: FilePath, sequences: Sequences) -> np.ndarray:
     The file has one label a line, in the records' order, or columns of names and labels in any order. Of more
     than two columns, the first holds the names and a header row marks the one called "label".
     """
-    text = read_text(path)
+    text = read_text(path).replace("−", "-")
     try:
         return _typed(_labels(_rows(text, sequences), sequences), sequences)
     except (InputError, csv.Error) as error:
@@ -35,7 +35,7 @@ def _rows(text: str, sequences: Sequences) -> list[list[str]]:
     lines = [line for line in lines if line.lstrip()[0] != "#" or re.split("[\t,; ]", line)[0] in names]
     if not lines:
         raise InputError("there are no labels: the file is empty")
-    separator = next((mark for mark in "\t,;" if all(mark in line for line in lines[-100:])), None)
+    separator = next((mark for mark in "\t;," if all(mark in line for line in lines[-100:])), None)
     separator = separator or next((mark for mark in ",;" if mark in lines[-1]), None)
     # A space may also be part of a label, so it separates columns only after a record's name.
     if separator is None and any(len(w := line.split()) > 1 and _name(w[0]) in names for line in lines):
@@ -44,6 +44,8 @@ def _rows(text: str, sequences: Sequences) -> list[list[str]]:
     for row in rows:
         while len(row) > 1 and not row[-1]:
             row.pop()
+    used = sorted({column for row in rows for column, cell in enumerate(row) if cell}) or [0]
+    rows = [[row[column] for column in used if column < len(row)] or [""] for row in rows]
     counting = [row[0] for row in rows[1:]]
     numbered = any(counting == list(map(str, range(first, first + len(counting)))) for first in (0, 1))
     if not rows[0][0] and numbered and min(map(len, rows)) > 1:  # The row numbers that pandas and R write.
@@ -109,4 +111,13 @@ def _typed(labels: list[str], sequences: Sequences) -> np.ndarray:
         if too_large := [label for label in distinct if np.isinf(float(label))]:
             raise InputError(f"the label {too_large[0]} is too large")
         return np.array(list(map(float, labels)))
+    numeric = [bool(_NUMBER.fullmatch(label)) for label in labels]
+    if 2 * sum(numeric) > len(labels) or all(
+        _NUMBER.fullmatch(label.replace(",", ".")) for label in distinct
+    ):
+        record = numeric.index(False)
+        raise InputError(
+            f"the label of {sequences.label(record)}, {labels[record]!r}, is not a plain number such as -1.5; "
+            "correct it, or give every class a word as its name"
+        )
     return np.array(labels)

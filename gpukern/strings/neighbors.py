@@ -6,7 +6,6 @@ import numpy as np
 
 from gpukern.devices import CpuDevice, Device, DeviceLike
 from gpukern.errors import InputError, LimitError, warn, whole_number
-from gpukern.files import table_cell
 from gpukern.jobs.best import best_of_rows
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.output import Output
@@ -15,6 +14,7 @@ from gpukern.report import counted, size_text
 from gpukern.sequences import AlphabetLike, Sequences, SequencesLike
 from gpukern.strings.kernels import Kernel
 from gpukern.strings.matrix import DEFAULT_KERNEL, MatrixJob
+from gpukern.tables import name_cells, write_header
 
 _BYTES_PER_MATCH = 56  # In a heap, and in the copies that sorting makes.
 _LINES_AT_ONCE = 1 << 16
@@ -68,10 +68,11 @@ def write_neighbors(
     stream: BinaryIO, x: Sequences, y: Sequences, index: np.ndarray, value: np.ndarray
 ) -> None:
     """TSV, with a line for each match. Names may repeat, so records are also numbered, from 1."""
-    rows = [f"{number}\t{table_cell(name)}" for number, name in enumerate(x.names, 1)]
-    columns = rows if y is x else [f"{number}\t{table_cell(name)}" for number, name in enumerate(y.names, 1)]
+    rows, columns = (
+        [f"{number}\t{name}" for number, name in enumerate(name_cells(batch.names), 1)] for batch in (x, y)
+    )
     ranks = list(map(str, range(1, index.shape[1] + 1)))
-    stream.write(b"record\tname\trank\tneighbor_record\tneighbor_name\tvalue\n")
+    write_header(stream, "record", "name", "rank", "neighbor_record", "neighbor_name", "value")
     for span in spans(0, len(rows), max(1, _LINES_AT_ONCE // len(ranks))):
         lines = [
             f"{row}\t{rank}\t{columns[match]}\t{score}\n"

@@ -111,7 +111,7 @@ def zarr_rows(folder: Path) -> Iterator[Row]:
 
 
 def resume_rows(folder: Path) -> Iterator[Row]:
-    x, path, kernel = pooled(11_000), folder / "K.npy", gk.Gapped(10, 6)
+    x, path, kernel = pooled(24_000), folder / "K.npy", KERNEL
 
     def job() -> Any:
         return gk.kernel_matrix(x, kernel=kernel, out=path, device="cpu")
@@ -127,7 +127,13 @@ def resume_rows(folder: Path) -> Iterator[Row]:
     rest, result = timed(job, repeats=1)
     check_and_remove(result, x, path, kernel)
     note = f"{rest - 0.4 * whole:.1f} s done twice, of a job of {whole:.1f} s; target: a few seconds"
-    yield Row("11,000 × 200 bp, gapped (10,6), resumed after SIGKILL at 60%", rest, note=note)
+    yield Row("24,000 × 200 bp, (8,1), resumed after SIGKILL at 60%", rest, note=note)
+
+
+def keep_to_core(core: int) -> None:
+    """Or one worker's threads for writing would use a second core."""
+    for thread in os.listdir("/proc/self/task"):
+        os.sched_setaffinity(int(thread), {core})
 
 
 def dask_rows(folder: Path) -> Iterator[Row]:
@@ -141,9 +147,13 @@ def dask_rows(folder: Path) -> Iterator[Row]:
         for n_workers in 1, 2:
             cluster.scale(n_workers)
             client.wait_for_workers(n_workers)
+            for address, core in zip(client.nthreads(), sorted(os.sched_getaffinity(0)), strict=False):
+                client.run(keep_to_core, core, workers=[address])
             gk.kernel_matrix(x[:2000], kernel=KERNEL, out=path, client=client, device="cpu")
             seconds, result = timed(
-                lambda: gk.kernel_matrix(x, kernel=KERNEL, out=path, client=client, device="cpu"), repeats=1
+                lambda: gk.kernel_matrix(x, kernel=KERNEL, out=path, client=client, device="cpu"),
+                repeats=2,
+                budget=20,
             )
             times.append(seconds)
             check_and_remove(result, x, path)

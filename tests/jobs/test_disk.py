@@ -107,7 +107,7 @@ def test_ctrl_c_loses_no_finished_block_and_spares_the_old_file(path, columns):
         Known(70, columns, width=16),
     )
     old = write(Known(3), path).copy()
-    interrupt(first, path, after=5)
+    interrupt(first, path, after=3)
     assert np.array_equal((np.load(path) if path.suffix == ".npy" else zarr.open(path))[:], old)
     assert np.array_equal(write(second, path), second.values)
     write(whole, path)
@@ -152,7 +152,7 @@ def test_sigkill_at_any_moment(path):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_what_was_saved_before_a_sigkill_is_not_done_again(path, monkeypatch):
     def die_once_saved():
-        if len(doomed.asked) == 10:
+        if len(doomed.asked) == 3:
             while sum(next(path.parent.glob("*.partial/*/done")).read_bytes()) < 10:
                 time.sleep(0.002)
             os.kill(os.getpid(), signal.SIGKILL)
@@ -169,7 +169,7 @@ def test_what_was_saved_before_a_sigkill_is_not_done_again(path, monkeypatch):
     assert again.work() <= whole.work() - 10 * 16 * 16
 
 
-@pytest.mark.parametrize("failing", [1, 6, -1])
+@pytest.mark.parametrize("failing", [1, 3, -1])
 def test_a_full_disk_keeps_what_is_finished(path, failing, monkeypatch):
     kind, calls = NpyFile if path.suffix == ".npy" else ZarrArray, []
     whole, again, real = Known(60, width=16), Known(60, width=16), kind._write
@@ -202,9 +202,9 @@ def test_values_that_could_not_be_flushed_are_not_recorded(tmp_path, monkeypatch
 
 def test_leftovers_of_another_job_are_kept_apart(path):
     first, other, again = Known(60), Known(60, seed=1), Known(60)
-    interrupt(first, path, after=4)
+    interrupt(first, path, after=2)
     with pytest.warns(gk.GpukernWarning, match="other sequences or parameters"):
-        interrupt(other, path, after=8)
+        interrupt(other, path, after=3)
     with pytest.warns(gk.GpukernWarning):
         assert np.array_equal(write(again, path), again.values)
     assert first.asked[0] not in again.asked
@@ -237,7 +237,7 @@ def test_everything_that_settles_a_value_is_in_the_fingerprint(tmp_path, monkeyp
 @pytest.mark.parametrize("lost", ["done", "matrix.npy", "matrix.zarr/zarr.json", "matrix.zarr/c/0/1"])
 def test_a_file_that_vanished_from_the_leftovers_is_made_again(lost, tmp_path):
     path = tmp_path / ("K.zarr" if "zarr" in lost else "K.npy")
-    interrupt(Known(60), path, after=5)
+    interrupt(Known(60), path, after=2)
     next(tmp_path.glob(f"*.partial/*/{lost}")).unlink()
     assert np.array_equal(write(Known(60), path), Known(60).values)
 
@@ -278,3 +278,9 @@ def test_a_folder_of_other_files_is_never_replaced(path):
     with pytest.raises(gk.InputError, match="cannot write"):
         gk.kernel_matrix(X, kernel=KERNEL, out=path)
     assert names(path) == ["thesis.tex"]
+
+
+def test_a_column_is_indexed_once_if_its_strip_fits_the_buffer(path):
+    matrix = Known(200, width=8)
+    write(matrix, path)
+    assert sorted(tile.columns.start for _, tile in matrix.asked) == list(range(0, 200, 8))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import gpukern as gk
 from gpukern.devices import CpuDevice
 from gpukern.jobs import choose_output, text
-from gpukern.jobs.digits import rows_as_text
+from gpukern.tables.digits import rows_as_text
 from tests.jobs.known import Known
 
 

@@ -1,19 +1,19 @@
 import gzip
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpukern import InputError
-from gpukern.sequences import as_batches, read_labels
-from gpukern.sequences.reading import parse_sequences
+from gpukern.sequences import DNA, Sequences, read_labels
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(text, names="abc"):
         (tmp_path / "labels").write_bytes(text if isinstance(text, bytes) else text.encode())
-        (batch,) = as_batches(parse_sequences("".join(f">{name}\nACGT\n" for name in names), "x.fa"))
+        batch = Sequences(np.zeros(0, np.uint8), np.zeros(len(names) + 1, np.int64), DNA, list(names))
         return read_labels(tmp_path / "labels", batch).tolist()
 
     return read
@@ -24,10 +24,11 @@ def read(tmp_path):
     [
         "1\n-1\n1",
         "\ufeff+1\r\n\r\n-1 \r\n# comment\r\n1\r\n",
-        gzip.compress(b"1\n-1\n1\n"),
+        gzip.compress(b"1\n-1\n1\n", mtime=0),
         "bound\n1\n-1\n1\n",
         "1,\n-1,\n1,\n,\n",
         "c\t1\na\t1\nb\t-1\nunused\t7\n",
+        "a,,1\nb,,−1\nc,,1\n",
         "id,bound\nb, -1\na, 1\nc, 1\n",
         "id;bound\na;1\nb;-1\nc;1\n",
         "a   1\nb\t-1\nc 1\n",
@@ -66,6 +67,8 @@ def test_names_may_repeat_in_the_records_own_order(read):
         ("a\t1\nb\t0\nc\t0\na\t0\n", "'a' has two labels"),
         ("a,4,1\nb,4,0\nc,4,1\n", "there are 3 columns"),
         ("0,5\n1,5\n2,5\n", "no row has the name"),
+        ("1\n0\n#DIV/0!\n", "record 3 .* is not a plain number"),
+        ("a;0,5\nb;1,5\nc;2,5\n", "'0,5', is not a plain number"),
         ("1\n0\n1e999\n", "too large"),
         ("1\n0\n1\n".encode("utf-16"), "UTF-16"),
     ],
