@@ -11,7 +11,8 @@ PACKAGE = Path(gpukern.__file__).parent
 LAYERS = [
     {"errors"},
     {"report", "files"},
-    {"devices", "sequences"},
+    {"devices"},
+    {"sequences"},
     {"tables"},
     {"jobs"},
     {"strings", "hmm"},

@@ -44,9 +44,9 @@ class Alphabet:
             table[ord(letter.upper())] = table[ord(letter.lower())] = code
         return bytes(table)
 
-    def encode(self, text: bytes) -> np.ndarray:
+    def encode(self, text: bytes | bytearray) -> np.ndarray:
         """The code of each byte, or INVALID."""
-        return np.frombuffer(bytearray(text).translate(self._code_of_byte), np.uint8)
+        return np.require(np.frombuffer(text.translate(self._code_of_byte), np.uint8), requirements="W")
 
     def decode(self, codes: np.ndarray) -> str:
         """The letters of `codes`; the numbers with spaces between them if the alphabet has no letters."""
@@ -79,7 +79,7 @@ def as_alphabet(spec: AlphabetLike) -> Alphabet:
     return Alphabet(len(spec), spec)
 
 
-def guess_alphabet(texts: Iterable[bytes]) -> Alphabet | None:
+def guess_alphabet(texts: Iterable[bytes | bytearray]) -> Alphabet | None:
     """DNA if 90% of the letters are ACGTUN, else protein; None if the text is mostly not letters."""
     others = letters = total = 0
     for text in texts:

@@ -7,6 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from gpukern.devices import jit
 from gpukern.report import counted
 from gpukern.sequences.alphabet import Alphabet
 
@@ -17,6 +18,14 @@ def offsets_of(lengths: Iterable[int] | np.ndarray) -> np.ndarray:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+@jit
+def _gather(values: np.ndarray, starts: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+    for record in range(len(starts)):
+        source, target = values[starts[record] :], out[offsets[record] : offsets[record + 1]]
+        for i in range(len(target)):
+            target[i] = source[i]
 
 
 def record_label(names: Sequence[str] | None, record: int) -> str:
@@ -34,7 +43,7 @@ class Sequences:
     offsets: np.ndarray  # int64, from 0 to len(codes)
     alphabet: Alphabet
     given_names: Sequence[str] | None = None
-    text: bytes | None = None  # The letters as they were written, one for each code.
+    text: bytes | bytearray | None = None  # The letters as they were written, one for each code.
     guessed: bool = False  # A guessed alphabet gives way to that of a model or of other inputs.
 
     def __len__(self) -> int:
@@ -59,15 +68,17 @@ class Sequences:
             return self.alphabet.decode(self.codes[span]) if self.text is None else self.text[span].decode()
         records = np.arange(*key.indices(len(self))) if isinstance(key, slice) else np.arange(len(self))[key]
         offsets = offsets_of(self.lengths[records])
-        places: slice | np.ndarray
-        if len(records) and (np.diff(records) == 1).all():
-            places = slice(self.offsets[records[0]], self.offsets[records[-1] + 1])
-        else:
-            places = np.repeat(self.offsets[records] - offsets[:-1], self.lengths[records])
-            places += np.arange(offsets[-1])
+
+        def taken(values: np.ndarray) -> np.ndarray:
+            if len(records) and (np.diff(records) == 1).all():
+                return values[self.offsets[records[0]] : self.offsets[records[-1] + 1]]
+            out = np.empty(offsets[-1], np.uint8)
+            _gather(values, self.offsets[records], offsets, out)
+            return out
+
         names = None if self.given_names is None else [self.given_names[i] for i in records.tolist()]
-        text = None if self.text is None else np.frombuffer(self.text, np.uint8)[places].tobytes()
-        return Sequences(self.codes[places], offsets, self.alphabet, names, text, self.guessed)
+        text = None if self.text is None else taken(np.frombuffer(self.text, np.uint8)).tobytes()
+        return Sequences(taken(self.codes), offsets, self.alphabet, names, text, self.guessed)
 
     @property
     def shape(self) -> tuple[int]:

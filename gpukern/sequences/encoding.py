@@ -20,7 +20,7 @@ SequencesLike: TypeAlias = Sequences | Iterable[str] | Iterable[Sequence[int] | 
 class Text:
     """Records whose letters have not been given codes yet."""
 
-    letters: bytes
+    letters: bytes | bytearray
     offsets: np.ndarray
     names: Sequence[str] | None = None
     origin: str = ""  # What an error starts with, such as "peaks.fa: ".

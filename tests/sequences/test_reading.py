@@ -4,6 +4,7 @@ import gzip
 import io
 
 import pytest
+from Bio.SeqIO.QualityIO import FastqGeneralIterator
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -66,8 +67,9 @@ def test_standard_input(read, monkeypatch, content):
     assert contents(gk.read_sequences("-")) == contents(read(CLEAN))
 
 
-def test_one_sequence_per_line(read):
-    assert contents(read(b"ACGTACGT\n\nGGNCC\n")) == (["1", "2"], *contents(read(CLEAN))[1:])
+@pytest.mark.parametrize("title", [b"", b"Sequence\n"])
+def test_one_sequence_per_line(read, title):
+    assert contents(read(title + b"ACGTACGT\n\nGGNCC\n")) == (["1", "2"], *contents(read(CLEAN))[1:])
 
 
 def test_every_record_keeps_its_row(read):
@@ -90,6 +92,12 @@ def test_every_record_keeps_its_row(read):
         (b"ACGT,ACGT\n", None, "record 1, position 5: ','"),
         (b"@one\nACGT\n+\nIIII\n@two\nACGT\n+\nII", None, "FASTQ record 2 is cut short"),
         (b"@one\nACGT\n+\nIIII\n@two\nAC", None, "FASTQ record 2 is cut short"),
+        (b"@one\nACGT\n+\nII\n@two\nACGT\n+\nIIII\n", None, "FASTQ record 1 is cut short or damaged.*line 5"),
+        (
+            b"@one\nACGT\n+\nIIII\ntwo\nACGT\n+\nIIII\n",
+            None,
+            "FASTQ record 2 does not begin with '@', at line 5",
+        ),
         (b">p\nMKVLE\n", "dna", r"record 1 \(p\), position 4: 'L'.*protein"),
         (b">rolls\n162534\n", None, "neither DNA nor protein"),
         (">one\nACGTé\n".encode(), None, "position 5: 'é'"),
@@ -131,3 +139,20 @@ def test_what_is_written_is_read(records, width):
     ]
     batch = as_sequences(parse_sequences("\n".join(line for record in lines for line in record), "fuzz"))
     assert list(zip(batch.names, batch, strict=True)) == records
+
+
+@given(
+    st.lists(st.tuples(st.text("ab+@", min_size=1), st.text("@+;>I", min_size=1)), min_size=1),
+    st.integers(1, 9),
+)
+def test_fastq_agrees_with_biopython(records, width):
+    def wrapped(text):
+        return "".join(text[i : i + width] + "\n" for i in range(0, len(text), width))
+
+    text = "".join(
+        f"@{name}\n{wrapped(('ACG' * 99)[: len(quality)])}+\n{wrapped(quality)}" for name, quality in records
+    )
+    batch = as_sequences(parse_sequences(text, "fuzz"))
+    assert list(zip(batch.names, batch, strict=True)) == [
+        record[:2] for record in FastqGeneralIterator(io.StringIO(text))
+    ]
