@@ -59,9 +59,8 @@ def parse_sequences(text: str, file_name: str) -> Text:
         )
     if not records:
         raise InputError(f"{origin}there are no sequences, only a title")
-    del letters[offsets[records] :]
     found = None if mark == "\n" else names[: n_names - 1].tobytes().decode().split("\n")
-    return Text(letters, offsets[: records + 1].copy(), found, origin)
+    return Text(letters[: offsets[records]], offsets[: records + 1].copy(), found, origin)
 
 
 @inline
