@@ -12,9 +12,8 @@ from gpukern.strings.operator.planner import cheapest
 from gpukern.strings.operator.table import TableProduct, window_lists
 from gpukern.strings.windows import Side
 
-_SMALL_TABLES = (
-    1 << 24
-)  # Up to this many entries, tables are made whatever the batch, as later ones gain too.
+# Up to this many entries, tables are made whatever the batch, as later ones gain too.
+_SMALL_TABLES = 1 << 24
 _LETTER_SECONDS = 2e-9
 _PART_LETTERS = {"cpu": 1 << 21, "cuda": 1 << 26}  # On a CPU, the windows of a part stay in the last cache.
 

@@ -64,9 +64,8 @@ class _Solver:
         self.targets, self.lows, self.highs = map(device.upload, loss[:3])
         self.beta, self.k_beta, self.centre = (self.xp.zeros(len(used)) for _ in range(3))
         signs = device.upload(np.random.default_rng(0).choice([-1.0, 1.0], len(used)) * used)
-        self.diagonal = (
-            abs(self.sums(signs * multiply(signs))[0]) / used.sum() or 1.0
-        )  # Hutchinson's estimate.
+        # Hutchinson's estimate.
+        self.diagonal = abs(self.sums(signs * multiply(signs))[0]) / used.sum() or 1.0
         self.sigma = _FIRST_SIGMA / self.diagonal
 
     def sums(self, *vectors: Array) -> list[float]:
@@ -124,9 +123,8 @@ class _Solver:
         norm, loss, earned, size, total = self.sums(
             self.beta * self.k_beta, losses, alpha * residuals, sizes, alpha
         )
-        unbalanced = (
-            total**2 / (size or 1) * self.spread
-        )  # Nothing, unless the intercept's search has failed.
+        # Nothing, unless the intercept's search has failed.
+        unbalanced = total**2 / (size or 1) * self.spread
         return norm / 2 + loss, loss - earned + self.epsilon * size + unbalanced
 
     def check_definite(self, square: float, size: float) -> None:

@@ -117,9 +117,8 @@ class Tally:
         bound = sum(float((abs(values) * each.sizes).sum()) for each in lists)
         if not math.isfinite(bound):
             raise InputError("the vector holds a value that is infinite, NaN or too large to sum")
-        self.unit = math.ldexp(
-            1, max(math.frexp(bound)[1] - 62, -1022)
-        )  # A power of two keeps integers exact.
+        # A power of two keeps integers exact.
+        self.unit = math.ldexp(1, max(math.frexp(bound)[1] - 62, -1022))
         counts = self._memory if self._busy(lists, values) else self._memory[:1]
         counts.view(np.uint8).fill(0)  # Bytes are cleared by memset, which is several times faster.
         for each in lists:

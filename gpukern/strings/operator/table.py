@@ -46,9 +46,8 @@ def window_lists(batch: Sequences, window: int, strands: int, device: Device) ->
     A window that holds an unknown letter has the place just past the table's end.
     """
     size, entries = batch.alphabet.size, batch.alphabet.size**window
-    codes = device.upload(
-        np.require(batch.codes, requirements=["C", "W"])
-    )  # Another layout would be compiled anew.
+    # Another layout would be compiled anew.
+    codes = device.upload(np.require(batch.codes, requirements=["C", "W"]))
     starts = batch.offsets[:-1]
     ends, powers = np.maximum(batch.offsets[1:] - window + 1, starts), size ** np.arange(window)
     lists = []
