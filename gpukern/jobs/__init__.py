@@ -2,6 +2,5 @@
 
 from gpukern.jobs.choice import choose_output
 from gpukern.jobs.matrix import TiledMatrix, TileMaker
-from gpukern.jobs.memory import compute_in_memory
 
-__all__ = ["TileMaker", "TiledMatrix", "choose_output", "compute_in_memory"]
+__all__ = ["TileMaker", "TiledMatrix", "choose_output"]

@@ -92,6 +92,7 @@ class DiskOutput(Output):
             job = folder / fingerprint(matrix, grid.side)
             draft = job / f"matrix{self.target.suffix}"
             journal = Journal(job / "done", grid)
+            kept = f"the same job carries on from what is kept in {folder}"
             try:
                 self._open(draft, matrix, journal, devices[0])
                 with journal.recording(lambda: flush(draft)) as record:
@@ -99,12 +100,11 @@ class DiskOutput(Output):
                         self._fill(draft, matrix, devices, journal.done.copy(), record)
                 result = self._publish(draft, matrix)
             except OSError as error:
-                raise LimitError(
-                    f"cannot write {self.name}: {error.strerror or error}. What is finished is kept in {folder}; "
-                    "once the cause is fixed, the same job carries on from there"
-                ) from error
+                more = f". Once that is fixed, {kept}" if journal.done.any() else ""
+                raise LimitError(f"cannot write {self.name}: {error.strerror or error}{more}") from error
             except KeyboardInterrupt:
-                log.info("what is finished is kept in %s; the same job carries on from there", folder)
+                if journal.done.any():
+                    log.info("interrupted; %s", kept)
                 raise
             finally:
                 if not journal.done.any():  # The draft would only hold the disk's space.

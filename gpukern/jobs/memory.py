@@ -24,7 +24,7 @@ class NewArray(Output):
         if needed > _SURELY_FITS and needed > (free := host.free_memory()):
             raise LimitError(
                 f"a {describe(shape, dtype)} takes {size_text(needed)}, and {size_text(free)} of memory is free: "
-                f"{what_fits(shape, dtype, free / needed)}. Write it to a .npy or .zarr path, or use "
+                f"{what_fits(shape, free / needed, dtype)}. Write it to a .npy or .zarr path, or use "
                 "nearest_neighbors or kernel_operator"
             )
 
@@ -102,10 +102,3 @@ def _copy_blocks(workers: list[Worker], array: Array, home: Device) -> None:
 
     grid, strips = Grid(array.shape, lower=False), (workers[0].strip_axis, workers[0].strip_width)
     share(workers, grid.blocks(grid.needed(), *strips, len(workers), _COPIED_VALUES), fill)
-
-
-def compute_in_memory(matrix: TiledMatrix, device: Device, out: Array | None = None) -> Array:
-    """The matrix, in `out` or a new NumPy array."""
-    output = NewArray() if out is None else GivenArray(out)
-    output.check(matrix.shape, matrix.dtype, device.host)
-    return output.compute(matrix, [device])

@@ -42,25 +42,23 @@ def describe(shape: tuple[int, int], dtype: np.dtype) -> str:
     return f"{shape[0]:,} × {shape[1]:,} {dtype} matrix"
 
 
-def what_fits(shape: tuple[int, int], dtype: np.dtype, share: float) -> str:
-    """Advice for a matrix of which only this share has room."""
-    share = max(share, 0)
-    if shape[0] == shape[1]:
-        fewer = f"{int(shape[0] * math.sqrt(share)):,} records would fit"
-    else:
-        fewer = f"{int(shape[0] * share):,} rows would fit"
-    return fewer + (
-        f", and so would all as {dtype.name[:-2]}32" if dtype.itemsize == 8 and share >= 0.5 else ""
-    )
+def what_fits(shape: tuple[int, int], share: float, dtype: np.dtype | None) -> str:
+    """Advice for a matrix of which only this share has room. `dtype` is given if it settles the size."""
+    square, share = shape[0] == shape[1], max(share, 0)
+    fewer = f"{int(shape[0] * math.sqrt(share)):,} records" if square else f"{int(shape[0] * share):,} rows"
+    if dtype is not None and dtype.itemsize == 8 and share >= 0.5:
+        return f"at most {fewer} would fit, or all of them as {dtype.name[:-2]}32"
+    return f"at most {fewer} would fit"
 
 
 def check_disk(target: Path, shape: tuple[int, int], dtype: np.dtype, n_bytes: int, held: int = 0) -> None:
     """Refuse a file that takes `n_bytes`, of which it already has `held`, if the disk lacks the room."""
     room = shutil.disk_usage(target.parent).free + held
     if n_bytes > room:
+        advice = what_fits(shape, room / n_bytes, dtype if target.suffix == ".npy" else None)
         raise LimitError(
             f"as {target.name}, a {describe(shape, dtype)} takes at least {size_text(n_bytes)}, and the disk has "
-            f"room for {size_text(room)}: {what_fits(shape, dtype, room / n_bytes)}. "
+            f"room for {size_text(room)}: {advice}. "
             + "A .zarr output is compressed; " * (target.suffix != ".zarr")
             + "nearest_neighbors and kernel_operator need no matrix"
         )

@@ -35,11 +35,11 @@ class PlainText(Output):
         self.path = path
 
     def check(self, shape: tuple[int, int], dtype: np.dtype, host: CpuDevice) -> None:
-        target = Path(self.path).resolve()
-        is_file = self.path != "-" and target.parent.is_dir() and (target.is_file() or not target.exists())
-        if is_file and target.suffix != ".gz":
+        path = Path(self.path)
+        is_file = self.path != "-" and path.parent.is_dir() and (path.is_file() or not path.exists())
+        if is_file and path.suffix != ".gz":
             shortest = len("0.0 " if dtype.kind == "f" else "0 ") + self.numbered * len(str(shape[1]))
-            check_disk(target, shape, dtype, math.prod(shape) * shortest)
+            check_disk(path, shape, dtype, math.prod(shape) * shortest)
 
     def _header(self, matrix: TiledMatrix) -> str:
         return ""

@@ -32,10 +32,16 @@ class Worker:
         if math.prod(matrix.shape) > _TILE_VALUES["cpu"]:  # A small job is spared the question.
             self._tile_values = min(self._tile_values, device.free_memory() // 64)
 
-    def scan(self, block: Tile, lower: bool, use: Callable[[Tile, Array], object]) -> None:
+    def scan(
+        self,
+        block: Tile,
+        lower: bool,
+        use: Callable[[Tile, Array], object],
+        release: Callable[[], object] = lambda: None,
+    ) -> None:
         """Call `use(tile, sums)` for tiles that cover a block, or with `lower` its part of the lower triangle.
 
-        If memory runs out, here or in `use`, that tile is done again in smaller ones.
+        If memory runs out, here or in `use`, `release` is called and that tile is done again in smaller ones.
         """
         axis, todo = self.strip_axis, [block]
         with self.device.active():
@@ -53,6 +59,7 @@ class Worker:
                 elif self._fits(tile, lower, use):
                     self.advance(tile.lower_size if lower else tile.size)
                 else:
+                    release()
                     self._shrink(tile)
                     todo.append(tile)
 
@@ -90,7 +97,7 @@ class Worker:
             mirror = None if mirrored is None else mirrored[place[::-1]]
             store_tile(writer, self.matrix, tile, sums, None if straight is None else straight[place], mirror)
 
-        def store_arrived(leave: int) -> None:
+        def store_arrived(leave: int = 0) -> None:
             while len(arriving) > leave:
                 store(arriving[0][0], arriving[0][1]())
                 del arriving[0]
@@ -100,8 +107,8 @@ class Worker:
             store_arrived(leave=1)
 
         lower = straight is not None and mirrored is not None
-        self.scan(block, lower, store if writer is self.device else download)
-        store_arrived(leave=0)
+        self.scan(block, lower, store if writer is self.device else download, store_arrived)
+        store_arrived()
 
 
 @contextmanager

@@ -182,12 +182,13 @@ def test_a_full_disk_keeps_what_is_finished(path, failing, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
         real(self, draft, matrix, pieces)
 
-    with monkeypatch.context() as patch, pytest.raises(gk.LimitError, match=r"No space left.*carries on"):
+    with monkeypatch.context() as patch, pytest.raises(gk.LimitError, match="No space left"):
         patch.setattr(kind, "_write", write_half)
         write(Known(60, width=16), path)
     assert not path.exists()
     assert np.array_equal(write(again, path), whole.values)
-    assert len(again.asked) <= len(whole.asked) - failing % (len(whole.asked) + 1) + 1
+    finished = whole.asked[: failing % (len(whole.asked) + 1) - 1]
+    assert again.work() <= whole.work() - sum(tile.size for _, tile in finished)
 
 
 def test_values_that_could_not_be_flushed_are_not_recorded(tmp_path, monkeypatch):
@@ -256,7 +257,7 @@ def test_two_jobs_cannot_write_one_output(path):
 def test_what_the_disk_cannot_hold_is_refused_with_what_it_can(name, tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=800))
     fitting = "10" if name == "K.npy" else r"\d+"
-    with pytest.raises(gk.LimitError, match=f"has room for 800B: {fitting} records would fit"):
+    with pytest.raises(gk.LimitError, match=f"has room for 800B: at most {fitting} records would fit"):
         gk.kernel_matrix(X, kernel=KERNEL, out=tmp_path / name)
     assert names(tmp_path) == []
 

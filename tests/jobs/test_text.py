@@ -1,5 +1,6 @@
 import csv
 import gzip
+import os
 
 import numpy as np
 import pytest
@@ -64,6 +65,14 @@ def test_names_stay_text_and_values_read_back_exactly(name, separator, tmp_path)
     assert [row[0] for row in rows] == ["a,b", "'=1+1", '"é']
     expected = gk.kernel_matrix(x, x[:2], gk.Spectrum(2), normalize=True)
     assert [list(map(float, row[1:])) for row in rows] == expected.tolist()
+
+
+def test_a_pipe_gets_plain_text():
+    reading, writing = os.pipe()
+    gk.kernel_matrix(["CCCG"], kernel=gk.Spectrum(2), out=f"/dev/fd/{writing}")
+    os.close(writing)
+    with open(reading) as pipe:
+        assert pipe.read() == "5\n"
 
 
 def test_a_failed_run_spares_the_existing_file(tmp_path):

@@ -67,7 +67,7 @@ def test_names_may_repeat_in_the_records_own_order(read):
         ("a\t1\nb\t0\nc\t0\na\t0\n", "'a' has two labels"),
         ("a,4,1\nb,4,0\nc,4,1\n", "there are 3 columns"),
         ("0,5\n1,5\n2,5\n", "no row has the name"),
-        ("1\n0\n#DIV/0!\n", "record 3 .* is not a plain number"),
+        ("a,1\nb,0\nc,#DIV/0!\n", "record 3 .* is not a plain number"),
         ("a;0,5\nb;1,5\nc;2,5\n", "'0,5', is not a plain number"),
         ("1\n0\n1e999\n", "too large"),
         ("1\n0\n1\n".encode("utf-16"), "UTF-16"),
