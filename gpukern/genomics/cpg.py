@@ -8,10 +8,11 @@ import numpy as np
 
 from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import InputError, whole_number
-from gpukern.files import FilePath, table_cell, writing
+from gpukern.files import FilePath, writing
 from gpukern.genomics.features import Features
 from gpukern.genomics.stretches import Stretches, packed, stretches_of
 from gpukern.hmm import Model, load_model
+from gpukern.hmm.outputs import bed_names
 from gpukern.hmm.results import segments_of
 from gpukern.report import counted, log, progress
 from gpukern.sequences import DNA, Sequences, SequencesLike, as_sequences
@@ -57,12 +58,11 @@ class Islands(Features[Island]):
 
     def write_bed(self, path: FilePath | None = None) -> None:
         """BED6, scored by 1,000 × the posterior; then length, GC content, observed/expected CpG and posterior."""
-        names = [table_cell(name) or str(record + 1) for record, name in enumerate(self.names)]
         counts, count_index = np.unique(self.cpg_counts, return_inverse=True)
         with writing(path) as stream:
             write_rows(
                 stream,
-                Texts(names, self.records),
+                Texts(bed_names(self.names), self.records),
                 self.starts,
                 self.ends,
                 Texts([f"CpG:{count}" for count in counts], count_index),

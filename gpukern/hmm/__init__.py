@@ -1,7 +1,7 @@
 """Hidden Markov models, batched on the device."""
 
 from gpukern.hmm.base import Model
-from gpukern.hmm.labels import read_labels
+from gpukern.hmm.label_files import read_labels
 from gpukern.hmm.model import HMM
 from gpukern.hmm.results import Counts, Decoding, Segments
 from gpukern.hmm.semi import Geometric, LengthTable, NegativeBinomial, SemiHMM, Smoothed

@@ -1,25 +1,33 @@
 """Results as files: TSV, BED, bedGraph, path files and FASTA."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import BinaryIO
 
 import numpy as np
 
 from gpukern.devices import DeviceLike
-from gpukern.errors import InputError
+from gpukern.errors import InputError, warn
 from gpukern.hmm.base import Model
 from gpukern.hmm.parameters import StateLike, state_indices
-from gpukern.hmm.results import segments_of
+from gpukern.hmm.results import path_dtype, segments_of
 from gpukern.sequences import Ragged, Sequences
 from gpukern.tables import Decimals, Texts, name_cells, write_header, write_rows
 
+LEAST_GAP = 10  # So many unknown letters in a row are a gap in the assembly, which BED leaves out.
 _ROWS_AT_ONCE = 1 << 22
 _TRACK_PLACES = 4
 
 
-def _bed_names(batch: Sequences) -> list[str]:
-    """BED has no empty field, so a record without a name goes by its number."""
-    return batch.names if all(batch.names) else [name or str(i + 1) for i, name in enumerate(batch.names)]
+def bed_names(names: Sequence[str]) -> Sequence[str]:
+    """The first column of BED for each record. It is never empty: a record without a name goes by its number."""
+    shown = names if all(names) else [name or str(record + 1) for record, name in enumerate(names)]
+    if len(set(shown)) < len(shown):
+        warn(
+            f"several records are named {Counter(shown).most_common(1)[0][0]!r}, and BED cannot tell them apart"
+        )
+    return name_cells(shown)
 
 
 def score_columns(
@@ -62,18 +70,32 @@ def write_bedgraph(stream: BinaryIO, batch: Sequences, track: Ragged) -> None:
     _write_runs(stream, batch, Ragged(steps, track.offsets), None)
 
 
-def write_bed(stream: BinaryIO, batch: Sequences, paths: Ragged, labels: Sequence[str | None]) -> None:
-    """A row for each run of states with one label. States whose label is None are left out."""
-    index = {label: i for i, label in enumerate(dict.fromkeys(labels))}
-    if len(index) < len(labels):
-        groups = np.array([index[label] for label in labels], paths.values.dtype)
-        paths = Ragged(groups[paths.values], paths.offsets)
-    _write_runs(stream, batch, paths, list(index))
+def write_bed(stream: BinaryIO, batch: Sequences, paths: Ragged, labels: Sequence[str | None]) -> int:
+    """A row for each run of states with one label. Gives the number of letters in gaps.
+
+    States whose label is None are left out, and so are gaps: there the best path is merely the state that is
+    cheapest to stay in, which in the CpG model is an island.
+    """
+    index = {label: i for i, label in enumerate(dict.fromkeys([*labels, None]))}
+    groups = np.array([index[label] for label in labels], path_dtype(len(index)))[paths.values]
+    starts, ends = _gaps(batch, paths)
+    for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+        groups[start:end] = index[None]
+    _write_runs(stream, batch, Ragged(groups, paths.offsets), list(index))
+    return int((ends - starts).sum())
+
+
+def _gaps(batch: Sequences, paths: Ragged) -> tuple[np.ndarray, np.ndarray]:
+    """The long runs of unknown letters, as spans of the paths' values. An impossible record has no path."""
+    runs = segments_of(Ragged(batch.codes == batch.alphabet.size, batch.offsets))
+    is_gap = runs.values & (runs.ends - runs.starts >= LEAST_GAP) & (np.diff(paths.offsets) > 0)[runs.records]
+    shift = paths.offsets[runs.records[is_gap]]
+    return runs.starts[is_gap] + shift, runs.ends[is_gap] + shift
 
 
 def _write_runs(stream: BinaryIO, batch: Sequences, tracks: Ragged, labels: list[str | None] | None) -> None:
     """A block at a time: a chromosome may have a run for each base."""
-    names, values, offsets, first = _bed_names(batch), tracks.values, tracks.offsets, 0
+    names, values, offsets, first = bed_names(batch.names), tracks.values, tracks.offsets, 0
     while first < len(values):
         last = min(first + _ROWS_AT_ONCE, len(values))
         while len(more := values[last : last + _ROWS_AT_ONCE]) and (more[0] == values[last - 1]):
@@ -82,8 +104,8 @@ def _write_runs(stream: BinaryIO, batch: Sequences, tracks: Ragged, labels: list
         runs = segments_of(Ragged(values[first:last], offsets[low : high + 1].clip(first, last) - first))
         shift = (runs.records == 0) * (first - offsets[low])
         columns = [runs.records, runs.starts + shift, runs.ends + shift, runs.values]
-        if labels is not None and None in labels:
-            columns = [column[runs.values != labels.index(None)] for column in columns]
+        if labels is not None and (unlabelled := runs.values == labels.index(None)).any():
+            columns = [column[~unlabelled] for column in columns]
         records, starts, ends, kinds = columns
         shown = (
             Decimals(kinds / 10**_TRACK_PLACES, _TRACK_PLACES)
@@ -121,5 +143,12 @@ def write_paths(stream: BinaryIO, batch: Sequences, paths: Ragged, states: Seque
 
 
 def write_fasta(stream: BinaryIO, batch: Sequences) -> None:
-    letters = [batch.alphabet.decode(np.array([code])) for code in range(batch.alphabet.size)]
-    write_paths(stream, batch, Ragged(batch.codes, batch.offsets), letters)
+    """Each record on one line. An alphabet without letters gives numbers, with spaces between them."""
+    if not batch.alphabet.letters:
+        numbers = list(map(str, range(batch.alphabet.size)))
+        return write_paths(stream, batch, Ragged(batch.codes, batch.offsets), numbers)
+    text, spans = batch.alphabet.decode(batch.codes), pairwise(batch.offsets.tolist())
+    stream.writelines(
+        f">{name}\n{text[start:end]}\n".encode()
+        for name, (start, end) in zip(batch.names, spans, strict=True)
+    )

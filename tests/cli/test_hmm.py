@@ -29,7 +29,7 @@ def test_score_gives_log_odds(cli):
 
 
 def test_decode_on_every_device(cli, emulated_cuda):
-    expected = [["=a", "0", "30", "fair"], ["=a", "30", "50", "loaded"], ["b", "0", "2", "loaded"]]
+    expected = [["'=a", "0", "30", "fair"], ["'=a", "30", "50", "loaded"], ["b", "0", "2", "loaded"]]
     for device in "cpu", "cuda:1":
         assert rows(cli("hmm", "decode", "casino", "-", "--device", device, input=ROLLS)) == expected
     assert rows(cli("hmm", "decode", "casino", "-", "--states", "loaded", input=ROLLS)) == expected[1:]
@@ -41,12 +41,36 @@ def test_decode_joins_states(cli):
     island = rows(cli("hmm", "decode", "cpg", "-", "--states", "A+,C+,G+,T+", input="AT" * 50 + "CG" * 50))
     assert island == [["1", "100", "200", "A+,C+,G+,T+"]]
     gk.load_model("casino").with_min_length("loaded", 5).save("long.json")
-    assert rows(cli("hmm", "decode", "long.json", "-", "--join-tied", input=ROLLS))[1] == [
-        "=a",
-        "30",
-        "50",
-        "loaded",
-    ]
+    joined = rows(cli("hmm", "decode", "long.json", "-", "--join-tied", input=ROLLS))
+    assert joined[1][1:] == ["30", "50", "loaded"]
+
+
+def test_a_run_of_n_is_no_island(cli):
+    text = "AT" * 50 + "N" * 500 + "AT" * 50 + "CG" * 25 + "NN" + "CG" * 25 + "N" * 10
+    assert (
+        gk.load_model("cpg").viterbi([text]).paths[0][300] < 4
+    )  # The best path does stay in an island state.
+    result = cli(
+        "hmm", "decode", "cpg", "-", "--states", "A+,C+,G+,T+", input=f">a\n{text}\n>a\nNNNNNNNNNN\n"
+    )
+    assert [row[:3] for row in rows(result)] == [["a", "700", "802"]]
+    assert (
+        "left out 520 unknown letters" in result.stderr and "several records are named 'a'" in result.stderr
+    )
+
+
+def test_gaps_keep_their_places_after_an_impossible_record(cli):
+    gk.HMM([1], [[1]], [[1, 0, 0, 0]]).save("a.json")
+    found = rows(cli("hmm", "decode", "a.json", "-", input="C" + "N" * 30 + "\nA" + "N" * 10 + "AA"))
+    assert found == [["2", "0", "1", "0"], ["2", "11", "13", "0"]]
+
+
+def test_fit_takes_what_decode_wrote(cli):
+    Path("rolls.fa").write_text(ROLLS)
+    for form in "bed", "paths":
+        rows(cli("hmm", "decode", "casino", "rolls.fa", "--format", form, "-o", form))
+        rows(cli("hmm", "fit", "casino", "rolls.fa", "--labels", form, "-o", "fitted.json"))
+        assert_allclose(gk.load_model("fitted.json").transitions, [[29 / 30, 1 / 30], [0, 1]])
 
 
 def test_posterior_as_a_table_and_as_a_track(cli):

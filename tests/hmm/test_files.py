@@ -95,6 +95,7 @@ def test_any_value_in_a_model_file_gives_a_model_or_a_message(place, field, valu
         BED,
         "\ufefftrack name=x\r\n# note\r\n\r\n" + BED.replace("\t", "  ").replace("\n", " 0 +\r\n"),
         "chrom\tchromStart\tchromEnd\tname\n" + "".join(reversed(BED.splitlines(True))),
+        '"chr" "start" "end" "state"\n"one" 0 2 "F"\n"one" 2 3 "L"\n"two" 0 2 "L"\n',
         "FFL\nLL",
         "F F L\n\nL\tL\n",
         ">two x\nL\nL\n>one\nFFL\n",
@@ -122,6 +123,8 @@ def test_bed_with_a_background(file):
         (BED + "chr1\t1\t2\tL", "line 4: no record is named 'chr1'"),
         (BED + "one\t1\t2\tX", "line 4: there is no state 'X'"),
         (BED + "one\t1.0\t2\tF", "line 4: expected"),
+        (BED.replace("\t", ","), "neither BED .* nor a path: there is no state 'o'"),
+        (">one\nFFL\n>two\nLé", "path 2: there is no state 'é'"),
         (">one\nFFL\n", "no path for the record 'two'"),
         ("FFL\nL\n", "record 2 .two. has 2 symbols, but its path has 1 state"),
     ],
@@ -212,7 +215,7 @@ def test_numbers_that_are_not_finite():
 
 @given(
     st.lists(st.lists(st.integers(0, 1), max_size=9), min_size=1, max_size=5),
-    st.sampled_from([("F", "L"), ("a b", "c")]),
+    st.sampled_from([("F", "L"), ("a b", "c"), ("M1", "M10"), ("é", "è")]),
 )
 def test_written_paths_read_back(file, monkeypatch, paths, states):
     monkeypatch.setattr(outputs, "_ROWS_AT_ONCE", 3)

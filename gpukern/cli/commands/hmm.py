@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option, together
+from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option, state_names, together
 
 _model_and_sequences = together(click.argument("model"), click.argument("sequences", type=INPUT))
 _seed_option = click.option(
@@ -16,10 +16,6 @@ _seed_option = click.option(
 
 def _states_option(help: str) -> Any:
     return click.option("--states", multiple=True, metavar="NAME,...", help=help)
-
-
-def _names(options: tuple[str, ...], model: Any) -> list[str]:
-    return [name for text in options for name in ([text] if text in model.states else text.split(","))]
 
 
 def _open(source: str, sequences: str, device: str, threads: int | None, passes: int) -> tuple[Any, Any, Any]:
@@ -41,7 +37,8 @@ def _summarise(done: str, batch: Any, device: Any, more: str = "") -> None:
 def command() -> None:
     """Score, decode and train hidden Markov models.
 
-    MODEL is a JSON file or a built-in model, such as casino, cpg, dna-background or protein-background.
+    MODEL is a JSON file or a built-in model: casino, cpg, semi-casino, semi-cpg, dna-background or
+    protein-background.
     """
 
 
@@ -81,23 +78,23 @@ def decode(
     model: str, sequences: str, method: str, form: str, states: tuple[str, ...], join_tied: bool,
     output: str | None, **where: Any,
 ) -> None:  # fmt: skip
-    """The state of each symbol, as BED or as paths."""
+    """The state of each symbol, as BED or as paths. BED leaves out long runs of unknown letters."""
     from gpukern.files import writing
     from gpukern.hmm import outputs
 
     if form == "paths" and (states or join_tied):
         raise click.UsageError("--states and --join-tied shape BED, so they do not go with --format paths")
     loaded, batch, device = _open(model, sequences, passes=3, **where)
-    labels = outputs.state_labels(loaded, _names(states, loaded), join_tied)
+    labels = outputs.state_labels(loaded, state_names(states, loaded), join_tied)
+    decoder, in_gaps = loaded.viterbi if method == "viterbi" else loaded.posterior_decode, 0
     with writing(output) as stream:
-        paths = (loaded.viterbi if method == "viterbi" else loaded.posterior_decode)(
-            batch, device=device
-        ).paths
+        paths = decoder(batch, device=device).paths
         if form == "bed":
-            outputs.write_bed(stream, batch, paths, labels)
+            in_gaps = outputs.write_bed(stream, batch, paths, labels)
         else:
             outputs.write_paths(stream, batch, paths, loaded.states)
-    _summarise("decoded", batch, device)
+    skipped = f"; left out {in_gaps:,} unknown letters in runs of {outputs.LEAST_GAP} or more"
+    _summarise("decoded", batch, device, skipped if in_gaps else "")
 
 
 @command.command()
@@ -112,7 +109,7 @@ def posterior(model: str, sequences: str, states: tuple[str, ...], output: str |
 
     loaded, batch, device = _open(model, sequences, passes=3, **where)
     with writing(output) as stream:
-        found = loaded.posterior(batch, _names(states, loaded) or None, device=device)
+        found = loaded.posterior(batch, state_names(states, loaded) or None, device=device)
         if states:
             outputs.write_bedgraph(stream, batch, found)
         else:
