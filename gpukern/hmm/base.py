@@ -3,20 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from gpukern.devices import Array, Device, DeviceLike, choose_device
-from gpukern.errors import InputError, LimitError, warn, whole_number
+from gpukern.devices import Device, DeviceLike, choose_device
+from gpukern.errors import InputError, warn, whole_number
 from gpukern.files import FilePath, writing
-from gpukern.hmm import parameters, training
-from gpukern.hmm.emissions import checked_emissions, observations_of
+from gpukern.hmm import parameters, sampling, training
+from gpukern.hmm.data import Data, check_room
+from gpukern.hmm.emissions import checked_emissions
 from gpukern.hmm.parameters import StateLike, distributions, estimate, numbers_array, random_rows
-from gpukern.hmm.results import Counts, Decoding, path_dtype
-from gpukern.report import counted, log, size_text
+from gpukern.hmm.results import Counts, Decoding
+from gpukern.hmm.silent import silent_order
+from gpukern.report import counted, log
 from gpukern.sequences import (
     AlphabetLike,
     Ragged,
@@ -28,28 +28,6 @@ from gpukern.sequences import (
 )
 
 Table = Literal["forward", "backward", "posterior"]
-
-
-@dataclass(frozen=True, eq=False)
-class Data:
-    """A batch and the device that works on it. Training keeps one, so the batch is uploaded once."""
-
-    batch: Sequences
-    order: int
-    device: Device
-    kept: dict[str, Any] = field(default_factory=dict)  # What a kind of model prepares once for the batch.
-
-    @cached_property
-    def host_observations(self) -> np.ndarray:
-        return observations_of(self.batch, self.order, self.device.host)
-
-    @cached_property
-    def observations(self) -> Array:
-        return self.device.upload(self.host_observations)
-
-    def name_records(self, records: np.ndarray) -> str:
-        others = f" and {counted(len(records) - 1, 'other')}" if len(records) > 1 else ""
-        return self.batch.label(int(records[0])) + others
 
 
 class Model(ABC):
@@ -92,6 +70,7 @@ class Model(ABC):
         self.emissions = checked_emissions(
             emissions, names, self.alphabet, self.order, self.silent, self.tied
         )
+        self._silent_order = silent_order(self.transitions, self.silent, names)
         self._freeze()
 
     def _freeze(self) -> None:
@@ -229,7 +208,12 @@ class Model(ABC):
         if length is not None:
             length = whole_number("length", length)
             check_room(choose_device("cpu"), n * (3 * length + 8), "the samples", "Ask for fewer")
-        codes, paths, offsets = self._sample(n, length, rng)
+        if self.end is not None:
+            sampling.check_ends(self.start, self.transitions, self.end, self.states)
+        moves = [*self._moves, self.start]
+        codes, paths, offsets = sampling.sample(
+            moves, self._segment_lengths(), self.emissions, self.order, n, length, rng
+        )
         return Sequences(codes, offsets, self.alphabet), Ragged(paths, offsets)
 
     def choose_device(self, batch: Sequences, device: DeviceLike, threads: int | None, passes: int) -> Device:
@@ -289,13 +273,12 @@ class Model(ABC):
     def _table(self, data: Data, table: Table) -> tuple[np.ndarray, np.ndarray]:
         """Symbols × states. The posterior of an impossible record is zero."""
 
+    @abstractmethod
     def _posterior_track(self, data: Data, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        table, log_likelihoods = self._table(data, "posterior")
-        return table @ chosen, log_likelihoods
+        """The posterior, summed over the states where `chosen` is 1."""
 
-    def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        table, log_likelihoods = self._table(data, "posterior")
-        return table.argmax(axis=1).astype(path_dtype(len(self.states))), log_likelihoods
+    @abstractmethod
+    def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]: ...
 
     @abstractmethod
     def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
@@ -305,9 +288,10 @@ class Model(ABC):
     def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
         """The counts along the user's labels, which the model may forbid, or else along Viterbi's paths."""
 
-    @abstractmethod
-    def _sample(self, n: int, length: int | None, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        """The codes, the paths and the offsets."""
+    def _segment_lengths(self) -> list[tuple[np.ndarray, float]]:
+        """For each state, the probabilities of lasting 1, 2, ... symbols, of which the last may go on; and the
+        probability that it does so for one more."""
+        return [(np.ones(1), 0.0)] * len(self.states)
 
     def _arguments(self) -> dict[str, Any]:
         """The constructor's arguments. Those that a model does without are left out."""
@@ -363,9 +347,3 @@ class Model(ABC):
 def _implied_alphabet(emissions: Any) -> str | int:
     symbols = np.atleast_1d(numbers_array("emissions", emissions)).shape[-1]
     return "dna" if symbols == 4 else "protein" if symbols == 20 else symbols
-
-
-def check_room(device: Device, n_bytes: int, what: str, advice: str) -> None:
-    """Refuse a result that the host's memory cannot hold."""
-    if n_bytes > 1 << 28 and n_bytes > (free := device.host.free_memory()):
-        raise LimitError(f"{what} need {size_text(n_bytes)}, and {size_text(free)} is free. {advice}")

@@ -1,12 +1,12 @@
-"""The counts of a plain HMM's probabilities, from what was counted at its emitting states."""
+"""The counts of a model's probabilities, from paths or from what was counted at its emitting states."""
 
 from typing import Any
 
 import numpy as np
 
 from gpukern.devices import jit
-from gpukern.hmm.base import Data
-from gpukern.hmm.emissions import emission_counts
+from gpukern.hmm.data import Data
+from gpukern.hmm.emissions import emission_counts, emission_table
 from gpukern.hmm.engine.graph import Graph
 from gpukern.hmm.parameters import log
 from gpukern.hmm.results import Counts
@@ -42,7 +42,6 @@ def from_posteriors(graph: Graph, emissions: np.ndarray, found: Any, empty: np.n
 
 @jit
 def _count_paths(offsets: Any, paths: Any, observations: Any, pairs: Any, emitted: Any) -> None:
-    """The last row of `pairs` is the start, and its last column the end."""
     outside = np.uint64(len(pairs) - 1)
     for record in range(len(offsets) - 1):
         previous = outside
@@ -54,15 +53,20 @@ def _count_paths(offsets: Any, paths: Any, observations: Any, pairs: Any, emitte
         pairs[previous, outside] += 1
 
 
+def count_paths(
+    data: Data, paths: np.ndarray, emissions: np.ndarray, labelled: bool
+) -> tuple[np.ndarray, ...]:
+    """How often each state follows each, with the start as a last row and the end as a last column; and emissions."""
+    states, observations = len(emissions), len(emission_table(emissions[:1]))
+    pairs, emitted = np.zeros((states + 1, states + 1), np.int64), np.zeros((observations, states), np.int64)
+    _count_paths(data.batch.offsets, paths, data.host_observations, pairs, emitted)
+    shaped = emission_counts(emitted.astype(np.float64), emissions, share_unknown=not labelled)
+    return pairs.astype(np.float64), shaped
+
+
 def from_paths(graph: Graph, emissions: np.ndarray, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
     """A labelled step is shared among its routes through silent states. Viterbi's takes the best route."""
-    states, count = graph.nodes, len(graph.sources)
-    pairs, emitted = (
-        np.zeros((states + 1, states + 1), np.int64),
-        np.zeros((len(graph.table), states), np.int64),
-    )
-    _count_paths(data.batch.offsets, paths, data.host_observations, pairs, emitted)
-    moves = pairs.astype(np.float64)
+    count, (moves, emitted) = len(graph.sources), count_paths(data, paths, emissions, labelled)
     moves[:, -1] *= graph.has_end
     if graph.silent:
         direct = np.full(moves.shape, -np.inf)
@@ -71,5 +75,4 @@ def from_paths(graph: Graph, emissions: np.ndarray, data: Data, paths: np.ndarra
         moves, (used,) = graph.onward.spread(direct, moves, best=not labelled, summed=True)
         moves[graph.sources, graph.targets] += used[:count]
         moves[graph.silent, -1] += used[count:]
-    emitted_counts = emission_counts(emitted.astype(np.float64), emissions, share_unknown=not labelled)
-    return Counts(moves[-1, :-1], moves[:-1, :-1], emitted_counts, moves[:-1, -1])
+    return Counts(moves[-1, :-1], moves[:-1, :-1], emitted, moves[:-1, -1])

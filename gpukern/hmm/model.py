@@ -1,7 +1,6 @@
 """The plain hidden Markov model."""
 
 import dataclasses
-from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +9,9 @@ import numpy as np
 from gpukern.devices import DeviceLike
 from gpukern.errors import InputError, whole_number
 from gpukern.files import FilePath
-from gpukern.hmm import counting, sampling
-from gpukern.hmm.base import Data, Model, Table, check_room
+from gpukern.hmm import counting
+from gpukern.hmm.base import Model, Table
+from gpukern.hmm.data import Data, check_room
 from gpukern.hmm.emissions import emission_shape, emission_table
 from gpukern.hmm.engine import inference
 from gpukern.hmm.engine.graph import Graph
@@ -20,7 +20,6 @@ from gpukern.hmm.lengths import chain_arguments
 from gpukern.hmm.parameters import MAX_STATES, StateLike, distributions, numbers_array
 from gpukern.hmm.profile import profile_arguments
 from gpukern.hmm.results import Counts, path_dtype
-from gpukern.hmm.silent import silent_order
 from gpukern.sequences import AlphabetLike, SequencesLike, as_alphabet
 
 
@@ -40,21 +39,6 @@ class HMM(Model):
     """
 
     kind = "hmm"
-
-    def __init__(
-        self,
-        start: Any,
-        transitions: Any,
-        emissions: Any,
-        alphabet: AlphabetLike | None = None,
-        states: Iterable[str] | None = None,
-        end: Any = None,
-        silent: Iterable[StateLike] = (),
-        tied: Iterable[Iterable[StateLike]] = (),
-        order: int = 0,
-    ) -> None:
-        super().__init__(start, transitions, emissions, alphabet, states, end, silent, tied, order)
-        self._silent_order = silent_order(self.transitions, self.silent, self.states)
 
     @classmethod
     def random(cls, states: int, alphabet: AlphabetLike, order: int = 0, seed: int = 0) -> "HMM":
@@ -166,8 +150,3 @@ class HMM(Model):
 
     def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
         return counting.from_paths(self._graph, self.emissions, data, paths, labelled)
-
-    def _sample(self, n: int, length: int | None, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        if self.end is not None:
-            sampling.check_ends(self.start, self.transitions, self.end, self.states)
-        return sampling.sample(self.start, self._moves, self.emissions, self.order, n, length, rng)

@@ -8,6 +8,9 @@ import numpy as np
 from gpukern.report import counted
 from gpukern.sequences import Ragged
 
+# Posteriors this near the best tie with it, so that rounding, which differs between devices, settles nothing.
+NEAR_TIE = 1 - 1e-9
+
 
 def path_dtype(states: int) -> type[np.signedinteger]:
     return np.int8 if states <= 128 else np.int16

@@ -63,6 +63,11 @@ def read_json(source: FilePath, build: Callable[[Any], _Built]) -> _Built:
         raise type(error)(f"{display_name(source)}: {error}") from None
 
 
+def check_version(document: dict[str, Any], newest: int) -> None:
+    if whole_number("the version", document.get("version"), 1) > newest:
+        raise InputError(f"the file has version {document['version']}, which needs a newer gpukern")
+
+
 def to_json(model: Model) -> str:
     """The file's text, with each of a state's fields on a line."""
     *head, (_, states) = to_document(model).items()
@@ -101,8 +106,7 @@ def to_document(model: Model) -> dict[str, Any]:
 def from_document(document: Any) -> Model:
     if not isinstance(document, dict) or "version" not in document:
         raise InputError(f'a model file is a JSON object with "version": {VERSION}, "alphabet" and "states"')
-    if whole_number("the version", document["version"], 1) > VERSION:
-        raise InputError(f"the file has version {document['version']}, which needs a newer gpukern")
+    check_version(document, VERSION)
     _check_fields(document, _MODEL_FIELDS, ("alphabet", "states"), "the model")
     kind = document.get("kind", "hmm")
     if not isinstance(kind, str) or kind not in KINDS:

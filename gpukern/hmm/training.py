@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from gpukern.errors import InputError, whole_number
+from gpukern.hmm.data import Data
 from gpukern.hmm.labels import as_paths
 from gpukern.hmm.parameters import non_negative
 from gpukern.hmm.results import Counts
 from gpukern.report import counted, log, progress
 
 if TYPE_CHECKING:
-    from gpukern.hmm.base import Data, Model
+    from gpukern.hmm.base import Model
 
 AnyModel = TypeVar("AnyModel", bound="Model")
 
@@ -43,7 +44,7 @@ class Options(NamedTuple):
         )
 
 
-def from_labels(model: AnyModel, data: "Data", labels: Iterable[Any], options: Options) -> AnyModel:
+def from_labels(model: AnyModel, data: Data, labels: Iterable[Any], options: Options) -> AnyModel:
     paths = as_paths(labels, data.batch, model.states, model.silent)
     counts = model._path_counts(data, paths, labelled=True)
     _check_allowed(model, counts)
@@ -68,7 +69,7 @@ def _check_allowed(model: "Model", counts: Counts) -> None:
         raise InputError(f"the labels have state {names[index[0]]!r} emit {symbol}, which the model forbids")
 
 
-def iterate(model: AnyModel, data: "Data", options: Options) -> AnyModel:
+def iterate(model: AnyModel, data: Data, options: Options) -> AnyModel:
     """The best of the run from `model` and the runs from random starts."""
     rng = np.random.default_rng(options.seed)
     best = _climb(model, data, options, options.method)
@@ -79,7 +80,7 @@ def iterate(model: AnyModel, data: "Data", options: Options) -> AnyModel:
     return best
 
 
-def _climb(model: AnyModel, data: "Data", options: Options, title: str) -> AnyModel:
+def _climb(model: AnyModel, data: Data, options: Options, title: str) -> AnyModel:
     history: list[float] = []
     gain = np.inf
     with progress(options.max_iter, title, "iteration") as bar:
@@ -105,7 +106,7 @@ def _climb(model: AnyModel, data: "Data", options: Options, title: str) -> AnyMo
     return model
 
 
-def _expectation(model: "Model", data: "Data", method: str) -> tuple[Counts, float]:
+def _expectation(model: "Model", data: Data, method: str) -> tuple[Counts, float]:
     found, log_probs = model._viterbi(data) if method == "viterbi" else model._expected_counts(data)
     impossible = np.flatnonzero(log_probs == -np.inf)
     if len(impossible):

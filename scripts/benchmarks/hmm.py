@@ -20,7 +20,7 @@ import numpy as np
 
 import gpukern as gk
 from gpukern.devices import Device, choose_device
-from gpukern.hmm.base import Data
+from gpukern.hmm.data import Data
 from gpukern.sequences import PROTEIN, Sequences, offsets_of
 from scripts.benchmarks import hmm_peers
 from scripts.benchmarks.harness import Row, print_table, random_sequences, timed

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices import CpuDevice, jit
+from gpukern.devices import CpuDevice, ceil_div, jit
 from gpukern.genomics.genes.codons import UNKNOWN, codon_number, stop_codons
 from gpukern.genomics.stretches import Stretches, stretches_of
+from gpukern.hmm.spans import cut_evenly, spread
 from gpukern.sequences import DNA, Sequences, offsets_of
 
 SHORTEST = 90  # Letters of a gene, with its stop codon.
@@ -108,14 +109,9 @@ def find_candidates(
     sizes = stretches.lengths
     bases = offsets_of(np.repeat(sizes + PADDING, 2)) + PADDING
     codons = np.full(bases[-1], UNKNOWN, np.uint8)
-    owners, ranks = spread(-(-(sizes - 2) // _BLOCK))
-    skipped = ranks * _BLOCK
-    blocks = (
-        stretches.starts[owners] + skipped,
-        np.minimum(sizes[owners] - 2 - skipped, _BLOCK),
-        bases[2 * owners] + skipped,
-        bases[2 * owners + 1] + sizes[owners] - 3 - skipped,
-    )
+    owners, skipped, counts = cut_evenly(sizes - 2, ceil_div(sizes - 2, _BLOCK))
+    ahead, behind = bases[2 * owners] + skipped, bases[2 * owners + 1] + sizes[owners] - 3 - skipped
+    blocks = stretches.starts[owners] + skipped, counts, ahead, behind
     host.split(_write_codons, len(owners), batch.codes, *blocks, codons)
 
     roles = np.append(stop_codons(table) * _STOP, 0).astype(np.uint8)
@@ -130,9 +126,3 @@ def find_candidates(
     firsts = np.flatnonzero(opens)
     by_orf = items[firsts] // 3, np.abs(ends[firsts]), ends[firsts] > 0, np.append(firsts, len(starts))
     return Candidates(stretches, bases, codons, *by_orf, np.cumsum(opens) - 1, np.abs(starts), starts > 0)
-
-
-def spread(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For items that have these numbers of members: each member's item, and its rank there."""
-    items = np.repeat(np.arange(len(counts)), counts)
-    return items, np.arange(len(items)) - offsets_of(counts)[items]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.errors import InputError, whole_number
+from gpukern.errors import InputError
 from gpukern.files import FilePath, writing
 from gpukern.genomics.genes import standard, textbook
 from gpukern.genomics.genes.candidates import SHORTEST
@@ -15,7 +15,7 @@ from gpukern.genomics.genes.codons import amino_acids
 from gpukern.genomics.genes.parsing import Layout
 from gpukern.hmm.parameters import distributions, numbers_array
 from gpukern.hmm.semi.durations import as_duration, duration_document
-from gpukern.hmm.storage import read_json
+from gpukern.hmm.storage import check_version, read_json
 
 VERSION = 1
 _KIND = "genes"
@@ -66,8 +66,7 @@ class GeneModel:
 def _from_document(document: Any) -> GeneModel:
     if not isinstance(document, dict) or document.get("kind") != _KIND:
         raise InputError("this is not a gene model, as `gpukern genes --save-model` writes one")
-    if whole_number("the version", document.get("version"), 1) > VERSION:
-        raise InputError(f"the file has version {document['version']}, which needs a newer gpukern")
+    check_version(document, VERSION)
     for field in _FIELDS:
         if field not in document:
             raise InputError(f"the gene model needs the field {field!r}")

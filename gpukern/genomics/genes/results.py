@@ -11,9 +11,9 @@ import numpy as np
 from gpukern.errors import warn
 from gpukern.files import FilePath, writing
 from gpukern.genomics.features import Features
-from gpukern.genomics.genes.candidates import spread
 from gpukern.genomics.genes.codons import UNKNOWN, amino_acids
 from gpukern.genomics.genes.model import GeneModel
+from gpukern.hmm.spans import spread
 from gpukern.report import counted
 from gpukern.sequences import Sequences, offsets_of
 

@@ -9,7 +9,7 @@ from gpukern.devices import Array, jit
 from gpukern.hmm.engine import rings
 from gpukern.hmm.engine.passes import Passes
 from gpukern.hmm.engine.pieces import BEGIN, ENTRY, RUN_UP, Chain, Order, Pieces, repair
-from gpukern.hmm.engine.rings import MAX, SCALED
+from gpukern.hmm.engine.rings import LOG, MAX, SCALED
 
 # Multiplying by a matrix without negative entries never enlarges the relative error of a vector's entries.
 _AGREEMENT = 1e-12
@@ -83,16 +83,31 @@ def _blocks(passes: Passes, cuts: np.ndarray) -> list[np.ndarray]:
 
 def _transfer_matrices(passes: Passes, chain: Chain, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The log matrix of each piece, from a sweep out of every state, and whether underflow spoiled it."""
+    states = passes.graph.emitting
+    rows = _rows_from(passes, chain, np.repeat(ids, states), np.tile(np.arange(states), len(ids)))
+    matrices = rows.reshape(len(ids), states, states)
+    return matrices, np.isnan(matrices).any(axis=(1, 2))
+
+
+def _rows_from(passes: Passes, chain: Chain, ids: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """The logarithms that follow piece `ids[i]` when it is entered in state `sources[i]`; NaN after underflow."""
+    if passes.ring != LOG:
+        return _swept_rows(passes, chain, ids, sources)
+    # A record that underflows seldom does so within one piece, and scaled values are ten times as quick.
+    rows = _swept_rows(passes.scaled, chain, ids, sources)
+    lost = np.flatnonzero(np.isnan(rows).any(axis=1))
+    if len(lost):
+        rows[lost] = _swept_rows(passes, chain, ids[lost], sources[lost])
+    return rows
+
+
+def _swept_rows(passes: Passes, chain: Chain, ids: np.ndarray, sources: np.ndarray) -> np.ndarray:
     device, ring, states = passes.device, passes.ring, passes.graph.emitting
-    each = np.repeat(ids, states)
-    counter = np.arange(len(each))
-    pieces = Pieces(device, chain.rows[each, BEGIN], chain.lengths[each], counter % states, states + counter)
-    vectors, scores = passes.xp.empty((states + len(each), states)), passes.xp.empty(len(each))
+    pieces = Pieces(device, chain.rows[ids, BEGIN], chain.lengths[ids], sources, states + np.arange(len(ids)))
+    vectors, scores = passes.xp.empty((states + len(ids), states)), passes.xp.empty(len(ids))
     vectors[:states] = device.upload(rings.from_probabilities(ring, np.eye(states)))
     passes.sweep(pieces, pieces.longest_first(), chain.direction, vectors, scores)
-    matrices = rings.to_logs(ring, device.download(vectors[states:])) + device.download(scores)[:, None]
-    matrices = matrices.reshape(len(ids), states, states)
-    return matrices, np.isnan(matrices).any(axis=(1, 2))
+    return rings.to_logs(ring, device.download(vectors[states:])) + device.download(scores)[:, None]
 
 
 @jit

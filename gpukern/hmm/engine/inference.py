@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Array, jit
-from gpukern.hmm.base import Data
+from gpukern.hmm.data import Data
 from gpukern.hmm.engine.cuts import settle, trace_paths
 from gpukern.hmm.engine.graph import Graph
 from gpukern.hmm.engine.parts import SLAB_BYTES, Part, copy_rows, fill, parts_of
 from gpukern.hmm.engine.passes import Passes
-from gpukern.hmm.engine.pieces import Chain, Order, ranges
+from gpukern.hmm.engine.pieces import Chain, Order
 from gpukern.hmm.engine.rings import LOG, MAX, SCALED
 from gpukern.hmm.engine.smooth import COUNTS, PIECE_COUNTS
 from gpukern.hmm.engine.tuning import TUNING
+from gpukern.hmm.spans import ranges
 from gpukern.report import counted, log
 
 

@@ -6,9 +6,10 @@ from itertools import pairwise
 import numpy as np
 
 from gpukern.devices import Array, Device
-from gpukern.hmm.base import Data
+from gpukern.hmm.data import Data
 from gpukern.hmm.engine.passes import Passes
 from gpukern.hmm.engine.pieces import BEGIN, Chain, Order
+from gpukern.hmm.engine.rings import LOG
 
 SLAB_BYTES = 1 << 28  # Small enough that copying one to the host overlaps with making the next.
 _HOST_ROOM_PER_THREAD = 1 << 28
@@ -39,7 +40,9 @@ class Part:
         step_bytes = device.workers * tuning.lanes * passes.graph.nodes * cell_bytes
         fits = max(16, self.room // (step_bytes + 1) - 64)
         uncut = min(max(even, 2 * tuning.shortest), tuning.uncut, fits)
-        length = min(max(even, tuning.shortest), tuning.longest, fits)
+        # A short piece seldom underflows by itself, so its transfer matrix can be made from scaled values.
+        longest = min(tuning.longest, 2 * tuning.shortest) if passes.ring == LOG else tuning.longest
+        length = min(max(even, tuning.shortest), longest, fits)
         if not everything:
             return Chain.of(device, offsets, records, uncut, length)
         if (uncut, length) not in self._chains:

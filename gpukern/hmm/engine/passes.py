@@ -10,6 +10,7 @@ from gpukern.devices import Array, Device, Operation, ceil_div
 from gpukern.hmm.engine import rings
 from gpukern.hmm.engine.graph import Graph
 from gpukern.hmm.engine.pieces import Order, Pieces
+from gpukern.hmm.engine.rings import LOG, SCALED
 from gpukern.hmm.engine.smooth import BEST, COUNTS, PIECE_COUNTS, SMOOTH
 from gpukern.hmm.engine.sweep import SWEEP
 from gpukern.hmm.engine.trace import TRACE
@@ -29,16 +30,22 @@ class Passes:
         """`room` is how many bytes the scratch, or a slab of results, may take on the device."""
         self.graph, self.device, self.ring, self.room = graph, device, ring, room
         self.xp, self.tuning, self.observations = device.xp, TUNING[device.kind], as_bytes(observations)
+        self._given_observations = observations
         self.team = team_of(graph.emitting, graph.nodes)
         self.most_slots = device.workers * self.tuning.slots[self.team == 0]
         self.width = self.most_slots * self.tuning.lanes
-        self.matrix_cost = graph.emitting * self.tuning.matrix_cost
+        # In LOG most rows of a transfer matrix are made in SCALED.
+        self.matrix_cost = ceil_div(graph.emitting, 5 if ring == LOG else 1) * self.tuning.matrix_cost
         self.layout = layout = graph.layout(self.tuning.interleave)
         weights, emissions = (rings.from_probabilities(ring, p) for p in (layout.probabilities, graph.table))
         self.model = tuple(
             map(device.upload, (layout.firsts, layout.degrees, layout.sources, weights, emissions))
         )
         self.start, self.end, self.empty = graph.boundaries(ring)
+
+    @cached_property
+    def scaled(self) -> "Passes":
+        return Passes(self.graph, self.device, self._given_observations, SCALED, self.room)
 
     @cached_property
     def columns(self) -> Array:

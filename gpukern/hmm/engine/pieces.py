@@ -14,18 +14,13 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Array, Device, jit
+from gpukern.hmm.spans import cut_evenly, ranges
 from gpukern.sequences import offsets_of
 
 # A piece's columns. It opens with row ENTRY of the vectors, and leaves what follows it in row EXIT.
 # A record's first piece has ENTRY 0, and its last has EXIT −1.
 BEGIN, LENGTH, ENTRY, EXIT = range(4)
 RUN_UP = 8  # A run-up is this fraction of a piece.
-
-
-def ranges(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The runs firsts[i], firsts[i] + 1, ... of counts[i] numbers, laid end to end."""
-    offsets = offsets_of(counts)
-    return np.repeat(firsts - offsets[:-1], counts) + np.arange(offsets[-1])
 
 
 @jit
@@ -91,12 +86,8 @@ class Chain(Pieces):
         lengths: np.ndarray,
     ) -> None:
         super().__init__(device, begins, lengths, 0, -1)
-        self.direction, self.records, self.counts, self.starts = (
-            direction,
-            records,
-            counts,
-            offsets_of(counts),
-        )
+        self.direction, self.records, self.counts = direction, records, counts
+        self.starts = offsets_of(counts)
         cut = np.flatnonzero(counts > 1)
         self.inner = ranges(self.starts[cut], counts[cut] - 1)
         self.owners = np.repeat(cut, counts[cut] - 1)  # For each cut, its record's place in `records`.
@@ -112,9 +103,8 @@ class Chain(Pieces):
         counts = np.ones(len(records), np.int64)
         if lengths.max(initial=0) > uncut:
             counts = np.where(lengths > uncut, -(-lengths // length), 1)
-            owner, rank = np.repeat(np.arange(len(records)), counts), ranges(np.zeros_like(counts), counts)
-            low, high = (lengths[owner] * (rank + i) // counts[owner] for i in (0, 1))
-            begins, lengths = begins[owner] + low, high - low
+            owners, starts, lengths = cut_evenly(lengths, counts)
+            begins = begins[owners] + starts
         return cls(device, 1, records, counts, begins, lengths)
 
     @cached_property

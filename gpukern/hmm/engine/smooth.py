@@ -12,9 +12,9 @@ from gpukern.hmm.engine.intrinsics import get, keep_loops, put
 from gpukern.hmm.engine.lanes import BAND_LANES, BEGINS, ENTRIES, EXITS, FIELDS, LENGTHS, SEEN, SPARE
 from gpukern.hmm.engine.rings import LANES, LOG, SCALED, exp_lanes, times, zero
 from gpukern.hmm.engine.tuning import TALLY_STEPS, TEAMS, launch
+from gpukern.hmm.results import NEAR_TIE
 
 TABLE, TRACK, BEST, COUNTS, PIECE_COUNTS = range(5)
-_NEAR_TIE = 1 - 1e-9  # So that rounding, which differs between devices, does not settle a tie.
 
 
 @inline
@@ -109,9 +109,7 @@ def _write_posteriors(
         if output == BEST:
             best = full(LANES, 0, fields)
             for state in range(emitting - 1, -1, -1):
-                best = where(
-                    load(shares, state * LANES, LANES) >= value * _NEAR_TIE, get(labels, state), best
-                )
+                best = where(load(shares, state * LANES, LANES) >= value * NEAR_TIE, get(labels, state), best)
             store(fields, SEEN, best)
         store(shares, 0, value)
     for i in range(count):

@@ -8,17 +8,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpukern.errors import InputError, LimitError
-from gpukern.hmm.base import Data, Model, Table
+from gpukern.hmm.base import Model, Table
+from gpukern.hmm.counting import count_paths
+from gpukern.hmm.data import Data, check_room
 from gpukern.hmm.emissions import emission_counts, emission_table
 from gpukern.hmm.parameters import StateLike, log
-from gpukern.hmm.results import Counts, segments_of
-from gpukern.hmm.semi import sampling, sums
+from gpukern.hmm.results import NEAR_TIE, Counts, segments_of
+from gpukern.hmm.semi import sums
 from gpukern.hmm.semi.durations import LengthCounts, as_durations, duration_document
 from gpukern.hmm.semi.lattice import MAX_STATES, Grammar, Sites
 from gpukern.hmm.semi.viterbi import viterbi
 from gpukern.sequences import AlphabetLike, Ragged
-
-_COUNTED_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +86,13 @@ class SemiHMM(Model):
         track, log_probs = sums.table(data.device, self.grammar, _sites(data), "posterior", chosen)
         return track[:, 0], log_probs
 
+    def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
+        n_bytes = (9 * len(self.states) + 17) * len(data.batch.codes)
+        check_room(data.device, n_bytes, "the posteriors", "Give fewer records at a time, or use Viterbi")
+        table, log_probs = self._table(data, "posterior")
+        is_best = table >= table.max(axis=1, keepdims=True) * NEAR_TIE
+        return is_best.argmax(axis=1).astype(np.int8), log_probs
+
     def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
         found, log_probs = sums.expected_counts(data.device, self.grammar, _sites(data))
         lengths = []
@@ -107,19 +114,11 @@ class SemiHMM(Model):
         ), log_probs
 
     def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
-        count, segments = len(self.states), segments_of(Ragged(paths, data.batch.offsets))
-        states, sizes = segments.values.astype(np.int64), segments.ends - segments.starts
-        opens = segments.starts == 0
-        closes = np.append(opens[1:], True)
-        moved = np.bincount(states[~closes] * count + states[~opens], minlength=count**2).reshape(
-            count, count
-        )
-        emitted = np.zeros(self.grammar.steps.size)
-        for first in range(0, len(paths), _COUNTED_AT_ONCE):
-            span = slice(first, first + _COUNTED_AT_ONCE)
-            emitted += np.bincount(
-                data.host_observations[span] * np.int64(count) + paths[span], minlength=len(emitted)
-            )
+        pairs, emitted = count_paths(data, paths, self.emissions, labelled)
+        np.fill_diagonal(pairs, 0)
+        segments = segments_of(Ragged(paths, data.batch.offsets))
+        states, sizes = segments.values, segments.ends - segments.starts
+        closes = np.append(segments.starts[1:] == 0, True)
         lengths = []
         for s, duration in enumerate(self.durations):
             ended, weights = np.unique(sizes[(states == s) & ~closes], return_counts=True)
@@ -133,33 +132,12 @@ class SemiHMM(Model):
                     "a tail allows every long length"
                 )
             lengths.append(LengthCounts(ended, weights, cut))
-        emitted = emission_counts(emitted.reshape(-1, count), self.emissions, share_unknown=not labelled)
         return SegmentCounts(
-            np.bincount(states[opens], minlength=count), moved, emitted, np.zeros(count), tuple(lengths)
+            pairs[-1, :-1], pairs[:-1, :-1], emitted, np.zeros(len(self.states)), tuple(lengths)
         )
 
-    def _sample(self, n: int, length: int | None, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        assert length is not None
-        widths = np.array([duration.width for duration in self.durations])
-        lengths = np.zeros((len(widths), widths.max() + 1))
-        for row, duration in zip(lengths, self.durations, strict=True):
-            row[: duration.width + 1] = np.append(duration.probabilities, duration.tail)
-        emissions = self.emissions.reshape(len(widths), -1, self.alphabet.size)
-        emissions = np.concatenate([emissions, emissions.mean(axis=1, keepdims=True)], axis=1)
-        moves = np.vstack([self.transitions, self.start])
-        codes, paths = np.empty((n, length), np.uint8), np.empty((n, length), np.int8)
-        sampling.draw(
-            rng,
-            moves.cumsum(-1),
-            lengths.cumsum(-1),
-            widths,
-            self.grammar.decay,
-            emissions.cumsum(-1),
-            self.order,
-            codes,
-            paths,
-        )
-        return codes.ravel(), paths.ravel(), np.arange(n + 1) * length
+    def _segment_lengths(self) -> list[tuple[np.ndarray, float]]:
+        return [(np.append(d.probabilities, d.tail), d.stay) for d in self.durations]
 
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | {"durations": self.durations}

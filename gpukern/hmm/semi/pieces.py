@@ -14,6 +14,7 @@ import numpy as np
 from gpukern.devices import Array, Device, Launch, ceil_div
 from gpukern.errors import LimitError
 from gpukern.hmm.semi.lattice import Grammar, Sites
+from gpukern.hmm.spans import cut_evenly
 from gpukern.report import log, size_text
 from gpukern.sequences import offsets_of
 
@@ -100,9 +101,8 @@ def _cut(device: Device, grammar: Grammar, offsets: np.ndarray, margin: int) -> 
     share = ceil_div(int(offsets[-1]), device.workers * _SLOTS_PER_WORKER[device.kind])
     size = min(max(share, 4 * margin), max(48 * margin, 1 << 16))
     counts = -(-lengths // size) if grammar.forgets else np.minimum(lengths, 1)
-    records = np.repeat(np.arange(len(lengths)), counts)
-    ranks = np.arange(len(records)) - offsets_of(counts)[records]
-    return offsets[records] + ranks * lengths[records] // counts[records], records
+    records, starts, _ = cut_evenly(lengths, counts)
+    return offsets[records] + starts, records
 
 
 def _pieces(
