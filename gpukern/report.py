@@ -1,15 +1,23 @@
 """What a running job tells its user. The CLI shows INFO always and DEBUG with --verbose."""
 
 import logging
+import threading
 
 from tqdm import tqdm
 
 log = logging.getLogger("gpukern")
 
 
+class _Bar(tqdm):
+    """Without tqdm's monitor thread and its lock between processes, which a killed child would hold for ever."""
+
+    monitor_interval = 0
+    _lock = threading.RLock()
+
+
 def progress(total: float | None, description: str, unit: str) -> tqdm:
     """A progress bar on stderr, which appears on a terminal once the work has taken a second."""
-    return tqdm(total=total, desc=description, unit=unit, unit_scale=True, delay=1, leave=False, disable=None)
+    return _Bar(total=total, desc=description, unit=unit, unit_scale=True, delay=1, leave=False, disable=None)
 
 
 def size_text(n_bytes: float) -> str:

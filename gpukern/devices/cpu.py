@@ -7,9 +7,10 @@ import contextlib
 import functools
 import math
 import os
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,11 +18,12 @@ from typing import Any, TypeVar
 import numpy as np
 import psutil
 
-from gpukern.devices.device import Array, Device, Operation
+from gpukern.devices.device import Array, Device, Operation, ceil_div
 from gpukern.errors import whole_number
 
 MAX_THREADS = 1024
 _CACHE_LINE = 64
+_BRIEF_SECONDS = 2e-4
 _CHUNKS_PER_THREAD = 16  # Enough to even out items of unequal cost.
 
 _Task = TypeVar("_Task")
@@ -98,9 +100,36 @@ class CpuDevice(Device):
 
     def split(self, loop: Callable[..., Any], items: int, *arguments: Any) -> None:
         """Call `loop(first, last, *arguments)` on all threads, over ranges that cover the items."""
-        items = int(items)
-        chunks = min(items, self.workers * _CHUNKS_PER_THREAD)
-        self.each(lambda i: loop(items * i // chunks, items * (i + 1) // chunks, *arguments), range(chunks))
+        items, taken, lock = int(items), 0, threading.Lock()
+        least = ceil_div(items, self.workers * _CHUNKS_PER_THREAD)
+
+        def chunks() -> Iterator[tuple[int, int]]:
+            """For one thread. They grow while they are too brief to be worth a turn at the GIL."""
+            nonlocal taken
+            size = least
+            while True:
+                with lock:
+                    first, taken = (
+                        taken,
+                        min(items, taken + min(size, max(least, (items - taken) // self.workers))),
+                    )
+                    last = taken
+                if first == last:
+                    return
+                began = time.perf_counter()
+                yield first, last
+                size *= 1 + 2 * (time.perf_counter() - began < _BRIEF_SECONDS)
+
+        def work(_: int) -> None:
+            nonlocal taken
+            try:
+                for first, last in chunks():
+                    loop(first, last, *arguments)
+            finally:
+                with lock:
+                    taken = items  # An error or Ctrl-C in one thread stops the others.
+
+        self.each(work, range(min(items, self.workers)))
 
     def each(self, work: Callable[[_Task], object], tasks: Iterable[_Task]) -> None:
         """Call `work` on every task, in order of starting, on all threads. The caller is one of them."""

@@ -27,22 +27,28 @@ def check_method(name: str) -> None:
         raise InputError(f"the method must be auto or one of {', '.join(METHODS)}, not {name!r}")
 
 
+def _cheapest(job: Job, device: Device, name: str, rival: float = math.inf) -> Method:
+    methods = []
+    for kind in METHODS.values() if name == "auto" else [METHODS[name]]:
+        methods.append(kind(job, device, rival))
+        rival = min(rival, methods[-1].seconds)
+    return min(methods, key=lambda method: method.seconds)
+
+
 def plan(job: Job, device: Device, name: str = "auto") -> Plan:
     """The cheapest plan, among those of the method `name` unless that is auto."""
-    kinds = list(METHODS.values()) if name == "auto" else [METHODS[name]]
     copying = len(job.x) * len(job.y) * job.share * _COPY_SECONDS[device.kind]
-    plans = [Plan(method := kind(job, device), False, method.seconds) for kind in kinds]
+    best = Plan(method := _cheapest(job, device, name), False, method.seconds)
     if job.x is not job.y:
-        swapped = replace(job, x=job.y, y=job.x)
-        plans += [Plan(method := kind(swapped, device), True, method.seconds + 2 * copying) for kind in kinds]
-    best = min(plans, key=lambda plan: plan.seconds)
+        method = _cheapest(replace(job, x=job.y, y=job.x), device, name, best.seconds)
+        best = min(best, Plan(method, True, method.seconds + 2 * copying), key=lambda plan: plan.seconds)
     if math.isinf(best.seconds):
         raise LimitError(
             f"this window and alphabet are too large for the {name} method; leave method as auto"
         )
     hashing = sum(len(s) * _HASH_SECONDS[0] + len(s.batch.codes) * _HASH_SECONDS[1] for s in {job.x, job.y})
     if name == "auto" and best.seconds > 3 * copying + 30 * hashing and (reduced := without_repeats(job)):
-        inner = min((kind(reduced[0], device) for kind in kinds), key=lambda method: method.seconds)
+        inner = _cheapest(reduced[0], device, name)
         if inner.seconds + copying < best.seconds:
             return Plan(Gathered(inner, *reduced[1:]), False, inner.seconds + copying)
     return best

@@ -4,8 +4,9 @@ python -m scripts.benchmarks.strings [--sizes 2000,10000] [--threads N] [--only 
 """
 
 import math
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -92,11 +93,13 @@ def time_peer(name: str, task: Task, device: Device, repeats: int) -> tuple[floa
     return seconds, partial(prepared[1], result)
 
 
-def fastest_peer(task: Task, device: Device, allowed: float) -> tuple[Task, str, float, Any]:
+def fastest_peer(
+    task: Task, device: Device, allowed: float, peers: Iterable[str]
+) -> tuple[Task, str, float, Any]:
     """Races the peers on growing parts of the task, and stops growing before the best would pass `allowed` seconds."""
-    size, n, racing = len(task.sides[-1]), _PILOT, list(PEERS)
-    racing = [name for name in racing if time_peer(name, shrunk(task, 20), device, 1)[0] < math.inf]
-    while True:
+    size, n = len(task.sides[-1]), _PILOT
+    racing = [name for name in peers if time_peer(name, shrunk(task, 20), device, 1)[0] < math.inf]
+    while racing:
         part = shrunk(task, n)
         runs = {name: time_peer(name, part, device, 3) for name in racing}
         best = min(runs, key=lambda name: runs[name][0])
@@ -107,6 +110,7 @@ def fastest_peer(task: Task, device: Device, allowed: float) -> tuple[Task, str,
         if n >= size or (n >= 2000 and following < 1.3 * n and following < size):
             return part, best, seconds, runs[best][1]
         n = following
+    return task, "", math.inf, None
 
 
 def run_ours(task: Task, device: Device, out: Any = None) -> tuple[float, Any]:
@@ -115,6 +119,7 @@ def run_ours(task: Task, device: Device, out: Any = None) -> tuple[float, Any]:
         device.synchronize()
         return result
 
+    time.sleep(0.3)  # The threads of BLAS and OpenMP spin for a while after a peer's run.
     return timed(work, repeats=7, budget=1.5)
 
 
@@ -129,17 +134,25 @@ def warm_up(task: Task, device: Device) -> str:
     return maker.terms[0][1].method.name
 
 
-def compare(title: str, task: Task, device: Device, allowed: float) -> Iterator[Row]:
-    part, peer, peer_seconds, peer_result = fastest_peer(task, device, allowed)
+def compare(
+    title: str, task: Task, device: Device, allowed: float, peers: Iterable[str] = PEERS
+) -> Iterator[Row]:
+    """gpukern's result goes where the peers' does: gkmsvm-lite's to the host, and the others' to the device."""
+    part, peer, peer_seconds, peer_result = fastest_peer(task, device, allowed, peers)
+    on_device = task.xp is not np and "gkmsvm-lite" not in peers
+    if not peer and not on_device:
+        return
     for own in {len(t.sides[-1]): t for t in (part, task)}.values():
         method = warm_up(own, device)
         shape = len(own.x), len(own.sides[-1])
         dtype = float if isinstance(task.kernel, gk.EstimatedLmer) else np.int64
-        seconds, result = run_ours(own, device, None if task.xp is np else task.xp.empty(shape, dtype))
+        seconds, result = run_ours(own, device, task.xp.empty(shape, dtype) if on_device else None)
         row = Row(f"{title}, {shape[0]:,} × {shape[1]:,}", seconds, note=method)
-        if len(own.x) == len(part.x):
+        if peer and len(own.x) == len(part.x):
             expected, found = peer_result(), task.to_host(result)
-            assert np.allclose(found, expected, rtol=1e-6 if dtype is float else 0, atol=0), f"{peer} differs"
+            assert np.allclose(found, expected, rtol=1e-9 if dtype is float else 0, atol=1e-6), (
+                f"{peer} differs"
+            )
             row.peer, row.peer_seconds = peer, peer_seconds
             del expected, found
         del result
@@ -167,8 +180,8 @@ def limit_share(task: Task, method: str, seconds: float, value_bytes: int) -> st
     return f"{max(output, work) / seconds:.0%} of the {'memory' if output > work else 'arithmetic'} limit"
 
 
-def gpu_rows(device: Device, n: int = 10_000, scale: float = 1.0) -> Iterator[Row]:
-    """Results stay on the device, for gpukern and its peers alike. Preparing on the host is included."""
+def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
+    """Preparing on the host is included in every time."""
     xp, folder = device.xp, data_folder()
     proteins = (
         gk.read_sequences(folder / "protein/uniprot20k.fasta.gz")
@@ -186,7 +199,9 @@ def gpu_rows(device: Device, n: int = 10_000, scale: float = 1.0) -> Iterator[Ro
         yield Row(f"{title}, {len(task.x):,} records, int32", seconds, note=note)
     for title, (kind, kernel) in JOBS.items():
         xp.get_default_memory_pool().free_all_blocks()
-        yield from compare(title, Task(*inputs(kind, n), kernel, device.host.workers, xp), device, allowed=2)
+        task = Task(*inputs(kind, int(10_000 * scale)), kernel, device.host.workers, xp)
+        yield from compare(title, task, device, 2, ["dense features", "sparse features", "sum over masks"])
+        yield from compare(f"{title}, to the host", task, device, 2, ["gkmsvm-lite"])
 
 
 def thread_rows(only: str, n: int) -> Iterator[Row]:

@@ -5,6 +5,7 @@ from gpukern.strings.methods.planes import PlanesMethod
 from gpukern.strings.methods.table import TableMethod
 from gpukern.strings.methods.trie import TrieMethod
 
-METHODS: dict[str, type[Method]] = {"trie": TrieMethod, "table": TableMethod, "planes": PlanesMethod}
+# The trie is last, because it is the slowest to plan and can often give up at once.
+METHODS: dict[str, type[Method]] = {"table": TableMethod, "planes": PlanesMethod, "trie": TrieMethod}
 
 __all__ = ["METHODS", "Job", "Method"]

@@ -87,8 +87,9 @@ class Method(ABC):
     block_windows: float = math.inf  # and the most windows, unless one column alone has more.
     lanes: int = 1  # A block of fewer columns than this costs as much as one of this many.
 
-    def __init__(self, job: Job, device: Device) -> None:
-        self.job, self.device = job, device
+    def __init__(self, job: Job, device: Device, rival: float = math.inf) -> None:
+        """A method that can tell early that it takes longer than `rival` seconds may give up."""
+        self.job, self.device, self.rival = job, device, rival
         self._last_index: tuple[slice, Any] | None = None
         self._plan()
 

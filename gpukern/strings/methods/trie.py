@@ -124,7 +124,10 @@ class TrieMethod(Method):
         return f"trie (a forest of {math.comb(self.parts, self.kept_parts)})"
 
     def _plan(self) -> None:
-        job = self.job
+        job, costs = self.job, _COSTS[self.device.kind]
+        least = min((job.radius + 1) * costs.descent, job.y.n_distinct * job.share * costs.scan)
+        if job.x.n_distinct * least / self.device.workers * 1e-9 > self.rival:
+            return
         cuts = [(1, 1)] if job.radius == 0 else [(1, 0)]
         cuts += [
             (parts, parts - job.radius) for parts in range(job.radius + 1, job.x.window + 1) if job.radius
