@@ -57,7 +57,7 @@ def read_alignment(path: FilePath, alphabet: AlphabetLike | None = None) -> Alig
     )
 
 
-def _not_gaps(letters: bytes) -> np.ndarray:
+def _not_gaps(letters: bytes | bytearray) -> np.ndarray:
     return ~np.isin(np.frombuffer(letters, np.uint8), list(_GAPS))
 
 

@@ -8,14 +8,15 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from gpukern.devices import Device, DeviceLike, choose_device
-from gpukern.errors import InputError, warn, whole_number
+from gpukern.errors import InputError, whole_number
 from gpukern.files import FilePath, writing
 from gpukern.hmm import parameters, sampling, training
-from gpukern.hmm.data import Data, check_room
+from gpukern.hmm.data import Data, check_room, warn_of_impossible
 from gpukern.hmm.emissions import checked_emissions
 from gpukern.hmm.parameters import StateLike, distributions, estimate, numbers_array, random_rows
 from gpukern.hmm.results import Counts, Decoding
 from gpukern.hmm.silent import silent_order
+from gpukern.hmm.spans import grouped
 from gpukern.report import counted, log
 from gpukern.sequences import (
     AlphabetLike,
@@ -26,6 +27,8 @@ from gpukern.sequences import (
     as_sequences,
     offsets_of,
 )
+
+_VALUES_AT_ONCE = 1 << 25
 
 Table = Literal["forward", "backward", "posterior"]
 
@@ -120,7 +123,7 @@ class Model(ABC):
     ) -> np.ndarray:
         """The natural logarithm of each record's probability."""
         with self._data(sequences, device, threads) as data:
-            return self._reported(data, self._log_likelihood(data))
+            return warn_of_impossible(data.batch, self._log_likelihood(data))
 
     def viterbi(
         self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
@@ -160,14 +163,19 @@ class Model(ABC):
 
         With `states`, [t] is the probability that any of them did, and no whole table is kept.
         """
-        if states is None:
-            return self._tables("posterior", sequences, device, threads)
-        chosen = np.zeros(len(self.states))
-        chosen[list(parameters.state_indices("states", states, self.states))] = 1
-        with self._data(sequences, device, threads, passes=3) as data:
-            track, log_likelihoods = self._posterior_track(data, chosen)
-            self._reported(data, log_likelihoods)
-            return Ragged(track, data.batch.offsets)
+        return self._tables("posterior", sequences, device, threads, self._chosen(states))
+
+    def posterior_parts(
+        self, batch: Sequences, states: Iterable[StateLike] | None, device: Device
+    ) -> Iterator[tuple[slice, Ragged]]:
+        """`posterior` for a few records at a time, each with their place in the batch: for writing files."""
+        chosen, log_likelihoods = self._chosen(states), np.zeros(len(batch))
+        symbols = _VALUES_AT_ONCE // (len(self.states) if chosen is None else 1)
+        for records in grouped(batch.offsets, symbols):
+            with self._data(batch[records], device, None) as data:
+                values, log_likelihoods[records] = self._values(data, "posterior", chosen)
+            yield records, Ragged(values, data.batch.offsets)
+        warn_of_impossible(batch, log_likelihoods)
 
     def fit(
         self,
@@ -210,10 +218,8 @@ class Model(ABC):
             check_room(choose_device("cpu"), n * (3 * length + 8), "the samples", "Ask for fewer")
         if self.end is not None:
             sampling.check_ends(self.start, self.transitions, self.end, self.states)
-        moves = [*self._moves, self.start]
-        codes, paths, offsets = sampling.sample(
-            moves, self._segment_lengths(), self.emissions, self.order, n, length, rng
-        )
+        tables = [*self._moves, self.start], self._segment_lengths(), self.emissions, self.order
+        codes, paths, offsets = sampling.sample(*tables, n, length, rng)
         return Sequences(codes, offsets, self.alphabet), Ragged(paths, offsets)
 
     def choose_device(self, batch: Sequences, device: DeviceLike, threads: int | None, passes: int) -> Device:
@@ -230,26 +236,31 @@ class Model(ABC):
         with chosen.active():
             yield Data(batch, self.order, chosen)
 
+    def _chosen(self, states: Iterable[StateLike] | StateLike | None) -> np.ndarray | None:
+        """A weight of 1 for each of these states, and 0 for the others."""
+        if states is None:
+            return None
+        return np.isin(range(len(self.states)), parameters.state_indices("states", states, self.states)) * 1.0
+
     def _tables(
-        self, table: Table, sequences: SequencesLike, device: DeviceLike, threads: int | None
-    ) -> Ragged:
+        self, table: Table, sequences: SequencesLike, device: DeviceLike, threads: int | None,
+        chosen: np.ndarray | None = None,
+    ) -> Ragged:  # fmt: skip
         with self._data(sequences, device, threads, passes=3) as data:
-            advice = "Give fewer records at a time" + ", or choose states" * (table == "posterior")
-            check_room(
-                data.device, 8 * len(data.batch.codes) * len(self.states), f"the {table} tables", advice
-            )
-            values, log_likelihoods = self._table(data, table)
-            self._reported(data, log_likelihoods)
+            values, log_likelihoods = self._values(data, table, chosen)
+            warn_of_impossible(data.batch, log_likelihoods)
             return Ragged(values, data.batch.offsets)
 
-    def _reported(self, data: Data, log_probs: np.ndarray) -> np.ndarray:
-        impossible = np.flatnonzero(log_probs == -np.inf)
-        if len(impossible):
-            warn(f"the model cannot emit {data.name_records(impossible)}: the probability is zero")
-        return log_probs
+    def _values(self, data: Data, table: Table, chosen: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        n_bytes = 8 * len(data.batch.codes) * (len(self.states) if chosen is None else 1)
+        advice = "Give fewer or shorter records" + ", or choose states" * (
+            table == "posterior" and chosen is None
+        )
+        check_room(data.device, n_bytes, f"the {table} tables", advice)
+        return self._table(data, table) if chosen is None else self._posterior_track(data, chosen)
 
     def _decoding(self, data: Data, paths: np.ndarray, log_probs: np.ndarray) -> Decoding:
-        offsets, possible = data.batch.offsets, self._reported(data, log_probs) > -np.inf
+        offsets, possible = data.batch.offsets, warn_of_impossible(data.batch, log_probs) > -np.inf
         if not possible.all():
             paths = paths[np.repeat(possible, data.batch.lengths)]
             offsets = offsets_of(data.batch.lengths * possible)
@@ -289,8 +300,7 @@ class Model(ABC):
         """The counts along the user's labels, which the model may forbid, or else along Viterbi's paths."""
 
     def _segment_lengths(self) -> list[tuple[np.ndarray, float]]:
-        """For each state, the probabilities of lasting 1, 2, ... symbols, of which the last may go on; and the
-        probability that it does so for one more."""
+        """For each state, the probabilities of the lengths 1, 2, ..., and that of the last one growing by 1."""
         return [(np.ones(1), 0.0)] * len(self.states)
 
     def _arguments(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A batch on its device, and the room that its results need."""
+"""A batch on its device, and the checks of its results."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Array, Device
-from gpukern.errors import LimitError
+from gpukern.errors import LimitError, warn
 from gpukern.hmm.emissions import observations_of
 from gpukern.report import counted, size_text
 from gpukern.sequences import Sequences
@@ -30,9 +30,18 @@ class Data:
     def observations(self) -> Array:
         return self.device.upload(self.host_observations)
 
-    def name_records(self, records: np.ndarray) -> str:
-        others = f" and {counted(len(records) - 1, 'other')}" if len(records) > 1 else ""
-        return self.batch.label(int(records[0])) + others
+
+def impossible_records(batch: Sequences, log_probs: np.ndarray) -> str:
+    """How a message names the records whose probability is zero; empty if there are none."""
+    records = np.flatnonzero(log_probs == -np.inf).tolist()
+    others = f" and {counted(len(records) - 1, 'other')}" if len(records) > 1 else ""
+    return batch.label(records[0]) + others if records else ""
+
+
+def warn_of_impossible(batch: Sequences, log_probs: np.ndarray) -> np.ndarray:
+    if named := impossible_records(batch, log_probs):
+        warn(f"the model cannot emit {named}: the probability is zero")
+    return log_probs
 
 
 def check_room(device: Device, n_bytes: int, what: str, advice: str) -> None:

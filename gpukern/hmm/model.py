@@ -11,7 +11,7 @@ from gpukern.errors import InputError, whole_number
 from gpukern.files import FilePath
 from gpukern.hmm import counting
 from gpukern.hmm.base import Model, Table
-from gpukern.hmm.data import Data, check_room
+from gpukern.hmm.data import Data, check_room, warn_of_impossible
 from gpukern.hmm.emissions import emission_shape, emission_table
 from gpukern.hmm.engine import inference
 from gpukern.hmm.engine.graph import Graph
@@ -83,7 +83,7 @@ class HMM(Model):
         """The expected uses of each probability, in all or by each record. Tied states count apart."""
         with self._data(sequences, device, threads, passes=4) as data:
             counts, log_likelihoods = self._edge_counts(data, per_record)
-            self._reported(data, log_likelihoods)
+            warn_of_impossible(data.batch, log_likelihoods)
             check_room(
                 data.device, len(counts.start) * self.transitions.nbytes, "the counts", "Use edge_counts"
             )
@@ -95,7 +95,7 @@ class HMM(Model):
         """Each record's expected counts, with transitions in the order of `np.nonzero(transitions)`."""
         with self._data(sequences, device, threads, passes=4) as data:
             counts, log_likelihoods = self._edge_counts(data, per_record=True)
-            self._reported(data, log_likelihoods)
+            warn_of_impossible(data.batch, log_likelihoods)
             return counts
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from gpukern.devices import DeviceLike
+from gpukern.devices import Device, DeviceLike
 from gpukern.errors import InputError, warn
 from gpukern.hmm.base import Model
 from gpukern.hmm.parameters import StateLike, state_indices
@@ -49,25 +49,28 @@ def write_scores(stream: BinaryIO, batch: Sequences, scores: Mapping[str, np.nda
     write_rows(stream, Texts(name_cells(batch.names), np.arange(len(batch))), batch.lengths, values)
 
 
-def write_posteriors(stream: BinaryIO, batch: Sequences, states: Sequence[str], tables: Ragged) -> None:
+def write_posteriors(stream: BinaryIO, batch: Sequences, model: Model, device: Device) -> None:
     """A row for each symbol, whose position counts from 1."""
-    write_header(stream, "name", "position", *states)
-    names = name_cells(batch.names)
-    for first in range(0, len(tables.values), _ROWS_AT_ONCE):
-        values = tables.values[first : first + _ROWS_AT_ONCE]
-        places = np.arange(first, first + len(values))
-        records = np.searchsorted(tables.offsets, places, side="right") - 1
-        some_names = Texts(names[records[0] : records[-1] + 1], records - records[0])
-        write_rows(stream, some_names, places - tables.offsets[records] + 1, Decimals(values))
+    write_header(stream, "name", "position", *model.states)
+    for part, tables in model.posterior_parts(batch, None, device):
+        names = name_cells(batch.names[part])
+        for first in range(0, len(tables.values), _ROWS_AT_ONCE):
+            values = tables.values[first : first + _ROWS_AT_ONCE]
+            places = np.arange(first, first + len(values))
+            records = np.searchsorted(tables.offsets, places, side="right") - 1
+            some_names = Texts(names[records[0] : records[-1] + 1], records - records[0])
+            write_rows(stream, some_names, places - tables.offsets[records] + 1, Decimals(values))
 
 
-def write_bedgraph(stream: BinaryIO, batch: Sequences, track: Ragged) -> None:
-    """Probabilities, rounded, with a row for each run of one value."""
-    steps = np.empty(len(track.values), np.int16)
-    for first in range(0, len(steps), _ROWS_AT_ONCE):
-        span = slice(first, first + _ROWS_AT_ONCE)
-        steps[span] = np.rint(track.values[span] * 10**_TRACK_PLACES)
-    _write_runs(stream, batch, Ragged(steps, track.offsets), None)
+def write_bedgraph(
+    stream: BinaryIO, batch: Sequences, model: Model, states: list[str], device: Device
+) -> None:
+    """The probability of any of the states, rounded, with a row for each run of one value."""
+    names = bed_names(batch.names)
+    for part, track in model.posterior_parts(batch, states, device):
+        scaled = np.multiply(track.values, 10**_TRACK_PLACES, out=track.values)
+        steps = np.rint(scaled, out=scaled).astype(np.int16)
+        _write_runs(stream, names[part], Ragged(steps, track.offsets), None)
 
 
 def write_bed(stream: BinaryIO, batch: Sequences, paths: Ragged, labels: Sequence[str | None]) -> int:
@@ -81,7 +84,7 @@ def write_bed(stream: BinaryIO, batch: Sequences, paths: Ragged, labels: Sequenc
     starts, ends = _gaps(batch, paths)
     for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
         groups[start:end] = index[None]
-    _write_runs(stream, batch, Ragged(groups, paths.offsets), list(index))
+    _write_runs(stream, bed_names(batch.names), Ragged(groups, paths.offsets), list(index))
     return int((ends - starts).sum())
 
 
@@ -93,14 +96,16 @@ def _gaps(batch: Sequences, paths: Ragged) -> tuple[np.ndarray, np.ndarray]:
     return runs.starts[is_gap] + shift, runs.ends[is_gap] + shift
 
 
-def _write_runs(stream: BinaryIO, batch: Sequences, tracks: Ragged, labels: list[str | None] | None) -> None:
+def _write_runs(
+    stream: BinaryIO, names: Sequence[str], tracks: Ragged, labels: list[str | None] | None
+) -> None:
     """A block at a time: a chromosome may have a run for each base."""
-    names, values, offsets, first = bed_names(batch.names), tracks.values, tracks.offsets, 0
+    values, offsets, first = tracks.values, tracks.offsets, 0
     while first < len(values):
         last = min(first + _ROWS_AT_ONCE, len(values))
         while len(more := values[last : last + _ROWS_AT_ONCE]) and (more[0] == values[last - 1]):
             last += int(np.argmax(more != more[0])) or len(more)  # On to the end of the run.
-        low, high = np.searchsorted(offsets, first, side="right") - 1, np.searchsorted(offsets, last)
+        low, high = int(offsets.searchsorted(first, side="right")) - 1, int(offsets.searchsorted(last))
         runs = segments_of(Ragged(values[first:last], offsets[low : high + 1].clip(first, last) - first))
         shift = (runs.records == 0) * (first - offsets[low])
         columns = [runs.records, runs.starts + shift, runs.ends + shift, runs.values]

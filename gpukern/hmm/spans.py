@@ -1,5 +1,7 @@
 """Index arithmetic on runs that lie end to end."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from gpukern.sequences import offsets_of
@@ -22,3 +24,12 @@ def cut_evenly(lengths: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.
     items, ranks = spread(counts)
     starts, ends = (lengths[items] * (ranks + i) // counts[items] for i in (0, 1))
     return items, starts, ends - starts
+
+
+def grouped(offsets: np.ndarray, most: int) -> list[slice]:
+    """Runs of items that span `most` at most, or else are one item."""
+    bounds = [0]
+    while bounds[-1] < len(offsets) - 1:
+        fitting = int(np.searchsorted(offsets, offsets[bounds[-1]] + most, "right")) - 1
+        bounds.append(max(bounds[-1] + 1, fitting))
+    return [slice(first, last) for first, last in pairwise(bounds)]

@@ -107,10 +107,10 @@ def from_document(document: Any) -> Model:
     if not isinstance(document, dict) or "version" not in document:
         raise InputError(f'a model file is a JSON object with "version": {VERSION}, "alphabet" and "states"')
     check_version(document, VERSION)
-    _check_fields(document, _MODEL_FIELDS, ("alphabet", "states"), "the model")
     kind = document.get("kind", "hmm")
     if not isinstance(kind, str) or kind not in KINDS:
         raise InputError(f"the kind must be {' or '.join(KINDS)}, not {kind!r}")
+    _check_fields(document, _MODEL_FIELDS, ("alphabet", "states"), "the model")
     model_class, states = _imported(KINDS[kind]), document["states"]
     if (
         not isinstance(states, list)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from gpukern.errors import InputError, whole_number
-from gpukern.hmm.data import Data
+from gpukern.hmm.data import Data, impossible_records
 from gpukern.hmm.labels import as_paths
 from gpukern.hmm.parameters import non_negative
 from gpukern.hmm.results import Counts
@@ -108,8 +108,7 @@ def _climb(model: AnyModel, data: Data, options: Options, title: str) -> AnyMode
 
 def _expectation(model: "Model", data: Data, method: str) -> tuple[Counts, float]:
     found, log_probs = model._viterbi(data) if method == "viterbi" else model._expected_counts(data)
-    impossible = np.flatnonzero(log_probs == -np.inf)
-    if len(impossible):
-        raise InputError(f"cannot train: the model cannot emit {data.name_records(impossible)}")
+    if named := impossible_records(data.batch, log_probs):
+        raise InputError(f"cannot train: the model cannot emit {named}")
     counts = found if isinstance(found, Counts) else model._path_counts(data, found, labelled=False)
     return counts, float(log_probs.sum())

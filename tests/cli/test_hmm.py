@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpukern as gk
+from gpukern.hmm import base
 
 ROLLS = ">=a\n" + "12345" * 6 + "6" * 20 + "\n>empty\n>b\n66\n"
 
@@ -73,7 +74,9 @@ def test_fit_takes_what_decode_wrote(cli):
         assert_allclose(gk.load_model("fitted.json").transitions, [[29 / 30, 1 / 30], [0, 1]])
 
 
-def test_posterior_as_a_table_and_as_a_track(cli):
+@pytest.mark.parametrize("at_once", [1, 1000])
+def test_posterior_as_a_table_and_as_a_track(cli, monkeypatch, at_once):
+    monkeypatch.setattr(base, "_VALUES_AT_ONCE", at_once)
     expected = gk.load_model("casino").posterior(["12345" * 6 + "6" * 20, "66"]).values
     header, *table = rows(cli("hmm", "posterior", "casino", "-", input=ROLLS))
     assert header == ["name", "position", "fair", "loaded"] and table[-1][:2] == ["b", "2"]
@@ -81,6 +84,14 @@ def test_posterior_as_a_table_and_as_a_track(cli):
     track = np.array(rows(cli("hmm", "posterior", "casino", "-", "--states", "loaded", input=ROLLS)))[:, 1:]
     starts, ends, values = track.astype(float).T
     assert_allclose(np.repeat(values, (ends - starts).astype(int)), expected[:, 1], atol=1e-4)
+
+
+def test_parts_keep_the_numbers_of_the_records(cli, monkeypatch):
+    monkeypatch.setattr(base, "_VALUES_AT_ONCE", 1)
+    gk.HMM([1], [[1]], [[1, 0, 0, 0]]).save("a.json")
+    result = cli("hmm", "posterior", "a.json", "-", input="A\nA\nC\n")
+    assert rows(result)[1:] == [["1", "1", "1"], ["2", "1", "1"], ["3", "1", "0"]]
+    assert "cannot emit record 3" in result.stderr
 
 
 def test_sample_then_fit(cli):

@@ -109,11 +109,10 @@ def posterior(model: str, sequences: str, states: tuple[str, ...], output: str |
 
     loaded, batch, device = _open(model, sequences, passes=3, **where)
     with writing(output) as stream:
-        found = loaded.posterior(batch, state_names(states, loaded) or None, device=device)
         if states:
-            outputs.write_bedgraph(stream, batch, found)
+            outputs.write_bedgraph(stream, batch, loaded, state_names(states, loaded), device)
         else:
-            outputs.write_posteriors(stream, batch, loaded.states, found)
+            outputs.write_posteriors(stream, batch, loaded, device)
     _summarise("posteriors of", batch, device)
 
 

@@ -1,5 +1,6 @@
 """The genes that were found, and writing them as GFF3 and as proteins."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -17,6 +18,7 @@ from gpukern.hmm.spans import spread
 from gpukern.report import counted
 from gpukern.sequences import Sequences, offsets_of
 
+_PLAIN_NAME = re.compile(r"\w[\w.:|-]*", re.ASCII)  # It needs no escaping.
 _PARTIAL = ("", ";partial=start", ";partial=stop", ";partial=start,stop")
 
 
@@ -53,9 +55,12 @@ class Genes(Features[Gene]):
     @cached_property
     def _record_ids(self) -> list[str]:
         """The names as GFF3 allows them. A first character that could begin a formula is escaped too."""
+        names = self.sequences.names
+        if len(set(names)) == len(names) and all(map(_PLAIN_NAME.fullmatch, names)):
+            return names
         ids: dict[str, None] = {}
         repeated = None
-        for record, name in enumerate(self.sequences.names):
+        for record, name in enumerate(names):
             text = quote(name, safe=":^*$@!+?|").replace("~", "%7E") or str(record + 1)
             text = f"%{ord(text[0]):02X}{text[1:]}" if text[0] in "+-@" else text
             while text in ids:

@@ -1,7 +1,6 @@
 """Fitting a batch, and its results, into the device's memory."""
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from gpukern.hmm.data import Data
 from gpukern.hmm.engine.passes import Passes
 from gpukern.hmm.engine.pieces import BEGIN, Chain, Order
 from gpukern.hmm.engine.rings import LOG
+from gpukern.hmm.spans import grouped
 
 SLAB_BYTES = 1 << 28  # Small enough that copying one to the host overlaps with making the next.
 _HOST_ROOM_PER_THREAD = 1 << 28
@@ -58,20 +58,12 @@ def parts_of(data: Data) -> Iterator[Part]:
         if not device.owns(offsets):
             free, symbol_bytes = device.free_memory(), data.host_observations.itemsize + 2
             sizes = offsets * symbol_bytes + np.arange(records + 1) * _BYTES_PER_RECORD
-            spans, room = _spans(sizes, free // 3), min(free // 12, _DEVICE_ROOM)
+            spans, room = grouped(sizes, free // 3), min(free // 12, _DEVICE_ROOM)
         if len(spans) != 1:
             yield from (Part(data, span, room) for span in spans)
             return
         data.kept["part"] = Part(data, spans[0], room)
     yield data.kept["part"]
-
-
-def _spans(sizes: np.ndarray, most: int) -> list[slice]:
-    """Runs of items of at most `most` in size, or of one item. `sizes` is cumulative."""
-    bounds = [0]
-    while bounds[-1] < len(sizes) - 1:
-        bounds.append(max(bounds[-1] + 1, int(np.searchsorted(sizes, sizes[bounds[-1]] + most, "right")) - 1))
-    return [slice(first, last) for first, last in pairwise(bounds)]
 
 
 def copy_rows(device: Device, source: np.ndarray, target: np.ndarray) -> None:
@@ -88,7 +80,7 @@ def fill(passes: Passes, chain: Chain, out: np.ndarray, write: Callable[[Order, 
     begins = chain.rows[ids, BEGIN]
     ends = begins + chain.lengths[ids]
     arriving: list[tuple[Callable[[], np.ndarray], np.ndarray]] = []
-    for span in _spans(np.append(begins, ends[-1]), min(passes.room, SLAB_BYTES) // out[:1].nbytes):
+    for span in grouped(np.append(begins, ends[-1]), min(passes.room, SLAB_BYTES) // out[:1].nbytes):
         origin, order = int(begins[span.start]), chain.longest_first(ids[span].copy())
         rows = out[origin : ends[span.stop - 1]]
         # The rows between the chain's records hold results from another semiring.
