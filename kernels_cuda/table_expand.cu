@@ -49,7 +49,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) table_expand(
             const u32 key = present ? __ldg(&keys[batch + lane_id()]) : 0;
             const int suffix = key & (suffixes - 1), used = hamming(key ^ suffix ^ first_key, u32(lows), u32(tops));
             const int reached = present && used <= radius ? reach_of[radius - used] : 0;
-            const Word times = reached ? Word(u64(__ldg(&counts[batch + lane_id()])) << shift) : 0;
+            const Word times = u64(reached && counts.shape[0] ? __ldg(&counts[batch + lane_id()]) : 1) << shift;
             if (reached <= FEW) add(0, reached, 1, suffix, used, times);
             for_each_lane(reached > FEW, [&](int owner) {
                 const int packed = __shfl_sync(ALL_LANES, reached << 16 | used << 8 | suffix, owner);

@@ -14,7 +14,7 @@ from gpukern.strings.kernels import letter_bits
 KEY_TYPES = (np.dtype(np.uint32), np.dtype(np.uint64))
 PADDING = 32  # Vector loads may read this far past the last key.
 MAX_LETTERS = 2**30 - 1  # In one record, so that a count over both strands fits int32.
-_SAMPLE_RECORDS = 512
+_SAMPLE_RECORDS = 256
 _STRETCH = 2048  # Letters that are packed at a time before they are merged.
 
 
@@ -124,6 +124,11 @@ class Side:
     def n_distinct(self) -> int:
         """An estimate of the distinct windows, summed over the records."""
         return int(self.sample.distinct.sizes.sum() / max(self.sample.totals.sum(), 1) * self.totals.sum())
+
+    @property
+    def is_repetitive(self) -> bool:
+        """Whether merging repeats would halve the windows."""
+        return bool(self.totals.sum() > 2 * self.n_distinct)
 
     def _each_record(self, loop: Any, *arguments: Any) -> None:
         # Another layout would be compiled anew.

@@ -57,11 +57,11 @@ class Job:
         """For each n, the chance that a row's window and a column's agree in n given letters, from a sample."""
         rng = np.random.default_rng(0)
         samples = []
-        for side in self.x.sample, self.y.sample:
+        for parity, side in enumerate((self.x.sample, self.y.sample)):  # So that no window meets itself.
             ends = np.cumsum(side.distinct.sizes)
             if ends[-1] == 0:
                 return [0.0] * (side.window + 1)
-            picks = np.sort(rng.integers(0, ends[-1], _SAMPLE))
+            picks = np.sort(rng.integers(0, ends[-1], _SAMPLE) & ~1 | parity).clip(max=ends[-1] - 1)
             records = np.searchsorted(ends, picks, side="right")
             samples.append(side.distinct.keys[side.distinct.ends[records] - (ends[records] - picks)])
         # In sorted order, the keys that share a beginning are one run.
@@ -76,6 +76,11 @@ class Job:
             seen = int(in_x @ (np.diff(edges) - in_x))
             chances.append(seen / _SAMPLE**2 if seen >= 8 or n == 1 else chances[-1] * chances[1])
         return chances
+
+
+def by_size(size: float, costs: dict[int, float]) -> float:
+    """A cost that depends on which cache something fits, from its values at some powers of two."""
+    return float(np.interp(math.log2(max(size, 1)), list(costs), list(costs.values())))
 
 
 class Method(ABC):

@@ -44,7 +44,7 @@ def dense_loop(lanes: int, bits: int) -> Any:
                 simd.store(entries, at, zero)
             for column in range(group * lanes, min(group * lanes + lanes, len(starts))):
                 for i in range(starts[column], ends[column]):
-                    entries[np.int64(keys[i]) * lanes + column % lanes] = counts[i]
+                    entries[np.int64(keys[i]) * lanes + column % lanes] += counts[i] if len(counts) else 1
             left = window
             blocks[left], ignores[left], nexts[left] = 0, 0, -1
             while left <= window:
@@ -130,7 +130,10 @@ def sparse_loop(lanes: int, bits: int) -> Any:
             entries, items, n = table[group].reshape(size), np.empty((top + 1, n + 8), np.int64), 0
             for column in columns:
                 for i in range(starts[column], ends[column]):
-                    items[top, n] = np.int64(counts[i]) << 32 | np.int64(keys[i]) * lanes + column % lanes
+                    items[top, n] = (
+                        np.int64(counts[i] if len(counts) else 1) << 32
+                        | np.int64(keys[i]) * lanes + column % lanes
+                    )
                     n += 1
             level = top
             lists[top], lengths[top], ignores[top], owners[top], places[top], nexts[top] = (

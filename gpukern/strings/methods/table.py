@@ -13,7 +13,7 @@ import numpy as np
 
 from gpukern.devices import Array, Launch, Operation, ceil_div, every, jit, simd
 from gpukern.strings.bounds import window_bounds
-from gpukern.strings.methods.base import SUM_TYPES, Job, Method
+from gpukern.strings.methods.base import SUM_TYPES, Job, Method, by_size
 from gpukern.strings.methods.expansion import (
     ENTRY_TYPES,
     GROUP_BYTES,
@@ -25,8 +25,9 @@ from gpukern.strings.windows import PADDING, Windows
 
 _MAX_KEY_BITS = 26
 _ROWS_PER_ITEM = 32
+_SMALL_ENTRY = 2**11  # A tighter bound than this saves less than finding it costs.
 _NEAR_BYTES = 1 << 21  # A larger table is not in the core's own cache, and is prefetched.
-_WIDEST = {"cpu": 512, "cuda": 4096}
+_WIDEST = {"cpu": 1024, "cuda": 4096}
 _BLOCK_BYTES = {"cpu": 128 << 20, "cuda": 8 << 30}
 
 
@@ -87,11 +88,6 @@ TABLE_DOT = Operation(
 )
 
 
-def _by_size(n_bytes: int, costs: dict[int, float]) -> float:
-    """A cost that depends on which cache a table fits, from its values at some powers of two."""
-    return float(np.interp(math.log2(n_bytes), list(costs), list(costs.values())))
-
-
 def _ball(letters: int, radius: int, radix: int) -> int:
     return sum(math.comb(letters, h) * (radix - 1) ** h for h in range(radius + 1))
 
@@ -106,12 +102,12 @@ def _cpu_expanding(job: Job, windows: float) -> tuple[float, int]:
             math.comb(letters, j) * radix ** (letters - j) for j in range(min(job.radius, letters) + 1)
         )
 
-    choices = [(blocks(window) * _by_size(group_bytes, {19: 5.5, 22: 6.5, 26: 4.5}) + windows * 3, 0)]
+    choices = [(blocks(window) * by_size(group_bytes, {19: 5.5, 22: 6.5, 26: 4.5}) + windows * 3, 0)]
     for suffix in range(1, min(window, SUFFIX_BITS // bits) + 1 if job.radius and windows < 1 << 20 else 0):
         masks = [math.comb(window - suffix, j) for j in range(job.radius + 1)]
         scattered = sum(n * (_ball(suffix, job.radius - j, radix) * 0.5 + 2) for j, n in enumerate(masks))
         leaves = blocks(window - suffix) * (
-            40 + radix**suffix * _by_size(group_bytes, {19: 1.5, 22: 2.0, 26: 3.5, 28: 6.0})
+            40 + radix**suffix * by_size(group_bytes, {19: 1.5, 22: 2.0, 26: 3.5, 28: 6.0})
         )
         choices.append((windows * scattered + leaves, suffix))
     return min(choices)
@@ -164,21 +160,21 @@ class TableMethod(Method):
         all_groups = int(ceil_div(block_bytes, self._line).sum())
         self._groups = min(self._groups, all_groups)
 
-        self._counted = bool(job.x.totals.sum() > 2 * job.x.n_distinct)
+        self._counted = job.x.is_repetitive
         lookups = job.x.n_distinct * 2 if self._counted else int(job.x.totals.sum())
         expand, self.suffix = _EXPANDING[device.kind](job, job.strands * job.y.n_distinct / all_groups)
-        lookup = _by_size(self._group_bytes, _LOOKUP_NANOSECONDS[device.kind])
+        lookup = by_size(self._group_bytes, _LOOKUP_NANOSECONDS[device.kind])
         expand /= min(expanders, all_groups) if device.kind == "cpu" else expanders
         self.seconds = all_groups * (expand + lookups * job.share * lookup / device.workers) * 1e-9
 
     def _entry_sizes(self, bounds: np.ndarray) -> np.ndarray:
         """The bytes that an entry needs, for each of these bounds."""
         narrowest = 2 if min(self.job.weights) >= 0 else 4
-        return np.select([bounds < 2**16, bounds < 2**31], [narrowest, 4], self.job.sum_type.itemsize)
+        return np.where(bounds < 2**16, narrowest, np.where(bounds < 2**31, 4, self.job.sum_type.itemsize))
 
     @functools.cached_property
     def _bounds(self) -> np.ndarray:
-        return window_bounds(self.job.y, self.job.weights, self.job.strands)
+        return window_bounds(self.job.y, self.job.weights, self.job.strands, enough=_SMALL_ENTRY)
 
     def _entry_type(self, columns: slice) -> np.dtype:
         size = self._entry_sizes(self._bounds[columns]).max()
@@ -204,7 +200,10 @@ class TableMethod(Method):
 
     def _index(self, columns: slice) -> tuple[Array, int]:
         job, entry_type = self.job, self._entry_type(columns)
-        lanes, windows = self._line // entry_type.itemsize, job.columns.distinct[columns].on(self.device)
+        lanes = self._line // entry_type.itemsize
+        windows = (job.columns.distinct if job.y.is_repetitive else job.columns.listed)[columns].on(
+            self.device
+        )
         table = self._memory[: ceil_div(len(windows), lanes)].view(entry_type)
         expansion = describe_expansion(job.x.window, job.x.bits, self.suffix, tuple(job.weights), entry_type)
         parts = [self.device.upload(part) if isinstance(part, np.ndarray) else part for part in expansion]

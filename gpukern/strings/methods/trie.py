@@ -12,7 +12,7 @@ import numpy as np
 
 from gpukern.devices import Array, Launch, Operation, ceil_div, every, inline, jit, simd
 from gpukern.strings import trie
-from gpukern.strings.methods.base import SUM_TYPES, Method
+from gpukern.strings.methods.base import SUM_TYPES, Method, by_size
 from gpukern.strings.trie import (
     DISTANCE_BITS,
     MAX_COUNT,
@@ -104,7 +104,7 @@ class _Costs(NamedTuple):
     """Nanoseconds on one worker; building is on the host."""
 
     build: float  # A posting, for each 16 bits of kept letters.
-    descent: float
+    descent: dict[int, float]  # By the number of leaves.
     scan: float  # A posting with a 32-bit key.
     match: float
     trie_postings: int  # Past this many, one trie leaves the cache,
@@ -112,8 +112,17 @@ class _Costs(NamedTuple):
 
 
 _COSTS = {
-    "cpu": _Costs(build=5, descent=22, scan=0.25, match=0.5, trie_postings=1 << 19, forest_bytes=384 << 20),
-    "cuda": _Costs(build=9, descent=1.5, scan=0.3, match=0.1, trie_postings=1 << 23, forest_bytes=2 << 30),
+    "cpu": _Costs(
+        build=7,
+        descent={15: 22, 18: 45, 21: 65},
+        scan=0.25,
+        match=0.5,
+        trie_postings=1 << 19,
+        forest_bytes=384 << 20,
+    ),
+    "cuda": _Costs(
+        build=9, descent={0: 1.5}, scan=0.3, match=0.1, trie_postings=1 << 23, forest_bytes=2 << 30
+    ),
 }
 
 
@@ -125,7 +134,7 @@ class TrieMethod(Method):
 
     def _plan(self) -> None:
         job, costs = self.job, _COSTS[self.device.kind]
-        least = min((job.radius + 1) * costs.descent, job.y.n_distinct * job.share * costs.scan)
+        least = min((job.radius + 1) * min(costs.descent.values()), job.y.n_distinct * job.share * costs.scan)
         if job.x.n_distinct * least / self.device.workers * 1e-9 > self.rival:
             return
         cuts = [(1, 1)] if job.radius == 0 else [(1, 0)]
@@ -164,9 +173,11 @@ class TrieMethod(Method):
         visits = max(1, blocks * job.share + (job.x is job.y) / 2)
         passes = 1 + short * kept_parts * job.x.bits // 17
         build = columns * tries * passes * costs.build / min(tries, self.device.host.workers)
+        leaves = min(columns / blocks, job.x.batch.alphabet.size ** (window * kept_parts / parts))
+        descent = by_size(leaves, costs.descent) * (1 + parts / 16)  # Each part is moved into place.
         scan = costs.scan * job.x.key_type.itemsize / 4
         search = rows * (
-            tries * visits * costs.descent + columns * job.share * (scanned * scan + matched * costs.match)
+            tries * visits * descent + columns * job.share * (scanned * scan + matched * costs.match)
         )
         width = min(width, ceil_div(len(job.y), blocks))
         return (build + search / self.device.workers) * 1e-9, width, 2 * block_windows
