@@ -9,15 +9,13 @@ from gpukern.errors import InputError, LimitError, warn, whole_number
 from gpukern.jobs.best import best_of_rows
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.output import Output
-from gpukern.jobs.tiles import spans
 from gpukern.report import counted, size_text
 from gpukern.sequences import AlphabetLike, Sequences, SequencesLike
 from gpukern.strings.kernels import Kernel
 from gpukern.strings.matrix import DEFAULT_KERNEL, MatrixJob
-from gpukern.tables import name_cells, write_header
+from gpukern.tables import Texts, name_cells, write_header, write_rows
 
 _BYTES_PER_MATCH = 56  # In a heap, and in the copies that sorting makes.
-_LINES_AT_ONCE = 1 << 16
 
 
 class Neighbors(Output):
@@ -68,17 +66,8 @@ def write_neighbors(
     stream: BinaryIO, x: Sequences, y: Sequences, index: np.ndarray, value: np.ndarray
 ) -> None:
     """TSV, with a line for each match. Names may repeat, so records are also numbered, from 1."""
-    rows, columns = (
-        [f"{number}\t{name}" for number, name in enumerate(name_cells(batch.names), 1)] for batch in (x, y)
-    )
-    ranks = list(map(str, range(1, index.shape[1] + 1)))
+    row_names, column_names = (name_cells(batch.names) for batch in (x, y))
+    records, ranks = np.indices(index.shape).reshape(2, -1)
     write_header(stream, "record", "name", "rank", "neighbor_record", "neighbor_name", "value")
-    for span in spans(0, len(rows), max(1, _LINES_AT_ONCE // len(ranks))):
-        lines = [
-            f"{row}\t{rank}\t{columns[match]}\t{score}\n"
-            for row, matches, scores in zip(
-                rows[span], index[span].tolist(), value[span].tolist(), strict=True
-            )
-            for rank, match, score in zip(ranks, matches, scores, strict=True)
-        ]
-        stream.write("".join(lines).encode())
+    matches = index.ravel() + 1, Texts(column_names, index.ravel()), value.ravel()
+    write_rows(stream, records + 1, Texts(row_names, records), ranks + 1, *matches)

@@ -1,21 +1,24 @@
-"""Writing rows of text and numbers quickly: BED, bedGraph and TSV."""
+"""Writing rows of text and numbers quickly: BED, bedGraph, TSV, CSV and LIBSVM's format."""
 
+import functools
 import re
+from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import jit
+from gpukern.devices import CpuDevice, jit
 from gpukern.errors import LimitError
 from gpukern.files import table_cell
 from gpukern.sequences import offsets_of
+from gpukern.tables.digits import MOST_CHARACTERS, SPILL, U, powers_of_ten, put_decimal, put_float, put_number
 
-_TEXT = -1
-_NOT_FINITE = (b"nan", b"inf", b"-inf")  # The first texts of the pool. Their cells count up from _SPECIAL.
-_SPECIAL = -(2**63)
-_CELLS_AT_ONCE = 1 << 18
-_NUMBER_BYTES = 23  # A sign, 19 digits, a point and a separator, with one to spare.
+_INTEGER, _TEXT, _EXACT = 0, -1, -2  # The kinds of column. That of decimals is 10 ** places.
+_NOT_FINITE = (b"nan", b"inf", b"-inf")  # The first texts of the pool.
+_MINUS, _COLON = b"-:"
+_CELLS_AT_ONCE = 1 << 17  # For one thread.
 
 
 class Texts(NamedTuple):
@@ -32,89 +35,113 @@ class Decimals(NamedTuple):
     places: int = 6
 
 
-Column = Texts | Decimals | np.ndarray  # A plain array holds integers.
+Column = Texts | Decimals | np.ndarray  # A plain array's numbers read back exactly.
 
 
-@jit
-def _format(cells: Any, places: Any, pool: Any, bounds: Any, ending: int, out: Any) -> int:
-    """Rows of `cells` as text. A cell is a number times 10 ** places, or the index of a text in the pool."""
-    at, ten = np.uint64(0), np.uint64(10)
-    one = np.uint64(1)
-    for row in range(cells.shape[0]):
-        for column in range(cells.shape[1]):
-            value, decimals = cells[row, column], places[column]
-            if decimals == _TEXT or value < _SPECIAL + 3:
-                value -= 0 if decimals == _TEXT else _SPECIAL
-                for i in range(bounds[value], bounds[value + 1]):
-                    out[at] = pool[np.uint64(i)]
-                    at += one
-            else:
-                if value < 0:
-                    out[at] = ord("-")
-                    at += one
-                rest = np.uint64(abs(value))
-                while decimals and rest % ten == 0:
-                    rest //= ten
-                    decimals -= 1
-                digits, power = 1, ten
-                while power <= rest:
-                    digits += 1
-                    power *= ten
-                digits = max(digits, decimals + 1)
-                at += np.uint64(digits + (decimals > 0))
-                back = at
-                for digit in range(digits):
-                    if digit == decimals and decimals:
-                        back -= one
-                        out[back] = ord(".")
-                    back -= one
-                    out[back] = rest % ten + np.uint64(ord("0"))
-                    rest //= ten
-            out[at] = ord("\t")
-            at += one
-        out[at - one] = ending
-        at -= np.uint64(ending == 0)
-    return int(at)
+@functools.cache
+def _formatter(float_bytes: int) -> Any:
+    """The loop for tables whose exact floats have this size. For 0 there are none, which compiles sooner."""
+    n_fraction, bias = (23, 127) if float_bytes == 4 else (52, 1023)
+
+    def format_rows(
+        cells: np.ndarray, kinds: np.ndarray, pool: np.ndarray, bounds: np.ndarray, separator: int, ending: int,
+        numbered: bool, powers: np.ndarray, text: np.ndarray,
+    ) -> int:  # fmt: skip
+        """A cell is an integer, a text's index or a float64's bits. Returns the length, or -1 for a huge decimal."""
+        at = 0
+        for i in range(len(cells)):
+            for j in range(len(kinds)):
+                cell, kind = cells[i, j], kinds[j]
+                real = np.int64(cell).view(np.float64)
+                if numbered and j:
+                    at = put_number(text, at, U(j - 1)) + 1
+                    text[U(at - 1)] = _COLON
+                if kind == _INTEGER:
+                    text[U(at)] = _MINUS
+                    at = put_number(text, at + (cell < 0), U(abs(cell)))
+                elif kind == _TEXT or not np.isfinite(real):
+                    index = U(cell if kind == _TEXT else (real > 0) + 2 * (real < 0))
+                    for place in range(U(bounds[index]), U(bounds[index + U(1)])):
+                        text[U(at)], at = pool[place], at + 1
+                elif float_bytes and kind == _EXACT:
+                    size = abs(real)
+                    bits = (
+                        U(np.float32(size).view(np.uint32)) if float_bytes == 4 else np.float64(size).view(U)
+                    )
+                    text[U(at)] = _MINUS
+                    at = put_float(text, at + (cell < 0), bits, n_fraction, bias, powers)
+                else:
+                    scaled = np.rint(real * kind)
+                    if abs(scaled) >= 2.0**63:
+                        return -1
+                    text[U(at)] = _MINUS
+                    at = put_decimal(text, at + (scaled < 0), U(abs(scaled)), U(kind))
+                text[U(at)], at = separator, at + 1
+            text[U(at - 1)] = ending
+            at -= ending == 0
+        return at
+
+    return jit(format_rows)
 
 
-def name_cells(names: Sequence[str]) -> Sequence[str]:
-    """Users' names as cells of a TSV file. One search spares most files a call for each name."""
-    return list(map(table_cell, names)) if re.search(r'"|\t|\n[-+=@]', "\n" + "\n".join(names)) else names
+def name_cells(names: Sequence[str], separator: str = "\t") -> Sequence[str]:
+    """Users' names as cells of a TSV or CSV file. One search spares most files a call for each name."""
+    joined = "\0" + "\0".join(names)
+    plain = not any(mark in joined for mark in f'"\r\n{separator}') and not re.search(r"\0[-+=@\s]", joined)
+    return names if plain else [table_cell(name, separator) for name in names]
 
 
-def write_header(stream: BinaryIO, *titles: str) -> None:
-    stream.write(("\t".join(map(table_cell, titles)) + "\n").encode())
+def write_header(stream: BinaryIO, *titles: str, separator: str = "\t") -> None:
+    stream.write((separator.join(name_cells(titles, separator)) + "\n").encode())
 
 
-def write_rows(stream: BinaryIO, *columns: Column, ending: str = "\n") -> None:
-    """Write the columns, which have equal lengths, with tabs between them."""
-    encoded = list(_NOT_FINITE)
-    parts = []  # For each column: its values as 2-D, their decimal places, and what to add to them.
+def write_rows(
+    stream: BinaryIO, *columns: Column, separator: str = "\t", ending: str = "\n", numbered: bool = False,
+    threads: int | None = None,
+) -> None:  # fmt: skip
+    """Write columns of equal lengths. With `numbered`, those after the first are marked 0:, 1: and so on."""
+    encoded, float_bytes = list(_NOT_FINITE), 0
+    parts = []  # For each column: its values as 2-D, their kind, and where its texts begin in the pool.
     for column in columns:
+        first_text = len(encoded)
         if isinstance(column, Texts):
-            values, places, shift = column.index, _TEXT, len(encoded)
+            values, kind = column.index, _TEXT
             encoded += map(str.encode, column.texts)
+        elif isinstance(column, Decimals):
+            values, kind = column.values, 10**column.places
+        elif column.dtype.kind == "f":
+            values, kind, float_bytes = column, _EXACT, max(float_bytes, column.itemsize)
         else:
-            values, places, shift = *(column if isinstance(column, Decimals) else (column, 0)), 0
-        parts.append((values if values.ndim == 2 else values[:, None], places, shift))
+            values, kind = column, _INTEGER
+        parts.append((values if values.ndim == 2 else values[:, None], kind, first_text))
     pool, bounds = np.frombuffer(bytearray().join(encoded), np.uint8), offsets_of(map(len, encoded))
-    all_places = np.concatenate([np.full(values.shape[1], places) for values, places, _ in parts])
-    widths, is_text = np.diff(bounds), all_places == _TEXT
-    step = max(1, _CELLS_AT_ONCE // len(all_places))
-    for first in range(0, len(parts[0][0]), step):
-        cells = np.hstack([_cells(values[first : first + step], *rest) for values, *rest in parts])
-        out = np.empty(cells.size * _NUMBER_BYTES + widths[cells[:, is_text]].sum(), np.uint8)
-        stream.write(out[: _format(cells, all_places, pool, bounds, ord(ending or "\0"), out)].data)
+    kinds = np.concatenate([np.full(values.shape[1], kind) for values, kind, _ in parts])
+    lengths, n_rows, step = np.diff(bounds), len(parts[0][0]), max(1, _CELLS_AT_ONCE // len(kinds))
+    powers = powers_of_ten() if float_bytes else np.empty((0, 2), U)
+    loop, marks = _formatter(float_bytes), (ord(separator), ord(ending or "\0"), numbered)
 
+    def as_text(first: int) -> memoryview:
+        cells, left = np.empty((min(step, n_rows - first), len(kinds)), np.int64), 0
+        room = cells.size * (MOST_CHARACTERS + numbered * len(f"{len(kinds)}:")) + SPILL
+        for values, kind, first_text in parts:
+            own, left = cells[:, left : left + values.shape[1]], left + values.shape[1]
+            (own if kind in (_INTEGER, _TEXT) else own.view(np.float64))[:] = values[first : first + step]
+            if kind == _TEXT:
+                own += first_text
+                room += lengths[own].sum()
+        text = np.empty(room, np.uint8)
+        if (end := loop(cells, kinds, pool, bounds, *marks, powers, text)) < 0:
+            raise LimitError("a number is too large to write with a fixed number of decimal places")
+        return text[:end].data
 
-def _cells(values: np.ndarray, places: int, shift: int) -> np.ndarray:
-    if values.dtype.kind == "f":
-        scaled = np.rint(values * 10.0**places)
-        fits = np.abs(scaled) < 2.0**63
-        if fits.all():
-            return scaled.astype(np.int64)
-        if np.isfinite(values[~fits]).any():
-            raise LimitError(f"a number is too large to write with {places} decimal places")
-        special = _SPECIAL + np.select([values > 0, values < 0], [1, 2])
-        return np.where(fits, np.where(fits, scaled, 0).astype(np.int64), special)
-    return values.astype(np.int64) * 10 ** max(places, 0) + shift
+    if n_rows <= step:
+        stream.write(as_text(0))
+        return
+    workers, waiting = CpuDevice(threads).workers, deque[Future[memoryview]]()
+    with ThreadPoolExecutor(workers) as executor:
+        for first in range(0, n_rows, step):
+            waiting.append(executor.submit(as_text, first))
+            if len(waiting) > 2 * workers:
+                stream.write(waiting.popleft().result())
+        for block in waiting:
+            stream.write(block.result())

@@ -1,4 +1,4 @@
-"""Writing rows of numbers as text: integers, and floats in the fewest digits that read back exactly.
+"""Writing one number as text: an integer, a decimal, or a float in the fewest digits that read back exactly.
 
 Digits are made eight at a time in one word. Floats follow Giulietti's Schubfach method.
 """
@@ -11,14 +11,14 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from gpukern.devices import inline, jit, simd
+from gpukern.devices import inline, simd
 
 U = np.uint64
 MOST_CHARACTERS = 25  # Of one value and its separator.
 SPILL = 32  # Stores are whole words, and may touch this many bytes past the text.
 _LEAST_POWER = -292
 _ZEROS = U(0x3030303030303030)
-_MINUS, _PLUS, _POINT, _E, _COLON, _NEWLINE = b"-+.e:\n"
+_MINUS, _PLUS, _POINT, _E = b"-+.e"
 
 
 @intrinsic
@@ -59,7 +59,7 @@ def _put_short(text: np.ndarray, at: int, number: Any) -> Any:
 
 
 @inline
-def _put_number(text: np.ndarray, at: int, number: Any) -> int:
+def put_number(text: np.ndarray, at: int, number: Any) -> int:
     if number < U(10**8):
         return _put_short(text, at, number)
     upper = number // U(10**8)
@@ -72,8 +72,21 @@ def _put_number(text: np.ndarray, at: int, number: Any) -> int:
     return at + 8
 
 
+@inline
+def put_decimal(text: np.ndarray, at: int, number: Any, unit: Any) -> int:
+    """`number / unit`, for a power of ten, without trailing zeros."""
+    at, rest = put_number(text, at, number // unit), number % unit
+    if rest == 0:
+        return at
+    end = put_number(text, at, unit + rest)  # The leading 1 keeps the zeros, and the point takes its place.
+    text[U(at)] = _POINT
+    while text[U(end - 1)] == 48:
+        end -= 1
+    return end
+
+
 @functools.cache
-def _powers_of_ten() -> np.ndarray:
+def powers_of_ten() -> np.ndarray:
     """The leading 128 bits of each, rounded up, as a high and a low word."""
     words = []
     for exponent in range(_LEAST_POWER, 325):
@@ -112,7 +125,7 @@ def _shortest(whole: Any, twos: int, narrow_below: bool, powers: np.ndarray) -> 
 
 
 @inline
-def _put_float(text: np.ndarray, at: int, bits: Any, n_fraction: int, bias: int, powers: np.ndarray) -> int:
+def put_float(text: np.ndarray, at: int, bits: Any, n_fraction: int, bias: int, powers: np.ndarray) -> int:
     """A finite float without its sign, laid out as Python's repr does."""
     exponent, fraction = np.int64(bits >> U(n_fraction)), bits & (U(1) << U(n_fraction)) - U(1)
     digits, tens = U(0), 0
@@ -122,7 +135,7 @@ def _put_float(text: np.ndarray, at: int, bits: Any, n_fraction: int, bias: int,
         digits, tens = _shortest(whole, exponent + (exponent == 0) - bias - n_fraction, narrow_below, powers)
         while digits % U(10) == 0:
             digits, tens = digits // U(10), tens + 1
-    end = _put_number(text, at, digits)
+    end = put_number(text, at, digits)
     point = end - at + tens
     if point <= -4 or point > 16:
         if end - at > 1:
@@ -133,7 +146,7 @@ def _put_float(text: np.ndarray, at: int, bits: Any, n_fraction: int, bias: int,
     if point <= 0:
         _put_word(text, at, _ZEROS)
         text[at + 1] = _POINT
-        return _put_number(text, at + 2 - point, digits)
+        return put_number(text, at + 2 - point, digits)
     if tens < 0:
         simd.store(text, at + point + 1, simd.load(text, at + point, 16))
         text[at + point] = _POINT
@@ -142,52 +155,3 @@ def _put_float(text: np.ndarray, at: int, bits: Any, n_fraction: int, bias: int,
     _put_word(text, end + 8, _ZEROS)
     text[at + point], text[at + point + 1] = _POINT, 48
     return at + point + 2
-
-
-@functools.cache
-def _row_writer(n_fraction: int, bias: int) -> Any:
-    """The loop for floats with this layout, whose bits come as signed integers; for integers if it is 0, 0."""
-    magnitude = (2 * bias + 2 << n_fraction) - 1
-
-    def write_rows(
-        values: np.ndarray, heads: np.ndarray, head_offsets: np.ndarray, separator: int, numbered: bool,
-        powers: np.ndarray, text: np.ndarray,
-    ) -> int:  # fmt: skip
-        at = 0
-        for i in range(len(values)):
-            for place in range(head_offsets[i], head_offsets[i + 1]):
-                text[at], at = heads[place], at + 1
-            row = values[i]
-            for j in range(len(row)):
-                if numbered:
-                    at = _put_number(text, at, U(j + 1)) + 1
-                    text[U(at - 1)] = _COLON
-                value = np.int64(row[j])
-                if value < 0:
-                    text[U(at)], at = _MINUS, at + 1
-                if n_fraction:
-                    at = _put_float(text, at, U(value & magnitude), n_fraction, bias, powers)
-                else:
-                    at = _put_number(text, at, U(abs(value)))
-                text[U(at)], at = separator, at + 1
-            text[at - 1] = _NEWLINE
-        return at
-
-    return jit(write_rows)
-
-
-def rows_as_text(
-    values: np.ndarray, heads: np.ndarray, head_offsets: np.ndarray, separator: str, numbered: bool
-) -> np.ndarray:
-    """The bytes of a line for each row: `heads[head_offsets[i]:head_offsets[i + 1]]`, then the values.
-
-    With `numbered`, each value follows its column's number, from 1, and a colon.
-    """
-    layout = 0, 0
-    if values.dtype.kind == "f":
-        layout = np.finfo(values.dtype).nmant, np.finfo(values.dtype).maxexp - 1
-    each = MOST_CHARACTERS + numbered * len(f"{values.shape[1]}:")
-    text = np.empty(values.size * each + head_offsets[-1] - head_offsets[0] + SPILL, np.uint8)
-    bits = values.view(f"i{values.itemsize}")
-    end = _row_writer(*layout)(bits, heads, head_offsets, ord(separator), numbered, _powers_of_ten(), text)
-    return text[:end]

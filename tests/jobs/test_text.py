@@ -1,5 +1,6 @@
 import csv
 import gzip
+import io
 import os
 
 import numpy as np
@@ -10,13 +11,13 @@ from hypothesis import strategies as st
 import gpukern as gk
 from gpukern.devices import CpuDevice
 from gpukern.jobs import choose_output, text
-from gpukern.tables.digits import rows_as_text
+from gpukern.tables import Decimals, columns, name_cells, write_rows
 from tests.jobs.known import Known
 
 
 def words(values):
-    line = rows_as_text(values[None], np.frombuffer(b"", np.uint8), np.zeros(2, np.int64), " ", False)
-    return line.tobytes().decode().split()
+    write_rows(stream := io.BytesIO(), values)
+    return stream.getvalue().decode().split()
 
 
 def random_floats(dtype):
@@ -30,7 +31,22 @@ def test_integers_are_written_as_python_writes_them():
     assert words(np.array(values)) == list(map(str, values))
 
 
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1))
+def test_decimals_are_rounded_and_lose_their_trailing_zeros():
+    values = np.array([0, -4e-4, -6e-4, 10, 10.05, 1234567890.125, -np.inf])
+    assert words(Decimals(values, 3)) == ["0", "0", "-0.001", "10", "10.05", "1234567890.125", "-inf"]
+    assert words(Decimals(np.array([2**-40]), 18)) == ["0.000000000000909495"]
+    with pytest.raises(gk.LimitError, match="too large"):
+        words(Decimals(np.array([1e13])))
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"), [("a\nb", '"a\nb"'), ("a\r", '"a\r"'), (" =1", "' =1"), ("a-b", "a-b")]
+)
+def test_no_name_breaks_a_row(name, cell):
+    assert name_cells(["plain", name]) == ["plain", cell]
+
+
+@given(st.lists(st.floats(), min_size=1))
 def test_floats_are_written_as_python_writes_them(values):
     assert words(np.array(values)) == list(map(repr, values))
 
@@ -43,12 +59,12 @@ def test_floats_of_every_size_have_the_fewest_digits():
     assert list(map(float, words(values))) == [float(str(value)) for value in values]
 
 
-@pytest.mark.parametrize("columns", [None, 33])
+@pytest.mark.parametrize("width", [None, 33])
 @pytest.mark.parametrize("band_bytes", [1, 5000, 10**6])
-def test_text_is_the_same_for_any_bands(device, columns, band_bytes, monkeypatch, tmp_path):
+def test_text_is_the_same_for_any_bands(device, width, band_bytes, monkeypatch, tmp_path):
     monkeypatch.setattr(text, "BAND_BYTES", band_bytes)
-    monkeypatch.setattr(text, "_PIECE_VALUES", 200)
-    matrix = Known(41, columns)
+    monkeypatch.setattr(columns, "_CELLS_AT_ONCE", 200)
+    matrix = Known(41, width)
     choose_output(tmp_path / "K.txt").compute(matrix, [device])
     assert np.array_equal(np.loadtxt(tmp_path / "K.txt", np.int64), matrix.values)
     assert max(tile.size for _, tile in matrix.asked) <= max(band_bytes // 8, 41)
