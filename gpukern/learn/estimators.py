@@ -1,6 +1,6 @@
 """scikit-learn estimators whose samples are sequences."""
 
-import dataclasses
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -22,13 +22,15 @@ class NotConvergedWarning(GpukernWarning, ConvergenceWarning):
     """The solver stopped at max_iter."""
 
 
+@dataclass(repr=False, eq=False)
 class _SequenceEstimator(BaseEstimator):
     """Offers the fields of its kernel as parameters, such as `kernel__k`, although a kernel cannot be changed."""
 
-    kernel: Kernel
-    alphabet: AlphabetLike | None
-    device: DeviceLike
-    threads: int | None
+    kernel: Kernel = DEFAULT_KERNEL
+    _: KW_ONLY
+    alphabet: AlphabetLike | None = None
+    device: DeviceLike = "auto"
+    threads: int | None = None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         nested = vars(self.kernel) if deep and isinstance(self.kernel, Kernel) else {}
@@ -44,7 +46,7 @@ class _SequenceEstimator(BaseEstimator):
         if changes:
             if strangers := sorted(changes.keys() - vars(as_kernel(self.kernel)).keys()):
                 raise InputError(f"{self.kernel!r} has no parameter {strangers[0]!r}")
-            self.kernel = dataclasses.replace(self.kernel, **changes)
+            self.kernel = replace(self.kernel, **changes)
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -70,20 +72,11 @@ def _batch(sequences: Any, alphabet: AlphabetLike | None) -> Sequences:
     return as_sequences(sequences, alphabet)
 
 
+@dataclass(repr=False, eq=False)
 class StringKernel(TransformerMixin, _SequenceEstimator):
     """Turns sequences into their kernel values against those it was fitted to, for `kernel="precomputed"`."""
 
-    def __init__(
-        self,
-        kernel: Kernel = DEFAULT_KERNEL,
-        normalize: bool = True,
-        *,
-        alphabet: AlphabetLike | None = None,
-        device: DeviceLike = "auto",
-        threads: int | None = None,
-    ) -> None:
-        self.kernel, self.normalize = kernel, normalize
-        self.alphabet, self.device, self.threads = alphabet, device, threads
+    normalize: bool = True
 
     def fit(self, X: SequencesLike, y: Any = None) -> Self:
         batch = self._training_batch(X)
@@ -108,12 +101,15 @@ class StringKernel(TransformerMixin, _SequenceEstimator):
         )
 
 
+@dataclass(repr=False, eq=False)
 class _Machine(_SequenceEstimator):
     """What a support-vector classifier and regressor share. `model_` is the fitted StringModel."""
 
-    normalize: bool
-    tol: float
-    max_iter: int
+    C: float = 1.0
+    normalize: bool = True
+    _: KW_ONLY
+    tol: float = TOL
+    max_iter: int = MAX_ITER
 
     def _fit(self, batch: Sequences, targets: Targets) -> Self:
         options = self.kernel, self.normalize, self.tol, self.max_iter, self.device, self.threads
@@ -146,6 +142,7 @@ class _Machine(_SequenceEstimator):
         return self._model.lmer_weights(**self._where)
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class KernelClassifier(ClassifierMixin, _Machine):
     """The support-vector machine of scikit-learn's SVC, trained without the kernel's matrix.
 
@@ -153,27 +150,7 @@ class KernelClassifier(ClassifierMixin, _Machine):
     C. Training stops when the duality gap is `tol` of the objective, and warns if `max_iter` comes first.
     """
 
-    def __init__(
-        self,
-        kernel: Kernel = DEFAULT_KERNEL,
-        C: float = 1.0,
-        normalize: bool = True,
-        *,
-        class_weight: Any = None,
-        tol: float = TOL,
-        max_iter: int = MAX_ITER,
-        alphabet: AlphabetLike | None = None,
-        device: DeviceLike = "auto",
-        threads: int | None = None,
-    ) -> None:
-        self.kernel, self.C, self.normalize, self.class_weight = kernel, C, normalize, class_weight
-        self.tol, self.max_iter, self.alphabet, self.device, self.threads = (
-            tol,
-            max_iter,
-            alphabet,
-            device,
-            threads,
-        )
+    class_weight: Any = None
 
     def fit(self, X: SequencesLike, y: Any, sample_weight: Any = None) -> Self:
         batch = self._training_batch(X)
@@ -185,33 +162,14 @@ class KernelClassifier(ClassifierMixin, _Machine):
         return self._scores(X)
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class KernelRegressor(RegressorMixin, _Machine):
     """The support-vector regression of scikit-learn's SVR, trained without the kernel's matrix.
 
     Errors up to `epsilon` cost nothing. Both it and C are in the targets' units.
     """
 
-    def __init__(
-        self,
-        kernel: Kernel = DEFAULT_KERNEL,
-        C: float = 1.0,
-        normalize: bool = True,
-        *,
-        epsilon: float = 0.1,
-        tol: float = TOL,
-        max_iter: int = MAX_ITER,
-        alphabet: AlphabetLike | None = None,
-        device: DeviceLike = "auto",
-        threads: int | None = None,
-    ) -> None:
-        self.kernel, self.C, self.normalize, self.epsilon = kernel, C, normalize, epsilon
-        self.tol, self.max_iter, self.alphabet, self.device, self.threads = (
-            tol,
-            max_iter,
-            alphabet,
-            device,
-            threads,
-        )
+    epsilon: float = 0.1
 
     def fit(self, X: SequencesLike, y: Any, sample_weight: Any = None) -> Self:
         batch = self._training_batch(X)

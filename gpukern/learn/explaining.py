@@ -139,8 +139,7 @@ class _NormChanges:
 
     def _with_record(self, side: Side, owners: np.ndarray) -> np.ndarray:
         model, first, last = self.model, int(owners[0]), int(owners[-1])
-        offsets = self.batch.offsets[first : last + 2]
-        records = Sequences(self.batch.codes[offsets[0] : offsets[-1]], offsets - offsets[0], model.alphabet)
+        records = self.batch[first : last + 1]
         if self.batch.lengths[first] <= _LONG_RECORD:
             return _paired(model, side, Side(records, side.window, side.host), owners - first, self.device)
         if first not in self._long:

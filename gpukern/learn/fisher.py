@@ -74,24 +74,14 @@ def fisher_scores(
     if not len(batch):
         raise InputError("there are no sequences")
     _check_room("the Fisher scores", len(batch), len(parameters.values))
-    chosen, scores = (
-        model.choose_device(batch, device, threads, passes=4),
-        np.empty((len(batch), len(parameters.values))),
-    )
-    for part in spans(
-        0, len(batch), max(1, _VALUES_AT_ONCE // (model.emissions.size + len(parameters.values)))
-    ):
-        records = batch if part.stop - part.start == len(batch) else _named(batch, part)
-        scores[part] = parameters.scores(model.edge_counts(records, device=chosen))
+    chosen = model.choose_device(batch, device, threads, passes=4)
+    scores = np.empty((len(batch), len(parameters.values)))
+    step = max(1, _VALUES_AT_ONCE // (model.emissions.size + len(parameters.values)))
+    if step < len(batch):  # A part keeps its records' numbers as names, so that a warning can point to one.
+        batch = Sequences(batch.codes, batch.offsets, batch.alphabet, batch.names)
+    for part in spans(0, len(batch), step):
+        scores[part] = parameters.scores(model.edge_counts(batch[part], device=chosen))
     return scores
-
-
-def _named(batch: Sequences, part: slice) -> Sequences:
-    """Records that keep their names, or their numbers as names, so that a warning can still point to one."""
-    offsets = batch.offsets[part.start : part.stop + 1]
-    return Sequences(
-        batch.codes[offsets[0] : offsets[-1]], offsets - offsets[0], batch.alphabet, batch.names[part]
-    )
 
 
 def fisher_matrix(

@@ -20,15 +20,11 @@ _PART_LETTERS = {"cpu": 1 << 21, "cuda": 1 << 26}  # On a CPU, the windows of a 
 
 def _parts(batch: Sequences, letters: int) -> Iterator[tuple[slice, Sequences]]:
     """Runs of records with about this many letters, and each as a nameless batch that shares the codes."""
-    first = 0
+    first, bare = 0, Sequences(batch.codes, batch.offsets, batch.alphabet)
     while first < len(batch):
         fitting = np.searchsorted(batch.offsets, batch.offsets[first] + letters, side="right") - 1
         last = max(first + 1, int(fitting))
-        offsets = batch.offsets[first : last + 1]
-        yield (
-            slice(first, last),
-            Sequences(batch.codes[offsets[0] : offsets[-1]], offsets - offsets[0], batch.alphabet),
-        )
+        yield slice(first, last), bare[first:last]
         first = last
 
 

@@ -22,16 +22,21 @@ def real_number(name: str, value: object, zero: bool = False) -> float:
 
 
 def _one_each(what: str, values: Any, n: int, as_numbers: bool = False) -> np.ndarray:
-    array = np.asarray(values)
+    # NumPy would make a list with strings all strings, and a missing value the class "nan".
+    array = np.asarray(values, None if hasattr(values, "dtype") else object)
     if array.shape not in ((n,), (n, 1)):
         found = counted(len(array), "value") if array.ndim == 1 else f"the shape {array.shape}"
         raise InputError(f"the {what} must be one for each of {counted(n, 'record')}, not {found}")
-    if array.dtype == object:  # As pandas keeps strings.
-        array = np.array(array.tolist())
     if array.dtype.kind not in ("biuf" if as_numbers else "biufU"):
-        raise InputError(
-            f"the {what} must be numbers{'' if as_numbers else ' or strings'}, not {array.flat[0]!r}"
-        )
+        items = array.ravel().tolist()
+        words = not as_numbers and any(issubclass(kind, str) for kind in set(map(type, items)))
+        wanted = str if words else (int, float, np.integer, np.floating, np.bool_)
+        if odd := [record for record, item in enumerate(items) if not isinstance(item, wanted)]:
+            raise InputError(
+                f"the {what} must be {'numbers' if as_numbers else 'all numbers or all strings'}, but record "
+                f"{odd[0] + 1} has {items[odd[0]]!r}"
+            )
+        array = np.array(items)
     if array.dtype.kind == "f" and not (usable := np.abs(array) < np.float64(1e100)).all():
         raise InputError(
             f"the {what} must be finite, but record {usable.argmin() + 1} has {array.flat[usable.argmin()]}"
@@ -94,11 +99,11 @@ class Targets:
             totals = np.bincount(values, costs)
             costs *= totals.mean() / np.where(totals > 0, totals, 1)[values]
         elif isinstance(class_weight, Mapping):
-            if strangers := [label for label in class_weight if label not in classes.tolist()]:
+            strangers = [label for label in class_weight if label not in classes.tolist()]
+            # With a weight for every class, the others are no slips: a fold may lack a rare class.
+            if strangers and len(class_weight) - len(strangers) < len(classes):
                 raise InputError(f"class_weight names {strangers[0]!r}, which is not among the labels")
-            weights = [
-                real_number("a class's weight", class_weight.get(c, 1), True) for c in classes.tolist()
-            ]
+            weights = [real_number("a class weight", class_weight.get(c, 1), True) for c in classes.tolist()]
             costs *= np.array(weights)[values]
         elif class_weight is not None:
             raise InputError(f'class_weight must be None, "balanced" or a dict, not {class_weight!r}')

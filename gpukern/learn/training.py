@@ -39,12 +39,8 @@ class Trainer:
         fits: int = 1,
         unconverged: type[Warning] = GpukernWarning,
     ) -> None:
-        self.batch, self.targets, self.kernel, self.normalize = (
-            batch,
-            targets,
-            as_kernel(kernel),
-            bool(normalize),
-        )
+        self.batch, self.targets = batch, targets
+        self.kernel, self.normalize = as_kernel(kernel), bool(normalize)
         self.tol, self.max_iter = real_number("tol", tol), whole_number("max_iter", max_iter, 1)
         self.unconverged, self.iterations = unconverged, 0
         task = Task.of(batch, None, kernel, CpuDevice(threads))
@@ -58,10 +54,8 @@ class Trainer:
         self.device = device_for(task, device, products)
         self._scales = scales_of(task.x, kernel, self.normalize, self.device)
         with self.device.active():
-            self._product, self._device_scales = (
-                make_product(task, self.device, products),
-                self.device.upload(self._scales),
-            )
+            self._product = make_product(task, self.device, products)
+            self._device_scales = self.device.upload(self._scales)
 
     def _multiply(self, vector: Array) -> Array:
         return self._product.times(vector * self._device_scales) * self._device_scales

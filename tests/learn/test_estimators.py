@@ -110,6 +110,11 @@ def test_a_pipeline_is_searched_in_worker_processes():
     assert scores[0] == scores[1]
 
 
+def test_a_fold_may_lack_a_class_that_has_a_weight():
+    fits = [KernelClassifier(KERNEL, class_weight={0: 1, 1: 3} | more).fit(X, Y) for more in ({}, {2: 9})]
+    assert (fits[0].decision_function(NEW) == fits[1].decision_function(NEW)).all()
+
+
 def test_cloning_and_pickling():
     fitted = KernelClassifier(KERNEL, C=2).fit(X, Y)
     scores = fitted.decision_function(NEW)
@@ -152,7 +157,10 @@ def test_an_indefinite_kernel_is_not_silent():
         ({}, Y * 0, "two classes or more"),
         ({}, Y + 0.5, "KernelRegressor"),
         ({}, np.where(Y, 1, np.nan), "record 1 has nan"),
-        ({}, [None, *Y[1:]], "numbers or strings"),
+        ({}, [None, *Y[1:]], "all numbers or all strings, but record 1 has None"),
+        ({}, ["a", "b", np.nan] * 10, "record 3 has nan"),
+        ({}, np.array([np.nan, "a", "b"] * 10, object), "record 1 has nan"),
+        ({}, [[0], [0, 1]] * 15, "record 1 has"),
         ({"C": 0}, Y, "C must be"),
         ({"tol": np.nan}, Y, "tol must be"),
         ({"kernel": "rbf"}, Y, "must be a string kernel"),

@@ -45,8 +45,10 @@ def command(
     from gpukern.sequences.labels import read_labels
     from gpukern.strings.matrix import MatrixJob
 
-    x, *y = read_together(*filter(None, (sequences, against)), alphabet=alphabet)
-    target = choose_output(output or "-", read_labels(labels, x) if labels else None, scheduler)
+    x, *y = read_together(sequences, *[] if against is None else [against], alphabet=alphabet)
+    target = choose_output(
+        "-" if output is None else output, None if labels is None else read_labels(labels, x), scheduler
+    )
     prepared = MatrixJob.prepare(x, y[0] if y else None, target, **job)
     prepared.run()
     log.info("wrote a %s %s", describe(prepared.matrix.shape, prepared.matrix.dtype), prepared.summary())

@@ -32,7 +32,7 @@ def command(
     from gpukern.strings.matrix import MatrixJob
     from gpukern.strings.neighbors import Neighbors, write_neighbors
 
-    x, *y = read_together(*filter(None, (sequences, against)), alphabet=alphabet)
+    x, *y = read_together(sequences, *[] if against is None else [against], alphabet=alphabet)
     with writing(output) as stream:
         prepared = MatrixJob.prepare(x, y[0] if y else None, Neighbors(n), **job)
         index, value = prepared.run()

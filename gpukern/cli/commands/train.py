@@ -75,9 +75,8 @@ def command(
     else:
         targets = Targets.of_classes(values, len(batch), cost, "balanced" if balanced else None)
     assigned = None if folds is None else targets.folds(folds, seed)
-    with (
-        nullcontext() if output is None else writing(output) as model_file
-    ):  # A bad path shows before the work.
+    # The file is opened first, so that a bad path shows before the work.
+    with nullcontext() if output is None else writing(output) as model_file:
         trainer = Trainer(batch, targets, fits=(folds or 0) + (output is not None), **options)
         if model_file is not None:
             storage.write(trainer.fit(), model_file)

@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -45,11 +44,10 @@ class Task:
     def symmetric(self) -> bool:
         return self.x is self.y
 
-    @cached_property
+    @property
     def windows(self) -> tuple[int, int]:
-        """How many windows the rows and the columns have at most, on one strand."""
-        rows, columns = (np.maximum(side.batch.lengths - self.window + 1, 0) for side in (self.x, self.y))
-        return int(rows.sum()), int(columns.sum())
+        """How many windows the rows and the columns have, on one strand."""
+        return int(self.x.totals.sum()), int(self.y.totals.sum())
 
 
 class Cost(NamedTuple):

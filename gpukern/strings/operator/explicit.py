@@ -62,9 +62,8 @@ class TileProduct(Product):
             if matrix.symmetric and rows.start < columns.stop:
                 values = xp.tril(values, rows.start - columns.start)
                 on_diagonal = xp.arange(rows.start, min(rows.stop, columns.stop))
-                values[on_diagonal - rows.start, on_diagonal - columns.start] *= (
-                    0.5  # Its mirror is the other half.
-                )
+                # The diagonal is added twice: here, and in the mirror image.
+                values[on_diagonal - rows.start, on_diagonal - columns.start] *= 0.5
             parts = [(rows, values @ vectors[columns])]
             parts += [(columns, values.T @ vectors[rows])] if matrix.symmetric else []
             for span, part in parts:  # Only now, since a tile that runs out of memory is done again.

@@ -33,10 +33,8 @@ class _Shared(NamedTuple):
 
 
 def _keys_and_records(side: Side, first_record: int) -> tuple[np.ndarray, np.ndarray]:
-    windows = side.listed
-    records = np.repeat(np.arange(len(side)), windows.sizes)
-    places = np.arange(len(records)) + (windows.starts - offsets_of(windows.sizes)[:-1])[records]
-    return windows.keys[places].astype(np.uint64), (records + first_record).astype(np.uint64)
+    records = np.repeat(np.arange(first_record, first_record + len(side), dtype=np.uint64), side.totals)
+    return side.listed.keys[: len(records)].astype(np.uint64), records
 
 
 def _sorted_by_key(
@@ -97,7 +95,7 @@ class MaskProduct(Product):
         self._diagonal = None
         if task.symmetric:
             shared = self._rows.gather(self._weights)
-            self._diagonal = device.upload(columns.listed.sizes * (float(task.weights[0]) * share)) - shared
+            self._diagonal = device.upload(columns.totals * (float(task.weights[0]) * share)) - shared
 
     def _join(self, parts: list[_Shared], n_records: int, first_column: int) -> None:
         """Number the features of all masks in one sequence, and list them by record."""
