@@ -121,6 +121,7 @@ def _cuda_expanding(job: Job, windows: float) -> tuple[float, int]:
     return 7 * (1 << window * bits) + windows * each, suffix
 
 
+_FRESH_BYTE_SECONDS = {"cpu": 1.5e-10, "cuda": 1e-12}
 _EXPANDING = {"cpu": _cpu_expanding, "cuda": _cuda_expanding}
 _LOOKUP_NANOSECONDS = {
     "cpu": {15: 0.55, 16: 0.65, 20: 0.8, 22: 1.3, 24: 2.0, 26: 4.3},
@@ -166,6 +167,7 @@ class TableMethod(Method):
         lookup = by_size(self._group_bytes, _LOOKUP_NANOSECONDS[device.kind])
         expand /= min(expanders, all_groups) if device.kind == "cpu" else expanders
         self.seconds = all_groups * (expand + lookups * job.share * lookup / device.workers) * 1e-9
+        self.seconds += self._groups * self._group_bytes * _FRESH_BYTE_SECONDS[device.kind]
 
     def _entry_sizes(self, bounds: np.ndarray) -> np.ndarray:
         """The bytes that an entry needs, for each of these bounds."""
