@@ -1,6 +1,5 @@
 """Reading text as people save it, and writing files that appear whole or not at all."""
 
-import io
 import os
 import secrets
 import sys
@@ -23,8 +22,9 @@ def display_name(path: FilePath) -> str:
 def read_text(path: FilePath) -> str:
     """The text of a plain or compressed file, or of standard input for "-", with lines ending in LF."""
     try:
-        with xopen(sys.stdin.buffer if path == "-" else path, "rb", threads=0) as stream:
-            text = io.TextIOWrapper(stream, encoding="utf-8", errors="replace").read()
+        source = sys.stdin.buffer if path == "-" else path
+        with xopen(source, "rt", threads=0, encoding="utf-8", errors="replace") as stream:
+            text = stream.read()
     except EOFError:
         raise InputError(f"{display_name(path)}: the compressed file is cut off") from None
     except Exception as error:  # Each decompressor has an error class of its own.

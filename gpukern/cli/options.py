@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import logging
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,26 @@ import click
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-INPUT = click.Path(dir_okay=False, allow_dash=True)
+
+class _File(click.Path):
+    """Refuses an output that is another of the command's files too, since writing it would destroy that."""
+
+    def __init__(self, written: bool, dir_okay: bool = True) -> None:
+        super().__init__(dir_okay=dir_okay, allow_dash=True)
+        self.written = written
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if value != "-" and (os.path.isfile(value) or (self.written and not os.path.exists(value))):
+            first = ctx.meta.setdefault("files", {}).setdefault(os.path.realpath(value), param)
+            if first is not param and (self.written or first.type.written):
+                self.fail(
+                    f"{value} is {first.get_error_hint(ctx)} too; an output needs its own file", param, ctx
+                )
+        return super().convert(value, param, ctx)
+
+
+INPUT, OUTPUT = _File(written=False, dir_okay=False), _File(written=True)
+MODEL = _File(written=False)  # A file, or the name of a built-in model, which a folder may have too.
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -26,7 +46,7 @@ def _set_verbose(context: click.Context, parameter: click.Parameter, verbose: bo
 
 
 def output_option(help: str = "Write here, not to standard output.", required: bool = False) -> Decorator:
-    return click.option("-o", "--output", type=click.Path(allow_dash=True), required=required, help=help)
+    return click.option("-o", "--output", type=OUTPUT, required=required, help=help)
 
 
 alphabet_option = click.option(
@@ -35,7 +55,7 @@ alphabet_option = click.option(
 
 device_options = together(
     click.option("--device", default="auto", help="auto, cpu, cuda, cuda:1, cuda:0,1 or cuda:all."),
-    click.option("--threads", type=click.IntRange(min=1), help="CPU threads.  [default: all usable cores]"),
+    click.option("--threads", type=int, metavar="N", help="CPU threads.  [default: all usable cores]"),
     click.option(
         "-v",
         "--verbose",

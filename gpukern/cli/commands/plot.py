@@ -7,7 +7,15 @@ from typing import Any
 import click
 
 from gpukern.cli.kernel_options import kernel_options
-from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option, state_names, together
+from gpukern.cli.options import (
+    INPUT,
+    MODEL,
+    alphabet_option,
+    device_options,
+    output_option,
+    state_names,
+    together,
+)
 
 
 def _region(text: str) -> tuple[int, int]:
@@ -33,7 +41,7 @@ _matrix_options = together(
     _picture_options,
 )
 _track_options = together(
-    click.argument("model"),
+    click.argument("model", type=MODEL),
     click.argument("sequences", type=INPUT),
     click.option(
         "--record", metavar="NAME", help="The record's name, or its number from 1.  [default: the first]"

@@ -1,0 +1,43 @@
+"""What all commands share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "scripts/example.fa"
+
+
+def test_an_output_cannot_replace_an_input(cli):
+    Path("in.txt").write_text("ACGTACGT\n")
+    result = cli("matrix", "in.txt", "-k", 3, "-o", "./in.txt")
+    assert result.exit_code == 2 and "needs its own file" in result.stderr
+    assert Path("in.txt").read_text() == "ACGTACGT\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("", "--kernel mismatch needs -k"),
+        ("-k 6 -l 10", "-l is for --kernel gapped or estimated, not mismatch"),
+        ("-k 6 --kernel gapped", "needs -l"),
+        ("-k 6 --kernel distance --weights 1,x", "--weights"),
+        ("-k 6 --threads 0", "threads must be"),
+    ],
+)
+def test_options_that_do_not_fit_are_named(cli, words, message):
+    result = cli("matrix", EXAMPLE, *words.split())
+    assert result.exit_code != 0 and message in result.stderr
+
+
+def test_a_closed_pipe_ends_quietly():
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "gpukern", "matrix", EXAMPLE, "-k", "3"]
+    result = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True, cwd=ROOT)
+    os.close(writing)
+    assert result.returncode == 141
+    assert [line for line in result.stderr.splitlines() if not line.startswith("compiling")] == []
