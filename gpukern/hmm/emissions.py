@@ -94,7 +94,10 @@ def _observe(
     first: int, last: int, codes: Any, offsets: Any, symbols: int, order: int, observations: Any
 ) -> None:
     contexts = symbols**order
-    record = np.searchsorted(offsets, first, side="right") - 1
+    record, above = 0, len(offsets)
+    while above - record > 1:  # np.searchsorted takes longer to compile than all the rest.
+        middle = (record + above) // 2
+        record, above = (middle, above) if offsets[middle] <= first else (record, middle)
     context = known = 0
     for place in range(max(offsets[record], first - order), last):
         while place == offsets[record + 1]:

@@ -134,9 +134,8 @@ class HMM(Model):
         check_room(data.device, 8 * rows * size, "the counts", "Give fewer records at a time")
         found, log_likelihoods = inference.expected_counts(graph, data, per_record)
         empty = (data.batch.lengths == 0) & (log_likelihoods > -np.inf)
-        return counting.from_posteriors(
-            graph, self.emissions, found, empty if per_record else empty.sum()
-        ), log_likelihoods
+        counts = counting.from_posteriors(graph, self.emissions, found, empty if per_record else empty.sum())
+        return counts, log_likelihoods
 
     def _densified(self, counts: Counts, per_record: bool) -> Counts:
         transitions = np.zeros((len(counts.start), *self.transitions.shape))

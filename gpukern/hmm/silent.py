@@ -65,6 +65,7 @@ class Routes:
             unexplained[:, targets] -= moved
             arriving[:, state] = unexplained[:, state] = moved.sum(axis=1)
             used[:, edges] = moved.sum(axis=0) if summed else moved
-        return unexplained if best else arriving * np.where(
-            reached == np.inf, 1, np.exp(direct - reached)
-        ), used
+        first_edges = (
+            unexplained if best else arriving * np.where(reached == np.inf, 1, np.exp(direct - reached))
+        )
+        return first_edges, used

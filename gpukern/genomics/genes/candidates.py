@@ -71,18 +71,9 @@ def _write_codons(
 
 @jit
 def _scan_frames(
-    first: int,
-    last: int,
-    codons: Any,
-    bases: Any,
-    sizes: Any,
-    roles: Any,
-    partial: bool,
-    room: Any,
-    starts: Any,
-    ends: Any,
-    counts: Any,
-) -> None:
+    first: int, last: int, codons: Any, bases: Any, sizes: Any, roles: Any, partial: bool, room: Any,
+    starts: Any, ends: Any, counts: Any,
+) -> None:  # fmt: skip
     """Walk each frame of each strand backwards. A place is negated where the gene runs off its stretch."""
     found = room[first]
     for item in range(first, last):

@@ -13,36 +13,14 @@ from gpukern.hmm.semi.durations import LengthTable, NegativeBinomial, Smoothed
 _GENE_TABLE, _GAP_TABLE = 1500, 200  # Longer genes and gaps are in a geometric tail.
 # Gaps are counted in these bins, which are single letters where stop and start codons interlock.
 _GAP_BINS = (
-    -60,
-    -45,
-    -33,
-    -24,
-    -17,
-    -12,
-    *range(-9, 4),
-    6,
-    9,
-    12,
-    16,
-    20,
-    25,
-    32,
-    40,
-    50,
-    65,
-    80,
-    100,
-    125,
-    155,
-)
+    -60, -45, -33, -24, -17, -12, *range(-9, 4), 6, 9, 12, 16, 20, 25, 32, 40, 50, 65, 80, 100, 125, 155,
+)  # fmt: skip
 
 
 class Evidence(NamedTuple):
     codons: np.ndarray  # Of the candidates.
     starts: np.ndarray  # The places of the genes' start codons.
-    coding: (
-        np.ndarray
-    )  # How often each word ends in a gene's codon, its first left out and its stop included.
+    coding: np.ndarray  # How often each word ends in a gene's codon: not its first, but its stop.
     intergenic: np.ndarray  # How often each word lies between genes, on either strand.
 
 

@@ -21,9 +21,8 @@ _MOTIF_AT = np.repeat(np.arange(len(_SEEDS)), list(map(len, _SPACERS)))
 SHAPES = {"motifs": (len(_SEEDS), 6, 4, 4), "motif_places": (len(OFFSETS) + 1,)}  # The last place is "none".
 
 _LETTERS = np.arange(4**6) >> np.arange(12, -1, -2)[:, None] & 3
-_PAIRS = (
-    4 * _LETTERS[:-1] + _LETTERS[1:] + 16 * np.arange(6)[:, None]
-)  # A first letter counts as following A.
+# Each hexamer's pairs of letters, as places in a motif. A first letter counts as following A.
+_PAIRS = 4 * _LETTERS[:-1] + _LETTERS[1:] + 16 * np.arange(6)[:, None]
 
 
 def _hexamer_odds(motifs: np.ndarray, chance: np.ndarray) -> np.ndarray:
@@ -39,17 +38,9 @@ def odds_by_offset(motifs: np.ndarray, places: np.ndarray, chance: np.ndarray) -
 
 @jit
 def _expect(
-    codons: Any,
-    starts: Any,
-    offsets: Any,
-    motif_at: Any,
-    odds: Any,
-    places: Any,
-    shares: Any,
-    hexamers: Any,
-    seen: Any,
-    used: Any,
-) -> None:
+    codons: Any, starts: Any, offsets: Any, motif_at: Any, odds: Any, places: Any, shares: Any, hexamers: Any,
+    seen: Any, used: Any,
+) -> None:  # fmt: skip
     for start in starts:
         total = places[-1]
         for j in range(np.uint64(len(offsets))):
@@ -77,20 +68,10 @@ def learn(
     scratch = np.empty(len(OFFSETS)), np.empty(len(OFFSETS), np.uint64)
     for _ in range(_ITERATIONS):
         seen, used = np.zeros((len(_SEEDS), 4**6 + 1)), _PLACE_PRIOR * usual
-        _expect(
-            codons,
-            starts,
-            OFFSETS,
-            _MOTIF_AT.astype(np.uint64),
-            _hexamer_odds(motifs, chance),
-            places,
-            *scratch,
-            seen,
-            used,
-        )
-        pairs = np.array([np.bincount(_PAIRS.ravel(), np.tile(row[:-1], 6), 96) for row in seen]).reshape(
-            motifs.shape
-        )
+        odds = _hexamer_odds(motifs, chance)
+        _expect(codons, starts, OFFSETS, _MOTIF_AT.astype(np.uint64), odds, places, *scratch, seen, used)
+        by_motif = [np.bincount(_PAIRS.ravel(), np.tile(row[:-1], 6), 96) for row in seen]
+        pairs = np.reshape(by_motif, motifs.shape)
         letters = pairs.sum(axis=2, keepdims=True) + _SEED_PRIOR * seeds[:, :, None]
         motifs = pairs + _PAIR_PRIOR * letters / letters.sum(axis=-1, keepdims=True)
         motifs, places = motifs / motifs.sum(axis=-1, keepdims=True), used / used.sum()

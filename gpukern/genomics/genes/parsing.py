@@ -22,9 +22,8 @@ _GENE_STATES = 6  # State 3 × strand + frame. The gap from strand a to strand b
 # A site's kind is 6 × its role + its gene state. The last end of an ORF bars its frame, as a stop codon does.
 _BEGIN, _END, _LAST_END, _FLANK = range(4)
 
-_OVERHANG = (
-    SHORTEST - SHORTEST_PARTIAL
-)  # A partial gene is taken to go on this far, which makes it long enough.
+# A partial gene is taken to go on this far, which makes it long enough.
+_OVERHANG = SHORTEST - SHORTEST_PARTIAL
 _LEAST_SCORE = 0.0  # With its length's. A gene below this cannot pay for splitting a gap in two.
 
 SAME_STRAND, CONVERGING, DIVERGING = range(3)

@@ -38,23 +38,10 @@ def hexamer_at(codons: Any, place: int) -> int:
 
 @jit
 def _score(
-    first: int,
-    last: int,
-    codons: Any,
-    ends: Any,
-    offsets: Any,
-    starts: Any,
-    has_start: Any,
-    words: Any,
-    class_scores: Any,
-    first_words: Any,
-    near_offsets: Any,
-    near_scores: Any,
-    motif_offsets: Any,
-    motif_odds: Any,
-    no_motif: float,
-    scores: Any,
-) -> None:
+    first: int, last: int, codons: Any, ends: Any, offsets: Any, starts: Any, has_start: Any, words: Any,
+    class_scores: Any, first_words: Any, near_offsets: Any, near_scores: Any, motif_offsets: Any,
+    motif_odds: Any, no_motif: float, scores: Any,
+) -> None:  # fmt: skip
     for orf in range(first, last):
         sums, place, best = simd.load(class_scores, 0, CLASSES), ends[orf] - 3, -np.inf
         for i in range(offsets[orf], offsets[orf + 1]):
@@ -68,13 +55,8 @@ def _score(
             if score < max(_HOPELESS, best - _BEHIND):
                 scores[i] = -np.inf
             elif has_start[i]:
-                score += first_words[
-                    u64(
-                        (codons[u64(place - 6)] & 15) << 12
-                        | (codons[u64(place - 3)] & 63) << 6
-                        | codons[u64(place)]
-                    )
-                ]
+                a, b, c = codons[u64(place - 6)], codons[u64(place - 3)], codons[u64(place)]
+                score += first_words[u64((a & 15) << 12 | (b & 63) << 6 | c)]
                 for j in range(u64(len(near_offsets))):
                     score += near_scores[j, codons[u64(place + near_offsets[j])]]
                 for j in range(u64(len(motif_offsets))):

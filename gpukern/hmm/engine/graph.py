@@ -55,9 +55,7 @@ class Graph:
         emits = np.ones(self.nodes, bool)
         emits[silent] = False
         self.labels = np.flatnonzero(emits).astype(np.int32)  # The state of each emitting node.
-        self.columns = np.argsort([*self.labels.tolist(), *silent]).astype(
-            np.int32
-        )  # The node of each state.
+        self.columns = np.argsort([*self.labels.tolist(), *silent]).astype(np.int32)  # Each state's node.
         self.table = np.ascontiguousarray(table[:, self.labels])
         self.sources, self.targets = np.nonzero(transitions)
         self.probabilities = transitions[self.sources, self.targets]

@@ -4,8 +4,8 @@ A *row* holds a vector of lanes for each node. `ahead` is the row of the emittin
 A step multiplies it by the emissions (`emit`), then fills in the silent states and makes the next `ahead`
 (`advance`). The backward recurrence is the same step on the reversed graph.
 
-`ring` is a constant wherever these are inlined. Numba's cache does not see edits to this file or to
-`rings.py`: after one, delete `__pycache__`.
+`ring` is a constant wherever these are inlined. Numba's cache does not see edits to this file, to
+`rings.py` or to `intrinsics.py`: after one, delete `__pycache__`.
 """
 
 from typing import Any
@@ -26,7 +26,6 @@ from gpukern.devices.simd import (
     store,
     where,
 )
-from gpukern.hmm.engine.intrinsics import HAS_AVX512, get, keep_loops, permute, put
 from gpukern.hmm.engine.pieces import BEGIN, ENTRY, EXIT, LENGTH
 from gpukern.hmm.engine.rings import (
     LANES,
@@ -42,6 +41,7 @@ from gpukern.hmm.engine.rings import (
     times,
     zero,
 )
+from gpukern.hmm.intrinsics import HAS_AVX512, get, keep_loops, permute, put
 
 # The vectors of a group's `fields`: the columns of its pieces, then room to work in.
 BEGINS, LENGTHS, ENTRIES, EXITS = (column * LANES for column in (BEGIN, LENGTH, ENTRY, EXIT))

@@ -8,10 +8,10 @@ import numpy as np
 from gpukern.devices import Operation, every, inline, jit
 from gpukern.devices.simd import bits, fma, full, lane, load, maximum, store, total, where
 from gpukern.hmm.engine import lanes
-from gpukern.hmm.engine.intrinsics import get, keep_loops, put
 from gpukern.hmm.engine.lanes import BAND_LANES, BEGINS, ENTRIES, EXITS, FIELDS, LENGTHS, SEEN, SPARE
 from gpukern.hmm.engine.rings import LANES, LOG, SCALED, exp_lanes, times, zero
 from gpukern.hmm.engine.tuning import TALLY_STEPS, TEAMS, launch
+from gpukern.hmm.intrinsics import get, keep_loops, put
 from gpukern.hmm.results import NEAR_TIE
 
 TABLE, TRACK, BEST, COUNTS, PIECE_COUNTS = range(5)
@@ -67,16 +67,9 @@ def _tally(
 
 @inline
 def _count_states(
-    shares: Any,
-    emitting: int,
-    fields: Any,
-    seen: Any,
-    step: int,
-    owning: int,
-    out: Any,
-    at: int,
+    shares: Any, emitting: int, fields: Any, seen: Any, step: int, owning: int, out: Any, at: int,
     spacing: int,
-) -> None:
+) -> None:  # fmt: skip
     """Count the emissions of a step, and the states at a record's first and last symbol."""
     keep_loops()
     store(fields, SEEN, (seen + 2) * emitting + at)
@@ -155,13 +148,12 @@ def _loop(ring: int) -> Any:
                 lanes.spread(vectors, fields, ENTRIES, closing, ahead)
                 lanes.spread(vectors, fields, EXITS, closing, ends)
                 lengths = load(fields, LENGTHS, LANES)
-                store(
-                    fields,
-                    SPARE,
-                    where((load(fields, EXITS, LANES) < 0) | (lengths == 0), lengths, lengths + 1),
-                )
+                # SPARE holds each lane's steps: a piece with an exit runs one symbol past its end.
+                stops = (load(fields, EXITS, LANES) < 0) | (lengths == 0)
+                store(fields, SPARE, where(stops, lengths, lengths + 1))
                 steps = get(fields, LENGTHS) + 1
                 (scale, least), held, score = lanes.fresh(), -1, zero(LOG)
+                # Forward, keeping every row.
                 for step in range(steps):
                     seen, held = lanes.observe(data, width, fields, 1, step, held)
                     scale, least = lanes.emit(
@@ -173,6 +165,7 @@ def _loop(ring: int) -> Any:
                         whole = lanes.dot(ring, emitting, rows, step * stride, ends)
                         found = lanes.logarithm(ring, whole, scale)
                         score = where(ending, lanes.if_safe(lanes.lower(ring, least, whole), found), score)
+                # Backward. A lane holds zeros until the step at which its piece ends.
                 scale, least = lanes.fresh()
                 for node in range(nodes):
                     store(later, ((steps - 1) & kept) * stride + node * LANES, zero(ring))
@@ -186,6 +179,7 @@ def _loop(ring: int) -> Any:
                                 ending, load(ends, state * LANES, LANES), load(ahead, state * LANES, LANES)
                             )
                             store(ahead, state * LANES, value)
+                    # Each step's posteriors are divided by their own sum, so the scales cancel.
                     whole = lanes.dot(ring, emitting, rows, row, ahead)
                     least = lanes.lower(ring, least, whole)
                     inverse = where(

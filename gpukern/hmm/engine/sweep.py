@@ -8,10 +8,10 @@ import numpy as np
 from gpukern.devices import Operation, every, jit
 from gpukern.devices.simd import bits, full, lane, load, maximum, store, where
 from gpukern.hmm.engine import lanes
-from gpukern.hmm.engine.intrinsics import get, keep_loops, put
 from gpukern.hmm.engine.lanes import BEGINS, ENTRIES, EXITS, FIELDS, LENGTHS, SEEN
 from gpukern.hmm.engine.rings import LANES, LOG, MAX, SCALED, zero
 from gpukern.hmm.engine.tuning import TEAMS, launch
+from gpukern.hmm.intrinsics import get, keep_loops, put
 
 
 @functools.cache

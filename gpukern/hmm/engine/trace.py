@@ -7,10 +7,10 @@ import numpy as np
 from gpukern.devices import Operation, every, inline, jit
 from gpukern.devices.simd import bits, convert, fma, full, load, maximum, reinterpret, store, where
 from gpukern.hmm.engine import lanes
-from gpukern.hmm.engine.intrinsics import get, keep_loops, permute, put
 from gpukern.hmm.engine.lanes import BEGINS, ENTRIES, FIELDS, LENGTHS, SEEN, SPARE
 from gpukern.hmm.engine.rings import LANES, MAX, zero
 from gpukern.hmm.engine.tuning import TEAMS, launch
+from gpukern.hmm.intrinsics import get, keep_loops, permute, put
 
 # When every edge is there, each state's best score is above -1024: the row's top is above -32, and no log weight
 # is below -745. Eleven bits below the grid of 2 ** -32 are then spare. With a tag in them that falls as the
@@ -129,7 +129,7 @@ def _trace(
             lanes.spread(vectors, fields, ENTRIES, closing, ahead)
             (scale, least), held = lanes.fresh(), -1
             steps = get(fields, LENGTHS)
-            for step in range(steps):
+            for step in range(steps):  # The recurrence, which notes the best edge into each node.
                 seen, held = lanes.observe(data, width, fields, 1, step, held)
                 scale, least = lanes.emit(MAX, lookup, seen, fields, ahead, row, 0, scale, least)
                 at = step * nodes * LANES
@@ -147,6 +147,7 @@ def _trace(
                         store(ahead, node * LANES, _best_into(graph, node, row, pointers, at))
                 if not bits(load(fields, LENGTHS, LANES) == step + 1):
                     continue
+                # Pieces are longest first, so those that end here are the last active lanes.
                 while active and get(fields, LENGTHS + active - 1) == step + 1:
                     active -= 1
                     node, total = nexts[order[group * LANES + active]], 0.0
@@ -156,13 +157,14 @@ def _trace(
                         best = _best_state(ahead, active, closing, False)
                         top = get(ahead, best * LANES + active) if best >= 0 else 0.0
                         lanes.hand_over(MAX, ahead, fields, active, top, vectors)
-                        if get(ahead, node * LANES + active) == -np.inf:
+                        if get(ahead, node * LANES + active) == -np.inf:  # A wrong guess, which is redone.
                             node = best
                         if node >= 0:
                             at = step * nodes * LANES + active
                             node, total = _step_back(exact, emitting, tagged, pointers, at, node, total)
                     put(fields, SPARE + active, node)  # The last state, or -1 if there is no path.
                     put(sums, active, total if node >= 0 else -np.inf)
+            # The traceback: all lanes at once, or else lane by lane.
             if in_lanes:
                 _walk_in_lanes(data, width, fields, sums, pointers, emitting, logs, out)
             for step in range(-1 if in_lanes else steps - 1, -1, -1):

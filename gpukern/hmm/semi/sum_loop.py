@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import inline, jit, simd
+from gpukern.hmm.intrinsics import keep_loops
 from gpukern.hmm.semi import wide
 from gpukern.hmm.semi.lattice import LANES, LENGTH, SURVIVAL
 from gpukern.hmm.semi.pieces import FORWARD, KEEP_FROM, KEEP_TO, OPENS, ORIGIN, RIGHT_SEAM, RUN_FROM, RUN_TO
@@ -57,6 +58,7 @@ def _with_lane(vector: Any, lane: Any, value: float) -> Any:
 
 @inline
 def _restart(memory: Any, ones: bool, head: int, widths: Any, constants: Any) -> None:
+    keep_loops()
     ring, live, notes = memory
     for row in range(_OCCUPIED):
         for s in range(notes.shape[1]):
@@ -73,6 +75,7 @@ def _restart(memory: Any, ones: bool, head: int, widths: Any, constants: Any) ->
 @inline
 def _slide(ring: Any, widths: Any) -> int:
     """Move the entries from the start of the rings back to the middle, which is returned."""
+    keep_loops()
     middle = ring.shape[2] // 2
     for s in range(len(widths)):
         for row in range(3):
@@ -84,6 +87,7 @@ def _slide(ring: Any, widths: Any) -> int:
 @inline
 def _push(memory: Any, head: int, widths: Any, constants: Any) -> None:
     """Put the entering mass at the head of each ring, and fold the oldest entry into the tail."""
+    keep_loops()
     ring, live, notes = memory
     for block in range(0, notes.shape[1], LANES):
         product = wide.load(notes, _PRODUCT, block)
@@ -110,6 +114,7 @@ def _push(memory: Any, head: int, widths: Any, constants: Any) -> None:
 @inline
 def _rescale(memory: Any, s: Any, head: int, lengths: Any) -> None:
     """Make a ring's floats afresh, so that the largest term of their sum with `lengths` is near 1."""
+    keep_loops()
     ring, live, notes = memory
     while live[s] and ring[s, 0, head + live[s] - 1] == 0:
         live[s] -= 1
@@ -158,6 +163,7 @@ def _sum_lengths(memory: Any, head: int, lengths: Any, first_in_tail: Any) -> No
 @inline
 def _emit(memory: Any, head: int, step: Any) -> None:
     """A step of zero empties a state's ring, and leaves its product as it was."""
+    keep_loops()
     ring, live, notes = memory
     for block in range(0, notes.shape[1], LANES):
         factor, product = wide.load(step, 0, block), wide.load(notes, _PRODUCT, block)
@@ -174,6 +180,7 @@ def _emit(memory: Any, head: int, step: Any) -> None:
 @inline
 def _move(moves: Any, notes: Any) -> None:
     """_ENTERING from _LEAVING."""
+    keep_loops()
     for block in range(0, notes.shape[1], LANES):
         top, total = simd.full(LANES, wide.ZERO, np.float64), simd.full(LANES, 0.0, np.float64)
         for s in range(len(moves) // 2):
@@ -187,6 +194,7 @@ def _move(moves: Any, notes: Any) -> None:
 @inline
 def _switches(before: Any, moves: Any, inverse: Any, notes: Any, counting: bool, moved: Any) -> None:
     """_BEGUN and _ENDED: the probabilities that a segment begins with this symbol, and ends just before it."""
+    keep_loops()
     for block in range(0, notes.shape[1], LANES):
         after = wide.times(wide.load(notes, _LEAVING, block), inverse)
         begun = simd.full(LANES, 0.0, np.float64)
@@ -220,6 +228,7 @@ def _count(memory: Any, kind: int, head: int, lengths: Any, constants: Any, coun
 
 @inline
 def _write_seam(seam: Any, head: int, widths: Any, ring: Any, notes: Any) -> None:
+    keep_loops()
     columns, top = (len(seam) - 1) // len(widths), wide.ZERO
     for writing in range(2):
         for s in range(len(widths)):
@@ -238,6 +247,7 @@ def _write_seam(seam: Any, head: int, widths: Any, ring: Any, notes: Any) -> Non
 @inline
 def _close(notes: Any) -> tuple[float, float]:
     """The probability of all that the forward sweep saw. _OCCUPIED becomes the last symbol's posterior."""
+    keep_loops()
     top, total = wide.ZERO, 0.0
     for s in range(notes.shape[1]):
         top = max(top, notes[_CENSORED + 1, s])
@@ -253,6 +263,7 @@ def _close(notes: Any) -> tuple[float, float]:
 @inline
 def _step_back(notes: Any, step: Any, states: Any, chosen: Any, writing: bool, table: Any, site: Any) -> None:
     """Write this symbol's posteriors, and turn them into those of the symbol before."""
+    keep_loops()
     total = 0.0
     for s in range(states):
         occupied = notes[_OCCUPIED, s] * (step[0, s] > 0)
@@ -270,6 +281,7 @@ def _run_piece(
     memory: Any, piece: Any, job: int, kinds: Any, grammar: Any, chosen: Any, stored: Any, table: Any,
     counts: Any, seams: Any, ends: Any,
 ) -> None:  # fmt: skip
+    keep_loops()
     (ring, _, notes), (steps, moves, constants, widths, lengths) = memory, grammar
     run_from, keep_from, keep_to, run_to = piece[RUN_FROM], piece[KEEP_FROM], piece[KEEP_TO], piece[RUN_TO]
     states, tallying, inverse = u64(len(widths)), job >= POSTERIOR, (0.0, 0.0)
@@ -282,6 +294,7 @@ def _run_piece(
             step, listing = steps[u64(kind)], kept and job == FORWARD_TABLE + direction
             head = (head or _slide(ring, widths)) - 1
             _push(memory, head, widths, constants)
+            # Each table up to `widest` is summed: SURVIVAL for a forward table, and OVERHANG at the last site.
             widest = LENGTH if not forward else OVERHANG if site == run_to - 1 else SURVIVAL * listing
             for which in range(widest, -1, -1):
                 _sum_lengths(memory, head, lengths[which], constants[_FIRST_IN_TAIL + 2 * which :])
@@ -293,6 +306,7 @@ def _run_piece(
                 row = _CENSORED if forward else _READY
                 for s in range(states):
                     table[u64(site), s] = np.log(notes[row, s]) + notes[row + 1, s] * _LN2
+            # Posteriors join the mass that left each state, kept on the way forward, to the backward mass.
             if tallying and forward and site + 1 >= keep_from:
                 for s in range(states):
                     stored[u64(site + 1 - run_from), 0, s] = notes[_LEAVING, s]
@@ -324,6 +338,7 @@ def sweep(
     constants: Any, widths: Any, lengths: Any, chosen: Any, rings: Any, scratch: Any, table: Any,
     emitted: Any, moved: Any, tails: Any, lasted: Any, seams: Any, ends: Any,
 ) -> None:  # fmt: skip
+    keep_loops()
     space, live = np.empty((_NOTES + 1) * steps.shape[2]), np.empty(len(widths), np.int64)
     skipped = np.int64(space.ctypes.data) // -8 % LANES  # Vectors are then within cache lines.
     notes = space[skipped : skipped + _NOTES * steps.shape[2]].reshape(_NOTES, steps.shape[2])

@@ -86,9 +86,8 @@ def table(
         for record in np.flatnonzero(outcome.log_probs == -np.inf):
             values[sites.offsets[record] : sites.offsets[record + 1]] = 0
     elif outcome.offsets.any():
-        values += np.repeat(outcome.offsets[BACKWARD if job == BACKWARD_TABLE else FORWARD], outcome.kept)[
-            :, None
-        ]
+        lacking = outcome.offsets[BACKWARD if job == BACKWARD_TABLE else FORWARD]
+        values += np.repeat(lacking, outcome.kept)[:, None]
     return values, outcome.log_probs
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Array, Device, Operation, inline, jit, simd
+from gpukern.hmm.intrinsics import keep_loops
 from gpukern.hmm.semi.lattice import (
     LANES,
     LENGTH,
@@ -109,6 +110,7 @@ def _leave(memory: Any, s: Any, here: int, positions: Any, width: int, lengths: 
 @inline
 def _choose_sources(memory: Any, transitions: Any) -> None:
     """Each state's best score on entering, and the link to the segment that it follows."""
+    keep_loops()
     _, _, real, whole = memory
     for block in range(0, transitions.shape[1], LANES):
         best, link = simd.full(LANES, -np.inf, np.float64), simd.full(LANES, 0, np.int64)
@@ -122,6 +124,7 @@ def _choose_sources(memory: Any, transitions: Any) -> None:
 
 @inline
 def _push(memory: Any, s: Any, value: float, site: int) -> None:
+    keep_loops()
     ring, began, _, whole = memory
     head = whole[_HEAD, s]
     if head == 0:  # Slide the entries back to the middle.
@@ -143,6 +146,7 @@ def _clear(memory: Any, s: Any) -> None:
 @inline
 def _rebase(memory: Any) -> float:
     """Take the tracks into the entries, and lower all by the highest, which is returned."""
+    keep_loops()
     ring, _, real, whole = memory
     top = -np.inf
     for s in range(len(ring)):
@@ -160,6 +164,7 @@ def _rebase(memory: Any) -> float:
 
 @inline
 def _write_seam(memory: Any, seam: Any, offset: float) -> None:
+    keep_loops()
     ring, _, real, whole = memory
     columns = seam.shape[1] // len(ring)
     for s in range(len(ring)):
@@ -174,6 +179,7 @@ def _write_seam(memory: Any, seam: Any, offset: float) -> None:
 @inline
 def _trace(piece: Any, link: int, positions: Any, widths: Any, links: Any, path: Any, seams: Any) -> None:
     """Follow the links back, and note at each seam which segment crosses it."""
+    keep_loops()
     end = piece[RUN_TO]
     while True:
         state, begin = link & ((1 << _STATE_BITS) - 1), link >> _STATE_BITS
@@ -196,6 +202,7 @@ def _run_piece(
     memory: Any, piece: Any, sites: Any, grammar: Any, links: Any, seams: Any
 ) -> tuple[float, int]:
     """The piece's best score, and the link to its last segment."""
+    keep_loops()
     ring, _, real, whole = memory
     kinds, positions, scores = sites
     steps, allowed, start, transitions, widths, lengths, decay = grammar
@@ -254,6 +261,7 @@ def _sweep(
     steps: Any, allowed: Any, start: Any, transitions: Any, widths: Any, lengths: Any, decay: Any,
     rings: Any, ring_sites: Any, scratch: Any, path: Any, seams: Any, ends: Any,
 ) -> None:  # fmt: skip
+    keep_loops()
     real, whole = np.empty((4, transitions.shape[1])), np.empty((6, transitions.shape[1]), np.int64)
     sites, grammar = (kinds, positions, scores), (steps, allowed, start, transitions, widths, lengths, decay)
     for slot in range(first, last):
