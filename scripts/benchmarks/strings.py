@@ -41,6 +41,7 @@ JOBS = {
     "rectangular DNA gapped (10,6)": ("rectangular", gk.Gapped(10, 6)),
 }
 _PILOT = 600
+_BUDGET = 5.0  # Seconds of repeats. A first run can lose seconds to a virtual machine finding fresh memory.
 
 # What an H100 can do: bytes a second of its memory, and 32-bit operations a second.
 _H100_BANDWIDTH, _H100_OPERATIONS = 3.35e12, 132 * 64 * 1.755e9
@@ -86,7 +87,7 @@ def time_peer(name: str, task: Task, device: Device, repeats: int) -> tuple[floa
         prepared = PEERS[name](task)
         if prepared is None:
             return math.inf, None
-        seconds, result = timed(lambda: (prepared[0](), device.synchronize())[0], repeats, budget=1.0)
+        seconds, result = timed(lambda: (prepared[0](), device.synchronize())[0], repeats, _BUDGET)
     except (ImportError, MemoryError) as error:
         warnings.warn(f"{name} is left out: {error}", stacklevel=1)
         return math.inf, None
@@ -120,7 +121,7 @@ def run_ours(task: Task, device: Device, out: Any = None) -> tuple[float, Any]:
         return result
 
     time.sleep(0.3)  # The threads of BLAS and OpenMP spin for a while after a peer's run.
-    return timed(work, repeats=7, budget=1.5)
+    return timed(work, repeats=7, budget=_BUDGET)
 
 
 def warm_up(task: Task, device: Device) -> str:
