@@ -61,7 +61,7 @@ def test_its_own_output_can_be_trained_on(cli):
     [
         ([], "too little sequence"),
         (["--table", 7], "genetic code must be"),
-        (["--proteins", "out"], "file of their own"),
+        (["--proteins", "out"], "needs its own file"),
     ],
 )
 def test_errors_leave_no_file(cli, options, message):

@@ -134,3 +134,23 @@ def test_an_error_leaves_the_output_alone(cli, words, message):
     result = cli("hmm", *words, "-o", "out", input=ROLLS)
     assert result.exit_code and message in result.stderr
     assert [path.read_text() for path in Path().iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "hmm score model.json x.fa -o x.fa",
+        "hmm decode model.json x.fa -o model.json",
+        "hmm score cpg x.fa --against model.json -o ./model.json",
+        "hmm sample model.json -l 5 --paths out -o out",
+        "cpg x.fa --model model.json -o model.json",
+        "genes x.fa --proteins x.fa",
+    ],
+)
+def test_an_output_never_replaces_another_file(cli, words):
+    Path("x.fa").write_text("ACGT")
+    gk.load_model("cpg").save("model.json")
+    before = {path: path.read_text() for path in Path().iterdir()}
+    result = cli(*words.split())
+    assert result.exit_code and "its own file" in result.stderr
+    assert {path: path.read_text() for path in Path().iterdir()} == before

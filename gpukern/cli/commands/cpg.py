@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from gpukern.cli.options import INPUT, device_options, output_option
+from gpukern.cli.options import INPUT, MODEL, device_options, output_option
 
 
 @click.command()
 @click.argument("genome", type=INPUT)
 @click.option("--keep-repeats", is_flag=True, help="Search lower-case (soft-masked) letters too.")
 @click.option("--min-length", type=click.IntRange(min=2), default=200, help="The shortest island to report.")
-@click.option("--model", default="semi-cpg", help='A model of DNA with a state named "island".')
+@click.option("--model", type=MODEL, default="semi-cpg", help='A model of DNA with a state named "island".')
 @output_option()
 @device_options
 def command(genome: str, output: str | None, device: str, threads: int | None, **options: Any) -> None:

@@ -1,13 +1,10 @@
 """gpukern genes: the genes of a bacterium or archaeon as GFF3."""
 
-import os
 from typing import Any
 
 import click
 
-from gpukern.cli.options import INPUT, device_options, output_option
-
-_OUTPUT = click.Path(dir_okay=False)
+from gpukern.cli.options import INPUT, MODEL, OUTPUT, device_options, output_option
 
 
 @click.command()
@@ -15,10 +12,12 @@ _OUTPUT = click.Path(dir_okay=False)
 @click.option(
     "--table", type=int, help="The genetic code: 11, 4, 15 or 25.  [default: 11, or the saved model's]"
 )
-@click.option("--model", default="standard", help="standard or textbook, to train one; or a saved model.")
+@click.option(
+    "--model", type=MODEL, default="standard", help="standard or textbook, to train one; or a saved model."
+)
 @click.option("--annotation", type=INPUT, help="Train on the CDS rows of this GFF3.")
-@click.option("--save-model", type=_OUTPUT, help="Write the trained model here, for --model.")
-@click.option("--proteins", type=_OUTPUT, help="Write the translations here, as FASTA.")
+@click.option("--save-model", type=OUTPUT, help="Write the trained model here, for --model.")
+@click.option("--proteins", type=OUTPUT, help="Write the translations here, as FASTA.")
 @output_option()
 @device_options
 def command(
@@ -34,9 +33,7 @@ def command(
     from gpukern.report import log
     from gpukern.sequences import read_sequences
 
-    written = [os.path.realpath(path) for path in (output or "-", proteins, save_model) if path]
-    read = {os.path.realpath(path) for path in (genome, options["annotation"]) if path not in (None, "-")}
-    if len(set(written) - read) < len(written):
+    if [output or "-", proteins, save_model].count("-") > 1:
         raise click.UsageError("-o, --proteins and --save-model each need a file of their own")
     batch = read_sequences(genome, "dna")
     chosen = choose_device(device, threads, SECONDS_PER_LETTER * len(batch.codes))

@@ -6,9 +6,17 @@ from typing import Any
 
 import click
 
-from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option, state_names, together
+from gpukern.cli.options import (
+    INPUT,
+    MODEL,
+    OUTPUT,
+    alphabet_option,
+    device_options,
+    output_option,
+    state_names,
+)
 
-_model_and_sequences = together(click.argument("model"), click.argument("sequences", type=INPUT))
+_model, _sequences = click.argument("model", type=MODEL), click.argument("sequences", type=INPUT)
 _seed_option = click.option(
     "--seed", type=click.IntRange(min=0), default=0, help="The same seed gives the same result."
 )
@@ -43,8 +51,9 @@ def command() -> None:
 
 
 @command.command()
-@_model_and_sequences
-@click.option("--against", metavar="MODEL", help="Add the log-odds against this model.")
+@_model
+@_sequences
+@click.option("--against", type=MODEL, metavar="MODEL", help="Add the log-odds against this model.")
 @output_option()
 @device_options
 def score(model: str, sequences: str, against: str | None, output: str | None, **where: Any) -> None:
@@ -60,7 +69,8 @@ def score(model: str, sequences: str, against: str | None, output: str | None, *
 
 
 @command.command()
-@_model_and_sequences
+@_model
+@_sequences
 @click.option(
     "--method",
     type=click.Choice(["viterbi", "posterior"]),
@@ -98,7 +108,8 @@ def decode(
 
 
 @command.command()
-@_model_and_sequences
+@_model
+@_sequences
 @_states_option("bedGraph of the probability of any of these states.")
 @output_option()
 @device_options
@@ -117,7 +128,8 @@ def posterior(model: str, sequences: str, states: tuple[str, ...], output: str |
 
 
 @command.command()
-@_model_and_sequences
+@click.argument("model")  # Not a MODEL: the output may take its place.
+@_sequences
 @click.option("--labels", type=INPUT, help="Count from these known paths: BED, or a path file.")
 @click.option("--background", metavar="STATE", help="The state of positions that no BED row covers.")
 @click.option("--method", type=click.Choice(["baum-welch", "viterbi"]), default="baum-welch")
@@ -163,10 +175,10 @@ def fit(
 
 
 @command.command()
-@click.argument("model")
+@_model
 @click.option("-n", "--number", type=click.IntRange(min=1), default=1, help="How many sequences.")
 @click.option("-l", "--length", type=click.IntRange(min=0), help="Their length, unless the model has an end.")
-@click.option("--paths", "paths_file", type=click.Path(), help="Write their paths here.")
+@click.option("--paths", "paths_file", type=OUTPUT, help="Write their paths here.")
 @_seed_option
 @output_option()
 def sample(
@@ -177,7 +189,7 @@ def sample(
     from gpukern.hmm import load_model, outputs
     from gpukern.report import log
 
-    if paths_file is not None and os.path.realpath(paths_file) == os.path.realpath(output or "-"):
+    if paths_file == (output or "-") == "-":
         raise click.UsageError("the sequences and their --paths need different files")
     loaded = load_model(model)
     batch, paths = loaded.sample(number, length, seed)
