@@ -36,8 +36,7 @@ class CudaDevice(Device):
         self.description = properties["name"].decode()
         self.capability = (properties["major"], properties["minor"])
         self.workers = properties["multiProcessorCount"]
-        self.shared_bytes = properties["sharedMemPerBlockOptin"]  # The most that one block can have.
-        self.cache_bytes = properties["l2CacheSize"]
+        self.shared_bytes = properties["sharedMemPerBlockOptin"]
 
     def active(self) -> AbstractContextManager[Any]:
         return self.xp.cuda.Device(self.index)

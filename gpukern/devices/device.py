@@ -1,6 +1,7 @@
 """What a device offers, and what an operation is."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -63,6 +64,7 @@ class Device(ABC):
     description: str
     xp: Any  # The array module.
     workers: int  # Threads, or multiprocessors.
+    shared_bytes: float = math.inf  # The most shared memory that one CUDA block can have.
     host: "CpuDevice"  # The CPU, for the work around the operations.
 
     def __repr__(self) -> str:

@@ -75,7 +75,6 @@ def _properties(index):
         "minor": 5,
         "multiProcessorCount": 2,
         "sharedMemPerBlockOptin": SHARED_BYTES,
-        "l2CacheSize": 4 << 20,
     }
 
 

@@ -5,7 +5,6 @@ group. No method has a cheaper pair of sequences, once the tables are paid for.
 """
 
 import functools
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,22 +12,20 @@ import numpy as np
 
 from gpukern.devices import Array, Launch, Operation, ceil_div, every, jit, simd
 from gpukern.strings.bounds import window_bounds
-from gpukern.strings.methods.base import SUM_TYPES, Job, Method, by_size
+from gpukern.strings.methods.base import SUM_TYPES, Method, by_size
 from gpukern.strings.methods.expansion import (
     ENTRY_TYPES,
     GROUP_BYTES,
-    SUFFIX_BITS,
     TABLE_EXPAND,
     describe_expansion,
 )
+from gpukern.strings.methods.table_costs import COSTS
 from gpukern.strings.windows import PADDING, Windows
 
 _MAX_KEY_BITS = 26
 _ROWS_PER_ITEM = 32
 _SMALL_ENTRY = 2**11  # A tighter bound than this saves less than finding it costs.
 _NEAR_BYTES = 1 << 21  # A larger table is not in the core's own cache, and is prefetched.
-_WIDEST = {"cpu": 1024, "cuda": 4096}
-_BLOCK_BYTES = {"cpu": 128 << 20, "cuda": 8 << 30}
 
 
 @functools.cache
@@ -88,69 +85,21 @@ TABLE_DOT = Operation(
 )
 
 
-def _ball(letters: int, radius: int, radix: int) -> int:
-    return sum(math.comb(letters, h) * (radix - 1) ** h for h in range(radius + 1))
-
-
-def _cpu_expanding(job: Job, windows: float) -> tuple[float, int]:
-    """The nanoseconds to expand a group with this many windows, and the suffix to scatter: 0 for dense."""
-    window, bits, radix = job.x.window, job.x.bits, 1 << job.x.bits
-    group_bytes = GROUP_BYTES["cpu"] << window * bits
-
-    def blocks(letters: int) -> int:
-        return sum(
-            math.comb(letters, j) * radix ** (letters - j) for j in range(min(job.radius, letters) + 1)
-        )
-
-    choices = [(blocks(window) * by_size(group_bytes, {19: 5.5, 22: 6.5, 26: 4.5}) + windows * 3, 0)]
-    for suffix in range(1, min(window, SUFFIX_BITS // bits) + 1 if job.radius and windows < 1 << 20 else 0):
-        masks = [math.comb(window - suffix, j) for j in range(job.radius + 1)]
-        scattered = sum(n * (_ball(suffix, job.radius - j, radix) * 0.5 + 2) for j, n in enumerate(masks))
-        leaves = blocks(window - suffix) * (
-            40 + radix**suffix * by_size(group_bytes, {19: 1.5, 22: 2.0, 26: 3.5, 28: 6.0})
-        )
-        choices.append((windows * scattered + leaves, suffix))
-    return min(choices)
-
-
-def _cuda_expanding(job: Job, windows: float) -> tuple[float, int]:
-    """As `_cpu_expanding`, on one multiprocessor, from counts of operations."""
-    window, bits = job.x.window, job.x.bits
-    suffix = min(window, SUFFIX_BITS // bits)
-    each = 0.2 * _ball(window, job.radius, 1 << bits) + 0.1 * (1 << (window - suffix) * bits)
-    return 7 * (1 << window * bits) + windows * each, suffix
-
-
-_FRESH_BYTE_SECONDS = {"cpu": 1.5e-10, "cuda": 1e-12}
-_EXPANDING = {"cpu": _cpu_expanding, "cuda": _cuda_expanding}
-_LOOKUP_NANOSECONDS = {
-    "cpu": {15: 0.55, 16: 0.65, 20: 0.8, 22: 1.3, 24: 2.0, 26: 4.3},
-    "cuda": {17: 1.2, 19: 3.5, 24: 3.5, 26: 7.0},
-}
-
-
 class TableMethod(Method):
     name = "table"
 
     def _plan(self) -> None:
-        job, device = self.job, self.device
-        if job.x.window * job.x.bits > _MAX_KEY_BITS:
-            return
+        job, device, costs = self.job, self.device, COSTS[self.device.kind]
         self._line = GROUP_BYTES[device.kind]
         self._group_bytes = self._line << job.x.window * job.x.bits
         fitting = device.free_memory() // 3 // self._group_bytes
-        if not fitting:
+        if job.x.window * job.x.bits > _MAX_KEY_BITS or not fitting:
             return
-        groups = max(
-            1, min(2 * _WIDEST[device.kind] // self._line, _BLOCK_BYTES[device.kind] // self._group_bytes)
-        )
-        expanders = device.workers
-        if (
-            device.kind == "cpu"
-        ):  # A thread expands a group, so each wants one: within 64 MB each or 512 MB in all.
-            expanders = max(1, min(expanders, fitting, max(512 << 20, expanders << 26) // self._group_bytes))
-            groups = expanders * max(1, groups // expanders)
-        self._groups = min(groups, fitting)
+        # Workers that cannot share a group want one each, within 64 MB a worker or 512 MB in all.
+        affordable = max(512 << 20, device.workers << 26) // self._group_bytes
+        at_once = 1 if costs.shares_groups else max(1, min(device.workers, fitting, affordable))
+        rounds = min(costs.block_groups, costs.block_bytes // self._group_bytes, fitting) // at_once
+        self._groups = at_once * max(1, rounds)
 
         # Entries are as narrow as each block allows, so that one repetitive record slows only its own block.
         sizes = self._entry_sizes(window_bounds(job.y, job.weights, job.strands, enough=2**16 - 1))
@@ -161,13 +110,12 @@ class TableMethod(Method):
         all_groups = int(ceil_div(block_bytes, self._line).sum())
         self._groups = min(self._groups, all_groups)
 
-        self._counted = job.x.is_repetitive
-        lookups = job.x.n_distinct * 2 if self._counted else int(job.x.totals.sum())
-        expand, self.suffix = _EXPANDING[device.kind](job, job.strands * job.y.n_distinct / all_groups)
-        lookup = by_size(self._group_bytes, _LOOKUP_NANOSECONDS[device.kind])
-        expand /= min(expanders, all_groups) if device.kind == "cpu" else expanders
-        self.seconds = all_groups * (expand + lookups * job.share * lookup / device.workers) * 1e-9
-        self.seconds += self._groups * self._group_bytes * _FRESH_BYTE_SECONDS[device.kind]
+        expanding, self.suffix = costs.expanding(job, job.strands * job.y.n_distinct / all_groups)
+        expanding /= device.workers if costs.shares_groups else min(at_once, all_groups)
+        lookups = job.x.n_distinct * 2 if job.x.is_repetitive else int(job.x.totals.sum())
+        looking = lookups * job.share * by_size(self._group_bytes, costs.lookup) / device.workers
+        allocating = self._groups * self._group_bytes * costs.fresh_byte
+        self.seconds = (all_groups * (expanding + looking) + allocating) * 1e-9
 
     def _entry_sizes(self, bounds: np.ndarray) -> np.ndarray:
         """The bytes that an entry needs, for each of these bounds."""
@@ -188,7 +136,7 @@ class TableMethod(Method):
             yield from (slice(at, min(at + step, block.stop)) for at in range(block.start, block.stop, step))
 
     def _row_windows(self) -> Windows:
-        return self.job.x.distinct if self._counted else self.job.x.listed
+        return self.job.x.distinct if self.job.x.is_repetitive else self.job.x.listed
 
     def _column_sizes(self) -> np.ndarray:
         return self.job.y.totals
@@ -220,5 +168,9 @@ class TableMethod(Method):
     ) -> None:
         table, run = index
         items = len(table) * ceil_div(len(rows), _ROWS_PER_ITEM)
-        shape = {"lanes": table.shape[2], "counted": self._counted, "far": self._group_bytes > _NEAR_BYTES}
+        shape = {
+            "lanes": table.shape[2],
+            "counted": len(rows.counts) > 0,
+            "far": self._group_bytes > _NEAR_BYTES,
+        }
         self.device.run(TABLE_DOT, items, *rows.arrays, limits, table, run, first_column, sums, **shape)

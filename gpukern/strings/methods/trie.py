@@ -93,8 +93,7 @@ def _launch(call: Any) -> Launch:
 
 def _widest(device: Any, sum_type: np.dtype) -> int:
     """The most columns in a block. A GPU sums a row in shared memory, with room for three blocks if it can."""
-    room = max(device.shared_bytes // 3 - 2048, 32 << 10) if device.kind == "cuda" else math.inf
-    return int(min(MAX_RECORDS, room / sum_type.itemsize))
+    return int(min(MAX_RECORDS, max(device.shared_bytes / 3 - 2048, 32 << 10) / sum_type.itemsize))
 
 
 TRIE_DOT = Operation("trie_dot", _dot, _launch, every(Key=KEY_TYPES, Sum=SUM_TYPES))
@@ -165,8 +164,10 @@ class TrieMethod(Method):
         rows, columns = job.x.n_distinct, job.strands * job.y.n_distinct
         # Sparse leaves call for large blocks, since every block costs each row window a descent in each trie.
         wanted = max(costs.trie_postings, 64 * tries / max(scanned, 1e-12))
-        room = min(costs.forest_bytes, self.device.free_memory() // 4)
-        block_windows = max(1, int(min(wanted, room / tries / (2 * job.x.key_type.itemsize + 12))))
+        window_bytes, free = tries * (2 * job.x.key_type.itemsize + 12), self.device.free_memory()
+        if tries > job.radius + 1 and job.strands * job.y.totals.max() * window_bytes > free / 3:
+            return math.inf, 1, 1  # One record's forest would not fit; a smaller forest may.
+        block_windows = max(1, int(min(wanted, min(costs.forest_bytes, free / 4) / window_bytes)))
         width = _widest(self.device, job.sum_type)
         blocks = min(len(job.y), max(ceil_div(columns, block_windows), ceil_div(len(job.y), width)))
         blocks = len(job.y) if job.diagonal else blocks
@@ -211,15 +212,5 @@ class TrieMethod(Method):
 
     def _add(self, rows: Windows, limits: Array, index: list[Array], first_column: int, sums: Array) -> None:
         masks = letter_masks(self.job.x.window, self.job.x.bits)
-        self.device.run(
-            TRIE_DOT,
-            len(rows),
-            *rows.arrays,
-            limits,
-            *index,
-            *masks,
-            self.job.radius,
-            self._worth,
-            first_column,
-            sums,
-        )
+        scoring = *masks, self.job.radius, self._worth
+        self.device.run(TRIE_DOT, len(rows), *rows.arrays, limits, *index, *scoring, first_column, sums)
