@@ -2,10 +2,11 @@
 
 import csv
 import re
+from itertools import zip_longest
 
 import numpy as np
 
-from gpukern.errors import InputError
+from gpukern.errors import InputError, warn
 from gpukern.files import FilePath, display_name, read_text
 from gpukern.report import counted
 from gpukern.sequences.batch import Sequences
@@ -13,6 +14,8 @@ from gpukern.sequences.batch import Sequences
 _TITLES = {"label", "labels", "class", "target", "y", "response", "value"}
 _MISSING = {"", "na", "n/a", "nan", "null", "#n/a"}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_MOST_COLUMNS = 1000
+_GROUPED_NUMBER = re.compile(r"[-+]?\d[\d.,\s]*(e[-+]?\d+)?", re.IGNORECASE)  # Such as 1.200,5.
 _INTEGER = re.compile(r"[-+]?\d{1,18}", re.ASCII)
 
 
@@ -24,33 +27,37 @@ def read_labels(path: FilePath, sequences: Sequences) -> np.ndarray:
     """
     text = read_text(path).replace("−", "-")
     try:
-        return _typed(_labels(_rows(text, sequences), sequences), sequences)
+        return _typed(_labels(_columns(text, sequences), sequences), sequences)
     except (InputError, csv.Error) as error:
         raise InputError(f"{display_name(path)}: {error}") from None
 
 
-def _rows(text: str, sequences: Sequences) -> list[list[str]]:
-    names = set(sequences.names)
-    lines = [line for line in text.split("\n") if line.strip(" \t,;")]
-    lines = [line for line in lines if line.lstrip()[0] != "#" or re.split("[\t,; ]", line)[0] in names]
+def _columns(text: str, sequences: Sequences) -> list[list[str]]:
+    """The columns that hold anything, all of one length. Whole columns are far quicker to work on than rows."""
+    names = set(sequences.names if "#" in text or " " in text else ())
+    lines = [line for line in text.split("\n") if line.strip() and line.strip(" \t,;")]
+    if "#" in text:
+        lines = [line for line in lines if line.lstrip()[0] != "#" or re.split("[\t,; ]", line)[0] in names]
     if not lines:
         raise InputError("there are no labels: the file is empty")
     separator = next((mark for mark in "\t;," if all(mark in line for line in lines[-100:])), None)
     separator = separator or next((mark for mark in ",;" if mark in lines[-1]), None)
     # A space may also be part of a label, so it separates columns only after a record's name.
-    if separator is None and any(len(w := line.split()) > 1 and _name(w[0]) in names for line in lines):
+    if (
+        separator is None
+        and names
+        and any(len(w := line.split()) > 1 and _name(w[0]) in names for line in lines)
+    ):
         separator, lines = " ", [" ".join(line.split()) for line in lines]
-    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator or "\t")]
-    for row in rows:
-        while len(row) > 1 and not row[-1]:
-            row.pop()
-    used = sorted({column for row in rows for column, cell in enumerate(row) if cell}) or [0]
-    rows = [[row[column] for column in used if column < len(row)] or [""] for row in rows]
-    counting = [row[0] for row in rows[1:]]
-    numbered = any(counting == list(map(str, range(first, first + len(counting)))) for first in (0, 1))
-    if not rows[0][0] and numbered and min(map(len, rows)) > 1:  # The row numbers that pandas and R write.
-        return [row[1:] for row in rows]
-    return rows
+    rows = list(map(tuple, csv.reader(lines, delimiter=separator or "\t", skipinitialspace=True)))
+    if (width := max(map(len, rows))) > _MOST_COLUMNS:
+        raise InputError(f"a line has {width:,} columns; give each record's label a line of its own")
+    columns = [list(map(str.strip, column)) for column in zip_longest(*rows, fillvalue="")]
+    columns = list(filter(any, columns)) or columns[:1]
+    corner, *counting = columns[0]
+    if not corner and len(columns) > 1:  # Perhaps the row numbers that pandas and R write.
+        return columns[any(counting == list(map(str, range(at, at + len(counting)))) for at in (0, 1)) :]
+    return columns
 
 
 def _name(cell: str) -> str:
@@ -58,26 +65,26 @@ def _name(cell: str) -> str:
     return (cell.removeprefix(">").split(None, 1) or [""])[0]
 
 
-def _labels(rows: list[list[str]], sequences: Sequences) -> list[str]:
-    width = max(map(len, rows))
-    if width == 1:
-        return _in_order([row[0] for row in rows], len(sequences))
-    titles = [cell.lower() for cell in rows[0]]
+def _labels(columns: list[list[str]], sequences: Sequences) -> list[str]:
+    if len(columns) == 1:
+        return _in_order(columns[0], len(sequences))
+    titles = [column[0].lower() for column in columns]
     titled = [column for column, title in enumerate(titles) if title == "label"] or [
         column for column, title in enumerate(titles) if title in _TITLES
     ]
-    if width > 2 and len(titled) != 1:
-        raise InputError(f'there are {width} columns; keep names and labels, or title one column "label"')
-    column = titled[0] if len(titled) == 1 else 1
-    rows = [row + [""] * (width - len(row)) for row in rows[bool(titled) :]]
-    return _by_name([(_name(row[column == 0]), row[column]) for row in rows], sequences)
+    if len(columns) > 2 and len(titled) != 1:
+        raise InputError(
+            f'there are {len(columns)} columns; keep names and labels, or title one column "label"'
+        )
+    column, first = titled[0] if len(titled) == 1 else 1, int(bool(titled))
+    return _by_name(list(map(_name, columns[column == 0][first:])), columns[column][first:], sequences)
 
 
 def _in_order(labels: list[str], n_records: int) -> list[str]:
     first, rest = labels[0], labels[1:]
-    above_numbers = bool(rest) and not _NUMBER.fullmatch(first) and all(map(_NUMBER.fullmatch, rest))
-    titled = first.lower() in _TITLES - {"y"} and first not in rest
-    header = (above_numbers and first.lower() not in _MISSING) or titled
+    is_word = not _NUMBER.fullmatch(first) and first.lower() not in _MISSING and first not in rest
+    above_numbers = is_word and bool(rest) and all(map(_NUMBER.fullmatch, rest))
+    header = above_numbers or (is_word and (first.lower() in _TITLES - {"y"} or len(rest) == n_records))
     if len(labels) - header != n_records:
         below = f" below the header {first!r}" if header else ""
         raise InputError(
@@ -86,18 +93,22 @@ def _in_order(labels: list[str], n_records: int) -> list[str]:
     return labels[header:]
 
 
-def _by_name(pairs: list[tuple[str, str]], sequences: Sequences) -> list[str]:
-    for rows in pairs, pairs[1:]:  # In the records' own order, names may repeat.
-        if [name for name, _ in rows] == sequences.names:
-            return [label for _, label in rows]
-    wanted, found = set(sequences.names), dict[str, str]()
-    for name, label in pairs:
-        if name in wanted and found.setdefault(name, label) != label:
-            raise InputError(f"{name!r} has two labels, {found[name]!r} and {label!r}")
-    if missing := [record for record, name in enumerate(sequences.names) if name not in found]:
+def _by_name(names: list[str], labels: list[str], sequences: Sequences) -> list[str]:
+    for first in 0, 1:  # In the records' own order, names may repeat.
+        if names[first:] == sequences.names:
+            return labels[first:]
+    found = dict(zip(names, labels, strict=True))
+    if len(found) < len(names):
+        wanted = set(sequences.names)
+        for name, label in zip(names, labels, strict=True):
+            if name in wanted and found[name] != label:
+                raise InputError(f"{name!r} has two labels, {label!r} and {found[name]!r}")
+    try:
+        return [found[name] for name in sequences.names]
+    except KeyError:
+        missing = [record for record, name in enumerate(sequences.names) if name not in found]
         more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
-        raise InputError(f"no row has the name of {sequences.label(missing[0])}{more}")
-    return [found[name] for name in sequences.names]
+        raise InputError(f"no row has the name of {sequences.label(missing[0])}{more}") from None
 
 
 def _typed(labels: list[str], sequences: Sequences) -> np.ndarray:
@@ -112,12 +123,18 @@ def _typed(labels: list[str], sequences: Sequences) -> np.ndarray:
             raise InputError(f"the label {too_large[0]} is too large")
         return np.array(list(map(float, labels)))
     numeric = [bool(_NUMBER.fullmatch(label)) for label in labels]
-    if 2 * sum(numeric) > len(labels) or all(
-        _NUMBER.fullmatch(label.replace(",", ".")) for label in distinct
-    ):
+    with_commas = all(map(_GROUPED_NUMBER.fullmatch, distinct)) and any("," in label for label in distinct)
+    if 2 * sum(numeric) > len(labels) or with_commas:
         record = numeric.index(False)
         raise InputError(
             f"the label of {sequences.label(record)}, {labels[record]!r}, is not a plain number such as -1.5; "
             "correct it, or give every class a word as its name"
         )
+    if len(distinct) == len(labels) > 2 and distinct == set(sequences.names):
+        raise InputError("it holds only the records' names; add a column of labels")
+    spellings = dict[str, str]()
+    for label in sorted(distinct):
+        if (other := spellings.setdefault(label.casefold(), label)) != label:
+            warn(f"the labels {other!r} and {label!r} differ only in case, and are two classes")
+            break
     return np.array(labels)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpukern import InputError
+from gpukern import GpukernWarning, InputError
 from gpukern.sequences import DNA, Sequences, read_labels
 
 
@@ -26,6 +26,8 @@ def read(tmp_path):
         "\ufeff+1\r\n\r\n-1 \r\n# comment\r\n1\r\n",
         gzip.compress(b"1\n-1\n1\n", mtime=0),
         "bound\n1\n-1\n1\n",
+        "1\n\xa0\n-1\n\f\n1\n# comment\n",
+        'a, "1"\nb, "-1"\nc, "1"\n',
         "1,\n-1,\n1,\n,\n",
         "c\t1\na\t1\nb\t-1\nunused\t7\n",
         "a,,1\nb,,−1\nc,,1\n",
@@ -46,8 +48,14 @@ def test_the_forms_in_which_people_save_labels(read, text):
 
 def test_words_and_fractions(read):
     assert read("class\nnot bound\nbound\nbound\n") == ["not bound", "bound", "bound"]
+    assert read("group\nup\ndown\nup\n") == ["up", "down", "up"]
     assert read('a,"x, y"\nb,z\nc,1\n') == ["x, y", "z", "1"]
     assert read("0.5\n1e-3\n2\n") == [0.5, 0.001, 2.0]
+
+
+def test_a_slip_of_case_is_pointed_out(read):
+    with pytest.warns(GpukernWarning, match="'UP' and 'up'"):
+        assert read("up\ndown\nUP\n") == ["up", "down", "UP"]
 
 
 def test_names_may_repeat_in_the_records_own_order(read):
@@ -69,6 +77,9 @@ def test_names_may_repeat_in_the_records_own_order(read):
         ("0,5\n1,5\n2,5\n", "no row has the name"),
         ("a,1\nb,0\nc,#DIV/0!\n", "record 3 .* is not a plain number"),
         ("a;0,5\nb;1,5\nc;2,5\n", "'0,5', is not a plain number"),
+        pytest.param("1," * 2000, "a line of its own", id="all-on-one-line"),
+        ("a;0,5\nb;1.200,5\nc;2,5\n", "'0,5', is not a plain number"),
+        ("name\nb\na\nc\n", "only the records' names"),
         ("1\n0\n1e999\n", "too large"),
         ("1\n0\n1\n".encode("utf-16"), "UTF-16"),
     ],
