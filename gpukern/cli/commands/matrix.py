@@ -1,11 +1,23 @@
 """gpukern matrix."""
 
+import importlib
+import sys
 from typing import Any
 
 import click
 
 from gpukern.cli.kernel_options import kernel_options
 from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option
+
+
+def _import_zarr_alone() -> None:
+    """Zarr imports CuPy, which takes longer than a small job, for GPU buffers that no command uses."""
+    if "cupy" not in sys.modules:
+        sys.modules["cupy"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("zarr")
+        finally:
+            del sys.modules["cupy"]
 
 
 @click.command()
@@ -45,6 +57,8 @@ def command(
     from gpukern.sequences.labels import read_labels
     from gpukern.strings.matrix import MatrixJob
 
+    if output and output.endswith(".zarr"):
+        _import_zarr_alone()
     x, *y = read_together(sequences, *[] if against is None else [against], alphabet=alphabet)
     target = choose_output(
         "-" if output is None else output, None if labels is None else read_labels(labels, x), scheduler
