@@ -10,12 +10,12 @@ import numpy as np
 from gpukern.devices import Device, DeviceLike
 from gpukern.errors import InputError, warn
 from gpukern.hmm.base import Model
+from gpukern.hmm.gaps import gaps_of
 from gpukern.hmm.parameters import StateLike, state_indices
 from gpukern.hmm.results import path_dtype, segments_of
 from gpukern.sequences import Ragged, Sequences
 from gpukern.tables import Decimals, Texts, name_cells, write_header, write_rows
 
-LEAST_GAP = 10  # So many unknown letters in a row are a gap in the assembly, which BED leaves out.
 _ROWS_AT_ONCE = 1 << 22
 _TRACK_PLACES = 4
 
@@ -76,24 +76,16 @@ def write_bedgraph(
 def write_bed(stream: BinaryIO, batch: Sequences, paths: Ragged, labels: Sequence[str | None]) -> int:
     """A row for each run of states with one label. Gives the number of letters in gaps.
 
-    States whose label is None are left out, and so are gaps: there the best path is merely the state that is
-    cheapest to stay in, which in the CpG model is an island.
+    States whose label is None are left out, and so are gaps.
     """
     index = {label: i for i, label in enumerate(dict.fromkeys([*labels, None]))}
-    groups = np.array([index[label] for label in labels], path_dtype(len(index)))[paths.values]
-    starts, ends = _gaps(batch, paths)
-    for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
-        groups[start:end] = index[None]
-    _write_runs(stream, bed_names(batch.names), Ragged(groups, paths.offsets), list(index))
+    group_of = np.array([index[label] for label in labels], path_dtype(len(index)))
+    groups = Ragged(group_of[paths.values], paths.offsets)
+    records, starts, ends, _ = gaps_of(batch)
+    for record, start, end in zip(records.tolist(), starts.tolist(), ends.tolist(), strict=True):
+        groups[record][start:end] = index[None]  # An impossible record's path is empty.
+    _write_runs(stream, bed_names(batch.names), groups, list(index))
     return int((ends - starts).sum())
-
-
-def _gaps(batch: Sequences, paths: Ragged) -> tuple[np.ndarray, np.ndarray]:
-    """The long runs of unknown letters, as spans of the paths' values. An impossible record has no path."""
-    runs = segments_of(Ragged(batch.codes == batch.alphabet.size, batch.offsets))
-    is_gap = runs.values & (runs.ends - runs.starts >= LEAST_GAP) & (np.diff(paths.offsets) > 0)[runs.records]
-    shift = paths.offsets[runs.records[is_gap]]
-    return runs.starts[is_gap] + shift, runs.ends[is_gap] + shift
 
 
 def _write_runs(

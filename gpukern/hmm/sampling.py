@@ -71,7 +71,7 @@ def _sparse_rows(rows: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
     return offsets_of(map(len, columns)), np.concatenate(columns), np.concatenate(cumulative)
 
 
-def _reached(moves: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+def reachable(moves: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     reached = fresh = seeds
     while fresh.any():
         fresh = moves[fresh].any(axis=0) & ~reached
@@ -80,7 +80,7 @@ def _reached(moves: np.ndarray, seeds: np.ndarray) -> np.ndarray:
 
 
 def check_ends(start: np.ndarray, transitions: np.ndarray, end: np.ndarray, names: Sequence[str]) -> None:
-    trapped = _reached(transitions > 0, start > 0) & ~_reached(transitions.T > 0, end > 0)
+    trapped = reachable(transitions > 0, start > 0) & ~reachable(transitions.T > 0, end > 0)
     for state in np.flatnonzero(trapped).tolist():
         raise InputError(f"state {names[state]!r} never leads to the end, so a sample could go on for ever")
 

@@ -47,7 +47,7 @@ def test_decode_joins_states(cli):
 
 
 def test_a_run_of_n_is_no_island(cli):
-    text = "AT" * 50 + "N" * 500 + "AT" * 50 + "CG" * 25 + "NN" + "CG" * 25 + "N" * 10
+    text = "AT" * 48 + "GCCG" + "N" * 500 + "AT" * 50 + "CG" * 25 + "NN" + "CG" * 25 + "N" * 10
     assert (
         gk.load_model("cpg").viterbi([text]).paths[0][300] < 4
     )  # The best path does stay in an island state.
@@ -58,6 +58,12 @@ def test_a_run_of_n_is_no_island(cli):
     assert (
         "left out 520 unknown letters" in result.stderr and "several records are named 'a'" in result.stderr
     )
+
+
+def test_a_model_that_cannot_restart_is_decoded_across_a_gap(cli):
+    gk.HMM([1, 0], [[0.5, 0.5], [0, 1]], [[0.9, 0.1, 0, 0], [0.1, 0, 0.9, 0]]).save("a.json")
+    found = rows(cli("hmm", "decode", "a.json", "-", input="AG" + "N" * 10 + "AA"))
+    assert found == [["1", "0", "1", "0"], ["1", "1", "2", "1"], ["1", "12", "14", "1"]]
 
 
 def test_gaps_keep_their_places_after_an_impossible_record(cli):

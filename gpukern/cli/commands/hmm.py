@@ -90,20 +90,25 @@ def decode(
 ) -> None:  # fmt: skip
     """The state of each symbol, as BED or as paths. BED leaves out long runs of unknown letters."""
     from gpukern.files import writing
-    from gpukern.hmm import outputs
+    from gpukern.hmm import gaps, outputs
 
     if form == "paths" and (states or join_tied):
         raise click.UsageError("--states and --join-tied shape BED, so they do not go with --format paths")
     loaded, batch, device = _open(model, sequences, passes=3, **where)
     labels = outputs.state_labels(loaded, state_names(states, loaded), join_tied)
-    decoder, in_gaps = loaded.viterbi if method == "viterbi" else loaded.posterior_decode, 0
+    in_gaps = 0
     with writing(output) as stream:
-        paths = decoder(batch, device=device).paths
+        if method == "posterior":
+            paths = loaded.posterior_decode(batch, device=device).paths
+        elif form == "bed":
+            paths = gaps.paths_between_gaps(loaded, batch, device)
+        else:
+            paths = loaded.viterbi(batch, device=device).paths
         if form == "bed":
             in_gaps = outputs.write_bed(stream, batch, paths, labels)
         else:
             outputs.write_paths(stream, batch, paths, loaded.states)
-    skipped = f"; left out {in_gaps:,} unknown letters in runs of {outputs.LEAST_GAP} or more"
+    skipped = f"; left out {in_gaps:,} unknown letters in runs of {gaps.LEAST_GAP} or more"
     _summarise("decoded", batch, device, skipped if in_gaps else "")
 
 
