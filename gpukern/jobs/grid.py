@@ -28,7 +28,7 @@ class Grid:
     def side(self) -> int:
         """A power of two. Even a small matrix of genomes must be shared out, but each cell may become a file."""
         length = math.isqrt(math.prod(self.shape))
-        wanted = min(max(length // 12, 16), max(length // 128, 1024), 4096)
+        wanted = min(max(max(self.shape) // 12, 16), max(length // 128, 1024), 4096)
         return 1 << wanted.bit_length() - 1
 
     def needed(self) -> np.ndarray:

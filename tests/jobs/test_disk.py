@@ -18,6 +18,7 @@ import gpukern as gk
 from gpukern.devices import CpuDevice, choose_devices
 from gpukern.jobs import blocks, choose_output, npy, resume
 from gpukern.jobs.chunks import ZarrArray
+from gpukern.jobs.grid import Grid
 from gpukern.jobs.npy import NpyFile
 from tests.jobs.known import Known
 from tests.strings.definition import random_strings
@@ -81,6 +82,11 @@ def test_two_gpus_write_one_file(emulated_cuda, path):
     matrix.before_tile = lambda: len(matrix.asked) or both.wait()
     assert np.array_equal(write(matrix, path, choose_devices("cuda:all")), matrix.values)
     assert {name for name, _ in matrix.asked} == {"cuda:0", "cuda:1"}
+
+
+@pytest.mark.parametrize("shape", [(100_000, 5), (5, 100_000)])
+def test_a_thin_matrix_is_not_cut_into_tiny_files(shape):
+    assert 12 <= Grid(shape, lower=False).needed().size <= 100
 
 
 def test_zarr_holds_the_names_and_the_parameters(tmp_path):
