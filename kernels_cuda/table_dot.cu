@@ -22,7 +22,7 @@ __device__ __forceinline__ void add_entries(uint4 loaded, i32 times, Sum (&total
 
 extern "C" __global__ void __launch_bounds__(TEAM * ROWS, 3) table_dot(
     i64 items, Array<const u32> keys, Array<const i32> counts, Array<const i64> starts, Array<const i64> ends,
-    Array<const i64> limits, Array<const Entry, 3> table, i64 run, i64 first_column, Array<Sum, 2> sums) {
+    Array<const i64> limits, Array<const Entry, 3> table, Array<const i64> runs, i64 first_column, Array<Sum, 2> sums) {
     const i64 row = i64(blockIdx.x) * ROWS + threadIdx.x / TEAM, group = blockIdx.y;
     const int lane = threadIdx.x % TEAM * OWNED;
     if (row >= starts.shape[0]) return;

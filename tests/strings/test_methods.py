@@ -96,6 +96,16 @@ def test_each_way_to_expand_on_the_cpu(k, letters):
         )
 
 
+@pytest.mark.parametrize(
+    ("k", "letters", "weights"), [(1, "ACGT", [5, 1]), (4, "ACGT", [100, 4]), (3, "123", [7])]
+)
+def test_looking_up_two_windows_at_once(k, letters, weights):
+    x = [*random_strings(0, 40, 0, 30, "ACGTACGTN" if letters == "ACGT" else letters), letters[0] * 300]
+    table = METHODS["table"](make_job(x, None, k, weights, letters), CpuDevice())
+    table.paired = True
+    assert sums_of(table, slice(0, 41), slice(0, 41)).tolist() == by_distance(x, x, k, weights, letters)
+
+
 @every_method
 def test_repeats_do_not_overflow(device, method):
     x = ["A" * 700, "AC" * 400, "AAAAC" * 300, *random_strings(2, 2, 50, 50)]

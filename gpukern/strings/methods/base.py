@@ -90,6 +90,7 @@ class Method(ABC):
     seconds: float = math.inf  # The estimate for the whole job; infinite if the method cannot do it.
     width: int  # The most columns in a block,
     block_windows: float = math.inf  # and the most windows, unless one column alone has more.
+    adds = True  # Whether it adds to the sums, which must then start as zeros, or writes them.
     lanes: int = 1  # A block of fewer columns than this costs as much as one of this many.
 
     def __init__(self, job: Job, device: Device, rival: float = math.inf) -> None:
@@ -117,7 +118,7 @@ class Method(ABC):
 
     @abstractmethod
     def _add(self, rows: Windows, limits: Array, index: Any, first_column: int, sums: Array) -> None:
-        """Add the block's sums to zeros, from `first_column` on. Row i needs the first `limits[i]` columns."""
+        """Put in the block's sums, from `first_column` on. Row i needs the first `limits[i]` columns."""
 
     @cached_property
     def _rows(self) -> tuple[Windows, Windows]:
@@ -137,7 +138,7 @@ class Method(ABC):
             first = last
 
     def sums(self, rows: slice, columns: slice, lower: bool = False) -> Array:
-        """A tile of sums. With `lower`, those above the matrix's diagonal may be left incomplete."""
+        """A tile of sums. With `lower`, those above the matrix's diagonal are not valid."""
         device, piece = self.device, _PIECE[self.device.kind]
         windows = self._rows[1][rows]
         numbers, starts, ends = np.arange(rows.start, rows.stop), windows.starts, windows.ends
@@ -148,7 +149,9 @@ class Method(ABC):
             starts = starts[owners] + piece * (np.arange(len(owners)) - firsts[owners])
             numbers, ends = numbers[owners], np.minimum(starts + piece, ends[owners])
         windows = replace(windows, starts=device.upload(starts), ends=device.upload(ends))
-        sums = device.xp.zeros((len(numbers), columns.stop - columns.start), self.job.sum_type)
+        sums = (device.xp.zeros if self.adds else device.xp.empty)(
+            (len(numbers), columns.stop - columns.start), self.job.sum_type
+        )
         for block in self._blocks(columns):
             if lower and block.start >= rows.stop:
                 break

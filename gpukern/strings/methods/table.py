@@ -20,11 +20,13 @@ from gpukern.strings.methods.expansion import (
     describe_expansion,
 )
 from gpukern.strings.methods.table_costs import COSTS
+from gpukern.strings.methods.table_pairs import pair_entries, paired_windows
 from gpukern.strings.windows import PADDING, Windows
 
 _MAX_KEY_BITS = 26
 _ROWS_PER_ITEM = 32
 _SMALL_ENTRY = 2**11  # A tighter bound than this saves less than finding it costs.
+_PAIRED_BYTES = 1 << 19
 _NEAR_BYTES = 1 << 21  # A larger table is not in the core's own cache, and is prefetched.
 
 
@@ -33,19 +35,21 @@ def _dot_loop(lanes: int, counted: bool, far: bool) -> Any:
     @jit
     def dot(
         first: int, last: int, keys: Array, counts: Array, starts: Array, ends: Array, limits: Array,
-        table: Array, run: int, first_column: int, sums: Array,
+        table: Array, runs: Array, first_column: int, sums: Array,
     ) -> None:  # fmt: skip
-        """An item is one group for _ROWS_PER_ITEM rows. `run` entries can be added without widening them."""
+        """An item is one group for _ROWS_PER_ITEM rows. `runs[group]` entries can be added without widening them."""
         batches = (len(starts) + _ROWS_PER_ITEM - 1) // _ROWS_PER_ITEM
         spare = np.empty(lanes, sums.dtype)
         for item in range(first, last):
             group, batch = divmod(item, batches)
-            entries, column = table[group], first_column + group * lanes
+            entries, run, column = table[group], runs[group], first_column + group * lanes
             for row in range(
                 batch * _ROWS_PER_ITEM, min(batch * _ROWS_PER_ITEM + _ROWS_PER_ITEM, len(starts))
             ):
                 if limits[row] <= group * lanes:
                     continue
+                for lane in range(0, lanes + 1, 64 // sums.itemsize):
+                    simd.prefetch(sums, (row + 4, column + lane))
                 total = simd.full(lanes, 0, sums)
                 if counted:
                     for i in range(np.uint64(starts[row]), np.uint64(ends[row])):
@@ -87,6 +91,7 @@ TABLE_DOT = Operation(
 
 class TableMethod(Method):
     name = "table"
+    adds = False
 
     def _plan(self) -> None:
         job, device, costs = self.job, self.device, COSTS[self.device.kind]
@@ -113,9 +118,22 @@ class TableMethod(Method):
         expanding, self.suffix = costs.expanding(job, job.strands * job.y.n_distinct / all_groups)
         expanding /= device.workers if costs.shares_groups else min(at_once, all_groups)
         lookups = job.x.n_distinct * 2 if job.x.is_repetitive else int(job.x.totals.sum())
-        looking = lookups * job.share * by_size(self._group_bytes, costs.lookup) / device.workers
+        looking = lookups * job.share * by_size(self._group_bytes, costs.lookup)
+        paired_bytes = self._group_bytes * (1 + (1 << job.x.bits))
+        in_pairs = (
+            lookups * job.share * by_size(paired_bytes, costs.lookup) / 2 + paired_bytes * costs.paired_byte
+        )
+        self.paired = (
+            paired_bytes <= _PAIRED_BYTES and in_pairs + lookups / all_groups < looking and self._can_pair()
+        )
+        looking = (in_pairs if self.paired else looking) / device.workers
         allocating = self._groups * self._group_bytes * costs.fresh_byte
         self.seconds = (all_groups * (expanding + looking) + allocating) * 1e-9
+
+    def _can_pair(self) -> bool:
+        job = self.job
+        bound = window_bounds(job.y, job.weights, job.strands, enough=2**15 - 1).max()
+        return bound < 2**15 and min(job.weights) >= 0 and not job.x.is_repetitive
 
     def _entry_sizes(self, bounds: np.ndarray) -> np.ndarray:
         """The bytes that an entry needs, for each of these bounds."""
@@ -124,7 +142,9 @@ class TableMethod(Method):
 
     @functools.cached_property
     def _bounds(self) -> np.ndarray:
-        return window_bounds(self.job.y, self.job.weights, self.job.strands, enough=_SMALL_ENTRY)
+        return window_bounds(
+            self.job.y, self.job.weights, self.job.strands, enough=2**15 - 1 if self.paired else _SMALL_ENTRY
+        )
 
     def _entry_type(self, columns: slice) -> np.dtype:
         size = self._entry_sizes(self._bounds[columns]).max()
@@ -136,41 +156,46 @@ class TableMethod(Method):
             yield from (slice(at, min(at + step, block.stop)) for at in range(block.start, block.stop, step))
 
     def _row_windows(self) -> Windows:
+        if self.paired:
+            return paired_windows(self.job.x)
         return self.job.x.distinct if self.job.x.is_repetitive else self.job.x.listed
 
     def _column_sizes(self) -> np.ndarray:
         return self.job.y.totals
 
     @functools.cached_property
-    def _memory(self) -> Array:
-        """The room that all blocks' tables use in turn."""
-        return self.device.aligned_empty(
-            (self._groups, self._group_bytes // self._line, self._line), np.uint8
-        )
+    def _memory(self) -> list[Array]:
+        """The room that all blocks use in turn: for their tables, and for those with pairs."""
+        keys = self._group_bytes // self._line
+        sizes = keys, self.paired * (keys + (keys << self.job.x.bits))
+        return [self.device.aligned_empty((self._groups, size, self._line), np.uint8) for size in sizes]
 
-    def _index(self, columns: slice) -> tuple[Array, int]:
+    def _index(self, columns: slice) -> tuple[Array, Array]:
         job, entry_type = self.job, self._entry_type(columns)
         lanes = self._line // entry_type.itemsize
         windows = (job.columns.distinct if job.y.is_repetitive else job.columns.listed)[columns].on(
             self.device
         )
-        table = self._memory[: ceil_div(len(windows), lanes)].view(entry_type)
+        table, paired = (room[: ceil_div(len(windows), lanes)].view(entry_type) for room in self._memory)
         expansion = describe_expansion(job.x.window, job.x.bits, self.suffix, tuple(job.weights), entry_type)
         parts = [self.device.upload(part) if isinstance(part, np.ndarray) else part for part in expansion]
         shape = {"lanes": lanes, "bits": job.x.bits, "sparse": self.suffix > 0}
         self.device.run(TABLE_EXPAND, len(table), *windows.arrays, *parts, table, **shape)
-        return table, int(
-            np.clip(np.iinfo(entry_type).max // max(self._bounds[columns].max(), 1), 1, 1 << 30)
+        if self.paired:
+            return paired, pair_entries(table, job.x.bits, paired, self.device.host)
+        largest = np.maximum.reduceat(self._bounds[columns], np.arange(0, len(windows), lanes)).clip(min=1)
+        return table, self.device.upload(
+            (np.iinfo(entry_type).max / largest).clip(1, 1 << 30).astype(np.int64)
         )
 
     def _add(
-        self, rows: Windows, limits: Array, index: tuple[Array, int], first_column: int, sums: Array
+        self, rows: Windows, limits: Array, index: tuple[Array, Array], first_column: int, sums: Array
     ) -> None:
-        table, run = index
+        table, runs = index
         items = len(table) * ceil_div(len(rows), _ROWS_PER_ITEM)
         shape = {
             "lanes": table.shape[2],
             "counted": len(rows.counts) > 0,
             "far": self._group_bytes > _NEAR_BYTES,
         }
-        self.device.run(TABLE_DOT, items, *rows.arrays, limits, table, run, first_column, sums, **shape)
+        self.device.run(TABLE_DOT, items, *rows.arrays, limits, table, runs, first_column, sums, **shape)

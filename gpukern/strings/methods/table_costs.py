@@ -42,6 +42,7 @@ class Costs(NamedTuple):
     expanding: Callable[[Job, float], tuple[float, int]]  # A group of this many windows; and the best suffix.
     lookup: dict[int, float]  # By the bytes of a group's table.
     fresh_byte: float
+    paired_byte: float  # To make a byte of a table of pairs, and fetch it again.
     block_groups: int  # A block has up to this many groups,
     block_bytes: int  # within this many bytes.
     shares_groups: bool  # Whether all workers can expand one group together.
@@ -49,7 +50,13 @@ class Costs(NamedTuple):
 
 COSTS = {
     "cpu": Costs(
-        _cpu_expanding, {15: 0.55, 16: 0.65, 20: 0.8, 22: 1.3, 24: 2, 26: 4.3}, 0.15, 32, 128 << 20, False
+        _cpu_expanding,
+        {15: 0.55, 16: 0.65, 20: 0.8, 22: 1.3, 24: 2, 26: 4.3},
+        0.15,
+        0.1,
+        32,
+        128 << 20,
+        False,
     ),
-    "cuda": Costs(_cuda_expanding, {17: 1.2, 19: 3.5, 24: 3.5, 26: 7}, 0.001, 64, 8 << 30, True),
+    "cuda": Costs(_cuda_expanding, {17: 1.2, 19: 3.5, 24: 3.5, 26: 7}, 0.001, math.inf, 64, 8 << 30, True),
 }
