@@ -9,7 +9,7 @@ from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.tiles import Tile
 
 VALUE_TYPES = tuple(map(np.dtype, ("int32", "int64", "float32", "float64")))
-_HEIGHT, _WIDTH = 128, 256  # A block, which is transposed in the cache. Long runs suit the memory.
+_HEIGHT, _WIDTH = 128, 512  # A block, which is transposed in the cache. Long runs suit the memory.
 _CUDA_SIDE = 64
 
 _low_halves = simd.shuffler(0, 8, 1, 9, 2, 10, 3, 11)

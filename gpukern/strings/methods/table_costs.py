@@ -43,7 +43,7 @@ class Costs(NamedTuple):
     lookup: dict[int, float]  # By the bytes of a group's table.
     fresh_byte: float
     paired_byte: float  # To make a byte of a table of pairs, and fetch it again.
-    block_groups: int  # A block has up to this many groups,
+    block_groups: int  # A block has up to this many groups (a power of two would alias in the cache),
     block_bytes: int  # within this many bytes.
     shares_groups: bool  # Whether all workers can expand one group together.
 
@@ -54,7 +54,7 @@ COSTS = {
         {15: 0.55, 16: 0.65, 20: 0.8, 22: 1.3, 24: 2, 26: 4.3},
         0.15,
         0.1,
-        32,
+        22,
         128 << 20,
         False,
     ),
