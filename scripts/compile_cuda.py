@@ -37,14 +37,10 @@ def operations() -> list[Operation]:
 def signature_faults(operation: Operation) -> list[str]:
     loop = operation.loop
     if not hasattr(loop, "py_func"):
-        loop = loop(
-            **{name: operation.variants[0].get(name, 1) for name in inspect.signature(loop).parameters}
-        )
+        loop = loop(**{name: operation.variants[0].get(name, 1) for name in inspect.signature(loop).parameters})
     on_cpu = list(inspect.signature(loop.py_func).parameters)[2:]
     on_gpu = [parameter.name for parameter in cuda_source.parameters(operation.name)][1:]
-    return (
-        [] if on_cpu == on_gpu else [f"{operation.name}: the loop takes {on_cpu}, the CUDA kernel {on_gpu}"]
-    )
+    return [] if on_cpu == on_gpu else [f"{operation.name}: the loop takes {on_cpu}, the CUDA kernel {on_gpu}"]
 
 
 def compile_fault(title: str, text: str, architecture: str) -> str | None:

@@ -18,14 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--devices=gpu", "-m", "gpu"]
-BENCHMARKS = {
-    "strings": 110,
-    "hmm": 70,
-    "semi": 25,
-    "genomics": 25,
-    "learn": 45,
-    "jobs": 30,
-}  # Seconds allowed.
+BENCHMARKS = {"strings": 110, "hmm": 70, "semi": 25, "genomics": 25, "learn": 45, "jobs": 30}  # Seconds allowed.
 TEST_SECONDS, SANITIZER_SECONDS = 110, 140
 
 
@@ -50,9 +43,7 @@ class Step:
         self.name, self.log, self.seconds, self.began = name, logs / f"{name}.log", seconds, time.monotonic()
         with self.log.open("w") as log:
             try:
-                self.process = subprocess.Popen(
-                    command, cwd=ROOT, stdout=log, stderr=log, start_new_session=True
-                )
+                self.process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log, start_new_session=True)
             except FileNotFoundError as error:
                 self.process = None
                 print(error, file=log)
@@ -62,9 +53,7 @@ class Step:
         outcome = "FAILED"
         if self.process:
             try:
-                outcome = (
-                    "FAILED" if self.process.wait(self.began + self.seconds - time.monotonic()) else "ok"
-                )
+                outcome = "FAILED" if self.process.wait(self.began + self.seconds - time.monotonic()) else "ok"
             except subprocess.TimeoutExpired:
                 outcome = "OUT OF TIME"
             with contextlib.suppress(ProcessLookupError):
@@ -109,9 +98,7 @@ def main() -> int:
             subprocess.run([sys.executable, "-m", *install], check=True)
         os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), packages, os.environ.get("PYTHONPATH", "")])
         os.environ |= {"PYTHONUNBUFFERED": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-        found = subprocess.run(
-            [sys.executable, "-m", "gpukern", "devices"], stdout=subprocess.PIPE, text=True
-        )
+        found = subprocess.run([sys.executable, "-m", "gpukern", "devices"], stdout=subprocess.PIPE, text=True)
         print(found.stdout, end="", flush=True)
         if "cuda:0" not in found.stdout:
             return 1
@@ -121,10 +108,7 @@ def main() -> int:
         together += start("racecheck", sanitized("racecheck"), SANITIZER_SECONDS)
         passed += [step.finish() for step in together]
         for name, seconds in BENCHMARKS.items():
-            passed += [
-                step.finish()
-                for step in start(name, [sys.executable, __file__, "--benchmark", name], seconds)
-            ]
+            passed += [step.finish() for step in start(name, [sys.executable, __file__, "--benchmark", name], seconds)]
     print(f"Logs are in {options.logs}")
     return int(not all(passed))
 

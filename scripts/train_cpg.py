@@ -35,9 +35,7 @@ def train(genome: Sequences, labels: Ragged, order: int = 2, keep_repeats: bool 
     flat = np.full((2, 4**order, 4) if order else (2, 4), 0.25)
     durations = [Geometric(10_000), Smoothed.of([10, 100, 1000, 10_000], width=TABLE_WIDTH)]
     untrained = SemiHMM([0.5, 0.5], [[0, 1], [1, 0]], flat, durations, DNA, order, STATES)
-    return untrained.fit(
-        Sequences(*packed(host, letters, starts, ends, codes), DNA), Ragged(*paths), pseudocount=1
-    )
+    return untrained.fit(Sequences(*packed(host, letters, starts, ends, codes), DNA), Ragged(*paths), pseudocount=1)
 
 
 @click.command(help=__doc__)

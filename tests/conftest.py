@@ -14,21 +14,14 @@ from tests import emulator
 from tests.emulator.kernels import launched
 
 settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    max_examples=25,
-    database=None,
-    suppress_health_check=list(HealthCheck),
+    "seeded", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
     parser.addoption("--devices", help="run on just these of cpu,emulated,gpu, and fail if one is missing")
-    parser.addoption(
-        "--every-cuda-kernel", action="store_true", help="fail unless each has run in the emulator"
-    )
+    parser.addoption("--every-cuda-kernel", action="store_true", help="fail unless each has run in the emulator")
     parser.addoption("--sanitized", action="store_true", help="suit the run to compute-sanitizer")
 
 
@@ -100,6 +93,4 @@ def data():
 def cli(tmp_path, monkeypatch):
     """Runs a command in an empty folder. The result has .exit_code, .stdout and .stderr."""
     monkeypatch.chdir(tmp_path)
-    return lambda *words, input=None: CliRunner().invoke(
-        main, list(map(str, words)), input, catch_exceptions=False
-    )
+    return lambda *words, input=None: CliRunner().invoke(main, list(map(str, words)), input, catch_exceptions=False)

@@ -47,17 +47,13 @@ def kernel_options(command: Callable[..., Any], optional: bool = False) -> Calla
         return command(kernel=None if absent else _make_kernel(kernel, both_strands, given), **others)
 
     return together(
-        click.option(
-            "--kernel", type=click.Choice(list(_KERNELS)), default="mismatch", help="The string kernel."
-        ),
+        click.option("--kernel", type=click.Choice(list(_KERNELS)), default="mismatch", help="The string kernel."),
         click.option("-k", type=int, help="Letters in a k-mer; those read, in a gapped one."),
         click.option("-m", type=int, help="Mismatches allowed (mismatch).  [default: 0]"),
         click.option("-l", "--length", type=int, help="Letters in a window (gapped, estimated)."),
         click.option(
             "-d", "--max-mismatches", type=int, help="Leave out windows that differ more (gapped, estimated)."
         ),
-        click.option(
-            "--weights", type=_numbers, metavar="W,...", help="For Hamming distance 0, 1, ... (distance)."
-        ),
+        click.option("--weights", type=_numbers, metavar="W,...", help="For Hamming distance 0, 1, ... (distance)."),
         click.option("--both-strands", is_flag=True, help="Also match the reverse complement (DNA)."),
     )(with_kernel)

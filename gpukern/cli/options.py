@@ -18,12 +18,12 @@ class _File(click.Path):
         self.written = written
 
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if not value:
+            self.fail("the path is empty", param, ctx)
         if value != "-" and (os.path.isfile(value) or (self.written and not os.path.exists(value))):
             first = ctx.meta.setdefault("files", {}).setdefault(os.path.realpath(value), param)
             if first is not param and (self.written or first.type.written):
-                self.fail(
-                    f"{value} is {first.get_error_hint(ctx)} too; an output needs its own file", param, ctx
-                )
+                self.fail(f"{value} is {first.get_error_hint(ctx)} too; an output needs its own file", param, ctx)
         return super().convert(value, param, ctx)
 
 
@@ -57,12 +57,7 @@ device_options = together(
     click.option("--device", default="auto", help="auto, cpu, cuda, cuda:1, cuda:0,1 or cuda:all."),
     click.option("--threads", type=int, metavar="N", help="CPU threads.  [default: all usable cores]"),
     click.option(
-        "-v",
-        "--verbose",
-        is_flag=True,
-        expose_value=False,
-        callback=_set_verbose,
-        help="Say what was chosen.",
+        "-v", "--verbose", is_flag=True, expose_value=False, callback=_set_verbose, help="Say what was chosen."
     ),
 )
 

@@ -40,12 +40,8 @@ def open_gpus(indices: list[int] | None, host: CpuDevice) -> list[Device]:
     if driver is None:
         raise DeviceError("no NVIDIA driver was found; install one (in Docker, run with --gpus all)")
     if driver < 12:
-        raise DeviceError(
-            f"the NVIDIA driver supports only CUDA {driver}; update it to one for CUDA 12 or 13"
-        )
-    install = (
-        f"install gpukern with its cuda{min(driver, 13)} extra, as in pip install '.[cuda{min(driver, 13)}]'"
-    )
+        raise DeviceError(f"the NVIDIA driver supports only CUDA {driver}; update it to one for CUDA 12 or 13")
+    install = f"install gpukern with its cuda{min(driver, 13)} extra, as in pip install '.[cuda{min(driver, 13)}]'"
     try:
         cupy = import_cupy()
     except ImportError as error:

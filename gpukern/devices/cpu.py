@@ -109,10 +109,7 @@ class CpuDevice(Device):
             size = least
             while True:
                 with lock:
-                    first, taken = (
-                        taken,
-                        min(items, taken + min(size, max(least, (items - taken) // self.workers))),
-                    )
+                    first, taken = (taken, min(items, taken + min(size, max(least, (items - taken) // self.workers))))
                     last = taken
                 if first == last:
                     return

@@ -115,13 +115,9 @@ class CudaDevice(Device):
         else:
             dtype = variant.setdefault(parameter.element, value.dtype)
         if value.dtype != dtype or value.ndim != parameter.dimensions:
-            raise TypeError(
-                f"{where} must be {parameter.dimensions}-D {dtype}, not {value.ndim}-D {value.dtype}"
-            )
+            raise TypeError(f"{where} must be {parameter.dimensions}-D {dtype}, not {value.ndim}-D {value.dtype}")
         if value.size and value.shape[-1] > 1 and value.strides[-1] != dtype.itemsize:
             raise TypeError(f"{where} must be contiguous along its last axis")
         # The fields of Array in common.cuh. CuPy passes a one-element NumPy array by value.
-        fields = np.array(
-            [value.data.ptr, *value.shape, *(s // dtype.itemsize for s in value.strides)], np.int64
-        )
+        fields = np.array([value.data.ptr, *value.shape, *(s // dtype.itemsize for s in value.strides)], np.int64)
         return fields.view([("fields", np.int64, len(fields))])

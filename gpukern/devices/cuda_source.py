@@ -10,9 +10,7 @@ import numpy as np
 
 _PACKAGE = Path(__file__).parent.parent
 # A checkout keeps the folder beside the package; a wheel carries it inside.
-FOLDER = (
-    _PACKAGE / "kernels_cuda" if (_PACKAGE / "kernels_cuda").is_dir() else _PACKAGE.parent / "kernels_cuda"
-)
+FOLDER = _PACKAGE / "kernels_cuda" if (_PACKAGE / "kernels_cuda").is_dir() else _PACKAGE.parent / "kernels_cuda"
 OPTIONS = ("--std=c++17",)
 
 DTYPES = {f"{kind}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)}

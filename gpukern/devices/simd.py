@@ -103,9 +103,7 @@ def _define(function: Any, emit: Callable[..., Any], gives_mask: bool = False) -
 
 def _define_arithmetic(name: str, floating: str, signed: str, unsigned: str) -> None:
     def emit(builder: Any, vector: Vector, a: Any, b: Any) -> Any:
-        return getattr(builder, floating if vector.is_float else signed if vector.is_signed else unsigned)(
-            a, b
-        )
+        return getattr(builder, floating if vector.is_float else signed if vector.is_signed else unsigned)(a, b)
 
     _define(getattr(operator, f"__{name}__"), emit)
     _define(getattr(operator, f"__i{name}__"), emit)
@@ -207,9 +205,7 @@ def full(typing: Any, lanes: Any, value: Any, dtype: Any) -> Any:
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     vector = Vector(_dtype(dtype), lanes.literal_value)
-    return vector(lanes, value, dtype), lambda c, builder, _, values: _as_vector(
-        c, builder, values[1], value, vector
-    )
+    return vector(lanes, value, dtype), lambda c, builder, _, values: _as_vector(c, builder, values[1], value, vector)
 
 
 def _converted(context: Any, builder: Any, value: Any, given: Vector, wanted: Vector) -> Any:
@@ -231,9 +227,7 @@ def _converted(context: Any, builder: Any, value: Any, given: Vector, wanted: Ve
 def convert(typing: Any, vector: Any, dtype: Any) -> Any:
     """Each lane's value in another dtype, as `astype` gives it."""
     wanted = Vector(_dtype(dtype), vector.lanes)
-    return wanted(vector, dtype), lambda c, builder, _, values: _converted(
-        c, builder, values[0], vector, wanted
-    )
+    return wanted(vector, dtype), lambda c, builder, _, values: _converted(c, builder, values[0], vector, wanted)
 
 
 @intrinsic
@@ -241,9 +235,7 @@ def reinterpret(typing: Any, vector: Any, dtype: Any) -> Any:
     """The same bits as lanes of another dtype. A mask has one bit a lane."""
     bits = getattr(vector.dtype, "bitwidth", 1) * vector.lanes
     wanted = Vector(_dtype(dtype), bits // _dtype(dtype).bitwidth)
-    return wanted(vector, dtype), lambda c, builder, _, values: builder.bitcast(
-        values[0], c.get_value_type(wanted)
-    )
+    return wanted(vector, dtype), lambda c, builder, _, values: builder.bitcast(values[0], c.get_value_type(wanted))
 
 
 @intrinsic
@@ -321,9 +313,7 @@ def _reducer(floating: str, signed: str, unsigned: str) -> Any:
             wide = values[0].type
             start = [ir.Constant(wide.element, -0.0)] if name == "fadd" else []
             flags = ("reassoc", "nnan") if vector.is_float else ()
-            return _call(
-                builder, f"vector.reduce.{name}", wide.element, wide, *start, *values, fastmath=flags
-            )
+            return _call(builder, f"vector.reduce.{name}", wide.element, wide, *start, *values, fastmath=flags)
 
         return vector.dtype(vector), emit
 

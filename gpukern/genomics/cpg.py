@@ -99,9 +99,7 @@ def find_cpg_islands(
         for some in _slabs(stretches):
             slab = Sequences(*packed(chosen.host, letters, some.starts, some.ends, codes), DNA)
             inside, starts, ends = _island_runs(model, slab, min_length, chosen)
-            cpg, gc, ratio = _composition(
-                chosen, batch, some.starts[inside] + starts, some.starts[inside] + ends
-            )
+            cpg, gc, ratio = _composition(chosen, batch, some.starts[inside] + starts, some.starts[inside] + ends)
             rich = (gc >= _LEAST_GC) & (ratio > _LEAST_RATIO)
             inside, starts, ends, cpg, gc, ratio = (a[rich] for a in (inside, starts, ends, cpg, gc, ratio))
             posteriors = _mean_posteriors(model, slab, inside, starts, ends, chosen)
@@ -140,9 +138,7 @@ def _island_runs(model: Model, slab: Sequences, min_length: int, device: Device)
     return [column[wanted] for column in runs[:3]]
 
 
-def _composition(
-    device: Device, batch: Sequences, starts: np.ndarray, ends: np.ndarray
-) -> tuple[np.ndarray, ...]:
+def _composition(device: Device, batch: Sequences, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
     """The CpG count, GC content and observed/expected CpG of spans of the batch's codes."""
     codes, offsets = packed(device.host, batch.codes, starts, ends)
     is_c, is_g = codes == _C, codes == _G

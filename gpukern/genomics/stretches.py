@@ -40,9 +40,7 @@ def _scan(letters: Any, blocked: Any, offsets: Any, run: int, shortest: int, fou
     return count
 
 
-def stretches_of(
-    letters: np.ndarray, blocked: np.ndarray, offsets: np.ndarray, run: int, shortest: int
-) -> Stretches:
+def stretches_of(letters: np.ndarray, blocked: np.ndarray, offsets: np.ndarray, run: int, shortest: int) -> Stretches:
     """The stretches of `shortest` letters or more that hold no `run` letters in a row for which `blocked`."""
     found = np.empty((3, len(letters) // shortest), np.int64)
     return Stretches(*found[:, : _scan(_read_only(letters), blocked, offsets, run, shortest, found)].copy())

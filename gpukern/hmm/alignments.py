@@ -34,9 +34,7 @@ def read_alignment(path: FilePath, alphabet: AlphabetLike | None = None) -> Alig
     filled = _not_gaps(rows.letters)
     if not filled.any():
         raise InputError(f"{origin}: the alignment has no residues")
-    residues = Text(
-        rows.letters.translate(None, _GAPS), offsets_of(filled)[rows.offsets], rows.names, rows.origin
-    )
+    residues = Text(rows.letters.translate(None, _GAPS), offsets_of(filled)[rows.offsets], rows.names, rows.origin)
     (batch,) = as_batches(residues, alphabet=alphabet)
     widths = np.diff(rows.offsets)
     for record in np.flatnonzero(widths != widths[0]).tolist():
@@ -50,10 +48,7 @@ def read_alignment(path: FilePath, alphabet: AlphabetLike | None = None) -> Alig
     codes[filled] = batch.codes
     shape = len(widths), widths[0]
     return Alignment(
-        codes.reshape(shape),
-        filled.reshape(shape),
-        batch.alphabet,
-        _not_gaps(reference) if reference else None,
+        codes.reshape(shape), filled.reshape(shape), batch.alphabet, _not_gaps(reference) if reference else None
     )
 
 
@@ -74,9 +69,7 @@ def _parse_stockholm(text: str, origin: str) -> tuple[Text, bytes]:
             reference += "".join(words[2:])
         elif words and not words[0].startswith("#"):
             if len(words) == 1:
-                raise InputError(
-                    f"{origin}: line {number}: expected a name and a sequence, not {words[0][:40]!r}"
-                )
+                raise InputError(f"{origin}: line {number}: expected a name and a sequence, not {words[0][:40]!r}")
             blocks.setdefault(words[0], []).extend(words[1:])
     rows = ["".join(parts).encode() for parts in blocks.values()]
     return Text(b"".join(rows), offsets_of(map(len, rows)), list(blocks), f"{origin}: "), reference.encode()

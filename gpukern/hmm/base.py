@@ -18,15 +18,7 @@ from gpukern.hmm.results import Counts, Decoding
 from gpukern.hmm.silent import silent_order
 from gpukern.hmm.spans import grouped
 from gpukern.report import counted, log
-from gpukern.sequences import (
-    AlphabetLike,
-    Ragged,
-    Sequences,
-    SequencesLike,
-    as_alphabet,
-    as_sequences,
-    offsets_of,
-)
+from gpukern.sequences import AlphabetLike, Ragged, Sequences, SequencesLike, as_alphabet, as_sequences, offsets_of
 
 _VALUES_AT_ONCE = 1 << 25
 
@@ -70,9 +62,7 @@ class Model(ABC):
             moves = np.column_stack([moves, numbers_array("end", end, (count,), "states")])
         what = "the transitions" if end is None else "the transitions and end"
         self._moves = distributions(moves, lambda state: f"{what} of state {names[state]!r}")
-        self.emissions = checked_emissions(
-            emissions, names, self.alphabet, self.order, self.silent, self.tied
-        )
+        self.emissions = checked_emissions(emissions, names, self.alphabet, self.order, self.silent, self.tied)
         self._silent_order = silent_order(self.transitions, self.silent, names)
         self._freeze()
 
@@ -125,9 +115,7 @@ class Model(ABC):
         with self._data(sequences, device, threads) as data:
             return warn_of_impossible(data.batch, self._log_likelihood(data))
 
-    def viterbi(
-        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
-    ) -> Decoding:
+    def viterbi(self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None) -> Decoding:
         """The most probable path of each record, and the log probability of the record with that path."""
         with self._data(sequences, device, threads, passes=2) as data:
             return self._decoding(data, *self._viterbi(data))
@@ -139,15 +127,11 @@ class Model(ABC):
         with self._data(sequences, device, threads, passes=3) as data:
             return self._decoding(data, *self._posterior_paths(data))
 
-    def forward(
-        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
-    ) -> Ragged:
+    def forward(self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None) -> Ragged:
         """For each record, [t, s] is log P(the symbols up to and including t, state s at t)."""
         return self._tables("forward", sequences, device, threads)
 
-    def backward(
-        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
-    ) -> Ragged:
+    def backward(self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None) -> Ragged:
         """For each record, [t, s] is log P(the symbols after t | state s at t)."""
         return self._tables("backward", sequences, device, threads)
 
@@ -253,9 +237,7 @@ class Model(ABC):
 
     def _values(self, data: Data, table: Table, chosen: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         n_bytes = 8 * len(data.batch.codes) * (len(self.states) if chosen is None else 1)
-        advice = "Give fewer or shorter records" + ", or choose states" * (
-            table == "posterior" and chosen is None
-        )
+        advice = "Give fewer or shorter records" + ", or choose states" * (table == "posterior" and chosen is None)
         check_room(data.device, n_bytes, f"the {table} tables", advice)
         return self._table(data, table) if chosen is None else self._posterior_track(data, chosen)
 
@@ -338,11 +320,7 @@ class Model(ABC):
         return moves | {"start": random_rows(self.start, rng), "emissions": emissions}
 
     def _split_moves(self, moves: np.ndarray) -> dict[str, Any]:
-        return (
-            {"transitions": moves}
-            if self.end is None
-            else {"transitions": moves[:, :-1], "end": moves[:, -1]}
-        )
+        return {"transitions": moves} if self.end is None else {"transitions": moves[:, :-1], "end": moves[:, -1]}
 
     def _log_prior(self) -> float:
         """The log of the prior that a pseudocount of 1 stands for, up to a constant."""

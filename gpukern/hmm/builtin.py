@@ -36,9 +36,7 @@ def cpg() -> HMM:
     sides = np.array([[1 - LEAVE_ISLAND, LEAVE_ISLAND], [ENTER_ISLAND, 1 - ENTER_ISLAND]])
     transitions = np.einsum("st,tab->satb", sides, chains).reshape(8, 8)
     start = np.repeat([ENTER_ISLAND, LEAVE_ISLAND], 4) / (4 * (ENTER_ISLAND + LEAVE_ISLAND))
-    return HMM(
-        start, transitions, np.tile(np.eye(4), (2, 1)), DNA, [base + side for side in "+-" for base in "ACGT"]
-    )
+    return HMM(start, transitions, np.tile(np.eye(4), (2, 1)), DNA, [base + side for side in "+-" for base in "ACGT"])
 
 
 def dna_background() -> HMM:

@@ -31,9 +31,7 @@ def from_posteriors(graph: Graph, emissions: np.ndarray, found: Any, empty: np.n
     arriving = _by_state(graph, first, states + 1)
     arriving[:, -1] = empty * graph.has_end
     start, opening = graph.onward.spread(graph.log_start[None], arriving, best=False, summed=False)
-    end, closing = graph.back.spread(
-        graph.log_end[None], _by_state(graph, last, states), best=False, summed=False
-    )
+    end, closing = graph.back.spread(graph.log_end[None], _by_state(graph, last, states), best=False, summed=False)
     if graph.silent:
         edges = edges + opening[:, :count] + closing
         end[:, graph.silent] += opening[:, count:]
@@ -53,9 +51,7 @@ def _count_paths(offsets: Any, paths: Any, observations: Any, pairs: Any, emitte
         pairs[previous, outside] += 1
 
 
-def count_paths(
-    data: Data, paths: np.ndarray, emissions: np.ndarray, labelled: bool
-) -> tuple[np.ndarray, ...]:
+def count_paths(data: Data, paths: np.ndarray, emissions: np.ndarray, labelled: bool) -> tuple[np.ndarray, ...]:
     """How often each state follows each, with the start as a last row and the end as a last column; and emissions."""
     states, observations = len(emissions), len(emission_table(emissions[:1]))
     pairs, emitted = np.zeros((states + 1, states + 1), np.int64), np.zeros((observations, states), np.int64)

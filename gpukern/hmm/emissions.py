@@ -60,9 +60,7 @@ def checked_emissions(
             if state in silent:
                 raise InputError(f"state {names[state]!r} is silent, so it has no emissions to tie")
             if not np.allclose(rows[state], rows[first], rtol=1e-9, atol=0):
-                raise InputError(
-                    f"states {names[first]!r} and {names[state]!r} are tied, but emit differently"
-                )
+                raise InputError(f"states {names[first]!r} and {names[state]!r} are tied, but emit differently")
         rows[others] = rows[first]
     return rows
 
@@ -90,9 +88,7 @@ def emission_counts(counts: np.ndarray, emissions: np.ndarray, share_unknown: bo
 
 
 @jit
-def _observe(
-    first: int, last: int, codes: Any, offsets: Any, symbols: int, order: int, observations: Any
-) -> None:
+def _observe(first: int, last: int, codes: Any, offsets: Any, symbols: int, order: int, observations: Any) -> None:
     contexts = symbols**order
     record, above = 0, len(offsets)
     while above - record > 1:  # np.searchsorted takes longer to compile than all the rest.
@@ -123,7 +119,5 @@ def observations_of(batch: Sequences, order: int, host: CpuDevice) -> np.ndarray
     if order == 0:
         return batch.codes
     observations = np.empty(len(batch.codes), np.int32)
-    host.split(
-        _observe, len(observations), batch.codes, batch.offsets, batch.alphabet.size, order, observations
-    )
+    host.split(_observe, len(observations), batch.codes, batch.offsets, batch.alphabet.size, order, observations)
     return observations

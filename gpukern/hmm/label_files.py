@@ -23,9 +23,7 @@ _BED_HEADER = re.compile(r'\S+\s+\S*start"?\s+\S*(end|stop)"?(\s|$)', re.IGNOREC
 _SPACE = ord(" ")
 
 
-def read_labels(
-    path: FilePath, batch: Sequences, states: Sequence[str], background: str | None = None
-) -> Ragged:
+def read_labels(path: FilePath, batch: Sequences, states: Sequence[str], background: str | None = None) -> Ragged:
     """The path of each record, from BED or from a path file.
 
     BED's fourth column names the state, and what no row covers is in the state `background`.
@@ -80,9 +78,7 @@ def _read_spans(rows: Iterator[tuple[int, str]], batch: Sequences) -> tuple[np.n
     for number, line in rows:
         row = _BED_ROW.match(line)
         if row is None:
-            raise InputError(
-                f"line {number}: expected a record's name, a start and an end, not {line[:60]!r}"
-            )
+            raise InputError(f"line {number}: expected a record's name, a start and an end, not {line[:60]!r}")
         name, start, end = row[1], int(row[2]), int(row[3])
         if name not in records:  # R quotes names, and `table_cell` guards those that look like formulas.
             name = name.strip('"').replace('""', '"').removeprefix("'")
@@ -90,9 +86,7 @@ def _read_spans(rows: Iterator[tuple[int, str]], batch: Sequences) -> tuple[np.n
             raise InputError(f"line {number}: no record is named {name!r}; there are {listed(batch.names)}")
         first, last = offsets[records[name]], offsets[records[name] + 1]
         if not start <= end <= last - first:
-            raise InputError(
-                f"line {number}: {start} to {end} is not within {name}, of length {last - first}"
-            )
+            raise InputError(f"line {number}: {start} to {end} is not within {name}, of length {last - first}")
         spans.extend((number, first + start, first + end, columns.setdefault(row[4] or "", len(columns))))
     return np.frombuffer(spans, np.int64).reshape(-1, 4), list(columns)
 
@@ -111,9 +105,7 @@ def _paint(spans: Any, states: Any, paths: Any) -> int:
 def _label(column: str, index: dict[str, int]) -> str:
     """BED's fourth column ends at a tab, or at a space unless a state's name holds one."""
     whole = column.strip()
-    return next(
-        (text for text in (whole, whole.strip('"')) if text in index), whole.partition(" ")[0].strip('"')
-    )
+    return next((text for text in (whole, whole.strip('"')) if text in index), whole.partition(" ")[0].strip('"'))
 
 
 def _from_bed(
@@ -165,9 +157,7 @@ def _from_path_lines(lines: list[str], batch: Sequences, states: list[str]) -> R
         record = text.count(0, 0, stop)
         where = f"path {record + 1}"
         if not has_headers and not any(bodies[:record]):
-            where = (
-                "the first row is neither BED (a name, a start and an end, with tabs between them) nor a path"
-            )
+            where = "the first row is neither BED (a name, a start and an end, with tabs between them) nor a path"
         raise InputError(
             f"{where}: there is no state {word[0] if unspaced else word!r}; the states are {listed(states)}"
         )

@@ -12,9 +12,7 @@ from gpukern.report import counted
 from gpukern.sequences import Ragged, Sequences
 
 
-def as_paths(
-    labels: Iterable[Any], batch: Sequences, states: Sequence[str], silent: Sequence[int]
-) -> np.ndarray:
+def as_paths(labels: Iterable[Any], batch: Sequences, states: Sequence[str], silent: Sequence[int]) -> np.ndarray:
     """A path for each record, of state indices or names, as indices laid end to end."""
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise InputError(f"labels must hold one path for each record, not {repr(labels)[:60]}")
@@ -36,9 +34,7 @@ def as_paths(
             raise InputError(f"the labels hold {state}, but the states are numbered 0 to {len(states) - 1}")
     if silent:
         for state in paths[np.isin(paths, silent)][:1]:
-            raise InputError(
-                f"the labels hold the silent state {states[state]!r}; give one state for each symbol"
-            )
+            raise InputError(f"the labels hold the silent state {states[state]!r}; give one state for each symbol")
     return paths.astype(path_dtype(len(states)), copy=False)
 
 

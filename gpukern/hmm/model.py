@@ -45,13 +45,9 @@ class HMM(Model):
         """A fully connected model with random probabilities, for `fit` to start from."""
         count, chosen = whole_number("the number of states", states, 1, MAX_STATES), as_alphabet(alphabet)
         emissions = np.full(emission_shape(count, chosen, whole_number("order", order)), 1 / chosen.size)
-        uniform = cls(
-            np.full(count, 1 / count), np.full((count, count), 1 / count), emissions, chosen, order=order
-        )
+        uniform = cls(np.full(count, 1 / count), np.full((count, count), 1 / count), emissions, chosen, order=order)
         # A stream of its own, so that `fit` with the same seed does not restart from this model.
-        return uniform.replace(
-            **uniform._random_values(np.random.default_rng([whole_number("seed", seed), 1]))
-        )
+        return uniform.replace(**uniform._random_values(np.random.default_rng([whole_number("seed", seed), 1])))
 
     @classmethod
     def from_alignment(cls, path: FilePath, alphabet: AlphabetLike | None = None) -> "HMM":
@@ -84,9 +80,7 @@ class HMM(Model):
         with self._data(sequences, device, threads, passes=4) as data:
             counts, log_likelihoods = self._edge_counts(data, per_record)
             warn_of_impossible(data.batch, log_likelihoods)
-            check_room(
-                data.device, len(counts.start) * self.transitions.nbytes, "the counts", "Use edge_counts"
-            )
+            check_room(data.device, len(counts.start) * self.transitions.nbytes, "the counts", "Use edge_counts")
             return self._densified(counts, per_record)
 
     def edge_counts(
@@ -100,9 +94,7 @@ class HMM(Model):
 
     @cached_property
     def _graph(self) -> Graph:
-        return Graph(
-            self.start, self.transitions, self.end, emission_table(self.emissions), self._silent_order
-        )
+        return Graph(self.start, self.transitions, self.end, emission_table(self.emissions), self._silent_order)
 
     def _seconds_per_symbol(self) -> float:
         return 1e-9 + 5e-11 * (len(self._graph.sources) + 4 * len(self.states))

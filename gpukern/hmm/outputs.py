@@ -24,15 +24,11 @@ def bed_names(names: Sequence[str]) -> Sequence[str]:
     """The first column of BED for each record. It is never empty: a record without a name goes by its number."""
     shown = names if all(names) else [name or str(record + 1) for record, name in enumerate(names)]
     if len(set(shown)) < len(shown):
-        warn(
-            f"several records are named {Counter(shown).most_common(1)[0][0]!r}, and BED cannot tell them apart"
-        )
+        warn(f"several records are named {Counter(shown).most_common(1)[0][0]!r}, and BED cannot tell them apart")
     return name_cells(shown)
 
 
-def score_columns(
-    batch: Sequences, model: Model, null: Model | None, device: DeviceLike
-) -> dict[str, np.ndarray]:
+def score_columns(batch: Sequences, model: Model, null: Model | None, device: DeviceLike) -> dict[str, np.ndarray]:
     if null is not None and null.alphabet != model.alphabet:
         raise InputError(f"the two models have different alphabets, {model.alphabet} and {null.alphabet}")
     scores = model.log_likelihood(batch, device=device)
@@ -62,9 +58,7 @@ def write_posteriors(stream: BinaryIO, batch: Sequences, model: Model, device: D
             write_rows(stream, some_names, places - tables.offsets[records] + 1, Decimals(values))
 
 
-def write_bedgraph(
-    stream: BinaryIO, batch: Sequences, model: Model, states: list[str], device: Device
-) -> None:
+def write_bedgraph(stream: BinaryIO, batch: Sequences, model: Model, states: list[str], device: Device) -> None:
     """The probability of any of the states, rounded, with a row for each run of one value."""
     names = bed_names(batch.names)
     for part, track in model.posterior_parts(batch, states, device):
@@ -88,9 +82,7 @@ def write_bed(stream: BinaryIO, batch: Sequences, paths: Ragged, labels: Sequenc
     return int((ends - starts).sum())
 
 
-def _write_runs(
-    stream: BinaryIO, names: Sequence[str], tracks: Ragged, labels: list[str | None] | None
-) -> None:
+def _write_runs(stream: BinaryIO, names: Sequence[str], tracks: Ragged, labels: list[str | None] | None) -> None:
     """A block at a time: a chromosome may have a run for each base."""
     values, offsets, first = tracks.values, tracks.offsets, 0
     while first < len(values):
@@ -125,17 +117,13 @@ def state_labels(model: Model, chosen: Iterable[StateLike] = (), join_tied: bool
 
 def write_paths(stream: BinaryIO, batch: Sequences, paths: Ragged, states: Sequence[str]) -> None:
     """Each path on one line under a ">name" header, as `read_labels` reads it."""
-    gap = (
-        "" if all(len(name) == 1 for name in states) else "\t" if any(" " in name for name in states) else " "
-    )
+    gap = "" if all(len(name) == 1 for name in states) else "\t" if any(" " in name for name in states) else " "
     texts = [*(gap + name for name in states), *states]  # A line's first state has no gap before it.
     texts += [f"\n>{name}\n"[record == 0 :] for record, name in enumerate(batch.names)]
     starts = paths.offsets[:-1]
     index = paths.values.astype(np.min_scalar_type(len(texts)))
     index[starts[np.diff(paths.offsets) > 0]] += len(states)
-    write_rows(
-        stream, Texts(texts, np.insert(index, starts, np.arange(2 * len(states), len(texts)))), ending=""
-    )
+    write_rows(stream, Texts(texts, np.insert(index, starts, np.arange(2 * len(states), len(texts)))), ending="")
     stream.write(b"\n" * bool(len(batch)))
 
 
@@ -146,6 +134,5 @@ def write_fasta(stream: BinaryIO, batch: Sequences) -> None:
         return write_paths(stream, batch, Ragged(batch.codes, batch.offsets), numbers)
     text, spans = batch.alphabet.decode(batch.codes), pairwise(batch.offsets.tolist())
     stream.writelines(
-        f">{name}\n{text[start:end]}\n".encode()
-        for name, (start, end) in zip(batch.names, spans, strict=True)
+        f">{name}\n{text[start:end]}\n".encode() for name, (start, end) in zip(batch.names, spans, strict=True)
     )

@@ -33,9 +33,7 @@ def state_names(states: Iterable[str] | None, count: int) -> tuple[str, ...]:
     return tuple(map(str, names))
 
 
-def state_indices(
-    role: str, chosen: Iterable[StateLike] | StateLike, names: Sequence[str]
-) -> tuple[int, ...]:
+def state_indices(role: str, chosen: Iterable[StateLike] | StateLike, names: Sequence[str]) -> tuple[int, ...]:
     """The sorted indices of states that were given by index or by name."""
     index = {name: i for i, name in enumerate(names)} | {i: i for i in range(len(names))}
     found = set()
@@ -61,9 +59,7 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
 
 
-def numbers_array(
-    name: str, values: Any, shape: tuple[int, ...] | None = None, meaning: str = ""
-) -> np.ndarray:
+def numbers_array(name: str, values: Any, shape: tuple[int, ...] | None = None, meaning: str = "") -> np.ndarray:
     """A float64 copy of `values`. `meaning` says what the axes of `shape` are."""
     try:
         array = np.array(values, np.float64, order="C")

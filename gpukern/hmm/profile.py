@@ -53,22 +53,16 @@ def _match_emissions(codes: np.ndarray, weights: np.ndarray, alphabet: Alphabet)
 
     half_bits = np.array(substitution_matrices.load("BLOSUM62").select(alphabet.letters))
     replacements = _normalised(background(alphabet) * 2 ** (half_bits / 2))
-    return _normalised(
-        counts + _PROTEIN_PRIOR * _normalised(counts @ replacements + 1e-6 * background(alphabet))
-    )
+    return _normalised(counts + _PROTEIN_PRIOR * _normalised(counts @ replacements + 1e-6 * background(alphabet)))
 
 
 def _match_columns(alignment: Alignment, origin: str) -> np.ndarray:
     """Those that the file marks, or else those in which at least half of the sequences have a residue."""
-    columns = np.flatnonzero(
-        alignment.filled.mean(axis=0) >= 0.5 if alignment.marked is None else alignment.marked
-    )
+    columns = np.flatnonzero(alignment.filled.mean(axis=0) >= 0.5 if alignment.marked is None else alignment.marked)
     if not len(columns):
         raise InputError(f"{origin}: there are no match columns: each is mostly gaps, or unmarked by #=GC RF")
     if 3 * len(columns) + 1 > MAX_STATES:
-        raise LimitError(
-            f"{origin}: a profile may have {(MAX_STATES - 1) // 3:,} match columns, not {len(columns):,}"
-        )
+        raise LimitError(f"{origin}: a profile may have {(MAX_STATES - 1) // 3:,} match columns, not {len(columns):,}")
     return columns
 
 

@@ -48,9 +48,7 @@ class Decoding:
         return len(self.paths)
 
     def __repr__(self) -> str:
-        return (
-            f"<Decoding: {counted(len(self), 'record')}, log probability {self.log_probs.sum():.6f} in all>"
-        )
+        return f"<Decoding: {counted(len(self), 'record')}, log probability {self.log_probs.sum():.6f} in all>"
 
     def segments(self) -> Segments:
         """The runs of one state, whose index is the value."""

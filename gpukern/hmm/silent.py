@@ -27,9 +27,7 @@ def silent_order(transitions: np.ndarray, silent: Sequence[int], names: Sequence
 class Routes:
     """Edges, followed through silent states up to the next state that emits. Each row is a separate case."""
 
-    def __init__(
-        self, sources: np.ndarray, targets: np.ndarray, log_weights: np.ndarray, order: list[int]
-    ) -> None:
+    def __init__(self, sources: np.ndarray, targets: np.ndarray, log_weights: np.ndarray, order: list[int]) -> None:
         self.targets, self.log_weights = targets, log_weights
         self.leaving: list[tuple[int, np.ndarray]] = []
         if order:
@@ -45,9 +43,7 @@ class Routes:
             reached[:, targets] = plus(reached[:, targets], reached[:, state, None] + self.log_weights[edges])
         return reached
 
-    def spread(
-        self, direct: np.ndarray, flows: np.ndarray, best: bool, summed: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def spread(self, direct: np.ndarray, flows: np.ndarray, best: bool, summed: bool) -> tuple[np.ndarray, np.ndarray]:
         """Share the counts of arrivals among the routes. Gives the counts of first edges, and of the others.
 
         What no route explains is counted as a first edge.
@@ -65,7 +61,5 @@ class Routes:
             unexplained[:, targets] -= moved
             arriving[:, state] = unexplained[:, state] = moved.sum(axis=1)
             used[:, edges] = moved.sum(axis=0) if summed else moved
-        first_edges = (
-            unexplained if best else arriving * np.where(reached == np.inf, 1, np.exp(direct - reached))
-        )
+        first_edges = unexplained if best else arriving * np.where(reached == np.inf, 1, np.exp(direct - reached))
         return first_edges, used

@@ -112,11 +112,7 @@ def from_document(document: Any) -> Model:
         raise InputError(f"the kind must be {' or '.join(KINDS)}, not {kind!r}")
     _check_fields(document, _MODEL_FIELDS, ("alphabet", "states"), "the model")
     model_class, states = _imported(KINDS[kind]), document["states"]
-    if (
-        not isinstance(states, list)
-        or not states
-        or not all(isinstance(s, dict) and "name" in s for s in states)
-    ):
+    if not isinstance(states, list) or not states or not all(isinstance(s, dict) and "name" in s for s in states):
         raise InputError('"states" must be a list of objects, each with a "name"')
     names = state_names([state["name"] for state in states], len(states))
     further = model_class.state_fields
@@ -133,9 +129,7 @@ def from_document(document: Any) -> Model:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        raise InputError(
-            f"{Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is given twice in one object"
-        )
+        raise InputError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is given twice in one object")
     return fields
 
 
@@ -159,9 +153,7 @@ def _entries(given: Any, index: dict[str, int], what: str) -> list[tuple[int, An
     if isinstance(given, list) and len(given) == len(index):
         return list(enumerate(given))
     if not isinstance(given, dict):
-        raise InputError(
-            f"{what} must be a list of {len(index)}, or an object with keys among {listed(list(index))}"
-        )
+        raise InputError(f"{what} must be a list of {len(index)}, or an object with keys among {listed(list(index))}")
     for key in given:
         if key not in index:
             raise InputError(f"{what} name {key!r}, which is not among {listed(list(index))}")
@@ -184,9 +176,7 @@ def _moves(states: list[dict[str, Any]], names: tuple[str, ...]) -> dict[str, An
     }
 
 
-def _emissions(
-    states: list[dict[str, Any]], names: tuple[str, ...], alphabet: Alphabet, order: int
-) -> dict[str, Any]:
+def _emissions(states: list[dict[str, Any]], names: tuple[str, ...], alphabet: Alphabet, order: int) -> dict[str, Any]:
     emissions = np.zeros(emission_shape(len(names), alphabet, order))
     symbols = {alphabet.decode(np.array([code])): code for code in range(alphabet.size)}
     contexts = {context_name(c, alphabet, order): c for c in range(alphabet.size**order)} if order else {}
@@ -198,9 +188,7 @@ def _emissions(
             raise InputError(f'state {names[s]!r} needs one of "emissions", "tied_to" and "silent": true')
         if "tied_to" in state:
             if not isinstance(leader, str) or leader not in emitters:
-                raise InputError(
-                    f"state {names[s]!r} is tied to {leader!r}, which is no state with emissions"
-                )
+                raise InputError(f"state {names[s]!r} is tied to {leader!r}, which is no state with emissions")
             tied.setdefault(emitters[leader], []).append(s)
         elif "emissions" not in state:
             silent.append(s)

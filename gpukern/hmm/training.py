@@ -29,9 +29,7 @@ class Options(NamedTuple):
     seed: int
 
     @classmethod
-    def checked(
-        cls, method: Any, pseudocount: Any, max_iter: Any, tol: Any, restarts: Any, seed: Any
-    ) -> "Options":
+    def checked(cls, method: Any, pseudocount: Any, max_iter: Any, tol: Any, restarts: Any, seed: Any) -> "Options":
         if method not in METHODS:
             raise InputError(f"the method must be {' or '.join(METHODS)}, not {method!r}")
         return cls(
@@ -59,9 +57,7 @@ def _check_allowed(model: "Model", counts: Counts) -> None:
     for state in np.flatnonzero((counts.start > 0) & (model.start == 0)):
         raise InputError(f"the labels start in state {names[state]!r}, which the model forbids")
     for source, target in np.argwhere((counts.transitions > 0) & (model.transitions == 0)):
-        raise InputError(
-            f"the labels go from {names[source]!r} to {names[target]!r}, which the model forbids"
-        )
+        raise InputError(f"the labels go from {names[source]!r} to {names[target]!r}, which the model forbids")
     for state in np.flatnonzero((counts.end > 0) & (model.end == 0)):
         raise InputError(f"the labels end in state {names[state]!r}, which the model forbids")
     for index in np.argwhere((counts.emissions > 0) & (model.emissions == 0)):
@@ -86,9 +82,7 @@ def _climb(model: AnyModel, data: Data, options: Options, title: str) -> AnyMode
     with progress(options.max_iter, title, "iteration") as bar:
         while len(history) < options.max_iter and gain >= options.tol:
             counts, log_probability = _expectation(model, data, options.method)
-            history.append(
-                log_probability + (options.pseudocount and options.pseudocount * model._log_prior())
-            )
+            history.append(log_probability + (options.pseudocount and options.pseudocount * model._log_prior()))
             model = model.replace(**model._estimates(counts, options.pseudocount))
             if len(history) > 1:
                 gain = (history[-1] - history[-2]) / len(data.batch.codes)

@@ -26,9 +26,7 @@ def _floor(worst: float, unit: float, scale: float) -> float:
 
 
 @inline
-def _value(
-    total: Any, unit: float, row_norms: Array, i: int, column_norms: Array, j: int, like: Array
-) -> Any:
+def _value(total: Any, unit: float, row_norms: Array, i: int, column_norms: Array, j: int, like: Array) -> Any:
     if len(row_norms):
         return like.dtype.type(total * unit / np.sqrt(row_norms[i] * column_norms[j]))
     return like.dtype.type(total) if unit == 1 else like.dtype.type(total * unit)
@@ -135,9 +133,7 @@ class _Heaps:
         norms, scales = ((of[0][rows], of[1][columns]) for of in (self.norms, self.scales))
         shared = sums, self.matrix.unit, *norms, *scales
         diagonal = rows.start - columns.start if lower else width
-        self.device.run(
-            NEIGHBORS_ROWS, height, *shared, floors, diagonal, columns.start, marks, *self._of(rows)
-        )
+        self.device.run(NEIGHBORS_ROWS, height, *shared, floors, diagonal, columns.start, marks, *self._of(rows))
         if lower:
             self.device.run(NEIGHBORS_COLUMNS, len(marks), *shared, rows.start, marks, *self._of(columns))
 

@@ -29,9 +29,7 @@ def block_values(grid: Grid, dtype: np.dtype, free: int, n_buffers: int) -> int:
     """The most values in a block, if the buffers are to leave half of the free memory."""
     least = 4 * n_buffers * grid.side**2 * dtype.itemsize
     if free < least:
-        raise LimitError(
-            f"writing this matrix takes {size_text(least)} of memory, and {size_text(free)} is free"
-        )
+        raise LimitError(f"writing this matrix takes {size_text(least)} of memory, and {size_text(free)} is free")
     return min(_BUFFER_BYTES, free // (2 * n_buffers)) // (dtype.itemsize * (1 + grid.lower))
 
 
@@ -45,9 +43,7 @@ class BlockBuffer:
         """They lie in the memory's pages as they would in those of a file, from `offset` on."""
         if len(self._memory) < count * dtype.itemsize + PAGE:
             self._memory = np.empty(count * dtype.itemsize + PAGE, np.uint8)
-        return self._memory[(offset - self._memory.ctypes.data) % PAGE :][: count * dtype.itemsize].view(
-            dtype
-        )
+        return self._memory[(offset - self._memory.ctypes.data) % PAGE :][: count * dtype.itemsize].view(dtype)
 
     def turned(self, worker: Worker, block: Tile, offset: int = 0) -> list[Piece]:
         """Rows of a symmetric matrix, made as columns so that they are indexed only once."""

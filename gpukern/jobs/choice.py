@@ -20,14 +20,10 @@ def choose_output(out: Any, labels: Any = None, client: Any = None) -> Output:
     if labels is not None and suffix != ".libsvm":
         raise InputError("labels are written only in LIBSVM's format; name the output .libsvm")
     if client is not None and suffix != ".zarr":
-        raise InputError(
-            "a cluster writes only Zarr, whose chunks are safe from many machines; name the output .zarr"
-        )
+        raise InputError("a cluster writes only Zarr, whose chunks are safe from many machines; name the output .zarr")
     if out is None:
         return NewArray()
-    if isinstance(out, np.ndarray) or (
-        hasattr(type(out), "__cuda_array_interface__") and hasattr(out, "get")
-    ):
+    if isinstance(out, np.ndarray) or (hasattr(type(out), "__cuda_array_interface__") and hasattr(out, "get")):
         return GivenArray(out)
     if not is_path:
         raise InputError(f"out must be a NumPy array, a CuPy array or a path, not {type(out).__name__}")

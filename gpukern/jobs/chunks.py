@@ -54,10 +54,7 @@ class ZarrArray(DiskOutput):
             if not any(self.target.iterdir()):
                 return
             ours = json.loads((self.target / "zarr.json").read_bytes())["attributes"]["gpukern"]
-            if ours["format_version"] <= FORMAT_VERSION and set(os.listdir(self.target)) <= {
-                "zarr.json",
-                "c",
-            }:
+            if ours["format_version"] <= FORMAT_VERSION and set(os.listdir(self.target)) <= {"zarr.json", "c"}:
                 return
         raise InputError(
             f"cannot write {self.name}: it exists, and is not just a matrix from this version of gpukern; "
@@ -96,10 +93,7 @@ class ZarrArray(DiskOutput):
         if not self._intact(draft, matrix, Grid(matrix.shape, lower=False)).all():
             raise OSError(f"some chunks that were written are missing from {draft}")
         rows, columns = matrix.inputs()
-        about = {
-            "format_version": FORMAT_VERSION,
-            **json.loads(json.dumps(matrix.parameters(), default=float)),
-        }
+        about = {"format_version": FORMAT_VERSION, **json.loads(json.dumps(matrix.parameters(), default=float))}
         zarr.open_array(draft, mode="r+").update_attributes(
             {"gpukern": about, "row_names": rows.names, "column_names": columns.names}
         )

@@ -28,9 +28,7 @@ from gpukern.report import counted, log, progress
 try:
     import distributed
 except ImportError as error:
-    raise DeviceError(
-        "a cluster needs Dask; install gpukern with its dask extra: pip install '.[dask]'"
-    ) from error
+    raise DeviceError("a cluster needs Dask; install gpukern with its dask extra: pip install '.[dask]'") from error
 
 
 class _Shipment:
@@ -57,9 +55,7 @@ class _Shipment:
             idle.put(Worker(matrix, chosen))
         # Dask pauses a worker that nears its limit.
         free = min(devices[0].host.free_memory(), (process.memory_manager.memory_limit or math.inf) / 2)
-        self.most_values = block_values(
-            Grid(matrix.shape, matrix.symmetric), matrix.dtype, int(free), n_tasks
-        )
+        self.most_values = block_values(Grid(matrix.shape, matrix.symmetric), matrix.dtype, int(free), n_tasks)
         return idle
 
     @contextlib.contextmanager
@@ -85,9 +81,7 @@ def _write_block(corners: tuple[int, int, int, int], shipment: _Shipment, draft:
             "system that all workers share, under the same path"
         )
     with shipment.worker() as worker:
-        pieces = shipment.buffers[threading.get_ident()].compute(
-            worker, Tile(slice(*corners[:2]), slice(*corners[2:]))
-        )
+        pieces = shipment.buffers[threading.get_ident()].compute(worker, Tile(slice(*corners[:2]), slice(*corners[2:])))
     write_chunks(Path(draft), pieces)
 
 
@@ -96,15 +90,11 @@ class ClusterArray(ZarrArray):
 
     def __init__(self, path: FilePath, client: Any) -> None:
         if not isinstance(client, str | distributed.Client):
-            raise InputError(
-                f"client must be a Dask client or a scheduler's address, not {type(client).__name__}"
-            )
+            raise InputError(f"client must be a Dask client or a scheduler's address, not {type(client).__name__}")
         super().__init__(path)
         self.client, self._where = client, "a Dask cluster"
 
-    def choose_devices(
-        self, device: DeviceLike, threads: int | None, seconds: Callable[[], float]
-    ) -> list[Device]:
+    def choose_devices(self, device: DeviceLike, threads: int | None, seconds: Callable[[], float]) -> list[Device]:
         """The workers choose theirs. This process needs only its CPU."""
         if not isinstance(device, str):
             raise InputError("on a cluster, give the device by its name, such as auto, cpu or cuda")
@@ -118,9 +108,7 @@ class ClusterArray(ZarrArray):
         with _connect(self.client) as self._connected:
             return super().compute(matrix, devices)
 
-    def _fill(
-        self, draft: Path, matrix: TiledMatrix, devices: list[Device], done: np.ndarray, record: Record
-    ) -> None:
+    def _fill(self, draft: Path, matrix: TiledMatrix, devices: list[Device], done: np.ndarray, record: Record) -> None:
         client, grid = self._connected, Grid(matrix.shape, matrix.symmetric)
         pending = grid.pending(done)
         if not client.nthreads():

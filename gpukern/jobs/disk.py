@@ -139,9 +139,7 @@ class DiskOutput(Output):
     def _plan(self, workers: list[Worker], done: np.ndarray) -> Plan:
         return plan_blocks(workers, done)
 
-    def _fill(
-        self, draft: Path, matrix: TiledMatrix, devices: list[Device], done: np.ndarray, record: Record
-    ) -> None:
+    def _fill(self, draft: Path, matrix: TiledMatrix, devices: list[Device], done: np.ndarray, record: Record) -> None:
         """Compute and write the cells that are not done. Each block is written while the next is computed."""
         buffers = SimpleQueue[tuple[BlockBuffer, Future[None] | None]]()
         for _ in range(len(devices) + 1):

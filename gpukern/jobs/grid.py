@@ -46,9 +46,7 @@ class Grid:
     def areas(self, block: Tile) -> np.ndarray:
         """How many values of each of its cells a block holds."""
         edges = (np.arange(cells.start, cells.stop + 1) * self.side for cells in self.cells(block))
-        return np.outer(
-            *(np.diff(at.clip(span.start, span.stop)) for at, span in zip(edges, block, strict=True))
-        )
+        return np.outer(*(np.diff(at.clip(span.start, span.stop)) for at, span in zip(edges, block, strict=True)))
 
     def size(self, cells: np.ndarray) -> int:
         """How many values are computed for these cells."""

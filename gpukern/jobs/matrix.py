@@ -34,9 +34,7 @@ class TiledMatrix(ABC):
     symmetric: bool
     dtype: np.dtype
     unit: float = 1.0
-    norms: tuple[np.ndarray, np.ndarray] | None = (
-        None  # Of rows and of columns: float64, infinite for "all zeros".
-    )
+    norms: tuple[np.ndarray, np.ndarray] | None = None  # Of rows and of columns: float64, infinite for "all zeros".
 
     @abstractmethod
     def on(self, device: Device) -> TileMaker: ...

@@ -49,12 +49,8 @@ class GivenArray(Output):
         if any(stride == 0 and length > 1 for stride, length in zip(self.array.strides, shape, strict=True)):
             raise InputError("out is a broadcast view, whose elements share memory")
 
-    def choose_devices(
-        self, device: DeviceLike, threads: int | None, seconds: Callable[[], float]
-    ) -> list[Device]:
-        return super().choose_devices(
-            self.device if self.device and device == "auto" else device, threads, seconds
-        )
+    def choose_devices(self, device: DeviceLike, threads: int | None, seconds: Callable[[], float]) -> list[Device]:
+        return super().choose_devices(self.device if self.device and device == "auto" else device, threads, seconds)
 
     def compute(self, matrix: TiledMatrix, devices: list[Device]) -> Array:
         array = self.array if self.device else np.asarray(self.array)  # Numba takes no subclasses.
@@ -63,9 +59,7 @@ class GivenArray(Output):
         home = next((device for device in (devices[0].host, *devices) if device.owns(array)), None)
         direct = _has_rows(array) and (self.device is None or devices == [home])
         whole = Tile.whole(matrix.shape)
-        with working(
-            matrix, devices, whole.lower_size if direct and matrix.symmetric else whole.size
-        ) as workers:
+        with working(matrix, devices, whole.lower_size if direct and matrix.symmetric else whole.size) as workers:
             if direct:
                 fill_arrays(workers, whole, array, array if matrix.symmetric else None)
             else:

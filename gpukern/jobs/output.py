@@ -22,9 +22,7 @@ class Output(ABC):
     def check(self, shape: tuple[int, int], dtype: np.dtype, host: CpuDevice) -> None:
         """Refuse, before any work, a matrix that cannot go here."""
 
-    def choose_devices(
-        self, device: DeviceLike, threads: int | None, seconds: Callable[[], float]
-    ) -> list[Device]:
+    def choose_devices(self, device: DeviceLike, threads: int | None, seconds: Callable[[], float]) -> list[Device]:
         """This process's devices for the job. `seconds` estimates its time on one thread."""
         in_doubt = device == "auto" and choice.driver_version() is not None  # Estimating takes a millisecond.
         return choose_devices(device, threads, seconds() if in_doubt else 0)

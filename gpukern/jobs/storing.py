@@ -26,9 +26,7 @@ def _load_rows(i: int, band: Array, column: int) -> Any:
 @inline
 def _interleave(i: int, rows: Any) -> Any:
     """Three rounds of this transpose eight vectors."""
-    return (
-        _high_halves(rows[i // 2], rows[i // 2 + 4]) if i % 2 else _low_halves(rows[i // 2], rows[i // 2 + 4])
-    )
+    return _high_halves(rows[i // 2], rows[i // 2 + 4]) if i % 2 else _low_halves(rows[i // 2], rows[i // 2 + 4])
 
 
 @inline
@@ -96,12 +94,7 @@ TILE_STORE = Operation("tile_store", _store, _launch, _variants())
 
 
 def store_tile(
-    device: Device,
-    matrix: TiledMatrix,
-    tile: Tile,
-    sums: Array,
-    straight: Array | None,
-    mirrored: Array | None,
+    device: Device, matrix: TiledMatrix, tile: Tile, sums: Array, straight: Array | None, mirrored: Array | None
 ) -> None:
     """Write a tile's values to `straight`, or their transpose to `mirrored`; to both, just the lower triangle's."""
     rows, columns = tile

@@ -106,15 +106,11 @@ class Libsvm(PlainText):
             self.labels = self.labels.astype(int)
         if self.labels.dtype.kind not in "iuf" or not np.isfinite(self.labels).all():
             examples = ", ".join(map(repr, list(dict.fromkeys(self.labels.ravel().tolist()))[:3]))
-            raise InputError(
-                f"LIBSVM's labels must be finite numbers, such as 1 and -1; these are {examples}"
-            )
+            raise InputError(f"LIBSVM's labels must be finite numbers, such as 1 and -1; these are {examples}")
 
     def check(self, shape: tuple[int, int], dtype: np.dtype, host: CpuDevice) -> None:
         if self.labels.shape != shape[:1]:
-            raise InputError(
-                f"the labels have the shape {self.labels.shape}, but there are {shape[0]:,} rows"
-            )
+            raise InputError(f"the labels have the shape {self.labels.shape}, but there are {shape[0]:,} rows")
         super().check(shape, dtype, host)
 
     def _heads(self, matrix: TiledMatrix, rows: slice) -> list[Column]:

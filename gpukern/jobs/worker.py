@@ -87,9 +87,7 @@ class Worker:
 
         If both are given, only the part in the lower triangle is computed.
         """
-        writer = (
-            self.device if self.device.owns(mirrored if straight is None else straight) else self.device.host
-        )
+        writer = self.device if self.device.owns(mirrored if straight is None else straight) else self.device.host
         arriving: list[tuple[Tile, Callable[[], Array]]] = []
 
         def store(tile: Tile, sums: Array) -> None:

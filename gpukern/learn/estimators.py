@@ -37,11 +37,7 @@ class _SequenceEstimator(BaseEstimator):
         return super().get_params(deep) | {f"kernel__{name}": value for name, value in nested.items()}
 
     def set_params(self, **params: Any) -> Self:
-        changes = {
-            key.removeprefix("kernel__"): params.pop(key)
-            for key in list(params)
-            if key.startswith("kernel__")
-        }
+        changes = {key.removeprefix("kernel__"): params.pop(key) for key in list(params) if key.startswith("kernel__")}
         super().set_params(**params)
         if changes:
             if strangers := sorted(changes.keys() - vars(as_kernel(self.kernel)).keys()):

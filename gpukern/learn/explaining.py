@@ -40,9 +40,7 @@ def _contexts(batch: Sequences, window: int, scorer: Scorer) -> Iterator[_Contex
     unknown, width = batch.alphabet.size, 2 * window - 1
     step = max(1, scorer.letters_at_once // (width * (unknown + 1)))
     long = np.flatnonzero(batch.lengths > _LONG_RECORD)
-    edges = np.unique(
-        np.concatenate([[0, len(batch.codes)], batch.offsets[long], batch.offsets[long + 1]])
-    ).tolist()
+    edges = np.unique(np.concatenate([[0, len(batch.codes)], batch.offsets[long], batch.offsets[long + 1]])).tolist()
     with progress(len(batch.codes), "explaining", " letters") as bar:
         for begin, end in pairwise(edges):
             for first in range(begin, end, step):
@@ -51,29 +49,21 @@ def _contexts(batch: Sequences, window: int, scorer: Scorer) -> Iterator[_Contex
                 owners = np.searchsorted(batch.offsets, centres, side="right") - 1
                 places = centres[:, None] + np.arange(1 - window, window)
                 letters = batch.codes.take(places, mode="clip")
-                letters[
-                    (places < batch.offsets[owners, None]) | (places >= batch.offsets[owners + 1, None])
-                ] = unknown
+                letters[(places < batch.offsets[owners, None]) | (places >= batch.offsets[owners + 1, None])] = unknown
                 codes = np.repeat(letters[:, None], unknown + 1, axis=1)
                 codes[:, :, window - 1] = np.arange(unknown + 1)
                 variants = Sequences(codes.ravel(), np.arange(0, codes.size + 1, width), batch.alphabet)
-                yield _Contexts(
-                    span, owners, variants, np.arange(len(centres)) * (unknown + 1) + batch.codes[span]
-                )
+                yield _Contexts(span, owners, variants, np.arange(len(centres)) * (unknown + 1) + batch.codes[span])
                 bar.update(len(centres))
 
 
 def _result(shape: tuple[int, ...], device: Device) -> np.ndarray:
     if (needed := 8 * int(np.prod(shape))) > device.host.free_memory():
-        raise LimitError(
-            f"the result takes {size_text(needed)}, more than is free; give fewer records at a time"
-        )
+        raise LimitError(f"the result takes {size_text(needed)}, more than is free; give fewer records at a time")
     return np.empty(shape)
 
 
-def _sharing_weights(
-    weights: list[Fraction], window: int, size: int
-) -> tuple[list[Fraction], list[Fraction]]:
+def _sharing_weights(weights: list[Fraction], window: int, size: int) -> tuple[list[Fraction], list[Fraction]]:
     """Two kernels: a letter's share is its context's score by the first, minus all its variants' by the second.
 
     Take a pair of windows with g mismatches apart from this letter. If they agree here, its share is
@@ -113,9 +103,7 @@ def _paired(model: "StringModel", x: Side, y: Side, partners: np.ndarray, device
     columns = y.with_reverse if strands == 2 else y
     with device.active():
         terms = integer_terms(x, y, weights, strands)
-        return np.sum(
-            [unit * paired_sums(x, columns, partners, part, device) for unit, part in terms], axis=0
-        )
+        return np.sum([unit * paired_sums(x, columns, partners, part, device) for unit, part in terms], axis=0)
 
 
 class _NormChanges:
@@ -132,9 +120,7 @@ class _NormChanges:
         with_record = self._with_record(side, np.repeat(contexts.owners, codes))
         with_itself = _paired(model, side, side, np.arange(len(side)), device)
         with_original = _paired(model, side, side, originals, device)
-        changes = (
-            2 * (with_record - with_record[originals] - with_original) + with_itself + with_itself[originals]
-        )
+        changes = 2 * (with_record - with_record[originals] - with_original) + with_itself + with_itself[originals]
         return changes.reshape(-1, codes)
 
     def _with_record(self, side: Side, owners: np.ndarray) -> np.ndarray:

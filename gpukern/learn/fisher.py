@@ -37,12 +37,7 @@ class _Parameters:
             [model.start[self.starts], model.transitions[edges], end[self.ends], own.flat[self.emitted]]
         )
         # A number for the distribution that each belongs to. A state's end is part of its transitions.
-        rows = [
-            np.full(len(self.starts), -1),
-            edges[0],
-            self.ends,
-            states + self.emitted // model.alphabet.size,
-        ]
+        rows = [np.full(len(self.starts), -1), edges[0], self.ends, states + self.emitted // model.alphabet.size]
         self.rows = np.unique(np.concatenate(rows), return_inverse=True)[1]
         self.order = np.argsort(self.rows, kind="stable")
         self.firsts = np.searchsorted(self.rows[self.order], np.arange(self.rows.max() + 1))
@@ -52,9 +47,7 @@ class _Parameters:
         for first, *others in self.model.tied:
             emitted[:, first] += emitted[:, others].sum(axis=1)
         emitted = emitted.reshape(len(emitted), -1)[:, self.emitted]
-        used = np.hstack(
-            [counts.start[:, self.starts], counts.transitions, counts.end[:, self.ends], emitted]
-        )
+        used = np.hstack([counts.start[:, self.starts], counts.transitions, counts.end[:, self.ends], emitted])
         totals = np.add.reduceat(used[:, self.order], self.firsts, axis=1)
         return (used - totals[:, self.rows] * self.values) / np.sqrt(self.values)
 
@@ -94,9 +87,7 @@ def fisher_matrix(
     threads: int | None = None,
 ) -> np.ndarray:
     """The dot products of the `fisher_scores` of x with those of y, or of x; their cosines with `normalize`."""
-    sides = [
-        fisher_scores(model, side, device=device, threads=threads) for side in ([x] if y is None else [x, y])
-    ]
+    sides = [fisher_scores(model, side, device=device, threads=threads) for side in ([x] if y is None else [x, y])]
     shape = len(sides[0]), len(sides[-1])
     _check_room("the matrix's values", *shape)
     for scores in sides * normalize:

@@ -84,9 +84,7 @@ class StringModel:
         index = names.index(str(label))
         column, sign = (0, 2 * index - 1) if len(names) == 2 else (index, 1)
         coefficients, intercepts = sign * self.coefficients[:, [column]], sign * self.intercepts[[column]]
-        return replace(
-            self, coefficients=coefficients, intercepts=intercepts, classes=np.array([False, True])
-        )
+        return replace(self, coefficients=coefficients, intercepts=intercepts, classes=np.array([False, True]))
 
     def scores(
         self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
@@ -139,12 +137,9 @@ class StringModel:
         host, seconds = CpuDevice(threads), 0.0
         if device == "auto" and len(batch):
             seconds = (
-                self.scorer(host).seconds(batch) * host.workers
-                + self.normalize * len(batch.codes) * _NORM_SECONDS
+                self.scorer(host).seconds(batch) * host.workers + self.normalize * len(batch.codes) * _NORM_SECONDS
             )
-        return choose_device(
-            device, threads, seconds * (self.kernel.window * self.alphabet.size) ** explaining
-        )
+        return choose_device(device, threads, seconds * (self.kernel.window * self.alphabet.size) ** explaining)
 
     def scorer(self, device: Device, weights: Any = None) -> Scorer:
         """What sums the coefficients times the kernel, or times other weights for the same window."""

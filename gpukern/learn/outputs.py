@@ -39,17 +39,12 @@ def one_output(model: StringModel, label: str | None) -> StringModel:
 def write_scores(stream: BinaryIO, model: StringModel, batch: Sequences, device: Device) -> None:
     scores, classes = model.scores(batch, device=device), _class_names(model)
     titles = [f"score_{name}" for name in classes] if scores.ndim == 2 else ["score"]
-    columns: list[Column] = [
-        Texts(name_cells(batch.names), np.arange(len(batch))),
-        _rounding(scores)(scores),
-    ]
+    columns: list[Column] = [Texts(name_cells(batch.names), np.arange(len(batch))), _rounding(scores)(scores)]
     write_header(stream, "name", *titles, *["prediction"] * bool(classes))
     write_rows(stream, *columns, *[Texts(name_cells(classes), model.winners(scores))] * bool(classes))
 
 
-def write_letters(
-    stream: BinaryIO, model: StringModel, batch: Sequences, effects: bool, device: Device
-) -> None:
+def write_letters(stream: BinaryIO, model: StringModel, batch: Sequences, effects: bool, device: Device) -> None:
     """A row for each letter, whose position counts from 1: its contribution, or the effect of each other letter."""
     values = (model.letter_effects if effects else model.contributions)(batch, device=device).values
     alphabet, names, rounded = batch.alphabet, name_cells(batch.names), _rounding(values)

@@ -68,9 +68,7 @@ class Scorer:
         return cheapest(self._task(batch), self.device, 1, columns=self.coefficients.shape[1])[1]
 
     def _task(self, batch: Sequences) -> Task:
-        return Task(
-            Side(batch, self._support.window, self.device.host), self._support, self._weights, self._strands
-        )
+        return Task(Side(batch, self._support.window, self.device.host), self._support, self._weights, self._strands)
 
     def _prepare(self, batch: Sequences) -> Product | None:
         """Make the tables, or else a product for this batch alone."""

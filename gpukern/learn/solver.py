@@ -87,9 +87,7 @@ class _Solver:
                 wanted -= xp.clip(wanted, -sigma * self.epsilon, sigma * self.epsilon)
             alpha = xp.minimum(xp.maximum(wanted, self.lows), self.highs)
             free = (alpha == wanted) & (alpha != 0)
-            along, total, *sums = self.sums(
-                alpha * k_direction, alpha, squares * free, k_direction * free, free
-            )
+            along, total, *sums = self.sums(alpha * k_direction, alpha, squares * free, k_direction * free, free)
             hessian = sigma * np.array([sums[:2], [sums[1], sums[2] + 1e-3]]) + np.diag([curvature, 0])
             return _Point(place, alpha, np.array([slope + place[0] * curvature - along, -total]), hessian)
 
@@ -120,9 +118,7 @@ class _Solver:
         above = xp.minimum(self.highs, reach) * (residuals - self.epsilon)
         below = xp.maximum(self.lows, -reach) * (residuals + self.epsilon)
         losses = xp.maximum(xp.maximum(above, below), 0)
-        norm, loss, earned, size, total = self.sums(
-            self.beta * self.k_beta, losses, alpha * residuals, sizes, alpha
-        )
+        norm, loss, earned, size, total = self.sums(self.beta * self.k_beta, losses, alpha * residuals, sizes, alpha)
         # Nothing, unless the intercept's search has failed.
         unbalanced = total**2 / (size or 1) * self.spread
         return norm / 2 + loss, loss - earned + self.epsilon * size + unbalanced
@@ -154,9 +150,7 @@ class _Solver:
                 break
             keep = max(0.0, (norm - overlap) / last_norm)  # Polak and Ribière's rule.
             direction, k_direction = steepest + keep * direction, k_steepest + keep * k_direction
-            slope, curvature, length = self.sums(
-                self.beta * k_direction, direction * k_direction, abs(direction)
-            )
+            slope, curvature, length = self.sums(self.beta * k_direction, direction * k_direction, abs(direction))
             self.check_definite(curvature, size + length)
             alpha = self.descend(direction, k_direction, slope, curvature)
             last_k_steepest, last_norm = k_steepest, norm if norm > 0 else math.inf
@@ -184,9 +178,7 @@ def _line_search(at: Callable[[np.ndarray], _Point], start: _Point, step: np.nda
     return point
 
 
-def solve(
-    multiply: Callable[[Array], Array], loss: Loss, tol: float, max_iter: int, device: Device
-) -> Solution:
+def solve(multiply: Callable[[Array], Array], loss: Loss, tol: float, max_iter: int, device: Device) -> Solution:
     """Stop once the duality gap is `tol` of the objective, or after `max_iter` products."""
     with device.active(), progress(None, "training", " products") as bar:
         solver = _Solver(multiply, loss, device)

@@ -20,13 +20,7 @@ if TYPE_CHECKING:
 FORMAT, VERSION = "gpukern-string-model", 1
 _KERNELS = {
     kind.__name__: kind
-    for kind in (
-        kernels.Spectrum,
-        kernels.Mismatch,
-        kernels.Gapped,
-        kernels.EstimatedLmer,
-        kernels.DistanceKernel,
-    )
+    for kind in (kernels.Spectrum, kernels.Mismatch, kernels.Gapped, kernels.EstimatedLmer, kernels.DistanceKernel)
 }
 
 
@@ -80,10 +74,7 @@ def _fields(archive: Any) -> tuple[Any, ...]:
         raise InputError(
             f"the model has format version {header['version']}, and this gpukern reads {VERSION}; update it"
         )
-    kernel, alphabet = (
-        _KERNELS[header["kernel"].pop("name")](**header["kernel"]),
-        as_alphabet(header["alphabet"]),
-    )
+    kernel, alphabet = (_KERNELS[header["kernel"].pop("name")](**header["kernel"]), as_alphabet(header["alphabet"]))
     kernel.distance_weights(alphabet)
     codes, lengths, coefficients, intercepts = (
         archive[key] for key in ("codes", "lengths", "coefficients", "intercepts")
@@ -91,8 +82,7 @@ def _fields(archive: Any) -> tuple[Any, ...]:
     classes = None if header["classes"] is None else np.array(header["classes"])
     outputs = 1 if classes is None or len(classes) == 2 else len(classes)
     valid = (
-        (codes.dtype, lengths.dtype.kind, coefficients.dtype, intercepts.dtype)
-        == (np.uint8, "u", float, float)
+        (codes.dtype, lengths.dtype.kind, coefficients.dtype, intercepts.dtype) == (np.uint8, "u", float, float)
         and codes.shape == (sum(lengths.tolist()),)
         and (coefficients.shape, intercepts.shape) == ((len(lengths), outputs), (outputs,))
         and (classes is None or (classes.ndim == 1 and len(classes) > 1))

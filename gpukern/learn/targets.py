@@ -62,9 +62,7 @@ def join_examples(positives: Sequences, negatives: Sequences) -> tuple[Sequences
 def area_under_roc(scores: np.ndarray, positive: np.ndarray) -> float:
     """The chance that a positive outscores a negative; a tie counts half."""
     negatives = np.sort(scores[~positive])
-    beaten = np.searchsorted(negatives, scores[positive]) + np.searchsorted(
-        negatives, scores[positive], "right"
-    )
+    beaten = np.searchsorted(negatives, scores[positive]) + np.searchsorted(negatives, scores[positive], "right")
     return float(beaten.mean() / (2 * len(negatives)))
 
 
@@ -78,9 +76,7 @@ class Targets:
     epsilon: float = 0.0
 
     @classmethod
-    def of_numbers(
-        cls, labels: Any, n: int, cost: float, epsilon: float, sample_weight: Any = None
-    ) -> "Targets":
+    def of_numbers(cls, labels: Any, n: int, cost: float, epsilon: float, sample_weight: Any = None) -> "Targets":
         values, epsilon = _one_each("labels", labels, n, True), real_number("epsilon", epsilon, zero=True)
         return cls(values, _costs(cost, sample_weight, n), None, epsilon)
 
@@ -110,17 +106,13 @@ class Targets:
         if len(classes) < 2:
             raise InputError(f"every label is {classes[0].item()!r}; training needs two classes or more")
         if not (totals := np.bincount(values, costs)).all():
-            raise InputError(
-                f"every record of the class {classes[totals.argmin()].item()!r} has a weight of 0"
-            )
+            raise InputError(f"every record of the class {classes[totals.argmin()].item()!r} has a weight of 0")
         return cls(values, costs, classes)
 
     def __str__(self) -> str:
         if self.classes is None:
             return f"labels from {self.values.min():g} to {self.values.max():g}"
-        sizes = [
-            f"{n:,} of class {label}" for label, n in zip(self.classes, np.bincount(self.values), strict=True)
-        ]
+        sizes = [f"{n:,} of class {label}" for label, n in zip(self.classes, np.bincount(self.values), strict=True)]
         return ", ".join(sizes) if len(sizes) <= 5 else f"{len(sizes)} classes"
 
     @property

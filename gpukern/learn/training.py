@@ -78,9 +78,7 @@ class Trainer:
         coefficients = np.stack([solution.coefficients * self._scales for solution in solutions], axis=1)
         intercepts = np.array([solution.intercept for solution in solutions])
         support = Sequences(self.batch.codes, self.batch.offsets, self.batch.alphabet)
-        model = StringModel(
-            self.kernel, self.normalize, support, coefficients, intercepts, self.targets.classes
-        )
+        model = StringModel(self.kernel, self.normalize, support, coefficients, intercepts, self.targets.classes)
         return self._compact(model)
 
     def _compact(self, model: StringModel) -> StringModel:

@@ -5,9 +5,7 @@ from importlib.util import find_spec
 from gpukern.errors import GpukernError
 
 if find_spec("matplotlib") is None:
-    raise GpukernError(
-        "pictures need Matplotlib: install gpukern with its plot extra, as in pip install '.[plot]'"
-    )
+    raise GpukernError("pictures need Matplotlib: install gpukern with its plot extra, as in pip install '.[plot]'")
 
 from gpukern.plot.matrices import heatmap, kernel_pca
 from gpukern.plot.tracks import contributions, states

@@ -44,9 +44,7 @@ def _sample(
     labels = None if labels is None else np.asarray(labels)[picks]
     if kernel is not None:
         names = [x.names[i] for i in picks]
-        return _Sample(
-            make(x[picks], kernel=kernel, normalize=True, **where), names, labels, f"{kernel!r}\n{title}"
-        )
+        return _Sample(make(x[picks], kernel=kernel, normalize=True, **where), names, labels, f"{kernel!r}\n{title}")
     values = np.asarray(x.oindex[picks, picks] if hasattr(x, "oindex") else x[np.ix_(picks, picks)], float)
     if not np.isfinite(values).all() or not np.allclose(values, values.T):
         raise InputError("the matrix must be symmetric and finite")
@@ -67,9 +65,7 @@ def heatmap(
     order = hierarchy.leaves_list(hierarchy.linkage(np.sqrt(np.maximum(2 - 2 * between, 0)), "average"))
     ax = axes(ax, 7, 6.4)
     low, high = np.percentile(between, [1, 99.5])  # The diagonal's ones would wash everything else out.
-    image = ax.imshow(
-        found.similarity[np.ix_(order, order)], cmap="magma", vmin=low, vmax=high if high > low else None
-    )
+    image = ax.imshow(found.similarity[np.ix_(order, order)], cmap="magma", vmin=low, vmax=high if high > low else None)
     ax.figure.colorbar(image, ax=ax, label="normalised value", extend="both", shrink=0.7)
     named = order if len(order) <= _NAMED_RECORDS else order[:0]
     ax.set_yticks(range(len(named)), [plain(found.names[i], 24) for i in named], fontsize=7)
@@ -100,17 +96,10 @@ def kernel_pca(
         product = found.similarity @ (vector - vector.mean())
         return product - product.mean() + 1e-12 * vector  # ARPACK fails on a matrix that is exactly zero.
 
-    variances, vectors = eigsh(
-        LinearOperator((n, n), centred, dtype=float), 2, which="LA", v0=rng.random(n), tol=1e-6
-    )
+    variances, vectors = eigsh(LinearOperator((n, n), centred, dtype=float), 2, which="LA", v0=rng.random(n), tol=1e-6)
     points = (vectors * np.sqrt(np.maximum(variances, 0)))[:, ::-1]
     ax, order = axes(ax, 6.4, 5), rng.permutation(n)  # Drawn in random order, so that no class hides another.
-    style: dict[str, Any] = {
-        "s": np.clip(2e4 / n, 2, 30),
-        "linewidths": 0,
-        "alpha": 0.75,
-        "rasterized": n > 5000,
-    }
+    style: dict[str, Any] = {"s": np.clip(2e4 / n, 2, 30), "linewidths": 0, "alpha": 0.75, "rasterized": n > 5000}
     across, up = points[order].T
     if found.labels is None:
         ax.scatter(across, up, c=COLOURS[0], **style)

@@ -10,15 +10,11 @@ from gpukern.sequences import DNA, Alphabet, Sequences, read_labels, read_sequen
 from gpukern.strings import Kernel
 
 
-def read_source(
-    path: str, kernel: Kernel | None, alphabet: str | None, labels: str | None
-) -> tuple[Any, Any]:
+def read_source(path: str, kernel: Kernel | None, alphabet: str | None, labels: str | None) -> tuple[Any, Any]:
     """Sequences or a stored matrix, and the records' labels if there is a file of them."""
     suffix = Path(path).suffix.lower()
     if (kernel is None) != (suffix in (".npy", ".zarr")):
-        raise InputError(
-            "give a sequence file with a kernel's options, such as -k 8 -m 1, or a .npy or .zarr without"
-        )
+        raise InputError("give a sequence file with a kernel's options, such as -k 8 -m 1, or a .npy or .zarr without")
     if kernel is not None:
         batch = read_sequences(path, alphabet)
         return batch, labels and read_labels(labels, batch)
@@ -43,6 +39,4 @@ def read_record(path: str, alphabet: Alphabet, wanted: str | None) -> Sequences:
         return batch[[batch.names.index(wanted)]]
     if wanted.isdecimal() and 1 <= int(wanted) <= len(batch):
         return batch[[int(wanted) - 1]]
-    raise InputError(
-        f"{path}: {named} records are named {wanted!r}; give one's name, or a number up to {len(batch):,}"
-    )
+    raise InputError(f"{path}: {named} records are named {wanted!r}; give one's name, or a number up to {len(batch):,}")

@@ -27,13 +27,9 @@ _BASE_COLOURS = ["#009E73", "#0072B2", "#E69F00", "#D55E00"]
 def _one_record(sequence: Any, alphabet: Alphabet, start: int, end: int | None) -> tuple[Sequences, slice]:
     batch = as_sequences(sequence if isinstance(sequence, Sequences) else [sequence], alphabet)
     if len(batch) != 1 or not len(batch.codes):
-        raise InputError(
-            f"a picture is of one sequence that is not empty, such as seqs[0]; this is {batch!r}"
-        )
+        raise InputError(f"a picture is of one sequence that is not empty, such as seqs[0]; this is {batch!r}")
     start = whole_number("start", start, 0, len(batch.codes) - 1)
-    return batch, slice(
-        start, min(len(batch.codes), np.inf if end is None else whole_number("end", end, start + 1))
-    )
+    return batch, slice(start, min(len(batch.codes), np.inf if end is None else whole_number("end", end, start + 1)))
 
 
 def _bin_edges(span: slice) -> np.ndarray:
@@ -72,14 +68,10 @@ def states(
     else:
         groups = [list(state_indices("states", states, model.states))]
     posteriors = [
-        _bin_means(model.posterior(batch, group, device=device, threads=threads)[0], edges)
-        for group in groups
+        _bin_means(model.posterior(batch, group, device=device, threads=threads)[0], edges) for group in groups
     ]
     shares = np.transpose([_bin_means(np.isin(path, group), edges) for group in groups])
-    names, colours = (
-        [", ".join(model.states[state] for state in group) for group in groups],
-        COLOURS[: len(groups)],
-    )
+    names, colours = ([", ".join(model.states[state] for state in group) for group in groups], COLOURS[: len(groups)])
 
     ax = axes(ax, 10, 3)
     steps = np.pad(posteriors, [(0, 0), (0, 1)], "edge")
@@ -87,9 +79,7 @@ def states(
     ax.stackplot(edges + 0.5, steps, colors=colours, step="post", linewidth=0)
     if states is not None:
         shares = np.ceil(shares)  # A short segment in a long sequence stays visible.
-    band = shares @ np.array([to_rgb(c) for c in colours]) + (1 - shares.sum(1, keepdims=True)) * to_rgb(
-        "#EEEEEE"
-    )
+    band = shares @ np.array([to_rgb(c) for c in colours]) + (1 - shares.sum(1, keepdims=True)) * to_rgb("#EEEEEE")
     ax.pcolormesh(edges + 0.5, [1.07, 1.17], band.clip(0, 1)[None], rasterized=True)
     ax.set_ylim(0, 1.17)
     ax.set_yticks([0, 0.5, 1, 1.12], ["0", "0.5", "1", "Viterbi"])
@@ -118,10 +108,7 @@ def contributions(
         edges = _bin_edges(span)
         for extreme, colour in (np.maximum, COLOURS[0]), (np.minimum, COLOURS[5]):
             ax.stairs(
-                extreme(extreme.reduceat(heights[: span.stop], edges[:-1]), 0),
-                edges + 0.5,
-                fill=True,
-                color=colour,
+                extreme(extreme.reduceat(heights[: span.stop], edges[:-1]), 0), edges + 0.5, fill=True, color=colour
             )
     ax.axhline(0, color="black", linewidth=0.5)
     ax.autoscale_view()

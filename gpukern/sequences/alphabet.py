@@ -73,9 +73,7 @@ def as_alphabet(spec: AlphabetLike) -> Alphabet:
     if spec.upper() in ("PROTEIN", PROTEIN.letters):
         return PROTEIN
     if not spec or not all("!" <= letter <= "~" for letter in spec) or len(set(spec.upper())) < len(spec):
-        raise InputError(
-            f"the alphabet must be dna, protein or distinct ASCII letters (case is ignored), not {spec!r}"
-        )
+        raise InputError(f"the alphabet must be dna, protein or distinct ASCII letters (case is ignored), not {spec!r}")
     return Alphabet(len(spec), spec)
 
 

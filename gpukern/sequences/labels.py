@@ -43,11 +43,7 @@ def _columns(text: str, sequences: Sequences) -> list[list[str]]:
     separator = next((mark for mark in "\t;," if all(mark in line for line in lines[-100:])), None)
     separator = separator or next((mark for mark in ",;" if mark in lines[-1]), None)
     # A space may also be part of a label, so it separates columns only after a record's name.
-    if (
-        separator is None
-        and names
-        and any(len(w := line.split()) > 1 and _name(w[0]) in names for line in lines)
-    ):
+    if separator is None and names and any(len(w := line.split()) > 1 and _name(w[0]) in names for line in lines):
         separator, lines = " ", [" ".join(line.split()) for line in lines]
     rows = list(map(tuple, csv.reader(lines, delimiter=separator or "\t", skipinitialspace=True)))
     if (width := max(map(len, rows))) > _MOST_COLUMNS:
@@ -73,9 +69,7 @@ def _labels(columns: list[list[str]], sequences: Sequences) -> list[str]:
         column for column, title in enumerate(titles) if title in _TITLES
     ]
     if len(columns) > 2 and len(titled) != 1:
-        raise InputError(
-            f'there are {len(columns)} columns; keep names and labels, or title one column "label"'
-        )
+        raise InputError(f'there are {len(columns)} columns; keep names and labels, or title one column "label"')
     column, first = titled[0] if len(titled) == 1 else 1, int(bool(titled))
     return _by_name(list(map(_name, columns[column == 0][first:])), columns[column][first:], sequences)
 
@@ -87,9 +81,7 @@ def _in_order(labels: list[str], n_records: int) -> list[str]:
     header = above_numbers or (is_word and (first.lower() in _TITLES - {"y"} or len(rest) == n_records))
     if len(labels) - header != n_records:
         below = f" below the header {first!r}" if header else ""
-        raise InputError(
-            f"it has {counted(len(labels) - header, 'label')}{below}, for {counted(n_records, 'record')}"
-        )
+        raise InputError(f"it has {counted(len(labels) - header, 'label')}{below}, for {counted(n_records, 'record')}")
     return labels[header:]
 
 

@@ -80,9 +80,7 @@ def _copy_line(data: Array, at: int, out: Array, end: int) -> tuple[int, int]:
 
 
 @jit
-def _parse(
-    data: Array, at: int, mark: int, letters: Array, names: Array, offsets: Array
-) -> tuple[int, int, int, int]:
+def _parse(data: Array, at: int, mark: int, letters: Array, names: Array, offsets: Array) -> tuple[int, int, int, int]:
     """Fill in the letters, the names (one to a line) and the offsets, for headers that begin with `mark`.
 
     Gives any fault, where it is, and how many records and bytes of names there are.
@@ -94,9 +92,7 @@ def _parse(
         if first <= _SPACE:
             at += 1
         elif owed:
-            at, end = _copy_line(
-                data, at, letters, n_letters
-            )  # Room that is not yet used serves for discarding.
+            at, end = _copy_line(data, at, letters, n_letters)  # Room that is not yet used serves for discarding.
             owed -= end - n_letters
             if owed < 0:
                 return _LONG_QUALITY, at, records, n_names

@@ -43,9 +43,7 @@ def _count_pairs(h: int, pairs: Any, distance: Any, window: int, used: Any) -> A
 
 
 @inline
-def weigh(
-    keys: Array, planes: Array, bits: int, size: int, weights: Array, positions: Any, classes: Any
-) -> Any:
+def weigh(keys: Array, planes: Array, bits: int, size: int, weights: Array, positions: Any, classes: Any) -> Any:
     """For each word of the planes, the sum of the weights between its windows and `keys`.
 
     The last two are tuples of zero vectors, one for each position and each distance, which fix the shape.

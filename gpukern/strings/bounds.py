@@ -35,18 +35,14 @@ def window_bounds(side: Side, weights: Sequence[int], strands: int, enough: floa
 def value_bound(x: Side, y: Side, weights: Sequence[int], strands: int, enough: float = INT64_MAX) -> float:
     """The most in size that a value, or any partial sum of one, can be: roughly, if that is at most `enough`."""
     bound = math.inf
-    for side, other in (
-        [(x, y)] if x is y else sorted([(x, y), (y, x)], key=lambda pair: pair[0].totals.sum())
-    ):
+    for side, other in [(x, y)] if x is y else sorted([(x, y), (y, x)], key=lambda pair: pair[0].totals.sum()):
         if bound > enough:
             windows = max(int(other.totals.max()), 1)
             bound = min(bound, windows * float(window_bounds(side, weights, strands, enough / windows).max()))
     return bound
 
 
-def integer_terms(
-    x: Side, y: Side, weights: Sequence[Fraction], strands: int
-) -> list[tuple[float, list[int]]]:
+def integer_terms(x: Side, y: Side, weights: Sequence[Fraction], strands: int) -> list[tuple[float, list[int]]]:
     """The weights as a sum of (unit × integer weights), each of whose totals fits int64.
 
     Integer weights stay as they are. Fractions become fixed point, so that the order of summing cannot
@@ -68,10 +64,7 @@ def integer_terms(
         return [(math.ldexp(1, -exponent), integers)]
     digit_bits = max(1, 63 - int(value_bound(x, y, [1] * len(weights), strands, enough=0) + 1).bit_length())
     terms = [
-        (
-            math.ldexp(1, shift - exponent),
-            [(abs(v) >> shift) % 2**digit_bits * (1 if v > 0 else -1) for v in integers],
-        )
+        (math.ldexp(1, shift - exponent), [(abs(v) >> shift) % 2**digit_bits * (1 if v > 0 else -1) for v in integers])
         for shift in range(0, max(map(abs, integers)).bit_length(), digit_bits)
     ]
     return [(unit, digits) for unit, digits in terms if any(digits)]

@@ -14,9 +14,7 @@ def check_device(device: Device) -> None:
     """Raise a DeviceError unless every method gives the right matrix on `device`."""
     for method in METHODS:
         try:
-            found = kernel_matrix(
-                _SEQUENCES, None, Mismatch(3, 1), "CG", device=device, method=method
-            ).tolist()
+            found = kernel_matrix(_SEQUENCES, None, Mismatch(3, 1), "CG", device=device, method=method).tolist()
         except Exception as error:  # CUDA's libraries each raise their own class.
             raise DeviceError(
                 f"the {method} method does not run ({error}); "

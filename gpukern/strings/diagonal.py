@@ -58,9 +58,7 @@ def paired_sums(x: Side, y: Side, partners: Any, weights: Sequence[int], device:
     )
     windows = rows.keys, rows.starts, rows.ends, columns.keys, columns.starts, columns.ends
     shape = {"window": x.window, "classes": len(weights)}
-    device.run(
-        RECORD_PAIRS, len(x), *windows, *letters, device.upload(np.array(weights, np.int64)), sums, **shape
-    )
+    device.run(RECORD_PAIRS, len(x), *windows, *letters, device.upload(np.array(weights, np.int64)), sums, **shape)
     return device.download(sums)
 
 
@@ -87,9 +85,7 @@ def _integer_diagonal(side: Side, weights: Sequence[int], strands: int, device: 
     part_numbers = np.cumsum(side.batch.lengths[short]) // _PART_LETTERS[device.kind]
     for records in np.split(short, np.flatnonzero(np.diff(part_numbers)) + 1) if len(short) else []:
         part = side if len(records) == len(side) else side[records]
-        sums[records] = paired_sums(
-            part, part.with_reverse if strands == 2 else part, slice(None), weights, device
-        )
+        sums[records] = paired_sums(part, part.with_reverse if strands == 2 else part, slice(None), weights, device)
     return sums
 
 

@@ -37,9 +37,7 @@ def _list_neighbours(
                 letter = np.int64(keys[i] >> np.uint64(bits * position) & np.uint64((1 << bits) - 1))
                 number += letter * places[position]
                 for step in range(1, size if changes.shape[1] else 0):
-                    moves[position * size + step] = (step if letter + step < size else step - size) * places[
-                        position
-                    ]
+                    moves[position * size + step] = (step if letter + step < size else step - size) * places[position]
             for neighbour in range(len(changes)):
                 features[at], values[at] = number, counts[i]
                 for j in range(changes.shape[1]):
@@ -57,9 +55,7 @@ def _expand(side: Side, windows: Windows, m: int) -> "scipy.sparse.csr_array":
     ball = sum(math.comb(k, n) * (size - 1) ** n for n in range(m + 1))
     needed = ball * (int(windows.sizes.sum()) + m) * _BYTES_PER_ENTRY
     if needed > side.host.free_memory():
-        raise LimitError(
-            f"listing these features takes {size_text(needed)} of memory; kernel_matrix needs none"
-        )
+        raise LimitError(f"listing these features takes {size_text(needed)} of memory; kernel_matrix needs none")
     changes = [
         [position * size + step for position, step in zip(positions, steps, strict=True)] + [0] * (m - n)
         for n in range(m + 1)
@@ -69,9 +65,7 @@ def _expand(side: Side, windows: Windows, m: int) -> "scipy.sparse.csr_array":
     offsets = offsets_of(windows.sizes * ball)
     features, values = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], np.int64)
     tables = size ** np.arange(k), np.array(changes, np.int64).reshape(ball, m), offsets
-    side.host.split(
-        _list_neighbours, len(windows), *windows.arrays, side.bits, size, *tables, features, values
-    )
+    side.host.split(_list_neighbours, len(windows), *windows.arrays, side.bits, size, *tables, features, values)
 
     bands: dict[int, Any] = {}
     edges = np.unique(np.searchsorted(offsets[:-1], np.linspace(0, offsets[-1], 8 * side.host.workers)[1:-1]))
@@ -109,11 +103,7 @@ class KmerTrie:
     """The k-mers of one sequence. With m mismatches, a window counts for every k-mer within m of it."""
 
     def __init__(
-        self,
-        sequence: str | Sequence[int] | np.ndarray,
-        k: int,
-        m: int = 0,
-        alphabet: AlphabetLike | None = None,
+        self, sequence: str | Sequence[int] | np.ndarray, k: int, m: int = 0, alphabet: AlphabetLike | None = None
     ) -> None:
         self._kernel, self._batch = Mismatch(k, m), self._as_batch(sequence, alphabet)
         self.k, self.m, self.alphabet = self._kernel.k, self._kernel.m, self._batch.alphabet
@@ -139,13 +129,9 @@ class KmerTrie:
         codes = self._as_batch(kmer, self.alphabet).codes.tolist()
         if len(codes) != self.k or self.alphabet.size in codes:
             raise InputError(f"{kmer!r} is not {self.k} known letters of the alphabet ({self.alphabet})")
-        key = self._keys.dtype.type(
-            sum(code << self._side.bits * i for i, code in enumerate(reversed(codes)))
-        )
+        key = self._keys.dtype.type(sum(code << self._side.bits * i for i, code in enumerate(reversed(codes))))
         if self.m == 0:
-            return int(
-                self._counts[self._keys.searchsorted(key) : self._keys.searchsorted(key, "right")].sum()
-            )
+            return int(self._counts[self._keys.searchsorted(key) : self._keys.searchsorted(key, "right")].sum())
         differing = nonzero_fields.py_func(self._keys ^ key, *letter_masks(self.k, self._side.bits))
         return int(self._counts[np.bitwise_count(differing) <= self.m].sum())
 

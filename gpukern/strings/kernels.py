@@ -27,10 +27,7 @@ def letter_bits(alphabet: Alphabet) -> int:
 @functools.cache
 def krawtchouk(length: int, size: int, degree: int, distance: int) -> int:
     return sum(
-        (-1) ** i
-        * (size - 1) ** (degree - i)
-        * math.comb(distance, i)
-        * math.comb(length - distance, degree - i)
+        (-1) ** i * (size - 1) ** (degree - i) * math.comb(distance, i) * math.comb(length - distance, degree - i)
         for i in range(degree + 1)
     )
 
@@ -193,14 +190,10 @@ class DistanceKernel(Kernel):
     def __post_init__(self) -> None:
         self._check("k", 1)
         weights: list[Any] = list(self.weights) if hasattr(self.weights, "__iter__") else [None]
-        if not all(isinstance(w, numbers.Real) and abs(float(w)) < 1e100 for w in weights) or not any(
-            weights
-        ):
+        if not all(isinstance(w, numbers.Real) and abs(float(w)) < 1e100 for w in weights) or not any(weights):
             raise InputError(f"weights must be a list of finite numbers, not all zero, not {self.weights!r}")
         if len(weights) > self.k + 1:
-            raise InputError(
-                f"there are {len(weights)} weights, but distances go only from 0 to k = {self.k}"
-            )
+            raise InputError(f"there are {len(weights)} weights, but distances go only from 0 to k = {self.k}")
         object.__setattr__(self, "weights", tuple(int(w) if w == int(w) else float(w) for w in weights))
 
     @property

@@ -25,9 +25,7 @@ def value_type(kernel: Kernel, alphabet: Alphabet, normalize: bool, dtype: Any) 
         return allowed[allowed.index(np.dtype(dtype))]
     except (TypeError, ValueError):
         reason = "" if whole else ", as the values are not whole numbers"
-        raise InputError(
-            f"dtype must be one of {', '.join(map(str, allowed))}{reason}; not {dtype}"
-        ) from None
+        raise InputError(f"dtype must be one of {', '.join(map(str, allowed))}{reason}; not {dtype}") from None
 
 
 class MatrixJob(NamedTuple):

@@ -57,14 +57,10 @@ def nearest_neighbors(
     Both arrays are len(x) × n, best first, and ties go to the lowest index. The values are those of
     `kernel_matrix`, but the matrix is never held.
     """
-    return MatrixJob.prepare(
-        x, y, Neighbors(n), kernel, alphabet, normalize, None, device, threads, method
-    ).run()
+    return MatrixJob.prepare(x, y, Neighbors(n), kernel, alphabet, normalize, None, device, threads, method).run()
 
 
-def write_neighbors(
-    stream: BinaryIO, x: Sequences, y: Sequences, index: np.ndarray, value: np.ndarray
-) -> None:
+def write_neighbors(stream: BinaryIO, x: Sequences, y: Sequences, index: np.ndarray, value: np.ndarray) -> None:
     """TSV, with a line for each match. Names may repeat, so records are also numbered, from 1."""
     row_names, column_names = (name_cells(batch.names) for batch in (x, y))
     records, ranks = np.indices(index.shape).reshape(2, -1)

@@ -43,9 +43,7 @@ def plan(job: Job, device: Device, name: str = "auto") -> Plan:
         method = _cheapest(replace(job, x=job.y, y=job.x), device, name, best.seconds)
         best = min(best, Plan(method, True, method.seconds + 2 * copying), key=lambda plan: plan.seconds)
     if math.isinf(best.seconds):
-        raise LimitError(
-            f"this window and alphabet are too large for the {name} method; leave method as auto"
-        )
+        raise LimitError(f"this window and alphabet are too large for the {name} method; leave method as auto")
     hashing = sum(len(s) * _HASH_SECONDS[0] + len(s.batch.codes) * _HASH_SECONDS[1] for s in {job.x, job.y})
     if name == "auto" and best.seconds > 3 * copying + 30 * hashing and (reduced := without_repeats(job)):
         inner = _cheapest(reduced[0], device, name)

@@ -46,11 +46,7 @@ class Gathered:
     def _distinct(self) -> Array:
         job = self.inner.job
         sums = self.inner.sums(slice(0, len(job.x)), slice(0, len(job.y)), lower=job.x is job.y)
-        return (
-            self.device.xp.where(self.device.xp.tri(len(sums), dtype=bool), sums, sums.T)
-            if job.x is job.y
-            else sums
-        )
+        return self.device.xp.where(self.device.xp.tri(len(sums), dtype=bool), sums, sums.T) if job.x is job.y else sums
 
     def sums(self, rows: slice, columns: slice, lower: bool = False) -> Array:
         strip = self._distinct.take(self.device.upload(self.columns[columns]), axis=1)

@@ -26,13 +26,7 @@ class WeightedMatrix(TiledMatrix):
     """Sums of any weights between the windows of two sides, or within one side given twice."""
 
     def __init__(
-        self,
-        x: Side,
-        y: Side,
-        weights: Sequence[Fraction],
-        strands: int,
-        dtype: np.dtype,
-        method: str = "auto",
+        self, x: Side, y: Side, weights: Sequence[Fraction], strands: int, dtype: np.dtype, method: str = "auto"
     ) -> None:
         check_method(method)
         self.sides, self.dtype, self.method = (x, y), dtype, method
@@ -110,9 +104,7 @@ def check_windows(*sides: Side) -> None:
     """Refuse if every record is shorter than the window, and name those that have no window to count."""
     window, longest = sides[0].window, max(side.batch.lengths.max() for side in sides)
     if longest < window:
-        raise InputError(
-            f"every record is shorter than the window of {window} letters; the longest has {longest}"
-        )
+        raise InputError(f"every record is shorter than the window of {window} letters; the longest has {longest}")
     empty = [(side.batch, np.flatnonzero(side.totals == 0)) for side in sides]
     if total := sum(len(records) for _, records in empty):
         names = [batch.label(record) for batch, records in empty for record in records[:3].tolist()][:3]

@@ -57,16 +57,9 @@ def make_layouts(window: int, bits: int, parts: int, kept_parts: int, root_bits:
         kept_bits = sum(widths[part] for part in kept)
         root = min(root_bits, kept_bits)
         skipped = [part for part in range(max(kept, default=0)) if part not in kept]
-        row = [
-            ((1 << kept_bits) - 1) << (bits * window - kept_bits),
-            (bits * window - root) % 64,
-            (1 << root) - 1,
-        ]
+        row = [((1 << kept_bits) - 1) << (bits * window - kept_bits), (bits * window - root) % 64, (1 << root) - 1]
         row += map(int, field_masks([widths[part] for part in skipped], [shifts[part] for part in skipped]))
-        row += [
-            MOVES + 2 * len(moves),
-            *(value for rotation, mask in moves.items() for value in (mask, rotation)),
-        ]
+        row += [MOVES + 2 * len(moves), *(value for rotation, mask in moves.items() for value in (mask, rotation))]
         rows.append(row + [0] * (MOVES + 2 * parts - len(row)))
     return np.array(rows, np.uint64)
 
@@ -140,11 +133,7 @@ def _build(
         reorder(keys, layout, here[0])
         for digit in range(passes):
             shift = (simd.lowest_bit(kept) + np.uint64(digit * digit_bits)) & np.uint64(63)
-            source_keys, source_words, (target_keys, target_words) = (
-                here[0],
-                here[1] if digit else words,
-                there,
-            )
+            source_keys, source_words, (target_keys, target_words) = (here[0], here[1] if digit else words, there)
             for value in range(1 << digit_bits):
                 places[value] = 0
             for key in source_keys:
@@ -176,9 +165,7 @@ def _build(
 
 
 @inline
-def find_leaves(
-    keys: Array, layout: Array, children: Array, labels: Array, starts: Array, ranges: Array
-) -> None:
+def find_leaves(keys: Array, layout: Array, children: Array, labels: Array, starts: Array, ranges: Array) -> None:
     """Descend with each reordered key, and put the range of its postings in `ranges[0]` and `ranges[1]`.
 
     All keys take each step together, so that their cache misses overlap.

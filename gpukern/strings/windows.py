@@ -53,9 +53,7 @@ class Side:
 
     def __init__(self, batch: Sequences, window: int, host: CpuDevice, strands: int = 1) -> None:
         if batch.lengths.max(initial=0) > MAX_LETTERS:
-            raise LimitError(
-                f"{batch.label(int(batch.lengths.argmax()))} is over {MAX_LETTERS:,} letters long"
-            )
+            raise LimitError(f"{batch.label(int(batch.lengths.argmax()))} is over {MAX_LETTERS:,} letters long")
         self.batch, self.window, self.host, self.strands = batch, window, host, strands
         self.bits = letter_bits(batch.alphabet)
         self.key_type = KEY_TYPES[self.bits * window > 32]
@@ -94,9 +92,7 @@ class Side:
 
     @cached_property
     def _merged(self) -> tuple[Windows, np.ndarray]:
-        offsets = offsets_of(
-            np.minimum(self.totals, min(self.batch.alphabet.size**self.window, 2 * MAX_LETTERS))
-        )
+        offsets = offsets_of(np.minimum(self.totals, min(self.batch.alphabet.size**self.window, 2 * MAX_LETTERS)))
         keys, counts = (np.empty(offsets[-1] + PADDING, dtype) for dtype in (self.key_type, np.int32))
         ends, commonest = np.empty(len(self), np.int64), np.empty(len(self), np.int64)
         self._each_record(_merge_windows, self.bits, self.strands, offsets, keys, counts, ends, commonest)
@@ -132,16 +128,12 @@ class Side:
 
     def _each_record(self, loop: Any, *arguments: Any) -> None:
         # Another layout would be compiled anew.
-        codes, offsets = (
-            np.require(part, requirements=["C", "W"]) for part in (self.batch.codes, self.batch.offsets)
-        )
+        codes, offsets = (np.require(part, requirements=["C", "W"]) for part in (self.batch.codes, self.batch.offsets))
         self.host.split(loop, len(self), codes, offsets, self.window, self.batch.alphabet.size, *arguments)
 
 
 @jit
-def _count_windows(
-    first: int, last: int, codes: Array, offsets: Array, window: int, size: int, totals: Array
-) -> None:
+def _count_windows(first: int, last: int, codes: Array, offsets: Array, window: int, size: int, totals: Array) -> None:
     for record in range(first, last):
         known = total = 0
         for code in codes[offsets[record] : offsets[record + 1]]:
@@ -174,9 +166,7 @@ def _list_windows(
     starts: Array, keys: Array,
 ) -> None:  # fmt: skip
     for record in range(first, last):
-        _pack(
-            codes[offsets[record] : offsets[record + 1]], window, size, bits, strands, keys[starts[record] :]
-        )
+        _pack(codes[offsets[record] : offsets[record + 1]], window, size, bits, strands, keys[starts[record] :])
 
 
 @inline
@@ -203,9 +193,7 @@ def _merge_windows(
         own_keys, own_counts = keys[start:], counts[start:]
         one, found, most = np.uint64(1), np.uint64(0), 0
         for begin in range(0, len(letters) - window + 1, _STRETCH):
-            for i in range(
-                _pack(letters[begin : begin + _STRETCH + window - 1], window, size, bits, strands, stretch)
-            ):
+            for i in range(_pack(letters[begin : begin + _STRETCH + window - 1], window, size, bits, strands, stretch)):
                 simd.prefetch(slots, _hashed(stretch[i + np.uint64(PADDING)], slot_bits))
                 key, at = stretch[i], _hashed(stretch[i], slot_bits)
                 while slots[at] and own_keys[slots[at] - one] != key:

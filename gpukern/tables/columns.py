@@ -65,9 +65,7 @@ def _formatter(float_bytes: int) -> Any:
                         text[U(at)], at = pool[place], at + 1
                 elif float_bytes and kind == _EXACT:
                     size = abs(real)
-                    bits = (
-                        U(np.float32(size).view(np.uint32)) if float_bytes == 4 else np.float64(size).view(U)
-                    )
+                    bits = U(np.float32(size).view(np.uint32)) if float_bytes == 4 else np.float64(size).view(U)
                     text[U(at)] = _MINUS
                     at = put_float(text, at + (cell < 0), bits, n_fraction, bias, powers)
                 else:

@@ -28,11 +28,7 @@ from gpukern.sequences import DNA, Sequences, as_sequences
 from scripts.benchmarks.harness import Row, data_folder, print_table, timed
 
 GENOMES = {"ecoli_K12_MG1655": 11, "bsubtilis_BEST7003": 11, "mtuberculosis_H37Rv": 11, "mgenitalium_G37": 4}
-TRAINING, MASKED, UNMASKED = (
-    "hg19_chr19_1-1500000",
-    ("hg16_ENm001", "hg16_ENm002"),
-    "hg19_chr20_53000001-63025520",
-)
+TRAINING, MASKED, UNMASKED = ("hg19_chr19_1-1500000", ("hg16_ENm001", "hg16_ENm002"), "hg19_chr20_53000001-63025520")
 CHROMOSOME = 250_000_000
 
 Calls = set[tuple[int, int, int, str]]  # Record, zero-based start, end and strand.
@@ -56,9 +52,7 @@ def simulated_genome(
         body = "".join(rng.choice(codons, 60 + int(rng.gamma(2, 120)), p=usage / usage.sum()))
         gene = rng.choice(["ATG", "GTG"], p=[0.85, 0.15]) + body + rng.choice(codons[stop_codons(table)])
         filler = rng.choice(list("ACGT"), 20 + len(signal) + int(rng.exponential(80)), p=letters)
-        before = "".join(
-            a if b == "x" else b for a, b in zip(filler, signal.rjust(len(filler), "x"), strict=True)
-        )
+        before = "".join(a if b == "x" else b for a, b in zip(filler, signal.rjust(len(filler), "x"), strict=True))
         strand = strand if rng.random() < 0.7 else "+-"[strand == "+"]
         parts.append(before + gene if strand == "+" else reverse_complement(before + gene))
         start = place + len(before) * (strand == "+")
@@ -74,9 +68,7 @@ def calls_of(genes: Genes) -> Calls:
 def annotated(path: Path) -> Calls:
     """The CDS rows of a genome with one record, without pseudogenes."""
     rows = [line.split("\t") for line in read_text(path).splitlines()]
-    return {
-        (0, int(r[3]) - 1, int(r[4]), r[6]) for r in rows if r[2:3] == ["CDS"] and "pseudo=true" not in r[8]
-    }
+    return {(0, int(r[3]) - 1, int(r[4]), r[6]) for r in rows if r[2:3] == ["CDS"] and "pseudo=true" not in r[8]}
 
 
 def f1_scores(found: Calls, true: Calls) -> tuple[float, float]:
@@ -130,11 +122,7 @@ def gene_row(
     peer_seconds, calls = timed(partial(pyrodigal_calls, contigs, table, device.host.workers), 2)
     alone, _ = timed(partial(gk.find_genes, contigs, table, device=CpuDevice(1)), 2)
     return Row(
-        title,
-        seconds,
-        "pyrodigal",
-        peer_seconds,
-        f"{note}, pyrodigal {accuracy(calls)}; one thread {alone:.2f} s",
+        title, seconds, "pyrodigal", peer_seconds, f"{note}, pyrodigal {accuracy(calls)}; one thread {alone:.2f} s"
     )
 
 
@@ -143,9 +131,7 @@ def gene_rows(folder: Path, only: str) -> Iterator[Row]:
         text, true = gk.read_sequences(folder / f"{name}.fna.gz")[0], annotated(folder / f"{name}.gff3.gz")
         starts = folder / f"{name}.verified_starts.gff.gz"
         if only in (title := f"genes, {name}, whole"):
-            yield gene_row(
-                title, [text], table, true, CpuDevice(), annotated(starts) if starts.exists() else None
-            )
+            yield gene_row(title, [text], table, true, CpuDevice(), annotated(starts) if starts.exists() else None)
         if only in (title := f"genes, {name}, 2 kb contigs"):
             contigs, parts = fragmented(text, true, 2000)
             yield gene_row(title, contigs, table, parts, CpuDevice())
@@ -175,22 +161,10 @@ def chromosome_row(title: str, region: Sequences) -> Row:
         with open(path, "wb") as stream:
             stream.writelines([b">chr\n", *[lines] * -(-CHROMOSOME // len(text))])
         start = time.perf_counter()
-        command = [
-            sys.executable,
-            "-m",
-            "gpukern",
-            "cpg",
-            path,
-            "--device",
-            "cpu",
-            "-o",
-            Path(folder, "out.bed"),
-        ]
+        command = [sys.executable, "-m", "gpukern", "cpg", path, "--device", "cpu", "-o", Path(folder, "out.bed")]
         _, status, usage = os.wait4(subprocess.Popen(command, stderr=subprocess.DEVNULL).pid, 0)
         assert status == 0
-        return Row(
-            title, time.perf_counter() - start, note=f"{usage.ru_maxrss / 1e6:.1f} GB; targets 30 s and 4 GB"
-        )
+        return Row(title, time.perf_counter() - start, note=f"{usage.ru_maxrss / 1e6:.1f} GB; targets 30 s and 4 GB")
 
 
 def emboss_row(folder: Path) -> Iterator[Row]:
@@ -204,14 +178,8 @@ def emboss_row(folder: Path) -> Iterator[Row]:
         true = read_labels(folder / f"{name}.cpgIslandExt.bed.gz", batch, ("no", "yes"), "no").values
         text = ">region\n" + batch[0].translate(str.maketrans("acgtn", "NNNNN"))
         command = ["newcpgreport", "-filter", "-auto"]
-        took, ran = timed(
-            partial(subprocess.run, command, input=text, text=True, capture_output=True, check=True), 2
-        )
-        spans = [
-            line.split()[-1].split("..")
-            for line in ran.stdout.splitlines()
-            if line.startswith("FT   CpG island")
-        ]
+        took, ran = timed(partial(subprocess.run, command, input=text, text=True, capture_output=True, check=True), 2)
+        spans = [line.split()[-1].split("..") for line in ran.stdout.splitlines() if line.startswith("FT   CpG island")]
         seconds += took
         shared += sum(int(true[int(start) - 1 : int(end)].sum()) for start, end in spans)
         marked += int(true.sum()) + sum(int(end) - int(start) + 1 for start, end in spans)
@@ -248,9 +216,7 @@ def island_rows(folder: Path, only: str) -> Iterator[Row]:
 
 def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
     text, true = simulated_genome(max(60, int(4000 * scale)))
-    assert calls_of(gk.find_genes([text], device=device)) == calls_of(
-        gk.find_genes([text], device=device.host)
-    )
+    assert calls_of(gk.find_genes([text], device=device)) == calls_of(gk.find_genes([text], device=device.host))
     yield gene_row(f"genes, simulated genome of {len(text):,}", [text], 11, true, device)
     chromosome = as_sequences(gk.load_model("semi-cpg").sample(1, int(CHROMOSOME * scale**2))[0], DNA)
     gk.find_cpg_islands(["CG" * 200], device=device)
@@ -258,9 +224,7 @@ def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
         timed(partial(gk.find_cpg_islands, chromosome, device=where)) for where in (device, device.host)
     )
     assert [island[:3] for island in found] == [island[:3] for island in expected]
-    yield Row(
-        f"islands, {len(chromosome.codes):,} simulated letters", seconds, f"gpukern, {device.host!r}", on_cpu
-    )
+    yield Row(f"islands, {len(chromosome.codes):,} simulated letters", seconds, f"gpukern, {device.host!r}", on_cpu)
 
 
 @click.command(help=__doc__)
@@ -270,9 +234,7 @@ def main(only: str) -> None:
     if folder is None:
         raise click.ClickException("set GPUKERN_DATA to the folder that holds genomes/ and human/")
     print_table(
-        row
-        for rows in (island_rows(folder / "human", only), gene_rows(folder / "genomes", only))
-        for row in rows
+        row for rows in (island_rows(folder / "human", only), gene_rows(folder / "genomes", only)) for row in rows
     )
 
 

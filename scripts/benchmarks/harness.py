@@ -56,8 +56,6 @@ def print_table(rows: Iterable[Row]) -> list[Row]:
     printed = []
     for row in rows:
         peer = ("", "") if row.ratio is None else (f"{row.peer_seconds:.3g}", f"{row.ratio:.1f}×")
-        print(
-            f"| {row.job} | {row.seconds:.3g} | {row.peer} | {peer[0]} | {peer[1]} | {row.note} |", flush=True
-        )
+        print(f"| {row.job} | {row.seconds:.3g} | {row.peer} | {peer[0]} | {peer[1]} | {row.note} |", flush=True)
         printed.append(row)
     return printed

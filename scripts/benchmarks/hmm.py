@@ -38,9 +38,7 @@ def dense_model(states: int) -> gk.HMM:
 def generated_profile(columns: int) -> gk.HMM:
     """Of 30 proteins that each keep half of an ancestor's residues."""
     rng = np.random.default_rng(0)
-    rows = np.where(
-        rng.random((30, columns)) < 0.5, rng.integers(0, 20, columns), rng.integers(0, 21, (30, columns))
-    )
+    rows = np.where(rng.random((30, columns)) < 0.5, rng.integers(0, 20, columns), rng.integers(0, 21, (30, columns)))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "family.fa")
         path.write_text("".join(f">\n{PROTEIN.decode(row).replace('X', '-')}\n" for row in rows))
@@ -55,9 +53,7 @@ def without_silent_states(model: gk.HMM) -> gk.HMM:
     moves = np.delete(np.delete(moves, silent, axis=0), silent, axis=1).clip(0)
     emissions = np.pad(np.delete(model.emissions, silent, axis=0), (0, 1))
     emissions[-1, -1] = 1
-    return gk.HMM(
-        moves[-1], np.vstack([moves[:-1], np.eye(len(moves))[-1]]), emissions, model.alphabet.size + 1
-    )
+    return gk.HMM(moves[-1], np.vstack([moves[:-1], np.eye(len(moves))[-1]]), emissions, model.alphabet.size + 1)
 
 
 def jobs(scale: float) -> Iterator[tuple[str, Callable[[], gk.HMM], Sequences]]:
@@ -88,9 +84,7 @@ def ours(operation: str, model: gk.HMM, batch: Sequences, device: Device) -> Cal
 def agrees(operation: str, found: list, model: gk.HMM, batch: Sequences, device: Device) -> bool:
     """Whether a peer's result is gpukern's for the same model and records."""
     if operation == "likelihood":
-        return np.isclose(
-            sum(np.sum(part) for part in found), model.log_likelihood(batch, device=device).sum(), 1e-10
-        )
+        return np.isclose(sum(np.sum(part) for part in found), model.log_likelihood(batch, device=device).sum(), 1e-10)
     if operation == "EM step":
         return np.allclose(sum(found), model.expected_counts(batch, device=device).transitions, 1e-6, 1e-6)
     if operation == "Viterbi":  # Best paths may tie, so their probabilities are compared.
@@ -101,15 +95,12 @@ def agrees(operation: str, found: list, model: gk.HMM, batch: Sequences, device:
         return np.isclose(hmm_peers.log(used * model.emissions[paths, batch.codes]).sum(), best, 1e-11)
     if found[0].ndim == 3:
         found = [
-            table[:length]
-            for table, length in zip((t for part in found for t in part), batch.lengths, strict=True)
+            table[:length] for table, length in zip((t for part in found for t in part), batch.lengths, strict=True)
         ]
     return np.abs(np.concatenate(found) - model.posterior(batch, device=device).values).max() < 1e-7
 
 
-def beside_peers(
-    device: Device, peers: dict[str, Callable], pattern: str, scale: float, steps: float
-) -> Iterator[Row]:
+def beside_peers(device: Device, peers: dict[str, Callable], pattern: str, scale: float, steps: float) -> Iterator[Row]:
     """A peer gets at most `steps` symbols of a single record, and its time is scaled up."""
     for title, make_model, batch in jobs(scale):
         wanted = [operation for operation in OPERATIONS if re.search(pattern, f"{title}: {operation}")]
@@ -121,15 +112,10 @@ def beside_peers(
             records = [batch.codes[: int(min(steps, len(batch.codes)))]]
         share = sum(map(len, records)) / len(batch.codes)
         if model.silent:
-            plain, records = (
-                without_silent_states(model),
-                [np.append(r, model.alphabet.size) for r in records],
-            )
+            plain, records = (without_silent_states(model), [np.append(r, model.alphabet.size) for r in records])
         given = gk.sequences.as_sequences(records, plain.alphabet)
         if model.silent:
-            np.testing.assert_allclose(
-                model.log_likelihood(batch, device=device), plain.log_likelihood(given), 1e-9
-            )
+            np.testing.assert_allclose(model.log_likelihood(batch, device=device), plain.log_likelihood(given), 1e-9)
         prepared = {name: peer(plain, records) for name, peer in peers.items()}
         for operation in wanted:
             work = ours(operation, model, batch, device)
@@ -141,20 +127,13 @@ def beside_peers(
                     inexact += [] if agrees(operation, found, plain, given, device) else [name]
             if times and len(inexact) == len(times) and not model.silent:
                 raise AssertionError(f"{title}: {operation}: no peer agrees")
-            notes = [
-                f"{seconds / len(batch.codes) * 1e9:.3g} ns a symbol",
-                *(f"{name} differs" for name in inexact),
-            ]
-            notes += [f"peer scaled up from {share:.1%} of the record"] * (share < 1) + [
-                "no peer installed"
-            ] * (not peers)
+            notes = [f"{seconds / len(batch.codes) * 1e9:.3g} ns a symbol", *(f"{name} differs" for name in inexact)]
+            notes += [f"peer scaled up from {share:.1%} of the record"] * (share < 1) + ["no peer installed"] * (
+                not peers
+            )
             fastest = min(times, key=times.get, default="")
             yield Row(
-                f"{title}: {operation}",
-                seconds,
-                fastest,
-                times[fastest] / share if times else None,
-                "; ".join(notes),
+                f"{title}: {operation}", seconds, fastest, times[fastest] / share if times else None, "; ".join(notes)
             )
 
 
@@ -215,9 +194,7 @@ def memory_rows(pattern: str) -> Iterator[Row]:
 def main(pattern: str = "") -> None:
     peers = {name: getattr(hmm_peers, name) for name in ("hmmlearn", "dynamax") if installed(name)}
     memory = list(memory_rows(pattern))  # First, because a child's peak memory starts from its parent's.
-    rows = print_table(
-        itertools.chain(beside_peers(choose_device("cpu"), peers, pattern, 1.0, np.inf), memory)
-    )
+    rows = print_table(itertools.chain(beside_peers(choose_device("cpu"), peers, pattern, 1.0, np.inf), memory))
     if ratios := [row.ratio for row in rows if row.ratio]:
         print(f"\nLeast ratio {min(ratios):.1f}×, geometric mean {np.exp(np.log(ratios).mean()):.1f}×")
 

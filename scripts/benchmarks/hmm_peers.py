@@ -54,9 +54,7 @@ def _padded_groups(records: list[np.ndarray], missing: int) -> list[np.ndarray]:
     ]
 
 
-def _under_jax(
-    model: gk.HMM, records: list[np.ndarray], platform: str, functions: dict[str, Callable]
-) -> Peer:
+def _under_jax(model: gk.HMM, records: list[np.ndarray], platform: str, functions: dict[str, Callable]) -> Peer:
     """`functions` take the start, the transitions and one record's log emissions."""
     import jax
 
@@ -79,9 +77,7 @@ def _under_jax(
             return moves.sum(axis=0), emitted, shares[:, 0].sum(axis=0)
 
         compiled = [jax.jit(run).lower(*values, x).compile() for x in groups]
-        return lambda: [
-            np.asarray(jax.device_get(f(*values, x))[0]) for f, x in zip(compiled, groups, strict=True)
-        ]
+        return lambda: [np.asarray(jax.device_get(f(*values, x))[0]) for f, x in zip(compiled, groups, strict=True)]
 
     return prepare
 
@@ -120,9 +116,7 @@ def plain_jax(model: gk.HMM, records: list[np.ndarray], platform: str = "cpu") -
         after = sweep(jnp.ones_like(start), transitions.T, logs, reverse=True)[0]
         later = (after * jnp.exp(logs))[1:]
         later /= ((before[:-1] @ transitions) * later).sum(axis=1, keepdims=True)
-        return before * after / (before * after).sum(axis=1, keepdims=True), before[
-            :-1
-        ].T @ later * transitions
+        return before * after / (before * after).sum(axis=1, keepdims=True), before[:-1].T @ later * transitions
 
     def viterbi(start, transitions, logs):
         def step(best, emitted):
@@ -130,9 +124,7 @@ def plain_jax(model: gk.HMM, records: list[np.ndarray], platform: str = "cpu") -
             return ways.max(axis=0) + emitted, ways.argmax(axis=0)
 
         best, pointers = lax.scan(step, jnp.log(start) + logs[0], logs[1:])
-        first, rest = lax.scan(
-            lambda state, back: (back[state], state), best.argmax(), pointers, reverse=True
-        )
+        first, rest = lax.scan(lambda state, back: (back[state], state), best.argmax(), pointers, reverse=True)
         return jnp.append(first, rest)
 
     functions = {

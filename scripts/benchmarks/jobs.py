@@ -87,14 +87,9 @@ def to_disk_in_new_process(path: Path) -> tuple[float, float, float]:
 
 def disk_row(n: int, device: Device, folder: Path, seconds: float, note: str) -> Row:
     x = pooled(n)
-    computing, writing = (
-        once(lambda: compute_only(x, KERNEL, device)),
-        plain_write(folder / "plain", 8 * n * n),
-    )
+    computing, writing = (once(lambda: compute_only(x, KERNEL, device)), plain_write(folder / "plain", 8 * n * n))
     ratio = seconds / max(computing, writing)
-    note = (
-        f"{ratio:.2f}× the larger of computing ({computing:.3g} s) and plain writing ({writing:.3g} s){note}"
-    )
+    note = f"{ratio:.2f}× the larger of computing ({computing:.3g} s) and plain writing ({writing:.3g} s){note}"
     return Row(f"{n:,} × 200 bp, (8,1), to .npy", seconds, note=note + "; target 1.3×")
 
 
@@ -105,9 +100,7 @@ def disk_rows(folder: Path) -> Iterator[Row]:
 
 def zarr_rows(folder: Path) -> Iterator[Row]:
     seconds, peak, size = to_disk_in_new_process(folder / "K.zarr")
-    yield Row(
-        f"{N_POOLED:,} × 200 bp, (8,1), to .zarr", seconds, note=f"{size:.1f} GB, in {peak:.2f} GB of memory"
-    )
+    yield Row(f"{N_POOLED:,} × 200 bp, (8,1), to .zarr", seconds, note=f"{size:.1f} GB, in {peak:.2f} GB of memory")
 
 
 def resume_rows(folder: Path) -> Iterator[Row]:
@@ -151,25 +144,19 @@ def dask_rows(folder: Path) -> Iterator[Row]:
                 client.run(keep_to_core, core, workers=[address])
             gk.kernel_matrix(x[:2000], kernel=KERNEL, out=path, client=client, device="cpu")
             seconds, result = timed(
-                lambda: gk.kernel_matrix(x, kernel=KERNEL, out=path, client=client, device="cpu"),
-                repeats=2,
-                budget=20,
+                lambda: gk.kernel_matrix(x, kernel=KERNEL, out=path, client=client, device="cpu"), repeats=2, budget=20
             )
             times.append(seconds)
             check_and_remove(result, x, path)
         client.close()
-    yield Row(
-        "20,000 × 200 bp, (8,1), two one-core Dask workers", times[1], "one worker", times[0], "target 1.6×"
-    )
+    yield Row("20,000 × 200 bp, (8,1), two one-core Dask workers", times[1], "one worker", times[0], "target 1.6×")
 
 
 def text_rows(folder: Path) -> Iterator[Row]:
     x, path, kernel, few = pooled(8000), folder / "K.txt", gk.Mismatch(5, 1), 100
     for normalize, form, kind in (False, "%d", "integers"), (True, "%.17g", "floats"):
         gk.kernel_matrix(x[:500], kernel=kernel, normalize=normalize, out=path, device="cpu")
-        seconds = once(
-            lambda n=normalize: gk.kernel_matrix(x, kernel=kernel, normalize=n, out=path, device="cpu")
-        )
+        seconds = once(lambda n=normalize: gk.kernel_matrix(x, kernel=kernel, normalize=n, out=path, device="cpu"))
         top, size = gk.kernel_matrix(x[:few], x, kernel, normalize=normalize), path.stat().st_size / 1e9
         assert np.array_equal(np.loadtxt(path, top.dtype, max_rows=few), top)
         path.unlink()

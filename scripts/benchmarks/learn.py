@@ -62,12 +62,8 @@ def auc_rows(device: Device) -> Iterator[Row]:
         exact.fit(*planted(50))
         runs = [timed(partial(machine.fit, x, y), 1) for machine in (warmed(kernel, device), exact)]
         ours, theirs = (roc_auc_score(truth, machine.decision_function(test)) for _, machine in runs)
-        note = (
-            f"test AUC {ours:.4f}; SVC {theirs:.4f}; published {published:.3f}; target: within 0.005 of SVC"
-        )
-        yield Row(
-            f"train {name}, gapped ({length},6)", runs[0][0], "SVC on gpukern's matrix", runs[1][0], note
-        )
+        note = f"test AUC {ours:.4f}; SVC {theirs:.4f}; published {published:.3f}; target: within 0.005 of SVC"
+        yield Row(f"train {name}, gapped ({length},6)", runs[0][0], "SVC on gpukern's matrix", runs[1][0], note)
 
 
 def _train_peer(x: gk.Sequences, y: np.ndarray, length: int, kind: str) -> Any:
@@ -80,15 +76,11 @@ def _train_peer(x: gk.Sequences, y: np.ndarray, length: int, kind: str) -> Any:
 def _time_peer(pipe: Any, x: gk.Sequences, y: np.ndarray, length: int, kind: str) -> None:
     """Send its scores after training on a sample, which also warms it up, and then the time for all."""
     sample = slice(0, len(x), -(-len(x) // SAMPLE))
-    pipe.send(
-        np.ravel(_train_peer(x[sample], y[sample], length, kind)([record.upper() for record in x[1:30]]))
-    )
+    pipe.send(np.ravel(_train_peer(x[sample], y[sample], length, kind)([record.upper() for record in x[1:30]])))
     pipe.send(timed(partial(_train_peer, x, y, length, kind), 1)[0])
 
 
-def peer_rows(
-    device: Device, length: int, job: str, x: gk.Sequences, y: np.ndarray, patience: float
-) -> Iterator[Row]:
+def peer_rows(device: Device, length: int, job: str, x: gk.Sequences, y: np.ndarray, patience: float) -> Iterator[Row]:
     """gkmsvm-lite can take a quarter of an hour, so it is stopped after `patience` times gpukern's time."""
     classifier = warmed(gk.Gapped(length, length - 4, both_strands=True), device)
     seconds, _ = timed(partial(classifier.fit, x, y))
@@ -141,10 +133,7 @@ def predict_rows(
 ) -> Iterator[Row]:
     for kernel in kernels:
         for normalize, target in (False, 1_000_000), (True, 100_000):
-            classifier, batch = (
-                warmed(kernel, device, normalize),
-                random_sequences(n // (1 + 4 * normalize), 200),
-            )
+            classifier, batch = (warmed(kernel, device, normalize), random_sequences(n // (1 + 4 * normalize), 200))
             seconds, _ = timed(partial(classifier.decision_function, batch), budget=1)
             job = f"predict {len(batch):,} × 200 bp, gapped ({kernel.length},{kernel.k}), both strands"
             note = f"{len(batch) / seconds:,.0f} a second; target {target:,} on the CPU"
@@ -162,23 +151,14 @@ def explain_rows(device: Device) -> Iterator[Row]:
 
 
 def product_rows(device: Device) -> Iterator[Row]:
-    jobs = [
-        ("dna", GAPPED),
-        ("dna", gk.Spectrum(16)),
-        ("protein", gk.Mismatch(5, 1)),
-        ("protein", gk.Mismatch(7, 1)),
-    ]
+    jobs = [("dna", GAPPED), ("dna", gk.Spectrum(16)), ("protein", gk.Mismatch(5, 1)), ("protein", gk.Mismatch(7, 1))]
     for alphabet, kernel in jobs:
         batch, vector = random_sequences(20_000, 200, alphabet), np.random.default_rng(0).normal(size=20_000)
         for n in 2000, len(batch):
             start = time.perf_counter()
             operator = gk.kernel_operator(batch[:n], kernel=kernel, device=device)
             note = f"after {time.perf_counter() - start:.2g} s of preparing"
-        yield Row(
-            f"K·v, 20,000 × 200, {alphabet}, {kernel!r}",
-            timed(partial(operator.matvec, vector))[0],
-            note=note,
-        )
+        yield Row(f"K·v, 20,000 × 200, {alphabet}, {kernel!r}", timed(partial(operator.matvec, vector))[0], note=note)
 
 
 def gpu_rows(device: Device) -> Iterator[Row]:
@@ -192,9 +172,7 @@ def _zzz3_rows(length: int, patience: float, device: Device) -> Iterator[Row]:
 
 
 def cpu_rows(words: list[str], patience: float) -> Iterator[Row]:
-    on_real_data = {"auc": auc_rows} | {
-        f"peer{length}": partial(_zzz3_rows, length, patience) for length in (10, 11)
-    }
+    on_real_data = {"auc": auc_rows} | {f"peer{length}": partial(_zzz3_rows, length, patience) for length in (10, 11)}
     groups: dict[str, Callable[[Device], Iterator[Row]]] = on_real_data | {
         "large": large_rows,
         "predict": predict_rows,

@@ -40,9 +40,7 @@ def random_job(sources: list[Sequences], rng: np.random.Generator, device: Devic
         gk.Mismatch(k, 2, **options),
         gk.Gapped(k, int(rng.integers(k // 2, k)), **options),
     ][rng.integers(4)]
-    n, m, length = (
-        int(np.exp(rng.uniform(np.log(a), np.log(b)))) for a, b in [(30, 6000), (1, 6000), (40, 4000)]
-    )
+    n, m, length = (int(np.exp(rng.uniform(np.log(a), np.log(b)))) for a, b in [(30, 6000), (1, 6000), (40, 4000)])
     x = cut_records(sources[protein], n, length, rng)
     y = cut_records(sources[protein], m, length, rng) if rng.random() < 0.35 else None
     return KernelMatrix(x, y, kernel, np.dtype(np.int64), "auto", device.host)
@@ -73,9 +71,7 @@ def main(seed: int, jobs: int, name: str, longest: float) -> None:
         seconds = {}
         for method, planned in plans.items():
             if planned.seconds < _HOPELESS * plans[chosen].seconds:
-                work = partial(
-                    gk.kernel_matrix, matrix.x, matrix.y, matrix.kernel, device=device, method=method
-                )
+                work = partial(gk.kernel_matrix, matrix.x, matrix.y, matrix.kernel, device=device, method=method)
                 seconds[method] = min(timed(work, 1)[0], timed(work, 2, 0.1)[0])  # The first run may compile.
         ratios.append(seconds[chosen] / min(seconds.values()))
         times = ", ".join(

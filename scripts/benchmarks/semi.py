@@ -42,10 +42,7 @@ def random_model(states: int, longest: int) -> SemiHMM:
     rng = np.random.default_rng(states + longest)
     transitions = rng.random((states, states)) * ~np.eye(states, dtype=bool)
     transitions /= transitions.sum(axis=1, keepdims=True)
-    emissions, durations = (
-        rng.dirichlet(np.full(4, 3.0), states),
-        rng.dirichlet(np.full(longest, 3.0), states),
-    )
+    emissions, durations = (rng.dirichlet(np.full(4, 3.0), states), rng.dirichlet(np.full(longest, 3.0), states))
     return SemiHMM(np.full(states, 1 / states), transitions, emissions, durations, "dna")
 
 
@@ -54,11 +51,7 @@ def mhsmm(model: SemiHMM, batch: Sequences) -> np.ndarray | None:
     if not shutil.which("Rscript"):
         return None
     inputs = {name: getattr(model, name) for name in ("start", "transitions", "emissions")}
-    inputs |= {
-        "durations": [d.probabilities for d in model.durations],
-        "codes": batch.codes,
-        "lengths": batch.lengths,
-    }
+    inputs |= {"durations": [d.probabilities for d in model.durations], "codes": batch.codes, "lengths": batch.lengths}
     with tempfile.TemporaryDirectory() as folder:
         for name, values in inputs.items():
             np.asarray(values, np.float64).tofile(Path(folder, name))
@@ -97,13 +90,7 @@ def cpu_rows(only: str) -> Iterator[Row]:
             if peer is None:
                 yield Row(f"{job}, {title}", seconds[i], note="Rscript with mhsmm is not installed")
             else:
-                yield Row(
-                    f"{job}, {title}",
-                    seconds[i],
-                    "mhsmm",
-                    peer[i],
-                    f"{peer[i] / alone[i]:.1f}× on one thread",
-                )
+                yield Row(f"{job}, {title}", seconds[i], "mhsmm", peer[i], f"{peer[i] / alone[i]:.1f}× on one thread")
 
 
 def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:

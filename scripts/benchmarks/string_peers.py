@@ -115,10 +115,7 @@ def _mismatch_features(task: Task) -> list[Any]:
     for letters, offsets in _both_sides(task):
         places = [letters[p].astype(np.int32) for p in range(k)]
         word = sum(place * size ** (k - 1 - p) for p, place in enumerate(places))
-        steps = [
-            [((places[p] + s) % size - places[p]) * size ** (k - 1 - p) for s in range(1, size)]
-            for p in range(k)
-        ]
+        steps = [[((places[p] + s) % size - places[p]) * size ** (k - 1 - p) for s in range(1, size)] for p in range(k)]
         words = [
             word + sum(changes)
             for n in range(getattr(task.kernel, "m", 0) + 1)
@@ -131,10 +128,7 @@ def _mismatch_features(task: Task) -> list[Any]:
 
 
 def _has_features(task: Task, most: int) -> bool:
-    return (
-        isinstance(task.kernel, gk.Spectrum | gk.Mismatch)
-        and task.x.alphabet.size**task.kernel.window <= most
-    )
+    return isinstance(task.kernel, gk.Spectrum | gk.Mismatch) and task.x.alphabet.size**task.kernel.window <= most
 
 
 def dense_features(task: Task) -> Prepared | None:
@@ -245,9 +239,7 @@ def fastsk(task: Task) -> Prepared | None:
         return theirs
 
     def raw(theirs: Any) -> np.ndarray:  # It gives only the normalised matrix.
-        scale = np.sqrt(
-            [gk.kernel_matrix(task.x[i : i + 1], kernel=kernel)[0, 0] for i in range(len(task.x))]
-        )
+        scale = np.sqrt([gk.kernel_matrix(task.x[i : i + 1], kernel=kernel)[0, 0] for i in range(len(task.x))])
         return np.rint(np.array(theirs.get_train_kernel()) * scale * scale[:, None])
 
     return work, raw

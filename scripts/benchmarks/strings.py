@@ -64,9 +64,7 @@ def inputs(kind: str, n: int) -> tuple[Sequences, Sequences | None]:
         both = inputs("dna", 10_000)[0]
         return both[: n // 10], both[:n]
     if data_folder() is None:
-        return random_sequences(
-            n, 450 if kind == "ragged" else 200, "protein" if kind == "protein" else "dna"
-        ), None
+        return random_sequences(n, 450 if kind == "ragged" else 200, "protein" if kind == "protein" else "dna"), None
     if kind == "dna":
         return real_sequences("dna/EP300.*" if n <= 2000 else "dna/pooled200bp.*")[:n], None
     if kind == "ragged":
@@ -94,9 +92,7 @@ def time_peer(name: str, task: Task, device: Device, repeats: int) -> tuple[floa
     return seconds, partial(prepared[1], result)
 
 
-def fastest_peer(
-    task: Task, device: Device, allowed: float, peers: Iterable[str]
-) -> tuple[Task, str, float, Any]:
+def fastest_peer(task: Task, device: Device, allowed: float, peers: Iterable[str]) -> tuple[Task, str, float, Any]:
     """Races the peers on growing parts of the task, and stops growing before the best would pass `allowed` seconds."""
     size, n = len(task.sides[-1]), _PILOT
     racing = [name for name in peers if time_peer(name, shrunk(task, 20), device, 1)[0] < math.inf]
@@ -135,9 +131,7 @@ def warm_up(task: Task, device: Device) -> str:
     return maker.terms[0][1].method.name
 
 
-def compare(
-    title: str, task: Task, device: Device, allowed: float, peers: Iterable[str] = PEERS
-) -> Iterator[Row]:
+def compare(title: str, task: Task, device: Device, allowed: float, peers: Iterable[str] = PEERS) -> Iterator[Row]:
     """gpukern's result goes where the peers' does: gkmsvm-lite's to the host, and the others' to the device."""
     part, peer, peer_seconds, peer_result = fastest_peer(task, device, allowed, peers)
     on_device = task.xp is not np and "gkmsvm-lite" not in peers
@@ -151,9 +145,7 @@ def compare(
         row = Row(f"{title}, {shape[0]:,} × {shape[1]:,}", seconds, note=method)
         if peer and len(own.x) == len(part.x):
             expected, found = peer_result(), task.to_host(result)
-            assert np.allclose(found, expected, rtol=1e-9 if dtype is float else 0, atol=1e-6), (
-                f"{peer} differs"
-            )
+            assert np.allclose(found, expected, rtol=1e-9 if dtype is float else 0, atol=1e-6), f"{peer} differs"
             row.peer, row.peer_seconds = peer, peer_seconds
             del expected, found
         del result
@@ -218,9 +210,7 @@ def thread_rows(only: str, n: int) -> Iterator[Row]:
 @click.option("--sizes", default="2000,10000")
 @click.option("--threads", type=int)
 @click.option("--only", default="", help="Run the jobs whose title holds this text.")
-@click.option(
-    "--peer-seconds", default=30.0, help="Shrink a job, for both sides, to keep its peer near this."
-)
+@click.option("--peer-seconds", default=30.0, help="Shrink a job, for both sides, to keep its peer near this.")
 @click.option("--scaling", is_flag=True, help="Compare two threads with one, not with the peers.")
 def main(sizes: str, threads: int | None, only: str, peer_seconds: float, scaling: bool) -> None:
     warnings.simplefilter("ignore", gk.GpukernWarning)
@@ -238,9 +228,7 @@ def main(sizes: str, threads: int | None, only: str, peer_seconds: float, scalin
         with threadpool_limits(device.workers):
             rows = print_table(row for item in tasks.items() for row in compare(*item, device, peer_seconds))
         if ratios := [row.ratio for row in rows if row.ratio and "spectrum" not in row.job]:
-            print(
-                f"\nGeometric mean of the mismatch and gapped rows: {np.exp(np.mean(np.log(ratios))):.1f}×\n"
-            )
+            print(f"\nGeometric mean of the mismatch and gapped rows: {np.exp(np.mean(np.log(ratios))):.1f}×\n")
 
 
 if __name__ == "__main__":

@@ -13,12 +13,7 @@ def test_fasta_in_and_bed_out(cli):
     assert [row[0] for row in rows] == ["chr1", "'=cmd"]
     for row, island in zip(rows, gk.find_cpg_islands(gk.read_sequences("genome.fa")), strict=True):
         assert row[3:6] == [f"CpG:{island.cpg_count}", str(round(1000 * island.posterior)), "."]
-        numbers = [
-            island.start,
-            island.end,
-            island.end - island.start,
-            *(round(value, 3) for value in island[4:]),
-        ]
+        numbers = [island.start, island.end, island.end - island.start, *(round(value, 3) for value in island[4:])]
         assert list(map(float, row[1:3] + row[6:])) == numbers
     assert "2 islands" in result.stderr and "skipped 1,300" in result.stderr
 

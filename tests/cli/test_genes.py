@@ -9,9 +9,7 @@ from scripts.benchmarks.genomics import simulated_genome
 
 TEXT = simulated_genome(60, seed=3)[0]
 NAMES = ["chr", "a;b=c%", "=sum", "chr", ""]
-FASTA = "".join(
-    f">{name}\n{TEXT[i * len(TEXT) // 5 : (i + 1) * len(TEXT) // 5]}\n" for i, name in enumerate(NAMES)
-)
+FASTA = "".join(f">{name}\n{TEXT[i * len(TEXT) // 5 : (i + 1) * len(TEXT) // 5]}\n" for i, name in enumerate(NAMES))
 
 
 @pytest.mark.filterwarnings("default::gpukern.GpukernWarning")
@@ -20,9 +18,7 @@ def test_gff3_proteins_and_a_saved_model(cli):
     result = cli("genes", "genome.fa", "--proteins", "out.faa", "--save-model", "model.json")
     genes, lines = gk.find_genes(gk.read_sequences("genome.fa")), result.stdout.splitlines()
     assert (
-        lines[0] == "##gff-version 3"
-        and f"{len(genes)} genes" in result.stderr
-        and "distinct names" in result.stderr
+        lines[0] == "##gff-version 3" and f"{len(genes)} genes" in result.stderr and "distinct names" in result.stderr
     )
     regions = [line.split()[1] for line in lines if line.startswith("##sequence-region")]
     assert list(map(unquote, regions)) == ["chr", "a;b=c%", "=sum", "chr_4", "5"]

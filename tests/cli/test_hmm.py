@@ -48,16 +48,10 @@ def test_decode_joins_states(cli):
 
 def test_a_run_of_n_is_no_island(cli):
     text = "AT" * 48 + "GCCG" + "N" * 500 + "AT" * 50 + "CG" * 25 + "NN" + "CG" * 25 + "N" * 10
-    assert (
-        gk.load_model("cpg").viterbi([text]).paths[0][300] < 4
-    )  # The best path does stay in an island state.
-    result = cli(
-        "hmm", "decode", "cpg", "-", "--states", "A+,C+,G+,T+", input=f">a\n{text}\n>a\nNNNNNNNNNN\n"
-    )
+    assert gk.load_model("cpg").viterbi([text]).paths[0][300] < 4  # The best path does stay in an island state.
+    result = cli("hmm", "decode", "cpg", "-", "--states", "A+,C+,G+,T+", input=f">a\n{text}\n>a\nNNNNNNNNNN\n")
     assert [row[:3] for row in rows(result)] == [["a", "700", "802"]]
-    assert (
-        "left out 520 unknown letters" in result.stderr and "several records are named 'a'" in result.stderr
-    )
+    assert "left out 520 unknown letters" in result.stderr and "several records are named 'a'" in result.stderr
 
 
 def test_a_model_that_cannot_restart_is_decoded_across_a_gap(cli):
@@ -101,9 +95,7 @@ def test_parts_keep_the_numbers_of_the_records(cli, monkeypatch):
 
 
 def test_sample_then_fit(cli):
-    assert not rows(
-        cli("hmm", "sample", "casino", "-n", 20, "-l", 1000, "--paths", "paths.txt", "-o", "rolls.fa")
-    )
+    assert not rows(cli("hmm", "sample", "casino", "-n", 20, "-l", 1000, "--paths", "paths.txt", "-o", "rolls.fa"))
     counted = cli("hmm", "fit", "casino", "rolls.fa", "--labels", "paths.txt", "-o", "counted.json")
     assert "counted from labels" in counted.stderr
     assert_allclose(gk.load_model("counted.json").transitions, [[0.95, 0.05], [0.1, 0.9]], atol=0.01)
@@ -114,9 +106,7 @@ def test_sample_then_fit(cli):
 
 
 def test_profile_then_score(cli):
-    assert (
-        "6 match columns" in cli("hmm", "profile", "-", "-o", "p.json", input=">\nMKWVHC\n>\nMRWIHC\n").stderr
-    )
+    assert "6 match columns" in cli("hmm", "profile", "-", "-o", "p.json", input=">\nMKWVHC\n>\nMRWIHC\n").stderr
     _, member, other = rows(
         cli("hmm", "score", "p.json", "-", "--against", "protein-background", input="AMKWIHCA\nAAGGSSAA")
     )

@@ -13,9 +13,7 @@ KERNEL = ("--kernel", "gapped", "-l", 5, "-k", 4, "--both-strands")
 
 def fasta(path, records, names=None):
     names = names or [f"r{i}" for i in range(len(records))]
-    Path(path).write_text(
-        "".join(f">{name}\n{record}\n" for name, record in zip(names, records, strict=True))
-    )
+    Path(path).write_text("".join(f">{name}\n{record}\n" for name, record in zip(names, records, strict=True)))
 
 
 def rows(result):
@@ -68,9 +66,7 @@ def test_weights_list_one_of_each_pair_of_strands(cli, trained):
 def test_cross_validation_needs_no_model_file(cli, trained):
     header, *folds, mean = rows(cli("train", "pos.fa", "neg.fa", *KERNEL, "--folds", 4, "--balanced"))
     assert header == ["fold", "auc"] and [fold[0] for fold in folds] == list("1234")
-    assert (
-        float(mean[1]) == pytest.approx(np.mean([float(fold[1]) for fold in folds])) and float(mean[1]) > 0.8
-    )
+    assert float(mean[1]) == pytest.approx(np.mean([float(fold[1]) for fold in folds])) and float(mean[1]) > 0.8
 
 
 def test_three_classes(cli):
@@ -81,9 +77,7 @@ def test_three_classes(cli):
     assert header == ["name", "score_at", "score_gc", "score_none", "prediction"]
     assert [row[4] for row in found] == labels.tolist()
     assert "--class: at, gc, none" in cli("explain", "model", "x.fa").stderr
-    shares = [
-        float(row[3]) for row in rows(cli("explain", "model", "x.fa", "--class", "gc")) if row[0] == "r2"
-    ]
+    shares = [float(row[3]) for row in rows(cli("explain", "model", "x.fa", "--class", "gc")) if row[0] == "r2"]
     assert sum(shares) == pytest.approx(float(found[2][2]), abs=1e-6)
 
 
@@ -95,9 +89,7 @@ def test_regression(cli):
     header, *_, mean = rows(cli(*words, "--regression", "--epsilon", 0.05, "--folds", 2))
     assert header == ["fold", "correlation"] and float(mean[1]) > 0.8
     expected = KernelRegressor(gk.Spectrum(2), normalize=False, epsilon=0.05).fit(X, values).predict(X)
-    np.testing.assert_allclose(
-        [float(score) for _, score in rows(cli("predict", "model", "x.fa"))[1:]], expected
-    )
+    np.testing.assert_allclose([float(score) for _, score in rows(cli("predict", "model", "x.fa"))[1:]], expected)
 
 
 def test_stopping_early_warns(cli, trained):

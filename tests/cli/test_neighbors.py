@@ -19,17 +19,5 @@ def test_each_match_has_a_line(cli):
 
 def test_against_other_sequences(cli):
     Path("library.fa").write_text(FASTA)
-    cli(
-        "neighbors",
-        "-",
-        "--against",
-        "library.fa",
-        "-k",
-        2,
-        "-n",
-        1,
-        "-o",
-        "best.tsv",
-        input=">query\nGGCG\n",
-    )
+    cli("neighbors", "-", "--against", "library.fa", "-k", 2, "-n", 1, "-o", "best.tsv", input=">query\nGGCG\n")
     assert Path("best.tsv").read_text().splitlines()[1:] == ["1\tquery\t1\t3\ta\t1.0"]

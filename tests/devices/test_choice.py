@@ -39,12 +39,7 @@ def fail(error):
     [
         (choice, "driver_version", lambda: 11, "update it"),
         (choice, "import_cupy", fail(ImportError("No module named 'cupy'")), r"\[cuda13\]"),
-        (
-            cupy.cuda.runtime,
-            "getDeviceCount",
-            fail(RuntimeError("cudaErrorNoDevice")),
-            "CUDA_VISIBLE_DEVICES",
-        ),
+        (cupy.cuda.runtime, "getDeviceCount", fail(RuntimeError("cudaErrorNoDevice")), "CUDA_VISIBLE_DEVICES"),
         (cupy.cuda.nvrtc, "getVersion", fail(RuntimeError("no libnvrtc")), r"\[cuda13\]"),
     ],
 )
@@ -83,9 +78,7 @@ def test_an_error_in_any_thread_reaches_the_caller():
 
 
 def matrix():
-    return gk.kernel_matrix(
-        ["ACGTAC", "CGTACG"] * 40, kernel=gk.Mismatch(5, 1), device="cpu", threads=3
-    ).tolist()
+    return gk.kernel_matrix(["ACGTAC", "CGTACG"] * 40, kernel=gk.Mismatch(5, 1), device="cpu", threads=3).tolist()
 
 
 def test_from_several_threads():

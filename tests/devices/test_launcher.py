@@ -41,9 +41,7 @@ def operation(tmp_path, monkeypatch):
     def make(old="", new=""):
         (tmp_path / "reverse_rows.cu").write_text(SOURCE.replace("NAME", "reverse_rows").replace(old, new))
         variants = every(width=[64], Value=[np.int32])
-        return Operation(
-            "reverse_rows", reverse_rows, lambda c: Launch(c.items, c.width, 4 * c.width), variants
-        )
+        return Operation("reverse_rows", reverse_rows, lambda c: Launch(c.items, c.width, 4 * c.width), variants)
 
     return make
 

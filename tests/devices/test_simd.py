@@ -40,15 +40,9 @@ def test_floats_match_numpy():
     a, b, out = np.random.default_rng(0).random(8), np.random.default_rng(1).random((2, 8)), np.zeros((3, 8))
     scalars = on_floats(a, b, out)
     y = b[1]
-    expected = [
-        a * y + 2 - (1 + 2 * a) / 4,
-        np.where(a > y, np.maximum(a, 0.5), -1),
-        2 * np.minimum(a, y)[::-1],
-    ]
+    expected = [a * y + 2 - (1 + 2 * a) / 4, np.where(a > y, np.maximum(a, 0.5), -1), 2 * np.minimum(a, y)[::-1]]
     np.testing.assert_allclose(out, expected)
-    np.testing.assert_allclose(
-        scalars, [a.sum(), a.max(), a.min(), a[3], np.packbits(a <= y, bitorder="little")[0]]
-    )
+    np.testing.assert_allclose(scalars, [a.sum(), a.max(), a.min(), a[3], np.packbits(a <= y, bitorder="little")[0]])
 
 
 def test_integers_keep_their_width_until_converted():

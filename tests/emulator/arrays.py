@@ -114,11 +114,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         found = getattr(self.values, name)
         if name in ("T", "mT"):
             return ndarray(found, self.device.id)
-        return (
-            (lambda *a, **k: on_device(getattr(np.ndarray, name))(self, *a, **k))
-            if callable(found)
-            else found
-        )
+        return (lambda *a, **k: on_device(getattr(np.ndarray, name))(self, *a, **k)) if callable(found) else found
 
     def __getitem__(self, key):
         return on_device(np.ndarray.__getitem__)(self, _index(key))

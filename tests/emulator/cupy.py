@@ -88,9 +88,6 @@ cuda = SimpleNamespace(
     runtime=SimpleNamespace(
         getDeviceCount=lambda: len(memory.used),
         getDeviceProperties=_properties,
-        memGetInfo=lambda: (
-            (memory.reported or memory.capacity) - memory.used[current.index],
-            memory.capacity,
-        ),
+        memGetInfo=lambda: ((memory.reported or memory.capacity) - memory.used[current.index], memory.capacity),
     ),
 )

@@ -60,9 +60,7 @@ class RawKernel:
         assert 0 < threads <= 1024 and 0 < grid[0] < 2**31 and all(0 < n < 2**16 for n in grid[1:])
         assert shared_mem <= self.max_dynamic_shared_size_bytes <= SHARED_BYTES
         values = [np.array(argument) for argument in args]
-        assert [v.nbytes for v in values] + [0] == list(
-            map(self.library.parameter_size, range(len(args) + 1))
-        )
+        assert [v.nbytes for v in values] + [0] == list(map(self.library.parameter_size, range(len(args) + 1)))
         pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
         shape = (ctypes.c_uint * 3)(*(*grid, 1, 1)[:3])
         launched.add(self.name)

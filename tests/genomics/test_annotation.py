@@ -12,10 +12,7 @@ from scripts.benchmarks.genomics import calls_of, f1_scores, simulated_genome
 
 TEXT, TRUE = simulated_genome(100, seed=2)
 BATCH = as_sequences(parse_sequences(f">plasmid\nACGT\n>NC_1.2\n{TEXT}\n", "genome"))
-ROWS = [
-    f"NC_1.2\ttool\tCDS\t{start + 1}\t{end}\t.\t{strand}\t0\tID=a b\n"
-    for _, start, end, strand in sorted(TRUE)
-]
+ROWS = [f"NC_1.2\ttool\tCDS\t{start + 1}\t{end}\t.\t{strand}\t0\tID=a b\n" for _, start, end, strand in sorted(TRUE)]
 GFF = "##gff-version 3\n" + "".join(ROWS)
 
 
@@ -35,15 +32,9 @@ def test_the_annotation_is_what_is_trained_on(tmp_path):
         return found_with("".join(rows), tmp_path).model.parameters["starts"][1]
 
     is_gtg = [
-        TEXT[s : s + 3] == "GTG" if strand == "+" else TEXT[e - 3 : e] == "CAC"
-        for _, s, e, strand in sorted(TRUE)
+        TEXT[s : s + 3] == "GTG" if strand == "+" else TEXT[e - 3 : e] == "CAC" for _, s, e, strand in sorted(TRUE)
     ]
-    assert (
-        gtg_share(row for row, gtg in zip(ROWS, is_gtg, strict=True) if not gtg)
-        < 0.02
-        < 0.08
-        < gtg_share(ROWS)
-    )
+    assert gtg_share(row for row, gtg in zip(ROWS, is_gtg, strict=True) if not gtg) < 0.02 < 0.08 < gtg_share(ROWS)
 
 
 @pytest.mark.parametrize(

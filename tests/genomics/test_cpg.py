@@ -31,13 +31,9 @@ def spans(texts, **options):
 def test_stretches_lie_between_runs(texts, run, shortest):
     offsets = np.cumsum([0, *map(len, texts)])
     letters = "".join(texts)
-    found = stretches_of(
-        np.frombuffer(letters.encode(), np.uint8), np.arange(256) == ord("N"), offsets, run, shortest
-    )
+    found = stretches_of(np.frombuffer(letters.encode(), np.uint8), np.arange(256) == ord("N"), offsets, run, shortest)
     expected = [(i, part.strip("N")) for i, text in enumerate(texts) for part in text.split("N" * run)]
-    assert [(i, letters[a:b]) for i, a, b in zip(*found, strict=True)] == [
-        e for e in expected if len(e[1]) >= shortest
-    ]
+    assert [(i, letters[a:b]) for i, a, b in zip(*found, strict=True)] == [e for e in expected if len(e[1]) >= shortest]
 
 
 def test_an_island_is_found_and_measured(device):
@@ -86,14 +82,10 @@ def test_inputs_without_islands():
 
 def test_the_built_in_model_is_what_the_script_trains(data):
     genome = gk.read_sequences(data / f"human/{TRAINING}.fa.gz")
-    labels = read_labels(
-        data / f"human/{TRAINING}.cpgIslandExt.bed.gz", genome, train_cpg.STATES, "background"
-    )
+    labels = read_labels(data / f"human/{TRAINING}.cpgIslandExt.bed.gz", genome, train_cpg.STATES, "background")
     trained = train_cpg.train(genome, labels)
     np.testing.assert_allclose(trained.emissions, MODEL.emissions)
-    np.testing.assert_allclose(
-        *([duration.mean for duration in model.durations] for model in (trained, MODEL))
-    )
+    np.testing.assert_allclose(*([duration.mean for duration in model.durations] for model in (trained, MODEL)))
 
 
 def test_held_out_regions_agree_with_ucsc(data):

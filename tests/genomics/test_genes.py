@@ -43,9 +43,7 @@ def candidates_of(texts):
 
 @pytest.mark.parametrize("table", [4, 11, 15, 25])
 def test_genetic_codes_are_ncbis(table):
-    expected = [
-        CodonTable.unambiguous_dna_by_id[table].forward_table.get(codon_letters(c), "*") for c in range(64)
-    ]
+    expected = [CodonTable.unambiguous_dna_by_id[table].forward_table.get(codon_letters(c), "*") for c in range(64)]
     assert amino_acids(table).tobytes().decode() == "".join(expected) + "X"
 
 
@@ -81,17 +79,12 @@ def test_the_parse_is_the_best_of_all_sets_of_genes(device, genes, seed):
         sides = [np.concatenate([[a], strands, [b]]) for a, b in itertools.product((0, 1), repeat=2)]
         gaps = np.concatenate([[left[0] + 1000], left[1:] - right[:-1], [3000 - right[-1]]]) + layout.overlap
         between = max(
-            sum(
-                layout.gap_lengths[k].log_probability(g)
-                for k, g in zip(GAP_KINDS[s[:-1], s[1:]], gaps, strict=True)
-            )
+            sum(layout.gap_lengths[k].log_probability(g) for k, g in zip(GAP_KINDS[s[:-1], s[1:]], gaps, strict=True))
             + np.log(np.where(s[:-1] == s[1:], layout.same_strand, 1 - layout.same_strand)).sum()
             for s in sides
         )
         return (
-            between
-            + (scores[list(subset)] + np.log(3)).sum()
-            + layout.gene_lengths.log_probability(right - left).sum()
+            between + (scores[list(subset)] + np.log(3)).sum() + layout.gene_lengths.log_probability(right - left).sum()
         )
 
     def apart(a, b):
@@ -104,19 +97,12 @@ def test_the_parse_is_the_best_of_all_sets_of_genes(device, genes, seed):
         for s in itertools.combinations(chosen, n)
         if all(itertools.starmap(apart, itertools.combinations(s, 2)))
     ]
-    assert total(best_genes(device, layout, found, scores)) == pytest.approx(
-        max(map(total, subsets)), abs=1e-6
-    )
+    assert total(best_genes(device, layout, found, scores)) == pytest.approx(max(map(total, subsets)), abs=1e-6)
 
 
 @pytest.mark.parametrize(
     ("gc", "table", "signal"),
-    [
-        (0.5, 11, "AAGGAGxxxxxxx"),
-        (0.28, 4, "TATAATxxxxxx"),
-        (0.68, 11, "GGTGAxxxxx"),
-        (0.45, 11, "TTTAAA" + "x" * 24),
-    ],
+    [(0.5, 11, "AAGGAGxxxxxxx"), (0.28, 4, "TATAATxxxxxx"), (0.68, 11, "GGTGAxxxxx"), (0.45, 11, "TTTAAA" + "x" * 24)],
     ids=["ribosome site", "leaderless, code 4", "high GC", "archaeal TATA box"],
 )
 def test_self_training_finds_simulated_genes(gc, table, signal):
@@ -133,11 +119,7 @@ def test_the_textbook_model():
         if (TEXT[s : s + 3] == "ATG" if strand == "+" else TEXT[e - 3 : e] == "CAT")
     }
     assert found.model.free_parameters == 6734 and len(calls_of(found) & from_atg) > 0.8 * len(from_atg)
-    assert (
-        {protein[0] for protein in found.proteins()} == {"M"}
-        and found.has_start.all()
-        and found.has_stop.all()
-    )
+    assert {protein[0] for protein in found.proteins()} == {"M"} and found.has_start.all() and found.has_stop.all()
     assert (found.starts[1:] > found.ends[:-1]).all()
 
 
@@ -154,9 +136,7 @@ def test_the_reverse_complement_gives_mirrored_genes(genes):
     ahead = gk.find_genes(contigs, model=genes.model)
     behind = gk.find_genes(list(map(reverse_complement, contigs)), model=genes.model)
     sizes = list(map(len, contigs))
-    mirrored = {
-        (g.record, sizes[g.record] - g.end, sizes[g.record] - g.start, "+-"[g.strand == "+"]) for g in behind
-    }
+    mirrored = {(g.record, sizes[g.record] - g.end, sizes[g.record] - g.start, "+-"[g.strand == "+"]) for g in behind}
     assert mirrored == calls_of(ahead) and sorted(ahead.proteins()) == sorted(behind.proteins())
 
 
@@ -248,11 +228,8 @@ def test_the_wrong_genetic_code_is_noticed(data):
 
 
 @pytest.mark.parametrize(
-    ("name", "pyrodigal"),
-    list(zip(GENOMES, [(95.7, 90.2), (98.4, 91.5), (94.9, 73.3), (94.3, 87.1)], strict=True)),
+    ("name", "pyrodigal"), list(zip(GENOMES, [(95.7, 90.2), (98.4, 91.5), (94.9, 73.3), (94.3, 87.1)], strict=True))
 )
 def test_real_genomes_are_annotated_as_well_as_by_pyrodigal(data, name, pyrodigal):
     found = gk.find_genes(gk.read_sequences(data / f"genomes/{name}.fna.gz"), GENOMES[name])
-    assert np.greater(
-        f1_scores(calls_of(found), annotated(data / f"genomes/{name}.gff3.gz")), pyrodigal
-    ).all()
+    assert np.greater(f1_scores(calls_of(found), annotated(data / f"genomes/{name}.gff3.gz")), pyrodigal).all()

@@ -103,9 +103,7 @@ def count_paths(model, codes, paths, share_unknown=True):
 def textbook(model, codes):
     """The recurrences in log space, for a model without silent states and a record that is not empty."""
     with np.errstate(divide="ignore"):
-        start, moves, emitted = map(
-            np.log, (model.start, model.transitions, emission_probabilities(model, codes))
-        )
+        start, moves, emitted = map(np.log, (model.start, model.transitions, emission_probabilities(model, codes)))
         end = np.zeros(len(start)) if model.end is None else np.log(model.end)
     forward, backward, best = [start + emitted[0]], [end], start + emitted[0]
     for t in range(1, len(codes)):
@@ -121,7 +119,5 @@ def textbook(model, codes):
         log_likelihood=total,
         best=(best + end).max(),
         posterior=np.exp(forward + backward - divisor),
-        transitions=np.exp(forward[:-1, :, None] + moves + (backward + emitted)[1:, None] - divisor).sum(
-            axis=0
-        ),
+        transitions=np.exp(forward[:-1, :, None] + moves + (backward + emitted)[1:, None] - divisor).sum(axis=0),
     )

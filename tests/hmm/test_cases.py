@@ -33,9 +33,7 @@ def test_tiny_probabilities_lose_nothing(device, tiny):
     model = gk.HMM([1, tiny], [[1, tiny], [0, 1]], emissions, 3)
     batch = gk.sequences.as_sequences([[0, 1, 1, 1, 1, 1, 1, 2], [2, 0, 0, 0, 0], [0, 0], [1, 2, 1]], 3)
     expected = [textbook(model, codes) for codes in records(batch)]
-    assert_allclose(
-        model.log_likelihood(batch, device=device), [e.log_likelihood for e in expected], atol=1e-11
-    )
+    assert_allclose(model.log_likelihood(batch, device=device), [e.log_likelihood for e in expected], atol=1e-11)
     for table in "forward", "backward", "posterior":
         found = getattr(model, table)(batch, device=device).values
         assert_allclose(found, np.vstack([getattr(e, table) for e in expected]), atol=1e-11)

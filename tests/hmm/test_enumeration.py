@@ -34,9 +34,7 @@ def check_sums(model, batch, device):
         expected = count_paths(model, codes, paths)
         assert_allclose(likelihoods[i], log(sum(p for _, p in paths)), rtol=1e-12, atol=1e-14)
         assert_allclose(posteriors[i], expected.shares, atol=1e-12)
-        assert_allclose(
-            np.exp(forward[i] + backward[i]), expected.shares * np.exp(likelihoods[i]), rtol=1e-11
-        )
+        assert_allclose(np.exp(forward[i] + backward[i]), expected.shares * np.exp(likelihoods[i]), rtol=1e-11)
         assert_allclose(track[i], expected.shares[:, :2].sum(axis=1), atol=1e-12)
         assert decoded.paths[i].tolist() == (expected.shares.argmax(axis=1).tolist() if paths else [])
         for field in FIELDS:
@@ -51,9 +49,7 @@ def check_viterbi(model, batch, device):
         paths = all_paths(model, codes)
         best = max((p for _, p in paths), default=0)
         assert_allclose(log_prob, log(best), rtol=1e-12, atol=1e-14)
-        assert path.tolist() in (
-            [emitting_part(model, way) for way, p in paths if p > best * (1 - 1e-9)] or [[]]
-        )
+        assert path.tolist() in ([emitting_part(model, way) for way, p in paths if p > best * (1 - 1e-9)] or [[]])
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -96,11 +92,7 @@ def test_a_training_step_equals_enumeration(device, name, method):
         best = max(paths, key=lambda entry: entry[1])
         labels.append(emitting_part(model, best[0]))
         if method != "baum-welch":
-            paths = (
-                [best]
-                if method == "viterbi"
-                else [p for p in paths if emitting_part(model, p[0]) == labels[-1]]
-            )
+            paths = [best] if method == "viterbi" else [p for p in paths if emitting_part(model, p[0]) == labels[-1]]
         counts.append(count_paths(model, codes, paths, share_unknown=method != "labels"))
     start, transitions, emissions, end = (sum(getattr(c, field) for c in counts) for field in FIELDS)
     for group in map(list, model.tied):

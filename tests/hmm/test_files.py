@@ -34,9 +34,7 @@ def file(tmp_path):
     return write
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"silent": 2, "end": True, "order": 2, "tied": True, "density": 0.5}]
-)
+@pytest.mark.parametrize("options", [{}, {"silent": 2, "end": True, "order": 2, "tied": True, "density": 0.5}])
 def test_a_saved_model_comes_back_bit_for_bit(tmp_path, options):
     model = random_model(0, 5, **options)
     model.save(tmp_path / "model.json.gz")
@@ -70,11 +68,7 @@ def test_an_error_in_a_model_file_is_named(file, old, new, message):
 
 
 JSON = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers()
-    | st.floats()
-    | st.sampled_from(["a", "H", "dna", "", "\ud800"]),
+    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["a", "H", "dna", "", "\ud800"]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["a", "H"]), inner),
     max_leaves=4,
 )
@@ -136,10 +130,7 @@ def test_wrong_label_files_are_refused(file, text, message):
 
 def damaged(*texts):
     edits = st.tuples(
-        st.sampled_from(texts),
-        st.integers(0, 80),
-        st.integers(0, 8),
-        st.text("\n\t >#/-.19FLa٣é", max_size=3),
+        st.sampled_from(texts), st.integers(0, 80), st.integers(0, 8), st.text("\n\t >#/-.19FLa٣é", max_size=3)
     )
     return edits.map(lambda edit: edit[0][: edit[1]] + edit[3] + edit[0][edit[1] + edit[2] :])
 
@@ -179,10 +170,7 @@ def test_wrong_alignments_are_refused(file, text, message):
 
 
 def test_the_globin_profile_ranks_globins_first(data):
-    model, null = (
-        gk.HMM.from_alignment(data / "families/globins4.sto.gz"),
-        gk.load_model("protein-background"),
-    )
+    model, null = (gk.HMM.from_alignment(data / "families/globins4.sto.gz"), gk.load_model("protein-background"))
     globins = gk.read_sequences(data / "families/globins45.fa.gz")
     others = gk.read_sequences(data / "protein/uniprot20k.fasta.gz")[:1000]
     high, low = (model.log_likelihood(batch) - null.log_likelihood(batch) for batch in (globins, others))
@@ -198,19 +186,14 @@ def written(write, *arguments):
 @given(st.lists(st.tuples(st.text("aé ", max_size=3), st.integers(-(2**62), 2**62), st.floats(-1e6, 1e6))))
 def test_rows_read_back(rows):
     texts, integers, floats = ([row[i] for row in rows] for i in range(3))
-    text = written(
-        write_rows, Texts(texts, np.arange(len(rows))), np.array(integers, int), Decimals(np.array(floats))
-    )
+    text = written(write_rows, Texts(texts, np.arange(len(rows))), np.array(integers, int), Decimals(np.array(floats)))
     found = [line.split("\t") for line in text.splitlines()]
     assert [(a, int(b)) for a, b, _ in found] == [row[:2] for row in rows]
     assert_allclose([float(row[2]) for row in found], floats, rtol=0, atol=5.1e-7)
 
 
 def test_numbers_that_are_not_finite():
-    assert (
-        written(write_rows, Decimals(np.array([[-np.inf, -0.05, np.nan, np.inf]])))
-        == "-inf\t-0.05\tnan\tinf\n"
-    )
+    assert written(write_rows, Decimals(np.array([[-np.inf, -0.05, np.nan, np.inf]]))) == "-inf\t-0.05\tnan\tinf\n"
 
 
 @given(
@@ -220,8 +203,7 @@ def test_numbers_that_are_not_finite():
 def test_written_paths_read_back(file, monkeypatch, paths, states):
     monkeypatch.setattr(outputs, "_ROWS_AT_ONCE", 3)
     tracks = Ragged(
-        np.array([0, *(state for path in paths for state in path)], np.int8),
-        offsets_of([1, *map(len, paths)]),
+        np.array([0, *(state for path in paths for state in path)], np.int8), offsets_of([1, *map(len, paths)])
     )
     batch = Sequences(tracks.values.view(np.uint8), tracks.offsets, BATCH.alphabet)
     bed = written(outputs.write_bed, batch, tracks, states)

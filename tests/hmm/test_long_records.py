@@ -30,9 +30,7 @@ def cut_short(monkeypatch, way=None):
         monkeypatch.setitem(TUNING, kind, tuning._replace(shortest=12, longest=20, uncut=30, launch_work=1))
     if way:
         cost = {"matrices": 0, "in turn": 10**6}[way]
-        monkeypatch.setattr(
-            cuts, "repair", lambda owners, _, __, *rest: pieces.repair(owners, cost, 1, *rest)
-        )
+        monkeypatch.setattr(cuts, "repair", lambda owners, _, __, *rest: pieces.repair(owners, cost, 1, *rest))
 
 
 def all_results(model, batch, device):

@@ -117,9 +117,7 @@ def loaded_lengths(model):
 
 def test_a_minimum_length():
     model = CASINO.with_min_length("loaded", 4)
-    assert model.states[1:] == ("loaded", "loaded.2", "loaded.3", "loaded.4") and model.tied == (
-        (1, 2, 3, 4),
-    )
+    assert model.states[1:] == ("loaded", "loaded.2", "loaded.3", "loaded.4") and model.tied == ((1, 2, 3, 4),)
     lengths = loaded_lengths(model)
     assert lengths.min() == 4 and lengths.mean() == pytest.approx(3 + 10, rel=0.05)
     assert_array_equal(CASINO.with_min_length(1, 1).transitions, CASINO.transitions)

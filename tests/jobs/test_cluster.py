@@ -56,25 +56,13 @@ def test_the_command_gives_the_matrix_in_memory(client, cli, tmp_path):
     (tmp_path / "y.txt").write_text("\n".join(X[:30]))
     address = client.scheduler.address
     result = cli(
-        "matrix",
-        "x.txt",
-        "--against",
-        "y.txt",
-        "-k",
-        3,
-        "--normalize",
-        "--scheduler",
-        address,
-        "-o",
-        "K.zarr",
+        "matrix", "x.txt", "--against", "y.txt", "-k", 3, "--normalize", "--scheduler", address, "-o", "K.zarr"
     )
     assert f"on 2 Dask workers of {address}" in result.stderr
     assert np.array_equal(zarr.open("K.zarr")[:], gk.kernel_matrix(X, X[:30], KERNEL, normalize=True))
 
 
-def test_a_failed_write_stops_the_job_and_it_resumes_without_the_cluster(
-    client, before_each_write, tmp_path, caplog
-):
+def test_a_failed_write_stops_the_job_and_it_resumes_without_the_cluster(client, before_each_write, tmp_path, caplog):
     def fill_disk(count):
         if count >= 3:
             raise OSError(28, "No space left on device")

@@ -53,10 +53,7 @@ def names(folder):
 @pytest.mark.parametrize("y", [None, X[:21]])
 def test_a_file_equals_the_matrix_in_memory(device, path, y):
     options = {"kernel": KERNEL, "normalize": y is None}
-    expected, result = (
-        gk.kernel_matrix(X, y, **options),
-        gk.kernel_matrix(X, y, out=path, device=device, **options),
-    )
+    expected, result = (gk.kernel_matrix(X, y, **options), gk.kernel_matrix(X, y, out=path, device=device, **options))
     assert result.dtype == expected.dtype and np.array_equal(result[:], expected)
     assert names(path.parent) == [path.name]
 
@@ -107,11 +104,7 @@ def test_zarr_holds_the_names_and_the_parameters(tmp_path):
 
 @pytest.mark.parametrize("columns", [None, 50])
 def test_ctrl_c_loses_no_finished_block_and_spares_the_old_file(path, columns):
-    whole, first, second = (
-        Known(70, columns, width=16),
-        Known(70, columns, width=16),
-        Known(70, columns, width=16),
-    )
+    whole, first, second = (Known(70, columns, width=16), Known(70, columns, width=16), Known(70, columns, width=16))
     old = write(Known(3), path).copy()
     interrupt(first, path, after=3)
     assert np.array_equal((np.load(path) if path.suffix == ".npy" else zarr.open(path))[:], old)
@@ -220,9 +213,7 @@ def test_leftovers_of_another_job_are_kept_apart(path):
 
 def test_everything_that_settles_a_value_is_in_the_fingerprint(tmp_path, monkeypatch):
     seen = []
-    monkeypatch.setattr(
-        NpyFile, "compute", lambda self, matrix, devices: seen.append(resume.fingerprint(matrix, 16))
-    )
+    monkeypatch.setattr(NpyFile, "compute", lambda self, matrix, devices: seen.append(resume.fingerprint(matrix, 16)))
     x = ["ACGTAC", "GGTACA"]
     for changed in (
         {},

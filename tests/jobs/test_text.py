@@ -39,9 +39,7 @@ def test_decimals_are_rounded_and_lose_their_trailing_zeros():
         words(Decimals(np.array([1e13])))
 
 
-@pytest.mark.parametrize(
-    ("name", "cell"), [("a\nb", '"a\nb"'), ("a\r", '"a\r"'), (" =1", "' =1"), ("a-b", "a-b")]
-)
+@pytest.mark.parametrize(("name", "cell"), [("a\nb", '"a\nb"'), ("a\r", '"a\r"'), (" =1", "' =1"), ("a-b", "a-b")])
 def test_no_name_breaks_a_row(name, cell):
     assert name_cells(["plain", name]) == ["plain", cell]
 

@@ -19,10 +19,7 @@ def random_records(n, alphabet="dna", lengths=(12, 30), unknown=0.02, seed=0):
 
 def planted(n, motifs=("GATTACA",), length=30, alphabet="dna", seed=0):
     """Records of class i hold the i-th motif, counted from 1; those of class 0 hold none."""
-    records, labels = (
-        random_records(n, alphabet, (length, length + 9), seed=seed),
-        np.arange(n) % (len(motifs) + 1),
-    )
+    records, labels = (random_records(n, alphabet, (length, length + 9), seed=seed), np.arange(n) % (len(motifs) + 1))
     for i, at in enumerate(np.random.default_rng(seed).integers(0, length - 8, n)):
         motif = ["", *motifs][labels[i]]
         records[i] = records[i][:at] + motif + records[i][at + len(motif) :]
@@ -35,9 +32,7 @@ def windows(record, length, alphabet, both_strands=False):
     strands = [record, record.translate(_COMPLEMENT)[::-1]][: 1 + both_strands]
     found = [(i, s[i : i + length]) for s in strands for i in range(len(s) - length + 1)]
     found = [(i, word) for i, word in found if set(word) <= letters]
-    return [i for i, _ in found], np.frombuffer("".join(w for _, w in found).encode(), np.uint8).reshape(
-        -1, length
-    )
+    return [i for i, _ in found], np.frombuffer("".join(w for _, w in found).encode(), np.uint8).reshape(-1, length)
 
 
 def weights_of(kernel, alphabet):

@@ -25,9 +25,7 @@ NEW = planted(8, seed=1)[0]
 
 
 def through_libsvm(machine, x, y, new, kernel=KERNEL, alphabet="dna", normalize=True, **fitting):
-    machine.set_params(kernel="precomputed", tol=1e-8).fit(
-        matrix(x, x, kernel, alphabet, normalize), y, **fitting
-    )
+    machine.set_params(kernel="precomputed", tol=1e-8).fit(matrix(x, x, kernel, alphabet, normalize), y, **fitting)
     return getattr(machine, "decision_function", machine.predict)(matrix(new, x, kernel, alphabet, normalize))
 
 
@@ -79,9 +77,7 @@ def test_each_of_three_classes_is_set_against_the_rest():
 def test_the_regressor_is_svr():
     y = np.array([record.count("G") for record in X])
     fitted = KernelRegressor(KERNEL, C=4, epsilon=0.5, tol=1e-10).fit(X, y)
-    np.testing.assert_allclose(
-        fitted.predict(NEW), through_libsvm(SVR(C=4, epsilon=0.5), X, y, NEW), atol=1e-3
-    )
+    np.testing.assert_allclose(fitted.predict(NEW), through_libsvm(SVR(C=4, epsilon=0.5), X, y, NEW), atol=1e-3)
     assert is_regressor(fitted)
 
 
@@ -132,9 +128,7 @@ def test_cross_validation_equals_fitting_each_part():
     folds = targets.folds(3, seed=0)
     assert np.bincount(folds * 2 + Y).tolist() == [5] * 6
     found = Trainer(as_sequences(X), targets, KERNEL, tol=1e-9).cross_validate(folds)
-    expected = cross_val_score(
-        KernelClassifier(KERNEL, tol=1e-9), X, Y, cv=PredefinedSplit(folds), scoring="roc_auc"
-    )
+    expected = cross_val_score(KernelClassifier(KERNEL, tol=1e-9), X, Y, cv=PredefinedSplit(folds), scoring="roc_auc")
     np.testing.assert_allclose(found, expected)
 
 
@@ -184,7 +178,5 @@ def test_real_data_scores_as_svc_does(data):
 
 
 def test_only_the_estimators_import_scikit_learn():
-    code = (
-        "import sys; from gpukern.learn import fisher, outputs, training; sys.exit('sklearn' in sys.modules)"
-    )
+    code = "import sys; from gpukern.learn import fisher, outputs, training; sys.exit('sklearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

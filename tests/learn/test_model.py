@@ -39,9 +39,7 @@ def queries(model):
 
 
 def scale(model, record):
-    return (matrix([record], [record], model.kernel, model.alphabet).item() or np.inf) ** (
-        -0.5 * model.normalize
-    )
+    return (matrix([record], [record], model.kernel, model.alphabet).item() or np.inf) ** (-0.5 * model.normalize)
 
 
 def scores_by_definition(model, x):
@@ -50,19 +48,13 @@ def scores_by_definition(model, x):
 
 
 def contributions_by_definition(model, record):
-    length, shares, weights = (
-        model.kernel.window,
-        np.zeros(len(record)),
-        weights_of(model.kernel, model.alphabet),
-    )
+    length, shares, weights = (model.kernel.window, np.zeros(len(record)), weights_of(model.kernel, model.alphabet))
     for other, coefficient in zip(model.support, model.coefficients[:, 0], strict=True):
         others = windows(other, length, model.alphabet, model.kernel.both_strands)[1]
         for start, own in zip(*windows(record, length, model.alphabet), strict=True):
             for same in others == own:
                 sharing = same if same.any() else ~same
-                shares[start : start + length] += (
-                    coefficient * weights[(~same).sum()] * sharing / sharing.sum()
-                )
+                shares[start : start + length] += coefficient * weights[(~same).sum()] * sharing / sharing.sum()
     return shares * scale(model, record) + model.intercepts[0] / len(record)
 
 
@@ -75,9 +67,7 @@ def check_explanations(model, x, **where):
         np.testing.assert_allclose(shares, contributions_by_definition(model, record), **close)
         np.testing.assert_allclose(shares.sum(), score, **close)
         changed = [
-            record[:i] + letter + record[i + 1 :]
-            for i in range(len(record))
-            for letter in model.alphabet.letters
+            record[:i] + letter + record[i + 1 :] for i in range(len(record)) for letter in model.alphabet.letters
         ]
         np.testing.assert_allclose(effects.ravel(), scores_by_definition(model, changed) - score, **close)
         assert not effects.ravel()[[variant == record for variant in changed]].any()
@@ -117,9 +107,7 @@ def test_lmer_weights_are_what_windows_score(tables, monkeypatch):
     table, lmers = model.lmer_weights(), list(map("".join, itertools.product("ACGT", repeat=4)))
     assert table.lmers().tolist() == lmers
     assert table.lmers([255, 1]).tolist() == ["TTTT", "AAAC"]
-    np.testing.assert_allclose(
-        table.weights, scores_by_definition(model, lmers) - model.intercepts, atol=1e-10
-    )
+    np.testing.assert_allclose(table.weights, scores_by_definition(model, lmers) - model.intercepts, atol=1e-10)
     with pytest.raises(gk.LimitError, match="4,294,967,296 l-mer weights"):
         make_model(gk.Spectrum(16)).lmer_weights()
 
@@ -164,10 +152,7 @@ def saved(tmp_path_factory):
 def test_a_changed_file_is_refused(saved, tmp_path, header, arrays, message):
     with np.load(saved) as archive:
         text = json.dumps(json.loads(archive["header"].tobytes()) | header)
-        np.savez(
-            tmp_path / "other.npz",
-            **dict(archive) | arrays | {"header": np.frombuffer(text.encode(), np.uint8)},
-        )
+        np.savez(tmp_path / "other.npz", **dict(archive) | arrays | {"header": np.frombuffer(text.encode(), np.uint8)})
     with pytest.raises(gk.InputError, match=message):
         StringModel.load(tmp_path / "other.npz")
 

@@ -33,9 +33,7 @@ def test_the_same_machine_as_libsvm(device):
     np.testing.assert_allclose(found.scores, expected, atol=1e-3)
     np.testing.assert_allclose(matrix @ found.coefficients + found.intercept, found.scores, atol=1e-9)
     found = solved(matrix, Targets.of_numbers(values + 100, 40, 0.5, 0.2).loss(0), device)
-    expected = (
-        SVR(kernel="precomputed", C=0.5, epsilon=0.2, tol=1e-9).fit(matrix, values + 100).predict(matrix)
-    )
+    expected = SVR(kernel="precomputed", C=0.5, epsilon=0.2, tol=1e-9).fit(matrix, values + 100).predict(matrix)
     np.testing.assert_allclose(found.scores, expected, atol=1e-3)
 
 
@@ -46,12 +44,7 @@ def objective(matrix, loss, coefficients, intercept):
 
 
 @given(
-    st.integers(2, 40),
-    st.integers(1, 50),
-    st.integers(-4, 1),
-    st.integers(-6, 6),
-    st.booleans(),
-    st.integers(0, 99),
+    st.integers(2, 40), st.integers(1, 50), st.integers(-4, 1), st.integers(-6, 6), st.booleans(), st.integers(0, 99)
 )
 def test_any_problem_reaches_libsvms_objective(n, rank, cost_exponent, scale_exponent, regression, seed):
     matrix, values = problem(n, rank, seed)

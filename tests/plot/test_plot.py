@@ -30,9 +30,7 @@ def test_the_heat_map_puts_each_family_together():
     assert np.count_nonzero(np.diff(LABELS[order])) == 2
     expected = gk.kernel_matrix(X, kernel=KERNEL, normalize=True)[np.ix_(order, order)]
     np.testing.assert_allclose(ax.images[0].get_array(), expected)
-    np.testing.assert_allclose(
-        plot.heatmap(gk.kernel_matrix(X, kernel=KERNEL)).images[0].get_array(), expected
-    )
+    np.testing.assert_allclose(plot.heatmap(gk.kernel_matrix(X, kernel=KERNEL)).images[0].get_array(), expected)
     assert plot.heatmap(X, KERNEL, sample=7).images[0].get_array().shape == (7, 7)
 
 
@@ -55,9 +53,7 @@ def test_states_show_the_posterior():
 def test_letters_are_as_tall_as_their_contributions():
     fitted = KernelClassifier(kernel=KERNEL).fit(X, LABELS == 0)
     boxes = [patch.get_path().get_extents() for patch in plot.contributions(fitted, X[0]).patches]
-    np.testing.assert_allclose(
-        [box.y0 + box.y1 for box in boxes], fitted.model_.contributions(X[:1])[0], atol=1e-9
-    )
+    np.testing.assert_allclose([box.y0 + box.y1 for box in boxes], fitted.model_.contributions(X[:1])[0], atol=1e-9)
     assert len(plot.contributions(fitted, X[0] * 10).patches) == 2
 
 

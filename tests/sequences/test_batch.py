@@ -9,12 +9,7 @@ from gpukern.sequences import DNA, PROTEIN, as_alphabet, as_batches, as_sequence
 
 @pytest.mark.parametrize(
     "given",
-    [
-        ["ACG", "tua"],
-        np.array(["ACG", "TTA"]),
-        [[0, 1, 2], np.array([3, 3, 0])],
-        np.array([[0, 1, 2], [3, 3, 0]]),
-    ],
+    [["ACG", "tua"], np.array(["ACG", "TTA"]), [[0, 1, 2], np.array([3, 3, 0])], np.array([[0, 1, 2], [3, 3, 0]])],
 )
 def test_every_form_of_input(given):
     batch = as_sequences(given, "dna")
@@ -23,12 +18,7 @@ def test_every_form_of_input(given):
 
 def test_indexing():
     batch = pickle.loads(pickle.dumps(as_sequences(["ACgtA", "", "nnGG", "T"])))
-    assert (batch[0], batch[-1], list(batch[1:3]), list(batch[::-2])) == (
-        "ACgtA",
-        "T",
-        ["", "nnGG"],
-        ["T", ""],
-    )
+    assert (batch[0], batch[-1], list(batch[1:3]), list(batch[::-2])) == ("ACgtA", "T", ["", "nnGG"], ["T", ""])
     assert list(batch[np.array([True, False, True, False])]) == list(batch[[0, 2]]) == ["ACgtA", "nnGG"]
     assert len(batch[2:2]) == len(batch[[]]) == 0
     assert [runs.tolist() for runs in batch.masked] == [[[2, 4]], [], [[0, 2]], []]

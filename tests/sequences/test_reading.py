@@ -48,12 +48,7 @@ def contents(batch):
 
 
 def test_a_clean_file(read):
-    assert contents(read(CLEAN)) == (
-        ["one", "two"],
-        [0, 1, 2, 3, 0, 1, 2, 3, 2, 2, 4, 1, 1],
-        [0, 8, 13],
-        "dna",
-    )
+    assert contents(read(CLEAN)) == (["one", "two"], [0, 1, 2, 3, 0, 1, 2, 3, 2, 2, 4, 1, 1], [0, 8, 13], "dna")
 
 
 @pytest.mark.parametrize("form", SAME_AS_CLEAN)
@@ -93,11 +88,7 @@ def test_every_record_keeps_its_row(read):
         (b"@one\nACGT\n+\nIIII\n@two\nACGT\n+\nII", None, "FASTQ record 2 is cut short"),
         (b"@one\nACGT\n+\nIIII\n@two\nAC", None, "FASTQ record 2 is cut short"),
         (b"@one\nACGT\n+\nII\n@two\nACGT\n+\nIIII\n", None, "FASTQ record 1 is cut short or damaged.*line 5"),
-        (
-            b"@one\nACGT\n+\nIIII\ntwo\nACGT\n+\nIIII\n",
-            None,
-            "FASTQ record 2 does not begin with '@', at line 5",
-        ),
+        (b"@one\nACGT\n+\nIIII\ntwo\nACGT\n+\nIIII\n", None, "FASTQ record 2 does not begin with '@', at line 5"),
         (b">p\nMKVLE\n", "dna", r"record 1 \(p\), position 4: 'L'.*protein"),
         (b">rolls\n162534\n", None, "neither DNA nor protein"),
         (">one\nACGTé\n".encode(), None, "position 5: 'é'"),
@@ -129,22 +120,14 @@ def test_any_text_is_read_or_refused(text):
         assert batch.codes.max(initial=0) <= batch.alphabet.size
 
 
-@given(
-    st.lists(st.tuples(st.text("ab>;@", max_size=4), st.text("ACGTn", max_size=12)), min_size=1),
-    st.integers(1, 9),
-)
+@given(st.lists(st.tuples(st.text("ab>;@", max_size=4), st.text("ACGTn", max_size=12)), min_size=1), st.integers(1, 9))
 def test_what_is_written_is_read(records, width):
-    lines = [
-        [f">{name}", *(body[i : i + width] for i in range(0, len(body), width))] for name, body in records
-    ]
+    lines = [[f">{name}", *(body[i : i + width] for i in range(0, len(body), width))] for name, body in records]
     batch = as_sequences(parse_sequences("\n".join(line for record in lines for line in record), "fuzz"))
     assert list(zip(batch.names, batch, strict=True)) == records
 
 
-@given(
-    st.lists(st.tuples(st.text("ab+@", min_size=1), st.text("@+;>I", min_size=1)), min_size=1),
-    st.integers(1, 9),
-)
+@given(st.lists(st.tuples(st.text("ab+@", min_size=1), st.text("@+;>I", min_size=1)), min_size=1), st.integers(1, 9))
 def test_fastq_agrees_with_biopython(records, width):
     def wrapped(text):
         return "".join(text[i : i + width] + "\n" for i in range(0, len(text), width))

@@ -21,9 +21,7 @@ def reverse_complement(sequence):
 
 def mismatch_features(sequence, k, m, letters):
     own = windows(sequence, k, letters)
-    return [
-        sum(distance(word, window) <= m for window in own) for word in itertools.product(letters, repeat=k)
-    ]
+    return [sum(distance(word, window) <= m for window in own) for word in itertools.product(letters, repeat=k)]
 
 
 def gapped_features(sequence, length, k, letters):
@@ -58,6 +56,5 @@ def related_strings(seed, n, length, letters="ACGT", changed=0.1):
     rng = np.random.default_rng(seed)
     parent = rng.choice(list(letters), length)
     return [
-        "".join(np.where(rng.random(length) < changed, rng.choice(list(letters), length), parent))
-        for _ in range(n)
+        "".join(np.where(rng.random(length) < changed, rng.choice(list(letters), length), parent)) for _ in range(n)
     ]

@@ -10,19 +10,14 @@ from tests.strings.definition import mismatch_features, random_strings
 
 
 def test_known_features():
-    assert gk.feature_matrix(["CGGCCGCC"], gk.Spectrum(3), "CG").toarray().tolist() == [
-        [0, 1, 1, 1, 2, 0, 1, 0]
-    ]
+    assert gk.feature_matrix(["CGGCCGCC"], gk.Spectrum(3), "CG").toarray().tolist() == [[0, 1, 1, 1, 2, 0, 1, 0]]
     features = gk.feature_matrix(["CCGC", "GCCC"], gk.Mismatch(3, 1), "CG")
     assert features.toarray().tolist() == [[2, 1, 1, 2, 0, 1, 1, 0], [2, 1, 1, 0, 2, 1, 1, 0]]
 
 
 @given(data=st.data(), letters=st.sampled_from(["CG", "123", "ACGT"]), k=st.integers(1, 4))
 def test_features_and_tries_follow_the_definition(data, letters, k):
-    m, x = (
-        data.draw(st.integers(0, k)),
-        data.draw(st.lists(st.text(letters, max_size=20), min_size=2, max_size=4)),
-    )
+    m, x = (data.draw(st.integers(0, k)), data.draw(st.lists(st.text(letters, max_size=20), min_size=2, max_size=4)))
     expected = [mismatch_features(sequence, k, m, letters) for sequence in x]
     assert gk.feature_matrix(x, gk.Mismatch(k, m), letters).toarray().tolist() == expected
     first, second = (gk.KmerTrie(sequence, k, m, letters) for sequence in x[:2])

@@ -28,9 +28,7 @@ def test_known_weights(kernel, alphabet, expected):
 
 def test_the_estimated_kernel_has_the_weights_of_ls_gkm():
     weights = list(map(float, gk.EstimatedLmer(11, 7).distance_weights(DNA)))
-    np.testing.assert_allclose(
-        weights[:5], [0.22000499, 0.06041188, 0.01331924, 0.00177483, 0.00010440], atol=5e-9
-    )
+    np.testing.assert_allclose(weights[:5], [0.22000499, 0.06041188, 0.01331924, 0.00177483, 0.00010440], atol=5e-9)
 
 
 @pytest.mark.parametrize(("size", "k"), [(2, 5), (3, 4), (5, 3)])

@@ -116,6 +116,4 @@ def test_reference_matrices(device, data):
         kernel = getattr(gk, case["kernel"])(**case["args"])
         matrix = gk.kernel_matrix(x, kernel=kernel, normalize=case["normalize"], device=device)
         expected = np.loadtxt(data / "reference" / case["matrix"])
-        np.testing.assert_allclose(
-            matrix, expected, rtol=0, atol=1e-6 * case["normalize"], err_msg=str(kernel)
-        )
+        np.testing.assert_allclose(matrix, expected, rtol=0, atol=1e-6 * case["normalize"], err_msg=str(kernel))

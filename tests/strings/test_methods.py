@@ -53,9 +53,7 @@ def test_any_window_and_alphabet_in_the_trie(device, data, letters):
     assert matrix.tolist() == by_distance(x, x, k, weights, letters)
 
 
-@pytest.mark.parametrize(
-    ("k", "radius", "letters"), [(7, 2, "ACGT"), (32, 3, "ACGT"), (7, 3, PROTEIN.letters)]
-)
+@pytest.mark.parametrize(("k", "radius", "letters"), [(7, 2, "ACGT"), (32, 3, "ACGT"), (7, 3, PROTEIN.letters)])
 def test_each_cut_of_the_window_finds_each_pair_once(device, k, radius, letters):
     x, weights = related_strings(0, 5, k + 12, letters), [1000, 100, 10, 1][: radius + 1]
     expected = by_distance(x, x, k, weights, letters)
@@ -91,14 +89,10 @@ def test_each_way_to_expand_on_the_cpu(k, letters):
     for weights, suffix in itertools.product([[7, 2], [50, 9, 0, 1], list(range(k + 1, 0, -1))], range(5)):
         table = METHODS["table"](make_job(x, None, k, weights, letters), CpuDevice())
         table.suffix = suffix
-        assert sums_of(table, slice(0, 5), slice(0, 35)).tolist() == by_distance(
-            x[:5], x, k, weights, letters
-        )
+        assert sums_of(table, slice(0, 5), slice(0, 35)).tolist() == by_distance(x[:5], x, k, weights, letters)
 
 
-@pytest.mark.parametrize(
-    ("k", "letters", "weights"), [(1, "ACGT", [5, 1]), (4, "ACGT", [100, 4]), (3, "123", [7])]
-)
+@pytest.mark.parametrize(("k", "letters", "weights"), [(1, "ACGT", [5, 1]), (4, "ACGT", [100, 4]), (3, "123", [7])])
 def test_looking_up_two_windows_at_once(k, letters, weights):
     x = [*random_strings(0, 40, 0, 30, "ACGTACGTN" if letters == "ACGT" else letters), letters[0] * 300]
     table = METHODS["table"](make_job(x, None, k, weights, letters), CpuDevice())
@@ -148,11 +142,7 @@ def test_the_diagonal_by_all_pairs_and_by_an_index(device, strands, indexed, mon
 
 @pytest.mark.parametrize(
     ("n", "k", "weights", "expected"),
-    [
-        (3000, 5, [16, 4, 2], "table"),
-        (3000, 20, [1], "trie"),
-        (100, 14, list(range(9, 0, -1)), "planes"),
-    ],
+    [(3000, 5, [16, 4, 2], "table"), (3000, 20, [1], "trie"), (100, 14, list(range(9, 0, -1)), "planes")],
 )
 def test_the_planner_takes_the_method_that_suits(n, k, weights, expected):
     x = np.random.default_rng(0).integers(0, 4, (n, 100))

@@ -36,9 +36,7 @@ sizes = st.integers(2, 150)
 
 
 @settings(max_examples=15)
-@given(
-    sizes, st.none() | sizes, st.integers(10, 150), st.integers(0, 1), sizes, st.sampled_from([2, 8, 1000])
-)
+@given(sizes, st.none() | sizes, st.integers(10, 150), st.integers(0, 1), sizes, st.sampled_from([2, 8, 1000]))
 def test_ties_go_to_the_lowest_index_in_any_tiling(device, rows, columns, width, axis, n, most):
     matrix = Known(rows, columns, width, axis, most=most)
     n = min(n // 8 + 1, matrix.shape[1] - 1)
@@ -58,12 +56,7 @@ def test_a_copy_is_a_neighbor_and_a_record_without_windows_scores_zero(device):
 
 def test_fractional_and_negative_weights():
     kernel = gk.DistanceKernel(3, [1.5, -0.25])
-    check(
-        gk.nearest_neighbors(X, kernel=kernel, n=69),
-        gk.kernel_matrix(X, kernel=kernel, normalize=True),
-        69,
-        True,
-    )
+    check(gk.nearest_neighbors(X, kernel=kernel, n=69), gk.kernel_matrix(X, kernel=kernel, normalize=True), 69, True)
 
 
 def test_two_gpus_with_little_memory(emulated_cuda, monkeypatch, caplog):

@@ -8,15 +8,9 @@ from gpukern.cli.options import INPUT, device_options, output_option
 @click.command()
 @click.argument("model", type=INPUT)
 @click.argument("sequences", type=INPUT, required=False)
-@click.option(
-    "--effects", is_flag=True, help="The effect of every single-letter change: alternative minus reference."
-)
-@click.option(
-    "--weights", is_flag=True, help="The weight of every l-mer, in deltaSVM's format; needs no SEQUENCES."
-)
-@click.option(
-    "--class", "label", metavar="LABEL", help="The class to explain; needed if there are more than two."
-)
+@click.option("--effects", is_flag=True, help="The effect of every single-letter change: alternative minus reference.")
+@click.option("--weights", is_flag=True, help="The weight of every l-mer, in deltaSVM's format; needs no SEQUENCES.")
+@click.option("--class", "label", metavar="LABEL", help="The class to explain; needed if there are more than two.")
 @output_option()
 @device_options
 def command(

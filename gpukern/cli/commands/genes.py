@@ -9,12 +9,8 @@ from gpukern.cli.options import INPUT, MODEL, OUTPUT, device_options, output_opt
 
 @click.command()
 @click.argument("genome", type=INPUT)
-@click.option(
-    "--table", type=int, help="The genetic code: 11, 4, 15 or 25.  [default: 11, or the saved model's]"
-)
-@click.option(
-    "--model", type=MODEL, default="standard", help="standard or textbook, to train one; or a saved model."
-)
+@click.option("--table", type=int, help="The genetic code: 11, 4, 15 or 25.  [default: 11, or the saved model's]")
+@click.option("--model", type=MODEL, default="standard", help="standard or textbook, to train one; or a saved model.")
 @click.option("--annotation", type=INPUT, help="Train on the CDS rows of this GFF3.")
 @click.option("--save-model", type=OUTPUT, help="Write the trained model here, for --model.")
 @click.option("--proteins", type=OUTPUT, help="Write the translations here, as FASTA.")

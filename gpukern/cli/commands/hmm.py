@@ -6,15 +6,7 @@ from typing import Any
 
 import click
 
-from gpukern.cli.options import (
-    INPUT,
-    MODEL,
-    OUTPUT,
-    alphabet_option,
-    device_options,
-    output_option,
-    state_names,
-)
+from gpukern.cli.options import INPUT, MODEL, OUTPUT, alphabet_option, device_options, output_option, state_names
 
 _model, _sequences = click.argument("model", type=MODEL), click.argument("sequences", type=INPUT)
 _seed_option = click.option(
@@ -77,9 +69,7 @@ def score(model: str, sequences: str, against: str | None, output: str | None, *
     default="viterbi",
     help="The best path, or the best state at each position.",
 )
-@click.option(
-    "--format", "form", type=click.Choice(["bed", "paths"]), default="bed", help="Segments, or every state."
-)
+@click.option("--format", "form", type=click.Choice(["bed", "paths"]), default="bed", help="Segments, or every state.")
 @_states_option("BED of just the stretches in any of these states.")
 @click.option("--join-tied", is_flag=True, help="In BED, count tied states as the first of their group.")
 @output_option()
@@ -186,9 +176,7 @@ def fit(
 @click.option("--paths", "paths_file", type=OUTPUT, help="Write their paths here.")
 @_seed_option
 @output_option()
-def sample(
-    model: str, number: int, length: int | None, paths_file: str | None, seed: int, output: str | None
-) -> None:
+def sample(model: str, number: int, length: int | None, paths_file: str | None, seed: int, output: str | None) -> None:
     """Random sequences, as FASTA."""
     from gpukern.files import writing
     from gpukern.hmm import load_model, outputs

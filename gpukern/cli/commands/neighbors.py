@@ -15,16 +15,12 @@ from gpukern.cli.options import INPUT, alphabet_option, device_options, output_o
 @alphabet_option
 @click.option("-n", type=click.IntRange(min=1), default=10, help="Neighbours for each record.")
 @click.option(
-    "--normalize/--no-normalize",
-    default=True,
-    help="Divide K(a, b) by sqrt(K(a, a) K(b, b)), or rank raw values.",
+    "--normalize/--no-normalize", default=True, help="Divide K(a, b) by sqrt(K(a, a) K(b, b)), or rank raw values."
 )
 @output_option()
 @click.option("--method", default="auto", help="auto, trie, table or planes; all give the same values.")
 @device_options
-def command(
-    sequences: str, against: str | None, alphabet: str | None, n: int, output: str | None, **job: Any
-) -> None:
+def command(sequences: str, against: str | None, alphabet: str | None, n: int, output: str | None, **job: Any) -> None:
     """Find each record's best matches, as TSV, without holding the matrix."""
     from gpukern.files import writing
     from gpukern.report import counted, log

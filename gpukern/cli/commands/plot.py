@@ -7,55 +7,35 @@ from typing import Any
 import click
 
 from gpukern.cli.kernel_options import kernel_options
-from gpukern.cli.options import (
-    INPUT,
-    MODEL,
-    alphabet_option,
-    device_options,
-    output_option,
-    state_names,
-    together,
-)
+from gpukern.cli.options import INPUT, MODEL, alphabet_option, device_options, output_option, state_names, together
 
 
 def _region(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"(\d+)-(\d+)", text.replace(",", ""))) or not 0 < int(match[1]) <= int(
-        match[2]
-    ):
+    if not (match := re.fullmatch(r"(\d+)-(\d+)", text.replace(",", ""))) or not 0 < int(match[1]) <= int(match[2]):
         raise ValueError(f"{text!r} is not FIRST-LAST, counted from 1")
     return int(match[1]) - 1, int(match[2])
 
 
-_picture_options = together(
-    output_option("The picture: .png, .svg, .pdf or .jpg.", required=True), device_options
-)
+_picture_options = together(output_option("The picture: .png, .svg, .pdf or .jpg.", required=True), device_options)
 _matrix_options = together(
     click.argument("source", type=click.Path(allow_dash=True)),
     partial(kernel_options, optional=True),
     alphabet_option,
     click.option("--labels", type=INPUT, help="A label for each record, which gives its colour."),
     click.option("--sample", type=int, help="Draw this many random records."),
-    click.option(
-        "--seed", type=click.IntRange(min=0), default=0, help="The same seed gives the same sample."
-    ),
+    click.option("--seed", type=click.IntRange(min=0), default=0, help="The same seed gives the same sample."),
     _picture_options,
 )
 _track_options = together(
     click.argument("model", type=MODEL),
     click.argument("sequences", type=INPUT),
-    click.option(
-        "--record", metavar="NAME", help="The record's name, or its number from 1.  [default: the first]"
-    ),
-    click.option(
-        "--region", type=_region, metavar="FIRST-LAST", help="Draw these positions, counted from 1."
-    ),
+    click.option("--record", metavar="NAME", help="The record's name, or its number from 1.  [default: the first]"),
+    click.option("--region", type=_region, metavar="FIRST-LAST", help="Draw these positions, counted from 1."),
     _picture_options,
 )
 
 
-def _draw_matrix(
-    name: str, source: str, alphabet: str | None, labels: str | None, output: str, **options: Any
-) -> None:
+def _draw_matrix(name: str, source: str, alphabet: str | None, labels: str | None, output: str, **options: Any) -> None:
     from gpukern import plot
     from gpukern.plot.figures import saving
     from gpukern.plot.sources import read_source
@@ -63,9 +43,7 @@ def _draw_matrix(
 
     with saving(output):
         x, found = read_source(source, options["kernel"], alphabet, labels)
-        getattr(plot, name)(
-            x, labels=found, **{key: value for key, value in options.items() if value is not None}
-        )
+        getattr(plot, name)(x, labels=found, **{key: value for key, value in options.items() if value is not None})
     log.info("drew %s from %s", output, counted(x.shape[0], "record"))
 
 
@@ -85,9 +63,7 @@ def _draw_track(
 
     with saving(output):
         batch = read_record(sequences, model.alphabet, record)
-        getattr(plot, name)(
-            model, batch, **dict(zip(("start", "end"), region or (), strict=False)), **options
-        )
+        getattr(plot, name)(model, batch, **dict(zip(("start", "end"), region or (), strict=False)), **options)
     log.info("drew %s from %s", output, batch.summary())
 
 
@@ -128,9 +104,7 @@ def states(model: str, states: tuple[str, ...], **options: Any) -> None:
 
 
 @command.command()
-@click.option(
-    "--class", "label", metavar="LABEL", help="The class to explain; needed if there are more than two."
-)
+@click.option("--class", "label", metavar="LABEL", help="The class to explain; needed if there are more than two.")
 @_track_options
 def contributions(model: str, label: str | None, **options: Any) -> None:
     """Each letter's contribution to a trained model's score."""

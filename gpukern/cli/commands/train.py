@@ -8,13 +8,9 @@ from gpukern.cli.kernel_options import kernel_options
 from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option
 
 
-def _check_usage(
-    negatives: str | None, labels: str | None, regression: bool, balanced: bool, epsilon: Any
-) -> None:
+def _check_usage(negatives: str | None, labels: str | None, regression: bool, balanced: bool, epsilon: Any) -> None:
     if (negatives is None) == (labels is None):
-        raise click.UsageError(
-            "Give either a file of positives and one of negatives, or one file and --labels."
-        )
+        raise click.UsageError("Give either a file of positives and one of negatives, or one file and --labels.")
     if regression and (labels is None or balanced):
         raise click.UsageError("--regression needs --labels, and has no classes for --balanced.")
     if epsilon is not None and not regression:
@@ -27,19 +23,13 @@ def _check_usage(
 @click.option("--labels", type=INPUT, help="A label for each record of SEQUENCES, in order or by name.")
 @kernel_options
 @click.option("--normalize/--no-normalize", default=True, help="Divide by each record's norm.")
-@click.option(
-    "-C", "cost", type=float, default=1.0, help="The cost of an error; lower it to regularise more."
-)
+@click.option("-C", "cost", type=float, default=1.0, help="The cost of an error; lower it to regularise more.")
 @click.option("--balanced", is_flag=True, help="Give each class the same total weight.")
 @click.option("--regression", is_flag=True, help="Predict the labels as numbers.")
 @click.option("--epsilon", type=float, help="In regression, the error that costs nothing.  [default: 0.1]")
-@click.option(
-    "--folds", type=click.IntRange(min=2), help="Cross-validate, and print each fold's AUC or correlation."
-)
+@click.option("--folds", type=click.IntRange(min=2), help="Cross-validate, and print each fold's AUC or correlation.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="The same seed gives the same folds.")
-@click.option(
-    "--tol", type=float, default=1e-4, help="Stop when the duality gap is this part of the objective."
-)
+@click.option("--tol", type=float, default=1e-4, help="Stop when the duality gap is this part of the objective.")
 @click.option("--max-iter", type=int, default=5000, help="Stop, with a warning, after this many iterations.")
 @alphabet_option
 @output_option("The model file, such as model.npz. With --folds it may be left out.")
@@ -83,10 +73,4 @@ def command(
     if assigned is not None:
         with writing(None) as stream:
             outputs.write_folds(stream, targets.measure, trainer.cross_validate(assigned))
-    log.info(
-        "trained on %s, on %r: %s, %d iterations",
-        batch.summary(),
-        trainer.device,
-        targets,
-        trainer.iterations,
-    )
+    log.info("trained on %s, on %r: %s, %d iterations", batch.summary(), trainer.device, targets, trainer.iterations)

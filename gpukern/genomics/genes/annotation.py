@@ -25,9 +25,7 @@ def read_coding_rows(path: FilePath, batch: Sequences) -> np.ndarray:
             break
         if line.startswith("#") or "CDS" not in line:
             continue
-        fields = [
-            field.strip(' "') for field in (line.split("\t") if line.count("\t") >= 6 else line.split())
-        ]
+        fields = [field.strip(' "') for field in (line.split("\t") if line.count("\t") >= 6 else line.split())]
         if fields[2:3] != ["CDS"]:
             continue
         where = f"{origin}, line {number}"
@@ -40,23 +38,16 @@ def read_coding_rows(path: FilePath, batch: Sequences) -> np.ndarray:
         elif record < 0:
             raise InputError(f"{where}: more than one record is named {name!r}")
         elif not 1 <= start <= min(end, batch.lengths[record]):
-            raise InputError(
-                f"{where}: {start} to {end} is not within {name}, of length {batch.lengths[record]:,}"
-            )
+            raise InputError(f"{where}: {start} to {end} is not within {name}, of length {batch.lengths[record]:,}")
         elif end <= batch.lengths[record]:  # A gene across a circle's origin ends past the record.
             rows.append((batch.offsets[record] + start - 1, batch.offsets[record] + end, fields[6] == "-"))
     if not rows and strangers:
-        raise InputError(
-            f"{origin}: its genes are on {strangers[0]!r}, but the records are {listed(batch.names)}"
-        )
+        raise InputError(f"{origin}: its genes are on {strangers[0]!r}, but the records are {listed(batch.names)}")
     if not rows:
         raise InputError(f"{origin}: there are no CDS rows; is this GFF3?")
     if strangers:
         log.info(
-            "%s: left out %s of other records, such as %r",
-            origin,
-            counted(len(strangers), "CDS row"),
-            strangers[0],
+            "%s: left out %s of other records, such as %r", origin, counted(len(strangers), "CDS row"), strangers[0]
         )
     return np.unique(np.array(rows, np.int64), axis=0)
 

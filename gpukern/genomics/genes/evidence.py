@@ -32,9 +32,7 @@ def _count_words(first: int, last: int, codons: Any, lows: Any, highs: Any, step
                 counts[part, np.uint64(word_at(codons, place))] += 1
 
 
-def _word_counts(
-    host: CpuDevice, codons: np.ndarray, lows: np.ndarray, highs: np.ndarray, step: int
-) -> np.ndarray:
+def _word_counts(host: CpuDevice, codons: np.ndarray, lows: np.ndarray, highs: np.ndarray, step: int) -> np.ndarray:
     counts = np.zeros((min(host.workers, 8), WORDS + 1), np.int64)
     host.split(_count_words, len(counts), codons, lows, highs, step, counts)
     return counts.sum(axis=0)[:-1].astype(np.float64)
@@ -79,9 +77,7 @@ def word_logs(chains: Any) -> np.ndarray:
 def usual_layout(overlap: int) -> Layout:
     """Before anything is known of a genome."""
     beyond = NegativeBinomial(900 - SHORTEST, 1.6, _GENE_TABLE - SHORTEST)
-    genes = LengthTable(
-        np.append(np.zeros(SHORTEST - 1), beyond.probabilities), beyond.tail, beyond.tail_mean
-    )
+    genes = LengthTable(np.append(np.zeros(SHORTEST - 1), beyond.probabilities), beyond.tail, beyond.tail_mean)
     return Layout(overlap, genes, (_gap_lengths(np.zeros(0), overlap, 250.0),) * 3, 0.7)
 
 
@@ -91,9 +87,7 @@ def fitted_layout(candidates: Candidates, genes: np.ndarray, overlap: int, by_st
     inner = np.flatnonzero(np.diff(strands >> 1) == 0)
     gaps, kinds = left[inner + 1] - right[inner], GAP_KINDS[strands[inner] & 1, strands[inner + 1] & 1]
     tail_mean = (np.maximum(gaps - _GAP_TABLE, 0).sum() + 2500) / (np.count_nonzero(gaps > _GAP_TABLE) + 10)
-    by_kind = tuple(
-        _gap_lengths(gaps[(kinds == kind) | (not by_strand)], overlap, tail_mean) for kind in range(3)
-    )
+    by_kind = tuple(_gap_lengths(gaps[(kinds == kind) | (not by_strand)], overlap, tail_mean) for kind in range(3))
     same_strand = (np.count_nonzero(kinds == 0) + 7) / (len(kinds) + 10) if by_strand else 0.5
 
     usual, whole = usual_layout(overlap).gene_lengths, candidates.is_whole(genes)

@@ -55,9 +55,7 @@ def find_genes(
     records = found.stretches.records[strands >> 1]
     shift = found.stretches.starts[strands >> 1] - batch.offsets[records]
     ends = found.has_start[genes], found.has_stop[found.orfs[genes]]
-    return Genes(
-        records, left + shift, right + shift, np.where(strands & 1, "-", "+"), scores, *ends, batch, trained
-    )
+    return Genes(records, left + shift, right + shift, np.where(strands & 1, "-", "+"), scores, *ends, batch, trained)
 
 
 def _trained(model: GeneModel | FilePath, table: int | None, annotation: FilePath | None) -> GeneModel | None:
@@ -91,9 +89,7 @@ def _first_parse(scoring: Scoring, batch: Sequences, table: int, overlap: int) -
     return _parse(scoring, generic.first_scorer(gc, table), evidence.usual_layout(overlap))[0]
 
 
-def _train(
-    scoring: Scoring, batch: Sequences, name: str, table: int, annotation: FilePath | None
-) -> GeneModel:
+def _train(scoring: Scoring, batch: Sequences, name: str, table: int, annotation: FilePath | None) -> GeneModel:
     design, found = DESIGNS[name], scoring.candidates
     if (letters := found.stretches.lengths.sum()) < LEAST_LETTERS:
         raise InputError(

@@ -2,14 +2,7 @@
 
 import numpy as np
 
-from gpukern.genomics.genes.codons import (
-    UNKNOWN,
-    WORDS,
-    amino_acids,
-    codon_letters,
-    codon_number,
-    stop_codons,
-)
+from gpukern.genomics.genes.codons import UNKNOWN, WORDS, amino_acids, codon_letters, codon_number, stop_codons
 from gpukern.genomics.genes.scoring import CLASSES, Scorer
 
 # Percent of the residues in well-studied proteins, rounded.
@@ -27,9 +20,7 @@ def codon_scores(gc: float, table: int) -> np.ndarray:
     chance = np.where(_STRONG, gc / 2, (1 - gc) / 2).prod(axis=1)
     usage = np.array([_ABUNDANCE[chr(acid)] for acid in acids]) / np.bincount(acids)[acids]
     usage *= (gc / (1 - gc)) ** (_STRONG @ _DRIFT)
-    return np.log(np.where(stops, chance / chance[stops].sum(), usage / usage.sum()) / chance).astype(
-        np.float32
-    )
+    return np.log(np.where(stops, chance / chance[stops].sum(), usage / usage.sum()) / chance).astype(np.float32)
 
 
 def first_scorer(gc: float, table: int) -> Scorer:

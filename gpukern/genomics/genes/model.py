@@ -35,9 +35,7 @@ class GeneModel:
     layout: Layout
 
     def __repr__(self) -> str:
-        return (
-            f"<GeneModel: {self.design}, genetic code {self.table}, {self.free_parameters:,} free parameters>"
-        )
+        return f"<GeneModel: {self.design}, genetic code {self.table}, {self.free_parameters:,} free parameters>"
 
     @property
     def free_parameters(self) -> int:
@@ -90,11 +88,7 @@ def _from_document(document: Any) -> GeneModel:
 
 
 def _probabilities(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
-    rows = distributions(
-        numbers_array(name, values, shape, "as it was saved"), lambda *_: f"the rows of {name}"
-    )
+    rows = distributions(numbers_array(name, values, shape, "as it was saved"), lambda *_: f"the rows of {name}")
     if rows.min() < 1e-30:
-        raise InputError(
-            f"the rows of {name} hold {rows.min():g}, but a gene model's probabilities are positive"
-        )
+        raise InputError(f"the rows of {name} hold {rows.min():g}, but a gene model's probabilities are positive")
     return rows

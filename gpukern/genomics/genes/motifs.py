@@ -58,9 +58,7 @@ def learn(
     codons: np.ndarray, starts: np.ndarray, chance: np.ndarray, previous: dict[str, np.ndarray] | None
 ) -> dict[str, np.ndarray]:
     """The motifs before `starts`, against hexamers that otherwise have the probabilities `chance`."""
-    seeds = np.array(
-        [[[0.61 if x == letter else 0.13 for x in "ACGT"] for letter in seed] for seed in _SEEDS]
-    )
+    seeds = np.array([[[0.61 if x == letter else 0.13 for x in "ACGT"] for letter in seed] for seed in _SEEDS])
     usual = np.append(0.2 / np.bincount(_MOTIF_AT)[_MOTIF_AT], 0.4)
     motifs, places = np.repeat(seeds[:, :, None], 4, axis=2), usual
     if previous is not None:

@@ -47,9 +47,7 @@ def _grammar(layout: Layout) -> Grammar:
         strand = gene // 3
         for other in range(2):
             after, before = _GENE_STATES + 2 * strand + other, _GENE_STATES + 2 * other + strand
-            transitions[gene, after] = start[after] = (
-                layout.same_strand if other == strand else 1 - layout.same_strand
-            )
+            transitions[gene, after] = start[after] = layout.same_strand if other == strand else 1 - layout.same_strand
             transitions[before, gene] = 1
             allowed[6 * _BEGIN + gene, [before, gene]] = MAY_END, MAY_BEGIN
             allowed[np.ix_([6 * _END + gene, 6 * _LAST_END + gene], [gene, after])] = MAY_END, MAY_BEGIN
@@ -100,9 +98,7 @@ def best_genes(device: Device, layout: Layout, candidates: Candidates, scores: n
         [np.where(reverse, right, left), np.where(reverse, left, right)[stops], origins[:-1], origins[1:] - 1]
     )
     roles = np.concatenate([reverse * (_END + furthest), np.where(reverse[stops], _BEGIN, _LAST_END)])
-    kinds = np.concatenate(
-        [6 * roles + np.append(states, states[stops]), np.full(2 * len(origins) - 2, 6 * _FLANK)]
-    )
+    kinds = np.concatenate([6 * roles + np.append(states, states[stops]), np.full(2 * len(origins) - 2, 6 * _FLANK)])
     order = np.argsort(positions, kind="stable")
     positions, site_scores = positions[order], np.append(scores, np.zeros(len(order) - len(scores)))[order]
     sites = Sites(

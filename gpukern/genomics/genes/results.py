@@ -68,18 +68,14 @@ class Genes(Features[Gene]):
                 repeated = name
             ids[text] = None
         if repeated is not None:
-            warn(
-                f"GFF3 needs distinct names, so a repeated one, such as {repeated!r}, gets its record's number"
-            )
+            warn(f"GFF3 needs distinct names, so a repeated one, such as {repeated!r}, gets its record's number")
         return list(ids)
 
     @cached_property
     def ids(self) -> list[str]:
         """The name of each gene in the files: its record's, and its number there."""
         numbers = np.arange(len(self)) - np.searchsorted(self.records, self.records) + 1
-        return [
-            f"{self._record_ids[r]}_{n}" for r, n in zip(self.records.tolist(), numbers.tolist(), strict=True)
-        ]
+        return [f"{self._record_ids[r]}_{n}" for r, n in zip(self.records.tolist(), numbers.tolist(), strict=True)]
 
     def proteins(self) -> list[str]:
         """Each gene's translation, without its stop. Every start codon reads as M."""
@@ -102,16 +98,12 @@ class Genes(Features[Gene]):
         names, lengths = self._record_ids, self.sequences.lengths.tolist()
         lines = ["##gff-version 3\n"]
         lines += [
-            f"##sequence-region {name} 1 {length}\n"
-            for name, length in zip(names, lengths, strict=True)
-            if length
+            f"##sequence-region {name} 1 {length}\n" for name, length in zip(names, lengths, strict=True) if length
         ]
         lines += [
             f"{names[record]}\tgpukern\tCDS\t{start + 1}\t{end}\t{score:.1f}\t{strand}\t0\t"
             f"ID={name};transl_table={self.model.table}{_PARTIAL[3 - has_start - 2 * has_stop]}\n"
-            for name, (record, start, end, strand, score, has_start, has_stop) in zip(
-                self.ids, self._rows, strict=True
-            )
+            for name, (record, start, end, strand, score, has_start, has_stop) in zip(self.ids, self._rows, strict=True)
         ]
         with writing(path) as stream:
             stream.write("".join(lines).encode())
@@ -121,7 +113,5 @@ class Genes(Features[Gene]):
         entries = zip(self.ids, self._rows, self.proteins(), strict=True)
         with writing(path) as stream:
             stream.write(
-                "".join(
-                    f">{name} {g.start + 1}..{g.end} {g.strand}\n{text}\n" for name, g, text in entries
-                ).encode()
+                "".join(f">{name} {g.start + 1}..{g.end} {g.strand}\n{text}\n" for name, g, text in entries).encode()
             )

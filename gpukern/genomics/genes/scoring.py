@@ -72,13 +72,7 @@ class Scoring:
 
     def __init__(self, device: Device, candidates: Candidates) -> None:
         self.device, self.candidates = device, candidates
-        arrays = (
-            candidates.codons,
-            candidates.ends,
-            candidates.offsets,
-            candidates.starts,
-            candidates.has_start,
-        )
+        arrays = (candidates.codons, candidates.ends, candidates.offsets, candidates.starts, candidates.has_start)
         self._uploaded = [device.upload(array) for array in arrays]
 
     def scores(self, scorer: Scorer) -> np.ndarray:
@@ -88,11 +82,6 @@ class Scoring:
         tables = words, np.rint(scorer.class_scores / _UNIT).astype(np.int64), *scorer[2:-1]
         scores = self.device.xp.empty(len(self.candidates.starts))
         self.device.run(
-            SCORE,
-            len(self.candidates.ends),
-            *self._uploaded,
-            *map(self.device.upload, tables),
-            scorer.no_motif,
-            scores,
+            SCORE, len(self.candidates.ends), *self._uploaded, *map(self.device.upload, tables), scorer.no_motif, scores
         )
         return self.device.download(scores)

@@ -38,9 +38,7 @@ def settle(passes: Passes, chain: Chain, uncut_too: bool = False) -> tuple[Array
     return vectors, passes.device.download(scores)
 
 
-def _repair_vectors(
-    passes: Passes, chain: Chain, vectors: Array, scores: Array, run: Callable[[Order], None]
-) -> None:
+def _repair_vectors(passes: Passes, chain: Chain, vectors: Array, scores: Array, run: Callable[[Order], None]) -> None:
     """`run` has left every piece's exit vector and score, and does so again for those whose entry changes."""
     device, xp, ring, inner = passes.device, passes.xp, passes.ring, chain.inner
     entries, exits = vectors[1 : 1 + chain.cuts], vectors[1 + chain.cuts :]
@@ -139,9 +137,7 @@ def trace_paths(passes: Passes, chain: Chain, paths: Array) -> np.ndarray:
     vectors, nexts = _guess(passes, chain), np.full(len(chain), -1, np.int32)
     scores, openers = xp.empty(len(chain)), xp.zeros(len(chain), np.int32)
 
-    def first_states(
-        ids: np.ndarray, lengths: np.ndarray, following: np.ndarray, closing: np.ndarray
-    ) -> np.ndarray:
+    def first_states(ids: np.ndarray, lengths: np.ndarray, following: np.ndarray, closing: np.ndarray) -> np.ndarray:
         pieces = Pieces(device, chain.rows[ids, BEGIN], lengths, chain.rows[ids, ENTRY], -1)
         found = xp.empty(len(ids), np.int32)
         order, unused = pieces.longest_first(), xp.empty(len(ids))

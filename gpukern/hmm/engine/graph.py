@@ -44,12 +44,7 @@ class Graph:
     """The nodes are the emitting states in their own order, then the silent ones in topological order."""
 
     def __init__(
-        self,
-        start: np.ndarray,
-        transitions: np.ndarray,
-        end: np.ndarray | None,
-        table: np.ndarray,
-        silent: list[int],
+        self, start: np.ndarray, transitions: np.ndarray, end: np.ndarray | None, table: np.ndarray, silent: list[int]
     ) -> None:
         self.nodes, self.emitting = len(start), len(start) - len(silent)
         emits = np.ones(self.nodes, bool)
@@ -98,17 +93,11 @@ class Graph:
             bands = offsets_of(np.maximum.reduceat(degrees, node[::interleave]) * interleave)
             firsts = bands[node // interleave] + node % interleave
             places = np.empty(len(into), np.int64)
-            places[np.argsort(into.astype(np.int64) * self.nodes + out_of, kind="stable")] = np.arange(
-                len(into)
-            )
+            places[np.argsort(into.astype(np.int64) * self.nodes + out_of, kind="stable")] = np.arange(len(into))
             places = firsts[into] + (places - offsets_of(degrees)[into]) * interleave
             sources, probabilities = np.zeros(bands[-1], np.int32), np.zeros(bands[-1])
             sources[places], probabilities[places] = out_of, np.tile(self.probabilities, 2)
             self._layouts[interleave] = Layout(
-                firsts.astype(np.int32),
-                degrees.astype(np.int32),
-                sources,
-                probabilities,
-                places[: len(self.sources)],
+                firsts.astype(np.int32), degrees.astype(np.int32), sources, probabilities, places[: len(self.sources)]
             )
         return self._layouts[interleave]

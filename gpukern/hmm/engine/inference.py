@@ -19,9 +19,7 @@ from gpukern.hmm.spans import ranges
 from gpukern.report import counted, log
 
 
-def _summed(
-    graph: Graph, data: Data, cell_bytes: int, work: Callable[[Passes, Chain, Part], Any]
-) -> np.ndarray:
+def _summed(graph: Graph, data: Data, cell_bytes: int, work: Callable[[Passes, Chain, Part], Any]) -> np.ndarray:
     """The records' totals from `work` on scaled values, or on logarithms for those that underflow."""
     results = np.full(len(data.batch), graph.boundaries(SCALED).empty)
     for part in parts_of(data):
@@ -30,9 +28,7 @@ def _summed(
             records = part.filled
             if part.underflows.any():
                 records = records[part.underflows[records] == (ring == LOG)]
-                log.debug(
-                    "%s %s", counted(len(records), "record"), "in log space" if ring == LOG else "scaled"
-                )
+                log.debug("%s %s", counted(len(records), "record"), "in log space" if ring == LOG else "scaled")
             elif ring == LOG:
                 continue
             if len(records):
@@ -127,11 +123,7 @@ def expected_counts(graph: Graph, data: Data, per_record: bool) -> tuple[Any, np
     total = np.zeros((len(data.batch) if per_record else 1, bounds[-1] + edge_columns.max(initial=-1) + 1))
 
     def work(passes: Passes, chain: Chain, part: Part) -> np.ndarray:
-        return (
-            _count_each(passes, chain, total[part.records])
-            if per_record
-            else _count_all(passes, chain, total)
-        )
+        return _count_each(passes, chain, total[part.records]) if per_record else _count_all(passes, chain, total)
 
     result = _summed(graph, data, 8, work)
     first, last, emitted, edges = np.split(total, bounds, axis=1)
@@ -160,10 +152,7 @@ def _count_all(passes: Passes, chain: Chain, total: np.ndarray) -> np.ndarray:
 
 def _count_each(passes: Passes, chain: Chain, total: np.ndarray) -> np.ndarray:
     (vectors, swept), scores = _both_ways(passes, chain), passes.xp.zeros(len(chain))
-    ids, owners = (
-        _pieces_of(chain, np.isfinite(chain.totals(swept))).ids,
-        np.repeat(chain.records, chain.counts),
-    )
+    ids, owners = (_pieces_of(chain, np.isfinite(chain.totals(swept))).ids, np.repeat(chain.records, chain.counts))
     rows = max(1, min(passes.room, SLAB_BYTES) // total[:1].nbytes)
     for first in range(0, len(ids), rows):
         order = chain.longest_first(ids[first : first + rows])

@@ -13,19 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import inline, jit
-from gpukern.devices.simd import (
-    bits,
-    convert,
-    fma,
-    full,
-    lane,
-    load,
-    maximum,
-    minimum,
-    reinterpret,
-    store,
-    where,
-)
+from gpukern.devices.simd import bits, convert, fma, full, lane, load, maximum, minimum, reinterpret, store, where
 from gpukern.hmm.engine.pieces import BEGIN, ENTRY, EXIT, LENGTH
 from gpukern.hmm.engine.rings import (
     LANES,
@@ -146,12 +134,8 @@ def emit(
         else:
             emission = permute(load(by_state, state * _SMALL_TABLE, 8), seen)
             if observations > 8:
-                emission = where(
-                    seen < 8, emission, permute(load(by_state, state * _SMALL_TABLE + 8, 8), seen)
-                )
-                emission = where(
-                    seen < 16, emission, permute(load(by_state, state * _SMALL_TABLE + 16, 8), seen)
-                )
+                emission = where(seen < 8, emission, permute(load(by_state, state * _SMALL_TABLE + 8, 8), seen))
+                emission = where(seen < 16, emission, permute(load(by_state, state * _SMALL_TABLE + 16, 8), seen))
         value = times(ring, load(ahead, state * LANES, LANES), emission)
         store(rows, row + state * LANES, value)
         top = maximum(top, value)
@@ -183,15 +167,11 @@ def _sum_into(ring: int, graph: Any, node: int, rows: Any, row: int) -> Any:
     last = first + get(degrees, node)
     total = zero(ring)
     for edge in range(first, last):
-        total = _add_edge(
-            ring, total, load(rows, row + get(sources, edge) * LANES, LANES), get(weights, edge)
-        )
+        total = _add_edge(ring, total, load(rows, row + get(sources, edge) * LANES, LANES), get(weights, edge))
     if ring == LOG and last - first > 1:
         shares = full(LANES, 0.0, total)
         for edge in range(first, last):
-            shares += exp_lanes(
-                load(rows, row + get(sources, edge) * LANES, LANES) + get(weights, edge) - total
-            )
+            shares += exp_lanes(load(rows, row + get(sources, edge) * LANES, LANES) + get(weights, edge) - total)
         total += log_lanes(shares)
     return total
 
@@ -255,9 +235,7 @@ def dot(ring: int, emitting: int, rows: Any, row: int, other: Any) -> Any:
     if ring == LOG:
         shares = full(LANES, 0.0, total)
         for state in range(emitting):
-            shares += exp_lanes(
-                load(rows, row + state * LANES, LANES) + load(other, state * LANES, LANES) - total
-            )
+            shares += exp_lanes(load(rows, row + state * LANES, LANES) + load(other, state * LANES, LANES) - total)
         total += log_lanes(shares)
     return total
 

@@ -38,9 +38,7 @@ class Passes:
         self.matrix_cost = ceil_div(graph.emitting, 5 if ring == LOG else 1) * self.tuning.matrix_cost
         self.layout = layout = graph.layout(self.tuning.interleave)
         weights, emissions = (rings.from_probabilities(ring, p) for p in (layout.probabilities, graph.table))
-        self.model = tuple(
-            map(device.upload, (layout.firsts, layout.degrees, layout.sources, weights, emissions))
-        )
+        self.model = tuple(map(device.upload, (layout.firsts, layout.degrees, layout.sources, weights, emissions)))
         self.start, self.end, self.empty = graph.boundaries(ring)
 
     @cached_property
@@ -114,9 +112,7 @@ class Passes:
         shared = slots, pieces.on_device, ids, self.observations, *self.model
         self.device.run(operation, slots, *shared, *arguments, ring=self.ring, states=self.team, **constants)
 
-    def _launches(
-        self, order: Order, cell: Any = None, spare_steps: int = 0
-    ) -> Iterator[tuple[slice, int, Array]]:
+    def _launches(self, order: Order, cell: Any = None, spare_steps: int = 0) -> Iterator[tuple[slice, int, Array]]:
         """Parts of the order, each with its number of slots, and scratch of a `cell` a node and step."""
         cost, lanes, first = len(self.graph.sources) + 4 * self.graph.nodes, self.tuning.lanes, 0
         most_slots = 1 if lanes > 1 and order.symbols * cost < _WORK_PER_THREAD else self.most_slots

@@ -59,9 +59,7 @@ def _tally(
             for step in range(steps):
                 before = load(rows, row + step * stride + mirrored * LANES, LANES)
                 value = load(later, step * stride + get(sources, edge) * LANES, LANES)
-                used = (
-                    fma(before, value, used) if ring == SCALED else used + exp_lanes(before + value + weight)
-                )
+                used = fma(before, value, used) if ring == SCALED else used + exp_lanes(before + value + weight)
             _add_counts(out, at + edge, spacing, count, used * weight if ring == SCALED else used)
 
 
@@ -156,9 +154,7 @@ def _loop(ring: int) -> Any:
                 # Forward, keeping every row.
                 for step in range(steps):
                     seen, held = lanes.observe(data, width, fields, 1, step, held)
-                    scale, least = lanes.emit(
-                        ring, lookup, seen, fields, ahead, rows, step * stride, scale, least
-                    )
+                    scale, least = lanes.emit(ring, lookup, seen, fields, ahead, rows, step * stride, scale, least)
                     least = lanes.advance(ring, forward, emitting, rows, step * stride, ahead, least)
                     ending = load(fields, SPARE, LANES) == step + 1
                     if bits(ending):
@@ -175,16 +171,12 @@ def _loop(ring: int) -> Any:
                     ending = load(fields, SPARE, LANES) == step + 1
                     if bits(ending):
                         for state in range(emitting):
-                            value = where(
-                                ending, load(ends, state * LANES, LANES), load(ahead, state * LANES, LANES)
-                            )
+                            value = where(ending, load(ends, state * LANES, LANES), load(ahead, state * LANES, LANES))
                             store(ahead, state * LANES, value)
                     # Each step's posteriors are divided by their own sum, so the scales cancel.
                     whole = lanes.dot(ring, emitting, rows, row, ahead)
                     least = lanes.lower(ring, least, whole)
-                    inverse = where(
-                        whole > zero(ring), 1.0 / whole if ring == SCALED else 0.0 - whole, zero(ring)
-                    )
+                    inverse = where(whole > zero(ring), 1.0 / whole if ring == SCALED else 0.0 - whole, zero(ring))
                     for state in range(emitting):
                         value = times(ring, load(ahead, state * LANES, LANES), inverse)
                         value = times(ring, value, load(rows, row + state * LANES, LANES))
@@ -208,9 +200,7 @@ def _loop(ring: int) -> Any:
                             )  # fmt: skip
                     if step:
                         after = ((step - 1) & kept) * stride
-                        scale, least = lanes.emit(
-                            ring, lookup, seen, fields, ahead, later, after, scale, least
-                        )
+                        scale, least = lanes.emit(ring, lookup, seen, fields, ahead, later, after, scale, least)
                         least = lanes.advance(ring, backward, emitting, later, after, ahead, least)
                 score = where(score > -np.inf, lanes.if_safe(least, score), score)
                 for i in range(count):

@@ -61,12 +61,8 @@ def _loop(ring: int) -> Any:
                     top = zero(ring)
                     for state in range(emitting):
                         top = maximum(top, load(ahead, state * LANES, LANES))
-                    total = where(
-                        load(fields, EXITS, LANES) < 0, lanes.dot(ring, emitting, row, 0, ends), top
-                    )
-                    score = lanes.if_safe(
-                        lanes.lower(ring, least, total), lanes.logarithm(ring, total, scale)
-                    )
+                    total = where(load(fields, EXITS, LANES) < 0, lanes.dot(ring, emitting, row, 0, ends), top)
+                    score = lanes.if_safe(lanes.lower(ring, least, total), lanes.logarithm(ring, total, scale))
                     top = where(top > zero(ring), top, 1.0)
                     while count and get(fields, LENGTHS + count - 1) == step + 1:
                         count -= 1
@@ -76,6 +72,4 @@ def _loop(ring: int) -> Any:
     return sweep
 
 
-SWEEP = Operation(
-    "hmm_sweep", lambda ring, states: _loop(ring), launch, every(ring=(SCALED, LOG, MAX), states=TEAMS)
-)
+SWEEP = Operation("hmm_sweep", lambda ring, states: _loop(ring), launch, every(ring=(SCALED, LOG, MAX), states=TEAMS))

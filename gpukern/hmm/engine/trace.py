@@ -46,9 +46,7 @@ def _best_state(row: Any, i: int, closing: Any, closes: bool) -> int:
 
 
 @inline
-def _step_back(
-    graph: Any, emitting: int, tagged: bool, pointers: Any, at: int, node: Any, total: float
-) -> Any:
+def _step_back(graph: Any, emitting: int, tagged: bool, pointers: Any, at: int, node: Any, total: float) -> Any:
     """The emitting state before `node` on the best path, and `total` plus the log weights between them."""
     firsts, _, sources, log_weights = graph
     while True:
@@ -178,9 +176,7 @@ def _trace(
                     if node >= 0:
                         total = get(sums, i) + get(emitted, get(fields, SEEN + i) + node)
                         if len(out):
-                            lanes.write_state(
-                                out, out_width, get(fields, BEGINS + i) + step, get(labels, node)
-                            )
+                            lanes.write_state(out, out_width, get(fields, BEGINS + i) + step, get(labels, node))
                         if step:
                             node, total = _step_back(exact, emitting, tagged, pointers, at + i, node, total)
                         put(fields, SPARE + i, node)

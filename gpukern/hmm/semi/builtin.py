@@ -13,9 +13,7 @@ def casino() -> SemiHMM:
     """The dishonest casino, with its geometric lengths spelled out."""
     plain = builtin.casino()
     durations = [Geometric(1 / leave) for leave in (plain.transitions[0, 1], plain.transitions[1, 0])]
-    return SemiHMM(
-        plain.start, [[0, 1], [1, 0]], plain.emissions, durations, plain.alphabet, states=plain.states
-    )
+    return SemiHMM(plain.start, [[0, 1], [1, 0]], plain.emissions, durations, plain.alphabet, states=plain.states)
 
 
 def cpg() -> Model:

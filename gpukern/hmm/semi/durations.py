@@ -65,9 +65,7 @@ class LengthTable:
             raise InputError(f"the length probabilities must be one list of numbers, not {table.ndim}-D")
         if len(table) > MAX_WIDTH:
             raise LimitError(f"a length table may have {MAX_WIDTH:,} entries, not {len(table):,}; use a tail")
-        whole = distributions(
-            np.append(table, _number("tail", tail, 0, 1)), lambda: "the length probabilities"
-        )
+        whole = distributions(np.append(table, _number("tail", tail, 0, 1)), lambda: "the length probabilities")
         self.tail, self.tail_mean = float(whole[-1]), _number("tail_mean", tail_mean, 1, MAX_MEAN)
         self.probabilities = whole[:-1] if self.tail else np.trim_zeros(whole, "b")
         self.probabilities.flags.writeable = False
@@ -101,9 +99,7 @@ class LengthTable:
         index = np.asarray(lengths) - 1
         beyond = np.maximum(index - self.width, 0)
         decayed = beyond * np.where(beyond > 0, log(self.stay), 0)
-        return np.where(
-            index < 0, -np.inf, log(table[np.clip(index, 0, self.width).astype(np.int64)]) + decayed
-        )
+        return np.where(index < 0, -np.inf, log(table[np.clip(index, 0, self.width).astype(np.int64)]) + decayed)
 
     def fields(self) -> dict[str, Any]:
         """The constructor's arguments, as JSON holds them."""
@@ -219,14 +215,10 @@ class Smoothed(LengthTable):
         The table ends at `width`, by default past nine in ten of the lengths but at 2,000 at most.
         """
         lengths = numbers_array("the lengths", lengths).ravel()
-        weights = (
-            np.ones(len(lengths)) if weights is None else numbers_array("weights", weights, lengths.shape)
-        )
+        weights = np.ones(len(lengths)) if weights is None else numbers_array("weights", weights, lengths.shape)
         shortest = whole_number("shortest", shortest, 1, MAX_WIDTH)
         if not (((lengths >= shortest) & (lengths < MAX_MEAN) & (weights >= 0)).all() and weights.sum() > 0):
-            raise InputError(
-                f"smoothing needs lengths of at least {shortest}, and weights that are not negative"
-            )
+            raise InputError(f"smoothing needs lengths of at least {shortest}, and weights that are not negative")
         logs = np.log(lengths)
         spread = math.sqrt(np.cov(logs, aweights=weights, ddof=0))
         bandwidth = max(0.9 * spread * max(weights.sum(), 1) ** -0.2, 0.05)  # Silverman's rule
@@ -281,9 +273,7 @@ def as_duration(item: Any) -> LengthTable:
     try:
         return _KINDS[kind](**fields)
     except TypeError as error:
-        raise InputError(
-            f"the fields do not suit the kind {kind} ({str(error).partition('() ')[2]})"
-        ) from None
+        raise InputError(f"the fields do not suit the kind {kind} ({str(error).partition('() ')[2]})") from None
 
 
 def duration_document(duration: LengthTable) -> dict[str, Any]:

@@ -52,9 +52,7 @@ class SemiHMM(Model):
     ) -> None:
         super().__init__(start, transitions, emissions, alphabet, states, tied=tied, order=order)
         if len(self.states) > MAX_STATES:
-            raise LimitError(
-                f"a semi-Markov model may have up to {MAX_STATES} states, not {len(self.states):,}"
-            )
+            raise LimitError(f"a semi-Markov model may have up to {MAX_STATES} states, not {len(self.states):,}")
         for state in np.flatnonzero(self.transitions.diagonal()):
             raise InputError(
                 f"state {self.states[state]!r} follows itself, but in a semi-Markov model the diagonal of the "
@@ -65,9 +63,7 @@ class SemiHMM(Model):
     @cached_property
     def grammar(self) -> Grammar:
         """The model as the engine takes it."""
-        return Grammar(
-            log(self.start), log(self.transitions), self.durations, log(emission_table(self.emissions))
-        )
+        return Grammar(log(self.start), log(self.transitions), self.durations, log(emission_table(self.emissions)))
 
     def _seconds_per_symbol(self) -> float:
         return 4e-8 + 1e-8 * len(self.states) + 1e-10 * sum(duration.width for duration in self.durations)
@@ -102,9 +98,7 @@ class SemiHMM(Model):
             if in_tail > 1e-9 * found.covered[s] / tail_length:  # Or the difference below is only rounding.
                 tail_length = max((found.covered[s] - table @ weights) / in_tail, width + 1)
             # Censored segments are already shared among their possible lengths.
-            lengths.append(
-                LengthCounts(np.append(table, tail_length), np.append(weights, in_tail), table[:0])
-            )
+            lengths.append(LengthCounts(np.append(table, tail_length), np.append(weights, in_tail), table[:0]))
         emitted = emission_counts(found.steps, self.emissions)
         # Posteriors are running differences, so a context that a state never saw is left with rounding.
         rows = emitted.reshape(len(emitted), -1, self.alphabet.size).sum(axis=2)
@@ -132,9 +126,7 @@ class SemiHMM(Model):
                     "a tail allows every long length"
                 )
             lengths.append(LengthCounts(ended, weights, cut))
-        return SegmentCounts(
-            pairs[-1, :-1], pairs[:-1, :-1], emitted, np.zeros(len(self.states)), tuple(lengths)
-        )
+        return SegmentCounts(pairs[-1, :-1], pairs[:-1, :-1], emitted, np.zeros(len(self.states)), tuple(lengths))
 
     def _segment_lengths(self) -> list[tuple[np.ndarray, float]]:
         return [(np.append(d.probabilities, d.tail), d.stay) for d in self.durations]

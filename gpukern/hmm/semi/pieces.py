@@ -81,9 +81,7 @@ def run_in_pieces(
             failed = standing[is_seam[standing]]
             failed = failed[~agreed[rows[failed]]]
             if not len(failed):
-                return _outcome(
-                    pieces, records[standing], len(sites.offsets) - 1, device.download(ends), gaps
-                )
+                return _outcome(pieces, records[standing], len(sites.offsets) - 1, device.download(ends), gaps)
             log.debug("%d of %d seams disagree at a margin of %d sites", len(failed), len(seams), margin)
             if attempt == 0 and len(failed) > 2 + len(seams) // 4:
                 break
@@ -106,12 +104,7 @@ def _cut(device: Device, grammar: Grammar, offsets: np.ndarray, margin: int) -> 
 
 
 def _pieces(
-    offsets: np.ndarray,
-    starts: np.ndarray,
-    records: np.ndarray,
-    rows: np.ndarray,
-    standing: np.ndarray,
-    margin: int,
+    offsets: np.ndarray, starts: np.ndarray, records: np.ndarray, rows: np.ndarray, standing: np.ndarray, margin: int
 ) -> np.ndarray:
     starts, records, rows = starts[standing], records[standing], rows[standing]
     stops, first = np.append(starts, offsets[-1])[1:], offsets[records]
@@ -127,9 +120,7 @@ def _trial_pieces(seam: int, margin: int) -> np.ndarray:
     return np.array([left, (seam - near, seam, seam + 1, seam + far, 0, -1, False, 0)])
 
 
-def _round(
-    device: Device, pieces: np.ndarray, site_bytes: int, slot_bytes: int, seams: Array, ends: Array
-) -> Round:
+def _round(device: Device, pieces: np.ndarray, site_bytes: int, slot_bytes: int, seams: Array, ends: Array) -> Round:
     lengths = pieces[:, RUN_TO] - pieces[:, RUN_FROM]
     if (np.diff(lengths) > 0).any():
         order = np.argsort(-lengths, kind="stable")  # A slot's first piece is then its longest.
@@ -144,9 +135,7 @@ def _round(
                 f"for it, but {size_text(free)} is free. Give shorter records"
             )
         offsets = offsets[: max(2, int(np.searchsorted(needs, free // 2)))]
-    return Round(
-        device.upload(pieces), device.upload(offsets), len(offsets) - 1, int(offsets[-1]), seams, ends
-    )
+    return Round(device.upload(pieces), device.upload(offsets), len(offsets) - 1, int(offsets[-1]), seams, ends)
 
 
 def _compare(device: Device, seams: Array, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
@@ -163,9 +152,7 @@ def _compare(device: Device, seams: Array, tolerance: float) -> tuple[np.ndarray
     return device.download(agreed.all(axis=-1)), device.download(levels[:, 0] - levels[:, 1])
 
 
-def _outcome(
-    pieces: np.ndarray, records: np.ndarray, n_records: int, ends: np.ndarray, gaps: np.ndarray
-) -> Outcome:
+def _outcome(pieces: np.ndarray, records: np.ndarray, n_records: int, ends: np.ndarray, gaps: np.ndarray) -> Outcome:
     offsets = np.zeros((2, len(pieces)))
     firsts = np.flatnonzero((pieces[:, LEFT_SEAM] < 0) & (pieces[:, RIGHT_SEAM] >= 0))
     lasts = np.flatnonzero((pieces[:, LEFT_SEAM] >= 0) & (pieces[:, RIGHT_SEAM] < 0))

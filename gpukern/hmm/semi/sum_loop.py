@@ -234,9 +234,7 @@ def _write_seam(seam: Any, head: int, widths: Any, ring: Any, notes: Any) -> Non
         for s in range(len(widths)):
             for age in range(-1, widths[s]):
                 mantissa = notes[_PRODUCT, s] * (notes[_TAIL, s] if age < 0 else ring[s, 0, head + age])
-                exponent = notes[_PRODUCT + 1, s] + (
-                    notes[_TAIL + 1, s] if age < 0 else ring[s, 1, head + age]
-                )
+                exponent = notes[_PRODUCT + 1, s] + (notes[_TAIL + 1, s] if age < 0 else ring[s, 1, head + age])
                 if writing:
                     seam[s * columns + 1 + age] = np.log(mantissa) + (exponent - top) * _LN2
                 elif mantissa > 0:

@@ -14,17 +14,7 @@ import numpy as np
 
 from gpukern.devices import Array, Device, Operation, inline, jit, simd
 from gpukern.hmm.intrinsics import keep_loops
-from gpukern.hmm.semi.lattice import (
-    LANES,
-    LENGTH,
-    MAY_BEGIN,
-    MAY_END,
-    SURVIVAL,
-    Grammar,
-    Sites,
-    padded,
-    upload_aligned,
-)
+from gpukern.hmm.semi.lattice import LANES, LENGTH, MAY_BEGIN, MAY_END, SURVIVAL, Grammar, Sites, padded, upload_aligned
 from gpukern.hmm.semi.pieces import (
     BACKWARD,
     FORWARD,
@@ -198,9 +188,7 @@ def _trace(piece: Any, link: int, positions: Any, widths: Any, links: Any, path:
 
 
 @inline
-def _run_piece(
-    memory: Any, piece: Any, sites: Any, grammar: Any, links: Any, seams: Any
-) -> tuple[float, int]:
+def _run_piece(memory: Any, piece: Any, sites: Any, grammar: Any, links: Any, seams: Any) -> tuple[float, int]:
     """The piece's best score, and the link to its last segment."""
     keep_loops()
     ring, _, real, whole = memory
@@ -209,11 +197,7 @@ def _run_piece(
     states, run_from, run_to = u64(len(start)), piece[RUN_FROM], piece[RUN_TO]
     here, offset = _position(positions, run_from), 0.0
     for s in range(states):
-        whole[_HEAD, s], whole[_TAIL_SITE, s], whole[_TAIL_POSITION, s] = (
-            ring.shape[1] // 2,
-            run_from - 1,
-            here,
-        )
+        whole[_HEAD, s], whole[_TAIL_SITE, s], whole[_TAIL_POSITION, s] = (ring.shape[1] // 2, run_from - 1, here)
         _clear(memory, s)
         real[_TRACK, s], real[_TAIL, s] = 0.0, -np.inf if piece[OPENS] else 0.0
     for site in range(run_from, run_to + 1):
@@ -290,17 +274,9 @@ def viterbi(device: Device, grammar: Grammar, sites: Sites) -> tuple[Array, np.n
     everything = np.full(grammar.steps.shape, MAY_END | MAY_BEGIN, np.uint8)
     steps, start, transitions, lengths, decay = (
         upload_aligned(device, _fixed(table))
-        for table in (
-            grammar.steps,
-            grammar.start,
-            padded(grammar.transitions),
-            grammar.lengths,
-            grammar.decay,
-        )
+        for table in (grammar.steps, grammar.start, padded(grammar.transitions), grammar.lengths, grammar.decay)
     )
-    allowed, widths = map(
-        device.upload, (everything if grammar.allowed is None else grammar.allowed, grammar.widths)
-    )
+    allowed, widths = map(device.upload, (everything if grammar.allowed is None else grammar.allowed, grammar.widths))
     positions = xp.zeros(0, np.int64) if sites.positions is None else sites.positions
     scores = xp.zeros(0) if sites.scores is None else _fixed(sites.scores)
     inputs = sites.kinds, positions, scores, steps, allowed, start, transitions, widths, lengths, decay
@@ -313,6 +289,4 @@ def viterbi(device: Device, grammar: Grammar, sites: Sites) -> tuple[Array, np.n
         device.run(SWEEP, plan.slots, plan.pieces, plan.scratch_offsets, *inputs, *scratch, *outputs)
 
     slot_bytes = 16 * states * grammar.ring_size
-    return path, run_in_pieces(
-        device, grammar, sites, launch, 8 * states, slot_bytes, tolerance=0.0
-    ).log_probs
+    return path, run_in_pieces(device, grammar, sites, launch, 8 * states, slot_bytes, tolerance=0.0).log_probs

@@ -130,9 +130,7 @@ class Method(ABC):
         ends = np.cumsum(self._column_sizes()[columns])
         first = 0
         while first < len(ends):
-            fitting = np.searchsorted(
-                ends, (ends[first - 1] if first else 0) + self.block_windows, side="right"
-            )
+            fitting = np.searchsorted(ends, (ends[first - 1] if first else 0) + self.block_windows, side="right")
             last = min(max(int(fitting), first + 1), first + self.width)
             yield slice(columns.start + first, columns.start + last)
             first = last
@@ -158,9 +156,7 @@ class Method(ABC):
             if self._last_index is None or self._last_index[0] != block:
                 self._last_index = None  # Frees it before the next is built.
                 self._last_index = block, self._index(block)
-            limits = (
-                np.clip(numbers + 1 if lower else numbers + block.stop, block.start, block.stop) - block.start
-            )
+            limits = np.clip(numbers + 1 if lower else numbers + block.stop, block.start, block.stop) - block.start
             self._add(windows, device.upload(limits), self._last_index[1], block.start - columns.start, sums)
         if not cut:
             return sums

@@ -27,27 +27,20 @@ class Expansion(NamedTuple):
     lows: np.uint64
     tops: np.uint64
     weights: Array
-    leaf_weights: (
-        Array  # What a window adds to each neighbour, by the number of ignored positions before them.
-    )
+    leaf_weights: Array  # What a window adds to each neighbour, by the number of ignored positions before them.
     neighbours: Array  # What a suffix is XORed with to give each other suffix, nearest first.
     reach: Array  # How many of those lie within each distance.
 
 
 @functools.lru_cache(maxsize=16)
-def describe_expansion(
-    window: int, bits: int, suffix: int, weights: Sequence[int], entry_type: np.dtype
-) -> Expansion:
+def describe_expansion(window: int, bits: int, suffix: int, weights: Sequence[int], entry_type: np.dtype) -> Expansion:
     """For scattering to the neighbours in the last `suffix` letters."""
     lows, tops = letter_masks(window, bits)
-    changed = np.bitwise_count(
-        nonzero_fields.py_func(np.arange(1 << bits * suffix, dtype=np.uint64), lows, tops)
-    )
+    changed = np.bitwise_count(nonzero_fields.py_func(np.arange(1 << bits * suffix, dtype=np.uint64), lows, tops))
     by_ignored = mask_weights(window, weights)
     by_distance = [
         [
-            sum(v * math.comb(suffix - h, i - h) for i, v in enumerate(by_ignored[ignored:]) if i >= h)
-            % 2**64
+            sum(v * math.comb(suffix - h, i - h) for i, v in enumerate(by_ignored[ignored:]) if i >= h) % 2**64
             for h in range(suffix + 1)
         ]
         for ignored in range(len(weights))

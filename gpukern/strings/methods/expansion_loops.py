@@ -60,9 +60,7 @@ def dense_loop(lanes: int, bits: int) -> Any:
                         total += simd.load(values, block + letter * lanes, lanes)
                     total *= leaf_weights[ignored + 1, 0]
                     for at in range(block, block + radix * lanes, lanes):
-                        simd.store(
-                            values, at, simd.load(values, at, lanes) * leaf_weights[ignored, 0] + total
-                        )
+                        simd.store(values, at, simd.load(values, at, lanes) * leaf_weights[ignored, 0] + total)
                 else:
                     if child < 0:
                         for at in range(0, step, lanes):
@@ -115,14 +113,7 @@ def sparse_loop(lanes: int, bits: int) -> Any:
         # For each level: its list and the list's length, its ignored positions, the level whose scratch
         # block it writes (`top` for the table) and its place there, and its next child.
         stack, shares = np.empty((6, top + 1), np.int64), np.empty(top, np.int64)
-        lists, lengths, ignores, owners, places, nexts = (
-            stack[0],
-            stack[1],
-            stack[2],
-            stack[3],
-            stack[4],
-            stack[5],
-        )
+        lists, lengths, ignores, owners, places, nexts = (stack[0], stack[1], stack[2], stack[3], stack[4], stack[5])
         for group in range(first, last):
             columns, n = range(group * lanes, min(group * lanes + lanes, len(starts))), 0
             for column in columns:
@@ -131,19 +122,11 @@ def sparse_loop(lanes: int, bits: int) -> Any:
             for column in columns:
                 for i in range(starts[column], ends[column]):
                     items[top, n] = (
-                        np.int64(counts[i] if len(counts) else 1) << 32
-                        | np.int64(keys[i]) * lanes + column % lanes
+                        np.int64(counts[i] if len(counts) else 1) << 32 | np.int64(keys[i]) * lanes + column % lanes
                     )
                     n += 1
             level = top
-            lists[top], lengths[top], ignores[top], owners[top], places[top], nexts[top] = (
-                top,
-                n,
-                0,
-                top,
-                0,
-                -1,
-            )
+            lists[top], lengths[top], ignores[top], owners[top], places[top], nexts[top] = (top, n, 0, top, 0, -1)
             while level <= top:
                 own, n, ignored, child = items[lists[level]], lengths[level], ignores[level], nexts[level]
                 if level and child < radix:
@@ -153,16 +136,9 @@ def sparse_loop(lanes: int, bits: int) -> Any:
                     level -= 1
                     ignores[level], nexts[level] = ignored + (child < 0), -1
                     if child < 0:
-                        lists[level], lengths[level], owners[level], places[level] = (
-                            lists[level + 1],
-                            n,
-                            level,
-                            0,
-                        )
+                        lists[level], lengths[level], owners[level], places[level] = (lists[level + 1], n, level, 0)
                     else:
-                        lengths[level] = _with_letter(
-                            own, n, leaf_bits + bits * level, radix, child, items[level]
-                        )
+                        lengths[level] = _with_letter(own, n, leaf_bits + bits * level, radix, child, items[level])
                         lists[level], owners[level], places[level] = (
                             level,
                             owners[level + 1],

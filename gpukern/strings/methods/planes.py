@@ -27,14 +27,7 @@ def _distances_counted(window: int, needed: int, kind: str) -> int:
 
 @jit
 def _fill_planes(
-    first: int,
-    last: int,
-    keys: Array,
-    word_starts: Array,
-    word_ends: Array,
-    bits: int,
-    size: int,
-    planes: Array,
+    first: int, last: int, keys: Array, word_starts: Array, word_ends: Array, bits: int, size: int, planes: Array
 ) -> None:
     words = planes.shape[2]
     for strip in range(first, last):
@@ -123,9 +116,7 @@ class PlanesMethod(Method):
     def _index(self, columns: slice) -> tuple[Array, Array]:
         windows, words = self.job.columns.listed[columns], _STRIP_WORDS[self.device.kind]
         word_counts = ceil_div(windows.sizes, WORD)
-        word_counts[-1] += (
-            -word_counts.sum() % words
-        )  # The last column takes the empty words of the last strip.
+        word_counts[-1] += -word_counts.sum() % words  # The last column takes the empty words of the last strip.
         owners = np.repeat(np.arange(len(windows)), word_counts)
         ends = windows.ends[owners]
         starts = windows.starts[owners] + WORD * (np.arange(len(owners)) - offsets_of(word_counts)[owners])
@@ -136,13 +127,7 @@ class PlanesMethod(Method):
         )
         return self.device.upload(planes), self.device.upload(owners.astype(np.int32).reshape(-1, words))
 
-    def _add(
-        self, rows: Windows, limits: Array, index: tuple[Array, Array], first_column: int, sums: Array
-    ) -> None:
+    def _add(self, rows: Windows, limits: Array, index: tuple[Array, Array], first_column: int, sums: Array) -> None:
         arguments = rows.keys, rows.starts, rows.ends, limits, *index, self.job.x.bits, self._weights
-        shape = {
-            "window": self.job.x.window,
-            "classes": self._classes,
-            "words": _STRIP_WORDS[self.device.kind],
-        }
+        shape = {"window": self.job.x.window, "classes": self._classes, "words": _STRIP_WORDS[self.device.kind]}
         self.device.run(PLANES_DOT, len(rows), *arguments, first_column, sums, **shape)

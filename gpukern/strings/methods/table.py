@@ -13,12 +13,7 @@ import numpy as np
 from gpukern.devices import Array, Launch, Operation, ceil_div, every, jit, simd
 from gpukern.strings.bounds import window_bounds
 from gpukern.strings.methods.base import SUM_TYPES, Method, by_size
-from gpukern.strings.methods.expansion import (
-    ENTRY_TYPES,
-    GROUP_BYTES,
-    TABLE_EXPAND,
-    describe_expansion,
-)
+from gpukern.strings.methods.expansion import ENTRY_TYPES, GROUP_BYTES, TABLE_EXPAND, describe_expansion
 from gpukern.strings.methods.table_costs import COSTS
 from gpukern.strings.methods.table_pairs import pair_entries, paired_windows
 from gpukern.strings.windows import PADDING, Windows
@@ -43,9 +38,7 @@ def _dot_loop(lanes: int, counted: bool, far: bool) -> Any:
         for item in range(first, last):
             group, batch = divmod(item, batches)
             entries, run, column = table[group], runs[group], first_column + group * lanes
-            for row in range(
-                batch * _ROWS_PER_ITEM, min(batch * _ROWS_PER_ITEM + _ROWS_PER_ITEM, len(starts))
-            ):
+            for row in range(batch * _ROWS_PER_ITEM, min(batch * _ROWS_PER_ITEM + _ROWS_PER_ITEM, len(starts))):
                 if limits[row] <= group * lanes:
                     continue
                 for lane in range(0, lanes + 1, 64 // sums.itemsize):
@@ -120,12 +113,8 @@ class TableMethod(Method):
         lookups = job.x.n_distinct * 2 if job.x.is_repetitive else int(job.x.totals.sum())
         looking = lookups * job.share * by_size(self._group_bytes, costs.lookup)
         paired_bytes = self._group_bytes * (1 + (1 << job.x.bits))
-        in_pairs = (
-            lookups * job.share * by_size(paired_bytes, costs.lookup) / 2 + paired_bytes * costs.paired_byte
-        )
-        self.paired = (
-            paired_bytes <= _PAIRED_BYTES and in_pairs + lookups / all_groups < looking and self._can_pair()
-        )
+        in_pairs = lookups * job.share * by_size(paired_bytes, costs.lookup) / 2 + paired_bytes * costs.paired_byte
+        self.paired = paired_bytes <= _PAIRED_BYTES and in_pairs + lookups / all_groups < looking and self._can_pair()
         looking = (in_pairs if self.paired else looking) / device.workers
         allocating = self._groups * self._group_bytes * costs.fresh_byte
         self.seconds = (all_groups * (expanding + looking) + allocating) * 1e-9
@@ -173,9 +162,7 @@ class TableMethod(Method):
     def _index(self, columns: slice) -> tuple[Array, Array]:
         job, entry_type = self.job, self._entry_type(columns)
         lanes = self._line // entry_type.itemsize
-        windows = (job.columns.distinct if job.y.is_repetitive else job.columns.listed)[columns].on(
-            self.device
-        )
+        windows = (job.columns.distinct if job.y.is_repetitive else job.columns.listed)[columns].on(self.device)
         table, paired = (room[: ceil_div(len(windows), lanes)].view(entry_type) for room in self._memory)
         expansion = describe_expansion(job.x.window, job.x.bits, self.suffix, tuple(job.weights), entry_type)
         parts = [self.device.upload(part) if isinstance(part, np.ndarray) else part for part in expansion]
@@ -184,18 +171,10 @@ class TableMethod(Method):
         if self.paired:
             return paired, pair_entries(table, job.x.bits, paired, self.device.host)
         largest = np.maximum.reduceat(self._bounds[columns], np.arange(0, len(windows), lanes)).clip(min=1)
-        return table, self.device.upload(
-            (np.iinfo(entry_type).max / largest).clip(1, 1 << 30).astype(np.int64)
-        )
+        return table, self.device.upload((np.iinfo(entry_type).max / largest).clip(1, 1 << 30).astype(np.int64))
 
-    def _add(
-        self, rows: Windows, limits: Array, index: tuple[Array, Array], first_column: int, sums: Array
-    ) -> None:
+    def _add(self, rows: Windows, limits: Array, index: tuple[Array, Array], first_column: int, sums: Array) -> None:
         table, runs = index
         items = len(table) * ceil_div(len(rows), _ROWS_PER_ITEM)
-        shape = {
-            "lanes": table.shape[2],
-            "counted": len(rows.counts) > 0,
-            "far": self._group_bytes > _NEAR_BYTES,
-        }
+        shape = {"lanes": table.shape[2], "counted": len(rows.counts) > 0, "far": self._group_bytes > _NEAR_BYTES}
         self.device.run(TABLE_DOT, items, *rows.arrays, limits, table, runs, first_column, sums, **shape)

@@ -50,13 +50,7 @@ class Costs(NamedTuple):
 
 COSTS = {
     "cpu": Costs(
-        _cpu_expanding,
-        {15: 0.55, 16: 0.65, 20: 0.8, 22: 1.3, 24: 2, 26: 4.3},
-        0.15,
-        0.1,
-        22,
-        128 << 20,
-        False,
+        _cpu_expanding, {15: 0.55, 16: 0.65, 20: 0.8, 22: 1.3, 24: 2, 26: 4.3}, 0.15, 0.1, 22, 128 << 20, False
     ),
     "cuda": Costs(_cuda_expanding, {17: 1.2, 19: 3.5, 24: 3.5, 26: 7}, 0.001, math.inf, 64, 8 << 30, True),
 }

@@ -13,15 +13,7 @@ LANES = 32  # Pairs are for 16-bit entries, which is where the lookups are most 
 
 @jit
 def _pair_keys(
-    first: int,
-    last: int,
-    keys: Array,
-    starts: Array,
-    ends: Array,
-    bits: int,
-    size: int,
-    paired: Array,
-    new_ends: Array,
+    first: int, last: int, keys: Array, starts: Array, ends: Array, bits: int, size: int, paired: Array, new_ends: Array
 ) -> None:
     for record in range(first, last):
         own, out, i, n = keys[starts[record] : ends[record]], paired[starts[record] :], 0, 0
@@ -52,11 +44,7 @@ def _pair_entries(first: int, last: int, table: Array, bits: int, paired: Array,
             simd.store(paired, (group, key, 0), own)
             largest = simd.maximum(largest, own)
             for pair in range(key << bits, key + 1 << bits):
-                simd.store(
-                    paired,
-                    (group, size + pair, 0),
-                    own + simd.load(table, (group, pair & size - 1, 0), LANES),
-                )
+                simd.store(paired, (group, size + pair, 0), own + simd.load(table, (group, pair & size - 1, 0), LANES))
         runs[group] = 0xFFFF // (2 * simd.largest(largest))
 
 

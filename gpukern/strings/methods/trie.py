@@ -13,14 +13,7 @@ import numpy as np
 from gpukern.devices import Array, Launch, Operation, ceil_div, every, inline, jit, simd
 from gpukern.strings import trie
 from gpukern.strings.methods.base import SUM_TYPES, Method, by_size
-from gpukern.strings.trie import (
-    DISTANCE_BITS,
-    MAX_COUNT,
-    MAX_RECORDS,
-    RECORD_BITS,
-    SKIPPED_LOWS,
-    SKIPPED_TOPS,
-)
+from gpukern.strings.trie import DISTANCE_BITS, MAX_COUNT, MAX_RECORDS, RECORD_BITS, SKIPPED_LOWS, SKIPPED_TOPS
 from gpukern.strings.windows import KEY_TYPES, Windows, letter_masks, nonzero_fields
 
 _LANES = 16
@@ -68,9 +61,7 @@ def _dot(
                         found = np.uint64(0)
                     while at < end and own_words[at] & (MAX_RECORDS - 1) < limit:
                         differences = simd.load(own_keys, at, _LANES) ^ reordered[i]
-                        distance = simd.convert(
-                            simd.popcount(nonzero_fields(differences, lows, tops)), np.uint32
-                        )
+                        distance = simd.convert(simd.popcount(nonzero_fields(differences, lows, tops)), np.uint32)
                         ours = nonzero_fields(differences, skipped_lows, skipped_tops) == skipped_tops
                         wanted = ours & (distance <= radius) & (lane_numbers < end - at)
                         words = simd.load(own_words, at, _LANES) | distance << RECORD_BITS
@@ -112,16 +103,9 @@ class _Costs(NamedTuple):
 
 _COSTS = {
     "cpu": _Costs(
-        build=7,
-        descent={15: 22, 18: 45, 21: 65},
-        scan=0.25,
-        match=0.5,
-        trie_postings=1 << 19,
-        forest_bytes=384 << 20,
+        build=7, descent={15: 22, 18: 45, 21: 65}, scan=0.25, match=0.5, trie_postings=1 << 19, forest_bytes=384 << 20
     ),
-    "cuda": _Costs(
-        build=9, descent={0: 1.5}, scan=0.3, match=0.1, trie_postings=1 << 23, forest_bytes=2 << 30
-    ),
+    "cuda": _Costs(build=9, descent={0: 1.5}, scan=0.3, match=0.1, trie_postings=1 << 23, forest_bytes=2 << 30),
 }
 
 
@@ -137,9 +121,7 @@ class TrieMethod(Method):
         if job.x.n_distinct * least / self.device.workers * 1e-9 > self.rival:
             return
         cuts = [(1, 1)] if job.radius == 0 else [(1, 0)]
-        cuts += [
-            (parts, parts - job.radius) for parts in range(job.radius + 1, job.x.window + 1) if job.radius
-        ]
+        cuts += [(parts, parts - job.radius) for parts in range(job.radius + 1, job.x.window + 1) if job.radius]
         plans = [(*self._estimate(*cut), *cut) for cut in cuts if math.comb(*cut) <= _MAX_TRIES]
         self.seconds, self.width, self.block_windows, self.parts, self.kept_parts = min(plans)
 
@@ -156,9 +138,7 @@ class TrieMethod(Method):
         tries = tries_keeping.total()
         scanned = sum(count * job.agreement[letters] for letters, count in tries_keeping.items())
         same = job.agreement[1]
-        close = sum(
-            math.comb(window, h) * (1 - same) ** h * same ** (window - h) for h in range(job.radius + 1)
-        )
+        close = sum(math.comb(window, h) * (1 - same) ** h * same ** (window - h) for h in range(job.radius + 1))
         matched = min(scanned, close + job.agreement[window])
 
         rows, columns = job.x.n_distinct, job.strands * job.y.n_distinct
@@ -177,9 +157,7 @@ class TrieMethod(Method):
         leaves = min(columns / blocks, job.x.batch.alphabet.size ** (window * kept_parts / parts))
         descent = by_size(leaves, costs.descent) * (1 + parts / 16)  # Each part is moved into place.
         scan = costs.scan * job.x.key_type.itemsize / 4
-        search = rows * (
-            tries * visits * descent + columns * job.share * (scanned * scan + matched * costs.match)
-        )
+        search = rows * (tries * visits * descent + columns * job.share * (scanned * scan + matched * costs.match))
         width = min(width, ceil_div(len(job.y), blocks))
         return (build + search / self.device.workers) * 1e-9, width, 2 * block_windows
 
@@ -195,9 +173,7 @@ class TrieMethod(Method):
     def _worth(self) -> Array:
         """What a match adds, by the count and distance in its word: one lookup in place of a multiplication."""
         worth = np.zeros((MAX_COUNT + 1, 1 << DISTANCE_BITS), self.job.sum_type)
-        worth[:, : self.job.radius + 1] = np.outer(
-            np.arange(MAX_COUNT + 1), np.array(self.job.weights, worth.dtype)
-        )
+        worth[:, : self.job.radius + 1] = np.outer(np.arange(MAX_COUNT + 1), np.array(self.job.weights, worth.dtype))
         return self.device.upload(worth.ravel())
 
     def _row_windows(self) -> Windows:

@@ -27,9 +27,7 @@ class Task:
     @classmethod
     def of(cls, x: Sequences, y: Sequences | None, kernel: Kernel, host: CpuDevice) -> Self:
         weights, rows = tuple(kernel.distance_weights(x.alphabet)), Side(x, kernel.window, host)
-        return cls(
-            rows, rows if y is None else Side(y, kernel.window, host), weights, 1 + kernel.both_strands
-        )
+        return cls(rows, rows if y is None else Side(y, kernel.window, host), weights, 1 + kernel.both_strands)
 
     @property
     def window(self) -> int:

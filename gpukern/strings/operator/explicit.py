@@ -35,11 +35,7 @@ def _matrix(task: Task) -> WeightedMatrix:
 
 def _making_seconds(task: Task, device: Device, rival: float) -> float:
     converting = len(task.x) * len(task.y) * _VALUE_SECONDS[device.kind][0]
-    return (
-        math.inf
-        if converting > rival
-        else converting + sum(plan(job, device).seconds for job in _matrix(task).jobs)
-    )
+    return math.inf if converting > rival else converting + sum(plan(job, device).seconds for job in _matrix(task).jobs)
 
 
 class TileProduct(Product):
@@ -81,9 +77,7 @@ class MatrixProduct(Product):
 
     def __init__(self, task: Task, device: Device) -> None:
         super().__init__(task, device)
-        self._matrix = GivenArray(device.xp.empty((len(task.x), len(task.y)))).compute(
-            _matrix(task), [device]
-        )
+        self._matrix = GivenArray(device.xp.empty((len(task.x), len(task.y)))).compute(_matrix(task), [device])
 
     @staticmethod
     def cost(task: Task, device: Device, rival: float) -> Cost:

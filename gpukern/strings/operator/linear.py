@@ -97,6 +97,4 @@ def kernel_operator(
     scales = [scales_of(side, kernel, normalize, chosen) for side in sides]
     with chosen.active():
         ready = make_product(task, chosen, products, method)
-    return KernelOperator(
-        rows, columns, kernel, (scales[0], scales[-1]), device, threads, method, products, ready
-    )
+    return KernelOperator(rows, columns, kernel, (scales[0], scales[-1]), device, threads, method, products, ready)

@@ -20,9 +20,7 @@ _RUN = 64  # Pieces that go into one copy of a table before it is the next copy'
 
 
 @jit
-def _gather(
-    first: int, last: int, places: Array, starts: Array, ends: Array, table: Array, sums: Array
-) -> None:
+def _gather(first: int, last: int, places: Array, starts: Array, ends: Array, table: Array, sums: Array) -> None:
     one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
     for piece in range(first, last):
         at, end = np.uint64(starts[piece]), np.uint64(ends[piece])
@@ -41,14 +39,7 @@ def _gather(
 
 @jit
 def _scatter(
-    first: int,
-    last: int,
-    places: Array,
-    starts: Array,
-    ends: Array,
-    values: Array,
-    scale: float,
-    counts: Array,
+    first: int, last: int, places: Array, starts: Array, ends: Array, values: Array, scale: float, counts: Array
 ) -> None:
     """An item is a copy of the table, which one thread has to itself."""
     for copy in range(first, last):

@@ -37,9 +37,7 @@ def _keys_and_records(side: Side, first_record: int) -> tuple[np.ndarray, np.nda
     return side.listed.keys[: len(records)].astype(np.uint64), records
 
 
-def _sorted_by_key(
-    keys: Array, records: Array, key_bits: int, n_records: int, xp: Any
-) -> tuple[Array, Array]:
+def _sorted_by_key(keys: Array, records: Array, key_bits: int, n_records: int, xp: Any) -> tuple[Array, Array]:
     record_bits = n_records.bit_length()
     if key_bits + record_bits > 64:
         order = xp.argsort(keys)
@@ -87,9 +85,7 @@ class MaskProduct(Product):
                 found[ignored] = _Shared(*_shared_features(*ordered, first_column, xp), weights[len(ignored)])
 
         positions = range(task.window)
-        masks = [
-            m for n, weight in enumerate(weights) if weight for m in itertools.combinations(positions, n)
-        ]
+        masks = [m for n, weight in enumerate(weights) if weight for m in itertools.combinations(positions, n)]
         (device.host if device.kind == "cpu" else CpuDevice(1)).each(find, masks)
         self._join([found.pop(mask) for mask in masks], n_records, first_column)
         self._diagonal = None

@@ -10,9 +10,7 @@ from gpukern.strings.operator.explicit import MatrixProduct, TileProduct
 from gpukern.strings.operator.masks import MaskProduct
 from gpukern.strings.operator.table import TableProduct
 
-WAYS: dict[str, type[Product]] = {
-    way.name: way for way in (TableProduct, MaskProduct, MatrixProduct, TileProduct)
-}
+WAYS: dict[str, type[Product]] = {way.name: way for way in (TableProduct, MaskProduct, MatrixProduct, TileProduct)}
 _LONG_SECONDS = 1000
 _STUDY_SECONDS = 0.02, 2e-8  # To estimate any way but the table: a fixed part, and one for each window.
 

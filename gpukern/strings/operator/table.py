@@ -90,9 +90,7 @@ class TableProduct(Product):
     def __init__(self, task: Task, device: Device) -> None:
         super().__init__(task, device)
         self._columns = window_lists(task.y.batch, task.window, task.strands, device)
-        self._rows = (
-            self._columns[0] if task.symmetric else window_lists(task.x.batch, task.window, 1, device)[0]
-        )
+        self._rows = self._columns[0] if task.symmetric else window_lists(task.x.batch, task.window, 1, device)[0]
         self._transform = Transform(task.window, task.size, task.weights, device)
         self._tally = Tally(self._transform.entries + 1, task.windows[1] * task.strands, device)
 

@@ -11,12 +11,7 @@ import gpukern as gk
 from gpukern.hmm import Geometric, LengthTable, NegativeBinomial, SemiHMM, Smoothed
 from gpukern.hmm.semi.durations import as_durations
 
-EXAMPLES = [
-    LengthTable([0, 0.5, 0.25], 0.25, 7),
-    Geometric(12.5),
-    NegativeBinomial(30, 4),
-    Smoothed.of([5, 9, 60]),
-]
+EXAMPLES = [LengthTable([0, 0.5, 0.25], 0.25, 7), Geometric(12.5), NegativeBinomial(30, 4), Smoothed.of([5, 9, 60])]
 LENGTHS = np.arange(1, 20_000)
 
 
@@ -30,9 +25,7 @@ def two_states(durations, transitions=((0, 1), (1, 0))):
 def test_probabilities_survival_and_mean_agree(duration):
     probabilities = np.exp(duration.log_probability(LENGTHS))
     assert probabilities.sum() == pytest.approx(1) and probabilities @ LENGTHS == pytest.approx(duration.mean)
-    np.testing.assert_allclose(
-        np.exp(duration.log_survival(LENGTHS)), probabilities[::-1].cumsum()[::-1], atol=1e-12
-    )
+    np.testing.assert_allclose(np.exp(duration.log_survival(LENGTHS)), probabilities[::-1].cumsum()[::-1], atol=1e-12)
 
 
 @given(st.floats(2, 500), st.floats(0.3, 50))

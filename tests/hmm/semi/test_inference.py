@@ -32,14 +32,11 @@ def test_everything_equals_enumeration(device, seed, states, order, zeros):
     forward = [logsumexp(prefix_scores[prefixes[:, -1] == s]) for s in range(states)]
     np.testing.assert_allclose(model.forward([codes], device=device)[0][3], forward, atol=1e-12)
     opening = reference.log(model.start) + reference.emission_logs(model, codes)[0]
-    assert logsumexp(opening + model.backward([codes], device=device)[0][0]) == pytest.approx(
-        total, abs=1e-12
-    )
+    assert logsumexp(opening + model.backward([codes], device=device)[0][0]) == pytest.approx(total, abs=1e-12)
 
 
 @pytest.mark.parametrize(
-    ("states", "width", "zeros", "sharpness"),
-    [(2, 70, 0, 1), (3, 40, 0.3, 1), (11, 9, 0.2, 1), (4, 90, 0.3, 60)],
+    ("states", "width", "zeros", "sharpness"), [(2, 70, 0, 1), (3, 40, 0.3, 1), (11, 9, 0.2, 1), (4, 90, 0.3, 60)]
 )
 def test_wide_tables_and_extreme_probabilities(device, states, width, zeros, sharpness):
     model = random_model(np.random.default_rng(width), states, 4, 0, width, zeros, sharpness)
@@ -88,24 +85,15 @@ def test_an_impossible_record_is_named_and_spoils_no_other(device):
 def results(model, records, device):
     best = model.viterbi(records, device=device)
     fitted = model.fit(records, max_iter=1, device=device)
-    tables = [
-        method(records, device=device).values for method in (model.forward, model.backward, model.posterior)
-    ]
-    sums = [
-        best.log_probs,
-        model.log_likelihood(records, device=device),
-        fitted.emissions,
-        fitted.transitions,
-    ]
+    tables = [method(records, device=device).values for method in (model.forward, model.backward, model.posterior)]
+    sums = [best.log_probs, model.log_likelihood(records, device=device), fitted.emissions, fitted.transitions]
     return best.paths.values, [*tables, *sums, [duration.mean for duration in fitted.durations]]
 
 
 @pytest.mark.parametrize("case", ["forgetful", "missing stretch", "periodic"])
 def test_cutting_a_record_into_pieces_changes_nothing(device, case, monkeypatch):
     durations = [Geometric(8), Geometric(5)] if case != "periodic" else [[0, 1], [0, 0, 1]]
-    model = SemiHMM(
-        [0.5, 0.5], [[0, 1], [1, 0]], [[0.6, 0.4, 0, 0], [0.05, 0.3, 0.3, 0.35]], durations, "dna"
-    )
+    model = SemiHMM([0.5, 0.5], [[0, 1], [1, 0]], [[0.6, 0.4, 0, 0], [0.05, 0.3, 0.3, 0.35]], durations, "dna")
     if case == "missing stretch":
         model = model.replace(durations=[Geometric(60), Geometric(50)])
     text = model.sample(1, 1300 if case == "periodic" else 800, seed=3)[0][0]
@@ -116,9 +104,7 @@ def test_cutting_a_record_into_pieces_changes_nothing(device, case, monkeypatch)
     paths, values = results(model, records, CpuDevice(1))
     monkeypatch.setattr(pieces, "_LEAST_MARGIN", 1 if case == "periodic" else 24)
     cut = []
-    monkeypatch.setattr(
-        pieces, "_compare", lambda *a, real=pieces._compare: cut.append(len(a[1])) or real(*a)
-    )
+    monkeypatch.setattr(pieces, "_compare", lambda *a, real=pieces._compare: cut.append(len(a[1])) or real(*a))
     cut_paths, cut_values = results(model, records, CpuDevice(8) if device.kind == "cpu" else device)
     assert max(cut) >= 2
     np.testing.assert_array_equal(cut_paths, paths)

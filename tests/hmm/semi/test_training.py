@@ -39,9 +39,7 @@ def test_the_casino_with_geometric_lengths_is_the_plain_casino(device):
     plain, semi = gk.load_model("casino"), gk.load_model("semi-casino")
     rolls = plain.sample(2, 200)[0]
     np.testing.assert_allclose(semi.log_likelihood(rolls, device=device), plain.log_likelihood(rolls), 1e-13)
-    np.testing.assert_array_equal(
-        semi.viterbi(rolls, device=device).paths.values, plain.viterbi(rolls).paths.values
-    )
+    np.testing.assert_array_equal(semi.viterbi(rolls, device=device).paths.values, plain.viterbi(rolls).paths.values)
     for table in "forward", "backward", "posterior":
         found, expected = getattr(semi, table)(rolls, device=device), getattr(plain, table)(rolls)
         np.testing.assert_allclose(found.values, expected.values, atol=1e-11)
@@ -56,9 +54,7 @@ def test_the_casino_with_geometric_lengths_is_the_plain_casino(device):
 )
 def test_training_never_lowers_its_objective(method, pseudocount, first):
     truth = SemiHMM([0.5, 0.5], SWAP, DISTINCT, [NegativeBinomial(25, 8), Geometric(10)])
-    fitted = truth.replace(durations=[first, Geometric(30)]).fit(
-        truth.sample(20, 150)[0], None, method, pseudocount, 8
-    )
+    fitted = truth.replace(durations=[first, Geometric(30)]).fit(truth.sample(20, 150)[0], None, method, pseudocount, 8)
     assert np.diff(fitted.history).min() > -1e-6 and fitted.history[-1] > fitted.history[0] + 10
     assert type(fitted.durations[0]) is type(first)
 
@@ -76,13 +72,9 @@ def test_em_recovers_a_model_from_its_samples():
 
 
 def test_labels_are_counted_with_the_last_segment_censored():
-    model = SemiHMM(
-        [0.5, 0.5], SWAP, np.full((2, 2), 0.5), [[0.25] * 4, Geometric(5)], "xy", states=["a", "b"]
-    )
+    model = SemiHMM([0.5, 0.5], SWAP, np.full((2, 2), 0.5), [[0.25] * 4, Geometric(5)], "xy", states=["a", "b"])
     fitted = model.fit(["xyyxxxyxx", "yyy"], labels=["abbaaabaa", "bbb"])
-    np.testing.assert_allclose(
-        fitted.durations[0].probabilities, [1 / 3, 0, 2 / 3]
-    )  # The last "aa" must be a 3.
+    np.testing.assert_allclose(fitted.durations[0].probabilities, [1 / 3, 0, 2 / 3])  # The last "aa" must be a 3.
     assert fitted.durations[1].mean == pytest.approx(2.5)  # Three stays and two leaves.
     np.testing.assert_array_equal(fitted.emissions, np.eye(2))
     with pytest.raises(gk.InputError, match="'a' last 5"):
@@ -97,11 +89,5 @@ def test_samples_follow_the_model():
     np.testing.assert_allclose(fitted.transitions, model.transitions, atol=0.02)
     np.testing.assert_allclose(fitted.start, model.start, atol=0.1)
     for found, true in zip(fitted.durations, model.durations, strict=True):
-        np.testing.assert_allclose(
-            *(np.exp(d.log_probability(np.arange(12))) for d in (found, true)), atol=0.01
-        )
-    assert (
-        model.sample(2, 50, seed=1)[0][0]
-        == model.sample(2, 50, seed=1)[0][0]
-        != model.sample(2, 50, seed=2)[0][0]
-    )
+        np.testing.assert_allclose(*(np.exp(d.log_probability(np.arange(12))) for d in (found, true)), atol=0.01)
+    assert model.sample(2, 50, seed=1)[0][0] == model.sample(2, 50, seed=1)[0][0] != model.sample(2, 50, seed=2)[0][0]
