@@ -71,7 +71,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) planes_dot(
         }
         Sum total[2] = {};
 #pragma unroll
-        for (int h = 0; h < CLASSES; ++h) total[0] += weights[h] * Sum(pairs[0][h]), total[1] += weights[h] * Sum(pairs[1][h]);
+        for (int h = 0; h < CLASSES; ++h)
+            total[0] += weights[h] * Sum(pairs[0][h]), total[1] += weights[h] * Sum(pairs[1][h]);
         if (columns.x == columns.y) total[0] += total[1], total[1] = 0;
         if (total[0]) add_atomically(&sums(row, first_column + columns.x), total[0]);
         if (total[1]) add_atomically(&sums(row, first_column + columns.y), total[1]);

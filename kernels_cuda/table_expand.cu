@@ -27,7 +27,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) table_expand(
     __shared__ u32 neighbour_of[256];  // The XOR, and above it the mismatches that it makes.
     Word* entries = dynamic_shared<Word>();
     for (int i = threadIdx.x; i < WORDS * pitch; i += THREADS) entries[i] = 0;
-    if (threadIdx.x <= radius) weight_of[threadIdx.x] = weights[threadIdx.x], reach_of[threadIdx.x] = reach[threadIdx.x];
+    if (threadIdx.x <= radius)
+        weight_of[threadIdx.x] = weights[threadIdx.x], reach_of[threadIdx.x] = reach[threadIdx.x];
     if (threadIdx.x < suffixes) {
         const u32 change = neighbours[threadIdx.x];
         neighbour_of[threadIdx.x] = change | hamming(change, u32(lows), u32(tops)) << 8;
@@ -53,7 +54,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) table_expand(
             if (reached <= FEW) add(0, reached, 1, suffix, used, times);
             for_each_lane(reached > FEW, [&](int owner) {
                 const int packed = __shfl_sync(ALL_LANES, reached << 16 | used << 8 | suffix, owner);
-                add(lane_id(), packed >> 16, WARP, packed & 255, packed >> 8 & 255, __shfl_sync(ALL_LANES, times, owner));
+                const Word owner_times = __shfl_sync(ALL_LANES, times, owner);
+                add(lane_id(), packed >> 16, WARP, packed & 255, packed >> 8 & 255, owner_times);
             });
         }
     }

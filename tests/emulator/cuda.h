@@ -151,7 +151,8 @@ inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
 }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned order) {
     unsigned result = 0;
-    for (int i = 0; i < 4; ++i) result |= ((emulator::Word(high) << 32 | low) >> 8 * (order >> 4 * i & 7) & 255) << 8 * i;
+    for (int i = 0; i < 4; ++i)
+        result |= ((emulator::Word(high) << 32 | low) >> 8 * (order >> 4 * i & 7) & 255) << 8 * i;
     return result;
 }
 inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
@@ -163,7 +164,9 @@ inline double __longlong_as_double(long long x) { return emulator::same_bits<dou
 inline long long __double_as_longlong(double x) { return emulator::same_bits<long long>(x); }
 inline int __double2hiint(double x) { return __double_as_longlong(x) >> 32; }
 inline int __double2loint(double x) { return __double_as_longlong(x); }
-inline double __hiloint2double(int high, int low) { return emulator::same_bits<double>(emulator::Word(high) << 32 | unsigned(low)); }
+inline double __hiloint2double(int high, int low) {
+    return emulator::same_bits<double>(emulator::Word(high) << 32 | unsigned(low));
+}
 inline double __dmul_rn(double a, double b) { return a * b; }
 inline double __dadd_rn(double a, double b) { return a + b; }
 inline bool isnan(double x) { return __builtin_isnan(x); }
