@@ -17,7 +17,8 @@ __device__ __forceinline__ Value value_of(Sum sum, f64 unit, Array<const f64> ro
 }
 
 // Put a candidate in the place of the worst, if it is better.
-__device__ __forceinline__ void offer(Array<Value, 2> values, Array<i32, 2> matches, i64 record, Value value, i32 match) {
+__device__ __forceinline__ void offer(
+    Array<Value, 2> values, Array<i32, 2> matches, i64 record, Value value, i32 match) {
     if (value <= values(record, 0)) return;
     const int n = values.shape[1];
     int at = 0;

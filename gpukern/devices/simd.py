@@ -360,27 +360,6 @@ def repeat(typing: Any, vector: Any, count: Any) -> Any:
     return result(vector, count), lambda c, builder, _, v: c.make_tuple(builder, result, [v[0]] * len(result))
 
 
-@intrinsic
-def bit_sum(typing: Any, vectors: Any) -> Any:
-    """For each bit position, how many vectors of a tuple have it set: a tuple of binary digits, lowest first."""
-    result = types.UniTuple(vectors.dtype, len(vectors).bit_length())
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        column, digits = cgutils.unpack_tuple(builder, values[0]), []
-        while column:
-            carries = []
-            while len(column) > 1:  # A full adder, or a half adder for the last two.
-                a, b, *c = column[:3]
-                either, both = builder.xor(a, b), builder.and_(a, b)
-                carries.append(builder.or_(both, builder.and_(either, *c)) if c else both)
-                column = [*column[3:], builder.xor(either, *c) if c else either]
-            digits.append(column[0])
-            column = carries
-        return context.make_tuple(builder, result, digits)
-
-    return result(vectors), emit
-
-
 def unrolled(function: Any) -> Any:
     """A function of (n, arguments) that gives the tuple of `function(i, *arguments)` for i in range(n).
 

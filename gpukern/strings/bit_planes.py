@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Array, inline, simd
+from gpukern.devices.bit_logic import bit_sum, equalities
 
 WORD = 32  # Windows in a word of a plane.
 
@@ -34,25 +35,31 @@ def _own_planes(position: int, planes: Array, key: Any, bits: int, size: int, li
 
 @simd.unrolled
 @inline
-def _count_pairs(h: int, pairs: Any, distance: Any, window: int, used: Any) -> Any:
-    """Adds the bits whose distance, given as binary digits, is h. Unused bits differ everywhere."""
-    equal = used | -(h != window)
-    for digit in range(len(distance) - 1, -1, -1):
-        equal &= distance[digit] ^ (h >> digit & 1) - 1
-    return pairs[h] + simd.popcount(equal)
+def _count_pairs(h: int, pairs: Any, equal: Any, window: int, used: Any, least: int, most: int) -> Any:
+    """Adds the pairs at distance h, if that is in the range. Unused bits differ everywhere."""
+    return pairs[h] + simd.popcount(equal[h] & (used | -(h != window))) if least <= h < most else pairs[h]
 
 
 @inline
-def weigh(keys: Array, planes: Array, bits: int, size: int, weights: Array, positions: Any, classes: Any) -> Any:
+def weigh(
+    keys: Array, planes: Array, bits: int, size: int, weights: Array, positions: Any, classes: Any, rare: int
+) -> Any:
     """For each word of the planes, the sum of the weights between its windows and `keys`.
 
-    The last two are tuples of zero vectors, one for each position and each distance, which fix the shape.
+    `positions` and `classes` are tuples of zero vectors, one for each position and each distance, which fix the
+    shape. Distances below `rare`, which is 0 or a power of two, are counted only when some pair has one.
     """
-    zero, pairs = classes[0], classes
+    zero, pairs, window = classes[0], classes, len(positions)
     used = simd.load(planes, (len(planes) - 1, 0), zero)
     for key in keys:
-        distance = simd.bit_sum(_own_planes(len(positions), (planes, key, bits, size, zero)))
-        pairs = _count_pairs(len(classes), (pairs, distance, len(positions), used))
+        distance = bit_sum(_own_planes(len(positions), (planes, key, bits, size, zero)))
+        equal = equalities(distance, classes)
+        pairs = _count_pairs(len(classes), (pairs, equal, window, used, rare, len(classes)))
+        far = zero
+        for digit in range(len(distance)):
+            far |= distance[digit] & -(1 << digit >= rare)
+        if rare and simd.bits(far != -1):
+            pairs = _count_pairs(len(classes), (pairs, equal, window, used, 0, rare))
     total = simd.convert(zero, np.int64)
     for h in range(len(classes)):
         total += simd.convert(pairs[h], np.int64) * weights[h]

@@ -39,7 +39,7 @@ def _loop(window: int, classes: int) -> Any:
                     fill_word(other_keys, min(begin + word * WORD, end), end, bits, size, planes, word)
                 for piece in range(0, len(own), 1 << 24):  # Keeps the 32-bit counters from overflowing.
                     sums[record] += simd.total(
-                        weigh(own[piece : piece + (1 << 24)], planes, bits, size, weights, *shape)
+                        weigh(own[piece : piece + (1 << 24)], planes, bits, size, weights, *shape, 0)
                     )
 
     return window_pairs

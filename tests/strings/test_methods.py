@@ -100,6 +100,13 @@ def test_looking_up_two_windows_at_once(k, letters, weights):
     assert sums_of(table, slice(0, 41), slice(0, 41)).tolist() == by_distance(x, x, k, weights, letters)
 
 
+def test_rare_distances_are_counted_too():
+    x = related_strings(0, 6, 60)
+    planes = METHODS["planes"](make_job(x, None, 5, [16, 8, 4, 2, 1]), CpuDevice())
+    planes.rare = 4
+    assert sums_of(planes, slice(0, 6), slice(0, 6)).tolist() == by_distance(x, x, 5, [16, 8, 4, 2, 1], "ACGT")
+
+
 @every_method
 def test_repeats_do_not_overflow(device, method):
     x = ["A" * 700, "AC" * 400, "AAAAC" * 300, *random_strings(2, 2, 50, 50)]

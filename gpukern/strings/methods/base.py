@@ -52,6 +52,12 @@ class Job:
     def sum_type(self) -> np.dtype:
         return SUM_TYPES[int(max(self.bound, *map(abs, self.weights)) >= 2**31)]
 
+    def chance_within(self, radius: int) -> float:
+        """That a row's window and a column's differ in at most `radius` letters."""
+        window, same = self.x.window, self.agreement[1]
+        unrelated = sum(math.comb(window, h) * (1 - same) ** h * same ** (window - h) for h in range(radius + 1))
+        return unrelated + self.agreement[window]
+
     @cached_property
     def agreement(self) -> list[float]:
         """For each n, the chance that a row's window and a column's agree in n given letters, from a sample."""

@@ -37,7 +37,7 @@ def _fill_planes(
 
 
 @functools.cache
-def _loop(window: int, classes: int, words: int) -> Any:
+def _loop(window: int, classes: int, words: int, rare: int) -> Any:
     @jit
     def dot(
         first: int, last: int, keys: Array, starts: Array, ends: Array, limits: Array,
@@ -50,7 +50,7 @@ def _loop(window: int, classes: int, words: int) -> Any:
             for row in range(first, last):
                 if limits[row] <= own_columns[0]:
                     continue
-                simd.store(totals, 0, weigh(keys[starts[row] : ends[row]], own, bits, size, weights, *shape))
+                simd.store(totals, 0, weigh(keys[starts[row] : ends[row]], own, bits, size, weights, *shape, rare))
                 for word in range(words):
                     sums[row, first_column + own_columns[word]] += totals[word]
 
@@ -79,9 +79,10 @@ class _Costs(NamedTuple):
     position: float  # For one row window against one strip: each position of the window,
     distance: float  # and each distance that is counted.
     row: float  # Adding one strip's totals to a row.
+    rare_chance: float  # Distances that a pair has with less than this chance are worth a branch.
 
 
-_COSTS = {"cpu": _Costs(1.0, 1.1, 0.6, 40), "cuda": _Costs(1.0, 2.0, 2.4, 40)}
+_COSTS = {"cpu": _Costs(1.0, 0.75, 0.75, 40, 1e-4), "cuda": _Costs(1.0, 2.0, 2.4, 40, 0)}
 
 
 class PlanesMethod(Method):
@@ -97,8 +98,15 @@ class PlanesMethod(Method):
             return
         words = int(ceil_div(self._column_sizes(), WORD).sum())
         strips = ceil_div(words, _STRIP_WORDS[self.device.kind])
-        step = window * costs.position + self._classes * costs.distance
-        compare = strips * job.share * (int(job.x.totals.sum()) * step + len(job.x) * costs.row)
+        steps = strips * job.share * int(job.x.totals.sum())
+        if steps * window * costs.position / self.device.workers * 1e-9 > self.rival:
+            return
+        rare = [n for n in (4, 8, 16) if n <= window and job.chance_within(n - 1) < costs.rare_chance]
+        self.rare = next((n for n in rare if n >= self._classes), max(rare, default=0))
+        counted = max(self._classes - self.rare, 0) + (self.rare > 0)
+        compare = (
+            steps * (window * costs.position + counted * costs.distance) + strips * job.share * len(job.x) * costs.row
+        )
         fill = words * self._n_planes * costs.fill / self.device.host.workers
         self.seconds = (fill + compare / self.device.workers) * 1e-9
 
@@ -130,4 +138,4 @@ class PlanesMethod(Method):
     def _add(self, rows: Windows, limits: Array, index: tuple[Array, Array], first_column: int, sums: Array) -> None:
         arguments = rows.keys, rows.starts, rows.ends, limits, *index, self.job.x.bits, self._weights
         shape = {"window": self.job.x.window, "classes": self._classes, "words": _STRIP_WORDS[self.device.kind]}
-        self.device.run(PLANES_DOT, len(rows), *arguments, first_column, sums, **shape)
+        self.device.run(PLANES_DOT, len(rows), *arguments, first_column, sums, **shape, rare=self.rare)

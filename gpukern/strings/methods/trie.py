@@ -137,9 +137,7 @@ class TrieMethod(Method):
         )
         tries = tries_keeping.total()
         scanned = sum(count * job.agreement[letters] for letters, count in tries_keeping.items())
-        same = job.agreement[1]
-        close = sum(math.comb(window, h) * (1 - same) ** h * same ** (window - h) for h in range(job.radius + 1))
-        matched = min(scanned, close + job.agreement[window])
+        matched = min(scanned, job.chance_within(job.radius))
 
         rows, columns = job.x.n_distinct, job.strands * job.y.n_distinct
         # Sparse leaves call for large blocks, since every block costs each row window a descent in each trie.

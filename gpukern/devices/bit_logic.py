@@ -1,0 +1,89 @@
+"""Counting on vectors of 32-bit words in which every bit is a number of its own, one vector for each digit.
+
+LLVM finds few of the three-input logic instructions of AVX-512 by itself, so they are named where they exist.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_I32, _REGISTER_LANES = ir.IntType(32), 16
+
+
+def _lanes(first: int, count: int) -> Any:
+    return ir.Constant(ir.VectorType(_I32, count), list(range(first, first + count)))
+
+
+def _logic(context: Any, builder: Any, table: int, plain: Callable[[], Any], *inputs: Any) -> Any:
+    """The function of three vectors with this truth table, which `plain` builds from two-input steps."""
+    count = inputs[0].type.count
+    if "+avx512f" not in context.codegen().magic_tuple()[2].split(",") or count not in (16, 32):
+        return plain()
+    register = ir.VectorType(_I32, _REGISTER_LANES)
+    signature = ir.FunctionType(register, [register] * 3 + [_I32])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx512.pternlog.d.512")
+    parts = [
+        builder.call(
+            function, [*(builder.shuffle_vector(v, v, _lanes(at, _REGISTER_LANES)) for v in inputs), _I32(table)]
+        )
+        for at in range(0, count, _REGISTER_LANES)
+    ]
+    return builder.shuffle_vector(parts[0], parts[-1], _lanes(0, count))
+
+
+def _full_adder(context: Any, builder: Any, a: Any, b: Any, c: Any) -> tuple[Any, Any]:
+    def majority() -> Any:
+        return builder.or_(builder.and_(a, b), builder.and_(builder.xor(a, b), c))
+
+    total = _logic(context, builder, 0x96, lambda: builder.xor(builder.xor(a, b), c), a, b, c)
+    return total, _logic(context, builder, 0xE8, majority, a, b, c)
+
+
+def _spells(context: Any, builder: Any, digits: list[Any], number: int) -> Any:
+    """Where the digits, lowest first, are those of `number`."""
+    if len(digits) > 3:
+        upper = _spells(context, builder, digits[2:], number >> 2)
+        return _spells(context, builder, [*digits[:2], upper], number & 3 | 4)
+
+    def plain() -> Any:
+        first, *rest = (digit if number >> i & 1 else builder.not_(digit) for i, digit in enumerate(digits))
+        for other in rest:
+            first = builder.and_(first, other)
+        return first
+
+    return _logic(context, builder, 1 << number, plain, *digits[::-1]) if len(digits) == 3 else plain()
+
+
+@intrinsic
+def bit_sum(typing: Any, vectors: Any) -> Any:
+    """For each bit, how many vectors of a tuple have it set: a tuple of binary digits, lowest first."""
+    result = types.UniTuple(vectors.dtype, len(vectors).bit_length())
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        column, digits = cgutils.unpack_tuple(builder, values[0]), []
+        while column:
+            carries = []
+            while len(column) > 1:
+                a, b, *c = column[:3]
+                total, carry = _full_adder(context, builder, a, b, *c) if c else (builder.xor(a, b), builder.and_(a, b))
+                column, carries = [*column[3:], total], [*carries, carry]
+            digits.append(column[0])
+            column = carries
+        return context.make_tuple(builder, result, digits)
+
+    return result(vectors), emit
+
+
+@intrinsic
+def equalities(typing: Any, digits: Any, like: Any) -> Any:
+    """For each index of the tuple `like`, the bits whose digits spell it. Those that are not used cost nothing."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        given = cgutils.unpack_tuple(builder, values[0])
+        return context.make_tuple(builder, like, [_spells(context, builder, given, n) for n in range(len(like))])
+
+    return like(digits, like), emit
