@@ -66,7 +66,7 @@ def bit_sum(typing: Any, vectors: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         column, digits = cgutils.unpack_tuple(builder, values[0]), []
         while column:
-            carries = []
+            carries: list[Any] = []
             while len(column) > 1:
                 a, b, *c = column[:3]
                 total, carry = _full_adder(context, builder, a, b, *c) if c else (builder.xor(a, b), builder.and_(a, b))
