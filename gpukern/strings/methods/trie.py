@@ -43,6 +43,8 @@ def _dot(
         skipped_lows, skipped_tops = layout[SKIPPED_LOWS], layout[SKIPPED_TOPS]
         for row in range(first, last):
             row_sums, limit, found = sums[row, first_column:], limits[row], np.uint64(0)
+            for column in range(0 if t else limit):
+                row_sums[column] = 0
             for batch in range(row_starts[row], row_ends[row] if limit else 0, _BATCH):
                 size = min(_BATCH, row_ends[row] - batch)
                 trie.reorder(keys[batch : batch + size], layout, reordered)
@@ -111,6 +113,7 @@ _COSTS = {
 
 class TrieMethod(Method):
     name = "trie"
+    adds = False
 
     def __str__(self) -> str:
         return f"trie (a forest of {math.comb(self.parts, self.kept_parts)})"
