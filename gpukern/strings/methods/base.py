@@ -96,7 +96,6 @@ class Method(ABC):
     seconds: float = math.inf  # The estimate for the whole job; infinite if the method cannot do it.
     width: int  # The most columns in a block,
     block_windows: float = math.inf  # and the most windows, unless one column alone has more.
-    adds = True  # Whether it adds to the sums, which must then start as zeros, or writes them.
     lanes: int = 1  # A block of fewer columns than this costs as much as one of this many.
 
     def __init__(self, job: Job, device: Device, rival: float = math.inf) -> None:
@@ -124,7 +123,7 @@ class Method(ABC):
 
     @abstractmethod
     def _add(self, rows: Windows, limits: Array, index: Any, first_column: int, sums: Array) -> None:
-        """Put in the block's sums, from `first_column` on. Row i needs the first `limits[i]` columns."""
+        """Write the block's sums, from `first_column` on. Row i needs the first `limits[i]` columns."""
 
     @cached_property
     def _rows(self) -> tuple[Windows, Windows]:
@@ -153,9 +152,7 @@ class Method(ABC):
             starts = starts[owners] + piece * (np.arange(len(owners)) - firsts[owners])
             numbers, ends = numbers[owners], np.minimum(starts + piece, ends[owners])
         windows = replace(windows, starts=device.upload(starts), ends=device.upload(ends))
-        sums = (device.xp.zeros if self.adds else device.xp.empty)(
-            (len(numbers), columns.stop - columns.start), self.job.sum_type
-        )
+        sums = device.xp.empty((len(numbers), columns.stop - columns.start), self.job.sum_type)
         for block in self._blocks(columns):
             if lower and block.start >= rows.stop:
                 break

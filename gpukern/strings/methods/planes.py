@@ -136,6 +136,8 @@ class PlanesMethod(Method):
         return self.device.upload(planes), self.device.upload(owners.astype(np.int32).reshape(-1, words))
 
     def _add(self, rows: Windows, limits: Array, index: tuple[Array, Array], first_column: int, sums: Array) -> None:
+        if first_column == 0:  # A column's words may lie in several strips, which each add to its sums.
+            sums.fill(0)
         arguments = rows.keys, rows.starts, rows.ends, limits, *index, self.job.x.bits, self._weights
         shape = {"window": self.job.x.window, "classes": self._classes, "words": _STRIP_WORDS[self.device.kind]}
         self.device.run(PLANES_DOT, len(rows), *arguments, first_column, sums, **shape, rare=self.rare)

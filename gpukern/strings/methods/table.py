@@ -84,7 +84,6 @@ TABLE_DOT = Operation(
 
 class TableMethod(Method):
     name = "table"
-    adds = False
 
     def _plan(self) -> None:
         job, device, costs = self.job, self.device, COSTS[self.device.kind]

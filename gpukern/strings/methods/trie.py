@@ -113,7 +113,6 @@ _COSTS = {
 
 class TrieMethod(Method):
     name = "trie"
-    adds = False
 
     def __str__(self) -> str:
         return f"trie (a forest of {math.comb(self.parts, self.kept_parts)})"
