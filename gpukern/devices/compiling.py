@@ -1,20 +1,19 @@
 """Compiling the CPU's loops with Numba."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numba
 from numba.core import event
 
+from gpukern.devices.compile_cache import CompileCache
 from gpukern.report import log
 
 
 def jit(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and keep the result on disk if any cache folder is writable."""
     compiled = numba.njit(function, nogil=True, error_model="numpy")
-    with contextlib.suppress(RuntimeError):
-        compiled.enable_caching()
+    compiled._cache = CompileCache(function)
     return compiled
 
 
@@ -29,7 +28,7 @@ class _Announcer(event.Listener):
     said = False
 
     def on_start(self, started: Any) -> None:
-        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("gpukern."):
+        if not self.said and str(started.data["dispatcher"].py_func.__module__).startswith("gpukern."):
             self.said = True
             log.info("compiling for this processor; later runs start sooner")
 

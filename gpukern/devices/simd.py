@@ -3,8 +3,6 @@
 A vector has a dtype and a compile-time number of lanes, and LLVM keeps it in as many registers as it takes:
 256 lanes of uint16 are eight AVX-512 registers. The operators + - * / & | ^ << >> and comparisons work lane
 by lane and keep the dtype; a scalar operand is cast to it. Nothing checks bounds, and indices do not wrap.
-
-Numba's cache does not see edits to this file: after one, delete the `__pycache__` folders.
 """
 
 import operator

@@ -4,8 +4,7 @@ A *row* holds a vector of lanes for each node. `ahead` is the row of the emittin
 A step multiplies it by the emissions (`emit`), then fills in the silent states and makes the next `ahead`
 (`advance`). The backward recurrence is the same step on the reversed graph.
 
-`ring` is a constant wherever these are inlined. Numba's cache does not see edits to this file, to
-`rings.py` or to `intrinsics.py`: after one, delete `__pycache__`.
+`ring` is a constant wherever these are inlined.
 """
 
 from typing import Any

@@ -1,0 +1,109 @@
+"""Keeping compiled loops on disk.
+
+Numba's own cache misses an edit to a helper, and writes its index without a lock. Here each compiled loop is one
+file, named by a hash of everything that went into it. So there is no index, and a file is never out of date.
+"""
+
+import contextlib
+import functools
+import hashlib
+import pickle
+import secrets
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core import caching, compiler, serialize
+from numba.misc.appdirs import AppDirs
+
+_HERE = Path(__file__).parent
+# No loop names what these two files settle: the compiler's options, and the operators of vectors.
+_UNNAMED = [(_HERE / name).read_bytes() for name in ("compiling.py", "simd.py")]
+_CHECKSUM_BYTES = 32
+
+
+@functools.cache
+def _folders() -> list[Path]:
+    """All are searched, and the first that can be written is."""
+    if numba.config.CACHE_DIR:
+        return [Path(numba.config.CACHE_DIR, "gpukern")]
+    return [_HERE / "__pycache__", Path(AppDirs("gpukern", appauthor=False).user_cache_dir)]
+
+
+def _code_objects(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _code_objects(constant)
+
+
+def _ingredients(value: Any, packages: set[str], seen: set[FunctionType]) -> Iterator[object]:
+    """What Numba compiles into a loop that uses `value`: constants, and the code of the functions in `packages`."""
+    value = getattr(value, "py_func", None) or getattr(value, "_defn", value)  # Of a helper, or of an intrinsic.
+    if isinstance(value, FunctionType) and str(value.__module__).partition(".")[0] in packages and value not in seen:
+        seen.add(value)
+        used = [cell.cell_contents for cell in value.__closure__ or ()] + list(value.__defaults__ or ())
+        for code in _code_objects(value.__code__):
+            yield code.co_code, code.co_names
+            used += [constant for constant in code.co_consts if not isinstance(constant, CodeType)]
+            for named in (value.__globals__[name] for name in code.co_names if name in value.__globals__):
+                is_ours = isinstance(named, ModuleType) and named.__name__.partition(".")[0] in packages
+                used += [vars(named).get(name) for name in code.co_names] if is_ours else [named]
+        value = used
+    if isinstance(value, tuple | list):
+        yield len(value)
+        for item in value:
+            yield from _ingredients(item, packages, seen)
+    elif isinstance(value, np.ndarray):
+        yield value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()
+    elif callable(value):
+        yield getattr(value, "__qualname__", type(value)), getattr(value, "_fields", None)
+    else:
+        yield getattr(value, "__name__", value)  # A library by its name, since its path may differ.
+
+
+class CompileCache(caching.NullCache):
+    """The cache of one loop. A file that is damaged, or cannot be written, only costs a compilation."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def _file_name(self, arguments: Any, codegen: Any) -> str:
+        function = self._function
+        code = list(_ingredients(function, {"gpukern", function.__module__.partition(".")[0]}, set()))
+        types = [(str(argument), getattr(argument, "fields", None)) for argument in arguments]
+        tools = sys.version, np.__version__, numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK
+        key = hashlib.sha256(repr((function.__module__, code, types, tools, codegen.magic_tuple())).encode())
+        key.update(b"".join(_UNNAMED))
+        return f"{function.__name__.strip('_')}-{key.hexdigest()[:32]}.nbc"
+
+    def load_overload(self, arguments: Any, context: Any) -> Any:
+        context.refresh()
+        name = self._file_name(arguments, context.codegen())
+        for folder in _folders():
+            with contextlib.suppress(OSError):
+                stored = (folder / name).read_bytes()
+                checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+                if hashlib.sha256(payload).digest() == checksum:
+                    return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+        return None
+
+    def save_overload(self, arguments: Any, compiled: Any) -> None:
+        if compiled.library.has_dynamic_globals:  # It holds addresses of this process.
+            return
+        name, payload = self._file_name(arguments, compiled.codegen), serialize.dumps(compiled._reduce())
+        for folder in _folders():
+            draft = folder / f"{name}.{secrets.token_hex(4)}"
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+                draft.replace(folder / name)
+                return
+            except OSError:
+                with contextlib.suppress(OSError):
+                    draft.unlink()
