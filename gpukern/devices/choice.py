@@ -4,6 +4,7 @@ import ctypes
 import importlib
 import re
 import sys
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from gpukern.devices.cpu import CpuDevice
@@ -12,6 +13,7 @@ from gpukern.devices.device import Device
 from gpukern.errors import DeviceError, InputError, warn
 
 DeviceLike: TypeAlias = str | Device | list[Device]
+Estimate: TypeAlias = Callable[[Device], float]
 
 # Allowances, not measurements: importing CuPy and making a context; the launches and copies of a small job.
 _GPU_START_SECONDS = 1.0
@@ -67,8 +69,14 @@ def open_gpus(indices: list[int] | None, host: CpuDevice) -> list[Device]:
     return gpus
 
 
-def choose_devices(device: DeviceLike, threads: int | None = None, cpu_seconds: float = 0.0) -> list[Device]:
-    """The devices that `device` names. `cpu_seconds`, the job's time on one thread, settles auto."""
+def choose_devices(
+    device: DeviceLike, threads: int | None = None, cpu_seconds: float = 0.0, gpu_seconds: Estimate | None = None
+) -> list[Device]:
+    """The devices that `device` names.
+
+    For auto, `cpu_seconds` is the job's time on one thread, and `gpu_seconds` gives its time on a GPU, with the
+    host's share. Without it, any job that is worth starting a GPU for is taken to be quicker there.
+    """
     if not isinstance(device, str):
         devices = device if isinstance(device, list) else [device]
         if devices and all(isinstance(item, Device) for item in devices):
@@ -81,10 +89,11 @@ def choose_devices(device: DeviceLike, threads: int | None = None, cpu_seconds: 
         if cpu_seconds / cpu.workers < overhead or driver_version() is None:
             return [cpu]
         try:
-            return open_gpus([0], cpu)
+            (gpu,) = open_gpus([0], cpu)
         except DeviceError as error:
             warn(f"running on the CPU, because {error}")
             return [cpu]
+        return [cpu if gpu_seconds and gpu_seconds(gpu) + _GPU_JOB_SECONDS > cpu_seconds / cpu.workers else gpu]
     match = re.fullmatch(r"cuda(?::(all|\d+(?:,\d+)*))?", str(device))
     if match is None:
         raise InputError(f"the device must be auto, cpu, cuda, cuda:N, cuda:N,M or cuda:all, not {device!r}")
@@ -92,9 +101,11 @@ def choose_devices(device: DeviceLike, threads: int | None = None, cpu_seconds: 
     return open_gpus(indices, cpu)
 
 
-def choose_device(device: DeviceLike, threads: int | None = None, cpu_seconds: float = 0.0) -> Device:
+def choose_device(
+    device: DeviceLike, threads: int | None = None, cpu_seconds: float = 0.0, gpu_seconds: Estimate | None = None
+) -> Device:
     """As `choose_devices`, for a job that runs on one device."""
-    first, *others = choose_devices(device, threads, cpu_seconds)
+    first, *others = choose_devices(device, threads, cpu_seconds, gpu_seconds)
     if others:
         warn(f"this job runs on one device, and takes {first.name}")
     return first

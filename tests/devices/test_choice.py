@@ -25,6 +25,8 @@ def test_names(emulated_cuda):
 def test_auto_takes_the_device_that_finishes_sooner(emulated_cuda):
     assert names("auto", cpu_seconds=0.001) == ["cpu"]
     assert names("auto", threads=2, cpu_seconds=60) == ["cuda:0"]
+    assert names("auto", threads=2, cpu_seconds=60, gpu_seconds=lambda gpu: 29) == ["cuda:0"]
+    assert names("auto", threads=2, cpu_seconds=60, gpu_seconds=lambda gpu: 31) == ["cpu"]
 
 
 def fail(error):
