@@ -3,9 +3,12 @@
 import logging
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from gpukern.sequences import AlphabetLike, Sequences
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -52,6 +55,34 @@ def output_option(help: str = "Write here, not to standard output.", required: b
 alphabet_option = click.option(
     "--alphabet", help="dna, protein or the letters themselves.  [default: chosen from the input]"
 )
+
+
+def _reading_option(flag: str, **settings: Any) -> Decorator:
+    """An option that the command never sees: `read_inputs` passes it to the reader, as the keyword of that name."""
+
+    def keep(context: click.Context, parameter: click.Parameter, value: Any) -> None:
+        context.meta.setdefault("reading", {})[flag.removeprefix("--")] = value
+
+    return click.option(flag, "reading_" + flag.removeprefix("--"), expose_value=False, callback=keep, **settings)
+
+
+reading_options = together(
+    _reading_option(
+        "--column", metavar="TITLE", help="A table's column of sequences: its title, or its number from 1."
+    ),
+)
+
+
+def read_inputs(*paths: str, alphabet: "AlphabetLike | None" = None) -> "list[Sequences]":
+    """A command's sequence files over one alphabet, read as its `reading_options` say."""
+    from gpukern.sequences import read_together
+
+    return read_together(*paths, alphabet=alphabet, **click.get_current_context().meta["reading"])
+
+
+def read_input(path: str, alphabet: "AlphabetLike | None" = None) -> "Sequences":
+    return read_inputs(path, alphabet=alphabet)[0]
+
 
 device_options = together(
     click.option("--device", default="auto", help="auto, cpu, cuda, cuda:1, cuda:0,1 or cuda:all."),

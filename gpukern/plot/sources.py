@@ -1,22 +1,25 @@
 """The files that `gpukern plot` draws from."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpukern.errors import InputError
-from gpukern.sequences import DNA, Alphabet, Sequences, read_labels, read_sequences
+from gpukern.sequences import DNA, Sequences, read_labels
 from gpukern.strings import Kernel
 
 
-def read_source(path: str, kernel: Kernel | None, alphabet: str | None, labels: str | None) -> tuple[Any, Any]:
-    """Sequences or a stored matrix, and the records' labels if there is a file of them."""
+def read_source(
+    path: str, kernel: Kernel | None, read: Callable[[str], Sequences], labels: str | None
+) -> tuple[Any, Any]:
+    """The sequences that `read` gives or a stored matrix, and the records' labels if there is a file of them."""
     suffix = Path(path).suffix.lower()
     if (kernel is None) != (suffix in (".npy", ".zarr")):
         raise InputError("give a sequence file with a kernel's options, such as -k 8 -m 1, or a .npy or .zarr without")
     if kernel is not None:
-        batch = read_sequences(path, alphabet)
+        batch = read(path)
         return batch, labels and read_labels(labels, batch)
     import zarr
 
@@ -29,9 +32,8 @@ def read_source(path: str, kernel: Kernel | None, alphabet: str | None, labels: 
     return matrix, labels and read_labels(labels, records)
 
 
-def read_record(path: str, alphabet: Alphabet, wanted: str | None) -> Sequences:
+def choose_record(batch: Sequences, wanted: str | None, path: str) -> Sequences:
     """The record with this name or, if no record alone has it, this number from 1."""
-    batch, wanted = read_sequences(path, alphabet), wanted or ""
     if not wanted:
         return batch[:1]
     named = batch.names.count(wanted)

@@ -24,12 +24,14 @@ _FASTQ_FAULTS = {
 }
 
 
-def read_sequences(path: FilePath, alphabet: AlphabetLike | None = None) -> Sequences:
+def read_sequences(path: FilePath, alphabet: AlphabetLike | None = None, column: str | int | None = None) -> Sequences:
     """Read FASTA, FASTQ or one sequence per line; plain or compressed; "-" is standard input."""
-    return read_together(path, alphabet=alphabet)[0]
+    return read_together(path, alphabet=alphabet, column=column)[0]
 
 
-def read_together(*paths: FilePath, alphabet: AlphabetLike | None = None) -> list[Sequences]:
+def read_together(
+    *paths: FilePath, alphabet: AlphabetLike | None = None, column: str | int | None = None
+) -> list[Sequences]:
     """Read several files over one alphabet, which is chosen from all of them if not given."""
     if paths.count("-") > 1:
         raise InputError("standard input can stand for only one file")

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gpukern.cli.options import INPUT, MODEL, device_options, output_option
+from gpukern.cli.options import INPUT, MODEL, device_options, output_option, read_input, reading_options
 
 
 @click.command()
@@ -12,6 +12,7 @@ from gpukern.cli.options import INPUT, MODEL, device_options, output_option
 @click.option("--keep-repeats", is_flag=True, help="Search lower-case (soft-masked) letters too.")
 @click.option("--min-length", type=click.IntRange(min=2), default=200, help="The shortest island to report.")
 @click.option("--model", type=MODEL, default="semi-cpg", help='A model of DNA with a state named "island".')
+@reading_options
 @output_option()
 @device_options
 def command(genome: str, output: str | None, device: str, threads: int | None, **options: Any) -> None:
@@ -23,9 +24,8 @@ def command(genome: str, output: str | None, device: str, threads: int | None, *
     from gpukern.devices import choose_device
     from gpukern.genomics.cpg import SECONDS_PER_LETTER, find_cpg_islands
     from gpukern.report import log
-    from gpukern.sequences import read_sequences
 
-    batch = read_sequences(genome, "dna")
+    batch = read_input(genome, "dna")
     chosen = choose_device(device, threads, SECONDS_PER_LETTER * len(batch.codes))
     islands = find_cpg_islands(batch, device=chosen, **options)
     islands.write_bed(output)

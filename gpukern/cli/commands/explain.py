@@ -2,7 +2,7 @@
 
 import click
 
-from gpukern.cli.options import INPUT, device_options, output_option
+from gpukern.cli.options import INPUT, device_options, output_option, read_input, reading_options
 
 
 @click.command()
@@ -11,6 +11,7 @@ from gpukern.cli.options import INPUT, device_options, output_option
 @click.option("--effects", is_flag=True, help="The effect of every single-letter change: alternative minus reference.")
 @click.option("--weights", is_flag=True, help="The weight of every l-mer, in deltaSVM's format; needs no SEQUENCES.")
 @click.option("--class", "label", metavar="LABEL", help="The class to explain; needed if there are more than two.")
+@reading_options
 @output_option()
 @device_options
 def command(
@@ -28,7 +29,6 @@ def command(
     from gpukern.files import writing
     from gpukern.learn import StringModel, outputs
     from gpukern.report import counted, log
-    from gpukern.sequences import read_sequences
 
     loaded = outputs.one_output(StringModel.load(model), label)
     with writing(output) as stream:
@@ -37,7 +37,7 @@ def command(
             rows = outputs.write_lmer_weights(stream, loaded, chosen)
             done = f"weighed {counted(rows, 'l-mer')}, alphabet {loaded.alphabet}"
         else:
-            batch = read_sequences(sequences, loaded.alphabet)
+            batch = read_input(sequences, loaded.alphabet)
             chosen = loaded.choose_device(batch, device, threads, explaining=True)
             outputs.write_letters(stream, loaded, batch, effects, chosen)
             done = f"explained {batch.summary()}"

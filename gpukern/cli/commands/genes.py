@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gpukern.cli.options import INPUT, MODEL, OUTPUT, device_options, output_option
+from gpukern.cli.options import INPUT, MODEL, OUTPUT, device_options, output_option, read_input, reading_options
 
 
 @click.command()
@@ -14,6 +14,7 @@ from gpukern.cli.options import INPUT, MODEL, OUTPUT, device_options, output_opt
 @click.option("--annotation", type=INPUT, help="Train on the CDS rows of this GFF3.")
 @click.option("--save-model", type=OUTPUT, help="Write the trained model here, for --model.")
 @click.option("--proteins", type=OUTPUT, help="Write the translations here, as FASTA.")
+@reading_options
 @output_option()
 @device_options
 def command(
@@ -27,11 +28,10 @@ def command(
     from gpukern.devices import choose_device
     from gpukern.genomics.genes.finder import SECONDS_PER_LETTER, find_genes
     from gpukern.report import log
-    from gpukern.sequences import read_sequences
 
     if [output or "-", proteins, save_model].count("-") > 1:
         raise click.UsageError("-o, --proteins and --save-model each need a file of their own")
-    batch = read_sequences(genome, "dna")
+    batch = read_input(genome, "dna")
     chosen = choose_device(device, threads, SECONDS_PER_LETTER * len(batch.codes))
     genes = find_genes(batch, device=chosen, **options)
     if save_model:

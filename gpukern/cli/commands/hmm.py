@@ -6,9 +6,21 @@ from typing import Any
 
 import click
 
-from gpukern.cli.options import INPUT, MODEL, OUTPUT, alphabet_option, device_options, output_option, state_names
+from gpukern.cli.options import (
+    INPUT,
+    MODEL,
+    OUTPUT,
+    alphabet_option,
+    device_options,
+    output_option,
+    read_input,
+    reading_options,
+    state_names,
+    together,
+)
 
-_model, _sequences = click.argument("model", type=MODEL), click.argument("sequences", type=INPUT)
+_model = click.argument("model", type=MODEL)
+_sequences = together(click.argument("sequences", type=INPUT), reading_options)
 _seed_option = click.option(
     "--seed", type=click.IntRange(min=0), default=0, help="The same seed gives the same result."
 )
@@ -20,10 +32,9 @@ def _states_option(help: str) -> Any:
 
 def _open(source: str, sequences: str, device: str, threads: int | None, passes: int) -> tuple[Any, Any, Any]:
     from gpukern.hmm import load_model
-    from gpukern.sequences import read_sequences
 
     model = load_model(source)
-    batch = read_sequences(sequences, model.alphabet)
+    batch = read_input(sequences, model.alphabet)
     return model, batch, model.choose_device(batch, device, threads, passes)
 
 
@@ -149,7 +160,6 @@ def fit(
     """Train MODEL, or a random model if MODEL is a number of states. Writes JSON."""
     from gpukern.files import writing
     from gpukern.hmm import HMM, load_model, read_labels, storage
-    from gpukern.sequences import read_sequences
 
     is_number = model.isdecimal() and not os.path.isfile(model)
     if not is_number and (order is not None or alphabet is not None):
@@ -157,7 +167,7 @@ def fit(
     if background is not None and labels is None:
         raise click.UsageError("--background goes with --labels")
     start: Any = None if is_number else load_model(model)
-    batch = read_sequences(sequences, alphabet if is_number else start.alphabet)
+    batch = read_input(sequences, alphabet if is_number else start.alphabet)
     start = start or HMM.random(int(model), batch.alphabet, order or 0, options["seed"])
     paths = None if labels is None else read_labels(labels, batch, start.states, background)
     restarts = 4 * is_number if restarts is None else restarts
@@ -198,7 +208,7 @@ def sample(model: str, number: int, length: int | None, paths_file: str | None, 
 @alphabet_option
 @output_option()
 def profile(alignment: str, alphabet: str | None, output: str | None) -> None:
-    """A profile HMM from Stockholm or aligned FASTA. Writes JSON.
+    """A profile HMM from an alignment: Stockholm, aligned FASTA, A2M, A3M, Clustal or PHYLIP. Writes JSON.
 
     Score it --against protein-background or dna-background.
     """

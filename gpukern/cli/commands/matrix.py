@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from gpukern.cli.kernel_options import kernel_options
-from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option
+from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option, read_inputs, reading_options
 
 
 def _import_zarr_alone() -> None:
@@ -25,6 +25,7 @@ def _import_zarr_alone() -> None:
 @click.option("--against", type=INPUT, help="The columns' sequences.  [default: those of the rows]")
 @kernel_options
 @alphabet_option
+@reading_options
 @click.option("--normalize", is_flag=True, help="Divide K(a, b) by sqrt(K(a, a) K(b, b)).")
 @click.option(
     "--dtype",
@@ -47,19 +48,18 @@ def command(
 ) -> None:
     """Compute a string-kernel matrix.
 
-    SEQUENCES is FASTA, FASTQ or one sequence per line. Without -o, the values go to standard output, a line for
-    each record. If a .npy or .zarr job is interrupted, the same command carries on from where it stopped.
+    SEQUENCES is FASTA, FASTQ, a table or one sequence per line. Without -o, the values go to standard output, a line
+    for each record. If a .npy or .zarr job is interrupted, the same command carries on from where it stopped.
     """
     from gpukern.jobs import choose_output
     from gpukern.jobs.output import describe
     from gpukern.report import log
-    from gpukern.sequences import read_together
     from gpukern.sequences.labels import read_labels
     from gpukern.strings.matrix import MatrixJob
 
     if output and output.endswith(".zarr"):
         _import_zarr_alone()
-    x, *y = read_together(sequences, *[] if against is None else [against], alphabet=alphabet)
+    x, *y = read_inputs(sequences, *[] if against is None else [against], alphabet=alphabet)
     target = choose_output(
         "-" if output is None else output, None if labels is None else read_labels(labels, x), scheduler
     )

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from gpukern.cli.kernel_options import kernel_options
-from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option
+from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option, read_inputs, reading_options
 
 
 @click.command()
@@ -13,6 +13,7 @@ from gpukern.cli.options import INPUT, alphabet_option, device_options, output_o
 @click.option("--against", type=INPUT, help="The sequences to search.  [default: the other records]")
 @kernel_options
 @alphabet_option
+@reading_options
 @click.option("-n", type=click.IntRange(min=1), default=10, help="Neighbours for each record.")
 @click.option(
     "--normalize/--no-normalize", default=True, help="Divide K(a, b) by sqrt(K(a, a) K(b, b)), or rank raw values."
@@ -24,11 +25,10 @@ def command(sequences: str, against: str | None, alphabet: str | None, n: int, o
     """Find each record's best matches, as TSV, without holding the matrix."""
     from gpukern.files import writing
     from gpukern.report import counted, log
-    from gpukern.sequences import read_together
     from gpukern.strings.matrix import MatrixJob
     from gpukern.strings.neighbors import Neighbors, write_neighbors
 
-    x, *y = read_together(sequences, *[] if against is None else [against], alphabet=alphabet)
+    x, *y = read_inputs(sequences, *[] if against is None else [against], alphabet=alphabet)
     with writing(output) as stream:
         prepared = MatrixJob.prepare(x, y[0] if y else None, Neighbors(n), **job)
         index, value = prepared.run()

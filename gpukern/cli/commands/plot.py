@@ -7,7 +7,17 @@ from typing import Any
 import click
 
 from gpukern.cli.kernel_options import kernel_options
-from gpukern.cli.options import INPUT, MODEL, alphabet_option, device_options, output_option, state_names, together
+from gpukern.cli.options import (
+    INPUT,
+    MODEL,
+    alphabet_option,
+    device_options,
+    output_option,
+    read_input,
+    reading_options,
+    state_names,
+    together,
+)
 
 
 def _region(text: str) -> tuple[int, int]:
@@ -21,6 +31,7 @@ _matrix_options = together(
     click.argument("source", type=click.Path(allow_dash=True)),
     partial(kernel_options, optional=True),
     alphabet_option,
+    reading_options,
     click.option("--labels", type=INPUT, help="A label for each record, which gives its colour."),
     click.option("--sample", type=int, help="Draw this many random records."),
     click.option("--seed", type=click.IntRange(min=0), default=0, help="The same seed gives the same sample."),
@@ -29,6 +40,7 @@ _matrix_options = together(
 _track_options = together(
     click.argument("model", type=MODEL),
     click.argument("sequences", type=INPUT),
+    reading_options,
     click.option("--record", metavar="NAME", help="The record's name, or its number from 1.  [default: the first]"),
     click.option("--region", type=_region, metavar="FIRST-LAST", help="Draw these positions, counted from 1."),
     _picture_options,
@@ -42,7 +54,7 @@ def _draw_matrix(name: str, source: str, alphabet: str | None, labels: str | Non
     from gpukern.report import counted, log
 
     with saving(output):
-        x, found = read_source(source, options["kernel"], alphabet, labels)
+        x, found = read_source(source, options["kernel"], partial(read_input, alphabet=alphabet), labels)
         getattr(plot, name)(x, labels=found, **{key: value for key, value in options.items() if value is not None})
     log.info("drew %s from %s", output, counted(x.shape[0], "record"))
 
@@ -58,11 +70,11 @@ def _draw_track(
 ) -> None:
     from gpukern import plot
     from gpukern.plot.figures import saving
-    from gpukern.plot.sources import read_record
+    from gpukern.plot.sources import choose_record
     from gpukern.report import log
 
     with saving(output):
-        batch = read_record(sequences, model.alphabet, record)
+        batch = choose_record(read_input(sequences, model.alphabet), record, sequences)
         getattr(plot, name)(model, batch, **dict(zip(("start", "end"), region or (), strict=False)), **options)
     log.info("drew %s from %s", output, batch.summary())
 

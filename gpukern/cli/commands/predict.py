@@ -2,12 +2,13 @@
 
 import click
 
-from gpukern.cli.options import INPUT, device_options, output_option
+from gpukern.cli.options import INPUT, device_options, output_option, read_input, reading_options
 
 
 @click.command()
 @click.argument("model", type=INPUT)
 @click.argument("sequences", type=INPUT)
+@reading_options
 @output_option()
 @device_options
 def command(model: str, sequences: str, output: str | None, device: str, threads: int | None) -> None:
@@ -15,10 +16,9 @@ def command(model: str, sequences: str, output: str | None, device: str, threads
     from gpukern.files import writing
     from gpukern.learn import StringModel, outputs
     from gpukern.report import log
-    from gpukern.sequences import read_sequences
 
     loaded = StringModel.load(model)
-    batch = read_sequences(sequences, loaded.alphabet)
+    batch = read_input(sequences, loaded.alphabet)
     chosen = loaded.choose_device(batch, device, threads)
     with writing(output) as stream:
         outputs.write_scores(stream, loaded, batch, chosen)

@@ -5,7 +5,15 @@ from typing import Any
 import click
 
 from gpukern.cli.kernel_options import kernel_options
-from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option
+from gpukern.cli.options import (
+    INPUT,
+    alphabet_option,
+    device_options,
+    output_option,
+    read_input,
+    read_inputs,
+    reading_options,
+)
 
 
 def _check_usage(negatives: str | None, labels: str | None, regression: bool, balanced: bool, epsilon: Any) -> None:
@@ -32,6 +40,7 @@ def _check_usage(negatives: str | None, labels: str | None, regression: bool, ba
 @click.option("--tol", type=float, default=1e-4, help="Stop when the duality gap is this part of the objective.")
 @click.option("--max-iter", type=int, default=5000, help="Stop, with a warning, after this many iterations.")
 @alphabet_option
+@reading_options
 @output_option("The model file, such as model.npz. With --folds it may be left out.")
 @device_options
 def command(
@@ -53,13 +62,12 @@ def command(
     from gpukern.learn.targets import Targets, join_examples
     from gpukern.learn.training import Trainer
     from gpukern.report import log
-    from gpukern.sequences import read_sequences, read_together
     from gpukern.sequences.labels import read_labels
 
     if labels is None:
-        batch, values = join_examples(*read_together(sequences, str(negatives), alphabet=alphabet))
+        batch, values = join_examples(*read_inputs(sequences, str(negatives), alphabet=alphabet))
     else:
-        values = read_labels(labels, batch := read_sequences(sequences, alphabet))
+        values = read_labels(labels, batch := read_input(sequences, alphabet))
     if regression:
         targets = Targets.of_numbers(values, len(batch), cost, 0.1 if epsilon is None else epsilon)
     else:
