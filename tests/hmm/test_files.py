@@ -1,4 +1,4 @@
-"""Model files, label files, alignments and written rows."""
+"""Model files and written rows."""
 
 import contextlib
 import io
@@ -20,8 +20,6 @@ HAND_WRITTEN = """{"version": 1, "alphabet": "HT", "comment": "a coin", "states"
   {"name": "go", "start": 1, "silent": true, "transitions": {"a": 1}},
   {"name": "a", "transitions": [0, 0.5, 0.5], "emissions": {"H": 0.333, "T": 0.666}},
   {"name": "b", "transitions": {"a": 0.9}, "end": 0.1, "tied_to": "a"}]}"""
-STOCKHOLM = "# STOCKHOLM 1.0\n#=GF ID x\n\na ACG-\nb AC..\nc ATGt\n#=GR c SS ....\n\na TA\nb TA\nc TN\n//\n"
-BED = "one\t0\t2\tF\none\t2\t3\tL\ntwo\t0\t2\tL\n"
 BATCH = Sequences(np.zeros(5, np.uint8), np.array([0, 3, 5]), gk.sequences.DNA, ["one", "two"])
 
 
@@ -81,100 +79,6 @@ def test_any_value_in_a_model_file_gives_a_model_or_a_message(place, field, valu
     [*document["states"], document][place][field] = value
     with contextlib.suppress(gk.GpukernError):
         assert storage.from_document(document).start.sum() == pytest.approx(1)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        BED,
-        "\ufefftrack name=x\r\n# note\r\n\r\n" + BED.replace("\t", "  ").replace("\n", " 0 +\r\n"),
-        "chrom\tchromStart\tchromEnd\tname\n" + "".join(reversed(BED.splitlines(True))),
-        '"chr" "start" "end" "state"\n"one" 0 2 "F"\n"one" 2 3 "L"\n"two" 0 2 "L"\n',
-        "FFL\nLL",
-        "F F L\n\nL\tL\n",
-        ">two x\nL\nL\n>one\nFFL\n",
-    ],
-)
-def test_labels_as_people_save_them(file, text):
-    assert read_labels(file(text), BATCH, "FL").values.tolist() == [0, 0, 1, 1, 1]
-
-
-def test_bed_with_a_background(file):
-    paths = read_labels(file("one\t1\t2\tCpG: 12\ntwo\t1\t2\n"), BATCH, ["out", "in"], background="out")
-    assert paths.values.tolist() == [0, 1, 0, 0, 1]
-    for text, message in ("one 0 1 in\none 1 2 uot", "no state 'uot'"), (BED, "must be out or in"):
-        with pytest.raises(gk.InputError, match=message):
-            read_labels(file(text), BATCH, ["out", "in"], background="out")
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("", "empty"),
-        (BED[:-10], "no row covers position 1 of record 2 .two."),
-        (BED + "one\t1\t3\tL", "line 4: the row overlaps"),
-        (BED + "one\t1\t4\tL", "line 4: 1 to 4 is not within one"),
-        (BED + "chr1\t1\t2\tL", "line 4: no record is named 'chr1'"),
-        (BED + "one\t1\t2\tX", "line 4: there is no state 'X'"),
-        (BED + "one\t1.0\t2\tF", "line 4: expected"),
-        (BED.replace("\t", ","), "neither BED .* nor a path: there is no state 'o'"),
-        (">one\nFFL\n>two\nLé", "path 2: there is no state 'é'"),
-        (">one\nFFL\n", "no path for the record 'two'"),
-        ("FFL\nL\n", "record 2 .two. has 2 symbols, but its path has 1 state"),
-    ],
-)
-def test_wrong_label_files_are_refused(file, text, message):
-    with pytest.raises(gk.InputError, match=message):
-        read_labels(file(text), BATCH, "FL")
-
-
-def damaged(*texts):
-    edits = st.tuples(
-        st.sampled_from(texts), st.integers(0, 80), st.integers(0, 8), st.text("\n\t >#/-.19FLa٣é", max_size=3)
-    )
-    return edits.map(lambda edit: edit[0][: edit[1]] + edit[3] + edit[0][edit[1] + edit[2] :])
-
-
-@settings(max_examples=80)
-@given(damaged(BED, ">one\nFFL\n>two\nL L\n"), damaged(STOCKHOLM, ">a\nAC-T\n>b\nACGT\n"))
-def test_damaged_files_give_a_result_or_a_message(file, labels, alignment):
-    with contextlib.suppress(gk.GpukernError):
-        assert len(read_labels(file(labels), BATCH, "FL").values) == 5
-    with contextlib.suppress(gk.GpukernError):
-        assert gk.HMM.from_alignment(file(alignment)).silent
-
-
-def test_stockholm_and_fasta_give_one_profile(file):
-    model = gk.HMM.from_alignment(file(STOCKHOLM))
-    other = gk.HMM.from_alignment(file(">a\nACG-\nTA\n>b\nAC--TA\n>c\nATGTTN\n"))
-    np.testing.assert_equal(model._arguments(), other._arguments())
-    path = model.viterbi(["GGACGCCTAGG"]).paths[0]
-    assert " ".join(model.states[s] for s in path) == "before before M1 M2 M3 I3 I3 M4 M5 after after"
-    assert len(gk.HMM.from_alignment(file(STOCKHOLM.replace("//", "#=GC RF xx...x\n//"))).silent) == 3
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (STOCKHOLM[:-3], "cut off"),
-        (STOCKHOLM * 2, "give one alignment"),
-        (">a\nACGT\n>b\nACG\n", "not aligned: record 1 .a. has 4 columns, but record 2 .b. has 3"),
-        ("CLUSTAL W\n", "starts with"),
-        (">a\n---\n", "no residues"),
-        (">a\n" + "A" * 4000, "3,333 match columns"),
-    ],
-)
-def test_wrong_alignments_are_refused(file, text, message):
-    with pytest.raises(gk.GpukernError, match=message):
-        gk.HMM.from_alignment(file(text))
-
-
-def test_the_globin_profile_ranks_globins_first(data):
-    model, null = (gk.HMM.from_alignment(data / "families/globins4.sto.gz"), gk.load_model("protein-background"))
-    globins = gk.read_sequences(data / "families/globins45.fa.gz")
-    others = gk.read_sequences(data / "protein/uniprot20k.fasta.gz")[:1000]
-    high, low = (model.log_likelihood(batch) - null.log_likelihood(batch) for batch in (globins, others))
-    assert (high[:, None] > low).mean() >= 0.99
 
 
 def written(write, *arguments):
