@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpukern as gk
-from gpukern.files import table_cell, writing
+from gpukern.saving import table_cell, writing
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])

@@ -9,8 +9,9 @@ import gpukern
 
 PACKAGE = Path(gpukern.__file__).parent
 LAYERS = [
-    {"errors"},
+    {"errors", "cached"},
     {"report", "files"},
+    {"saving"},
     {"devices"},
     {"sequences"},
     {"tables"},

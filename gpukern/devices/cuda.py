@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import cuda_source
 from gpukern.devices.cpu import CpuDevice
 from gpukern.devices.cuda_source import DTYPES, Parameter
@@ -49,7 +50,7 @@ class CudaDevice(Device):
         with self.active():
             return array.get()
 
-    @functools.cached_property
+    @cached_property
     def _copy_stream(self) -> Any:
         return self.xp.cuda.Stream(non_blocking=True)
 

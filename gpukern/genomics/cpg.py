@@ -8,13 +8,14 @@ import numpy as np
 
 from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import InputError, whole_number
-from gpukern.files import FilePath, writing
+from gpukern.files import FilePath
 from gpukern.genomics.features import Features
 from gpukern.genomics.stretches import Stretches, packed, stretches_of
 from gpukern.hmm import Model, load_model
 from gpukern.hmm.outputs import bed_names
 from gpukern.hmm.results import segments_of
 from gpukern.report import counted, log, progress
+from gpukern.saving import writing
 from gpukern.sequences import DNA, Sequences, SequencesLike, as_sequences
 from gpukern.tables import Decimals, Texts, write_rows
 

@@ -2,8 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, ClassVar, TypeVar
+
+from gpukern.cached import cached_property
 
 Feature = TypeVar("Feature")
 

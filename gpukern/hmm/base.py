@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import InputError, whole_number
-from gpukern.files import FilePath, writing
+from gpukern.files import FilePath
 from gpukern.hmm import parameters, sampling, training
 from gpukern.hmm.data import Data, check_room, warn_of_impossible
 from gpukern.hmm.emissions import checked_emissions
@@ -18,6 +18,7 @@ from gpukern.hmm.results import Counts, Decoding
 from gpukern.hmm.silent import silent_order
 from gpukern.hmm.spans import grouped
 from gpukern.report import counted, log
+from gpukern.saving import writing
 from gpukern.sequences import AlphabetLike, Ragged, Sequences, SequencesLike, as_alphabet, as_sequences, offsets_of
 
 _VALUES_AT_ONCE = 1 << 25

@@ -1,11 +1,11 @@
 """A batch on its device, and the checks of its results."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import Array, Device
 from gpukern.errors import LimitError, warn
 from gpukern.hmm.emissions import observations_of

@@ -1,11 +1,11 @@
 """The plain hidden Markov model."""
 
 import dataclasses
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import DeviceLike
 from gpukern.errors import InputError, whole_number
 from gpukern.files import FilePath

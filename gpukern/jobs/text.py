@@ -9,13 +9,14 @@ import numpy as np
 
 from gpukern.devices import CpuDevice, Device
 from gpukern.errors import InputError
-from gpukern.files import FilePath, writing
+from gpukern.files import FilePath
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.memory import fill_arrays
 from gpukern.jobs.output import Output, check_disk
 from gpukern.jobs.tiles import Tile, spans
 from gpukern.jobs.worker import Worker
 from gpukern.report import progress
+from gpukern.saving import writing
 from gpukern.tables import Column, Texts, name_cells, write_header, write_rows
 
 BAND_BYTES = 1 << 29

@@ -7,10 +7,11 @@ import numpy as np
 
 from gpukern.devices import CpuDevice, Device, DeviceLike, choose_device
 from gpukern.errors import InputError, LimitError
-from gpukern.files import FilePath, writing
+from gpukern.files import FilePath
 from gpukern.learn import explaining, storage
 from gpukern.learn.scoring import Scorer
 from gpukern.report import counted
+from gpukern.saving import writing
 from gpukern.sequences import Alphabet, Ragged, Sequences, SequencesLike, as_sequences
 from gpukern.strings.kernels import Kernel
 from gpukern.strings.operator.base import scales_of

@@ -3,11 +3,11 @@
 import string
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.errors import InputError, whole_number
 
 INVALID = 255

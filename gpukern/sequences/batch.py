@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import jit
 from gpukern.report import counted
 from gpukern.sequences.alphabet import Alphabet

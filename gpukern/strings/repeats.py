@@ -1,10 +1,10 @@
 """Jobs in which many records are copies: sum the distinct ones once, and gather from those."""
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import Array
 from gpukern.strings.methods import Job, Method
 from gpukern.strings.windows import Side

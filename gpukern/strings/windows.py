@@ -1,11 +1,11 @@
 """The windows of a batch, each packed into one integer key with its first letter in the highest bits."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import Array, CpuDevice, Device, inline, jit, simd
 from gpukern.errors import LimitError
 from gpukern.sequences import Sequences, offsets_of

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpukern.devices import CpuDevice, jit
 from gpukern.errors import LimitError
-from gpukern.files import table_cell
+from gpukern.saving import table_cell
 from gpukern.sequences import offsets_of
 from gpukern.tables.digits import MOST_CHARACTERS, SPILL, U, powers_of_ten, put_decimal, put_float, put_number
 

@@ -26,9 +26,9 @@ def command(
         raise click.UsageError("Give either SEQUENCES, with or without --effects, or --weights alone.")
 
     from gpukern.devices import choose_device
-    from gpukern.files import writing
     from gpukern.learn import StringModel, outputs
     from gpukern.report import counted, log
+    from gpukern.saving import writing
 
     loaded = outputs.one_output(StringModel.load(model), label)
     with writing(output) as stream:

@@ -61,8 +61,8 @@ def command() -> None:
 @device_options
 def score(model: str, sequences: str, against: str | None, output: str | None, **where: Any) -> None:
     """Each record's log-likelihood, as TSV."""
-    from gpukern.files import writing
     from gpukern.hmm import load_model, outputs
+    from gpukern.saving import writing
 
     null = None if against is None else load_model(against)
     loaded, batch, device = _open(model, sequences, passes=1, **where)
@@ -90,8 +90,8 @@ def decode(
     output: str | None, **where: Any,
 ) -> None:  # fmt: skip
     """The state of each symbol, as BED or as paths. BED leaves out long runs of unknown letters."""
-    from gpukern.files import writing
     from gpukern.hmm import gaps, outputs
+    from gpukern.saving import writing
 
     if form == "paths" and (states or join_tied):
         raise click.UsageError("--states and --join-tied shape BED, so they do not go with --format paths")
@@ -121,8 +121,8 @@ def decode(
 @device_options
 def posterior(model: str, sequences: str, states: tuple[str, ...], output: str | None, **where: Any) -> None:
     """Each state's probability at each position, as TSV or bedGraph."""
-    from gpukern.files import writing
     from gpukern.hmm import outputs
+    from gpukern.saving import writing
 
     loaded, batch, device = _open(model, sequences, passes=3, **where)
     with writing(output) as stream:
@@ -158,8 +158,8 @@ def fit(
     **options: Any,
 ) -> None:  # fmt: skip
     """Train MODEL, or a random model if MODEL is a number of states. Writes JSON."""
-    from gpukern.files import writing
     from gpukern.hmm import HMM, load_model, read_labels, storage
+    from gpukern.saving import writing
 
     is_number = model.isdecimal() and not os.path.isfile(model)
     if not is_number and (order is not None or alphabet is not None):
@@ -188,9 +188,9 @@ def fit(
 @output_option()
 def sample(model: str, number: int, length: int | None, paths_file: str | None, seed: int, output: str | None) -> None:
     """Random sequences, as FASTA."""
-    from gpukern.files import writing
     from gpukern.hmm import load_model, outputs
     from gpukern.report import log
+    from gpukern.saving import writing
 
     if paths_file == (output or "-") == "-":
         raise click.UsageError("the sequences and their --paths need different files")

@@ -23,8 +23,8 @@ from gpukern.cli.options import INPUT, alphabet_option, device_options, output_o
 @device_options
 def command(sequences: str, against: str | None, alphabet: str | None, n: int, output: str | None, **job: Any) -> None:
     """Find each record's best matches, as TSV, without holding the matrix."""
-    from gpukern.files import writing
     from gpukern.report import counted, log
+    from gpukern.saving import writing
     from gpukern.strings.matrix import MatrixJob
     from gpukern.strings.neighbors import Neighbors, write_neighbors
 

@@ -57,11 +57,11 @@ def command(
 
     from contextlib import nullcontext
 
-    from gpukern.files import writing
     from gpukern.learn import outputs, storage
     from gpukern.learn.targets import Targets, join_examples
     from gpukern.learn.training import Trainer
     from gpukern.report import log
+    from gpukern.saving import writing
     from gpukern.sequences.labels import read_labels
 
     if labels is None:

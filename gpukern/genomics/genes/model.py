@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.errors import InputError
-from gpukern.files import FilePath, writing
+from gpukern.files import FilePath
 from gpukern.genomics.genes import standard, textbook
 from gpukern.genomics.genes.candidates import SHORTEST
 from gpukern.genomics.genes.codons import amino_acids
@@ -16,6 +16,7 @@ from gpukern.genomics.genes.parsing import Layout
 from gpukern.hmm.parameters import distributions, numbers_array
 from gpukern.hmm.semi.durations import as_duration, duration_document
 from gpukern.hmm.storage import check_version, read_json
+from gpukern.saving import writing
 
 VERSION = 1
 _KIND = "genes"

@@ -1,11 +1,11 @@
 """Launching the operations for one model, on one device, in one semiring."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, Operation, ceil_div
 from gpukern.hmm.engine import rings
 from gpukern.hmm.engine.graph import Graph

@@ -8,11 +8,11 @@ Nothing is approximated.
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, jit
 from gpukern.hmm.spans import cut_evenly, ranges
 from gpukern.sequences import offsets_of

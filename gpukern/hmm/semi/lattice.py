@@ -11,10 +11,10 @@ In the gene finder the sites are start and stop codons, each with a position and
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, ceil_div
 from gpukern.hmm.parameters import log
 from gpukern.hmm.semi.durations import LengthTable

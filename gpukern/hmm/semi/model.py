@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.errors import InputError, LimitError
 from gpukern.hmm.base import Model, Table
 from gpukern.hmm.counting import count_paths

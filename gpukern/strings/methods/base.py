@@ -4,11 +4,11 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, ceil_div
 from gpukern.sequences import offsets_of
 from gpukern.strings.bounds import value_bound

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import Array, Launch, Operation, ceil_div, jit, simd
 from gpukern.sequences import offsets_of
 from gpukern.strings.bit_planes import WORD, fill_word, weigh
@@ -116,7 +117,7 @@ class PlanesMethod(Method):
     def _column_sizes(self) -> np.ndarray:
         return self.job.y.totals * self.job.strands
 
-    @functools.cached_property
+    @cached_property
     def _weights(self) -> Array:
         padded = [*self.job.weights, *[0] * (self._classes - len(self.job.weights))]
         return self.device.upload(np.array(padded, self.job.sum_type))

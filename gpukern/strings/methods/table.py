@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import Array, Launch, Operation, ceil_div, every, jit, simd
 from gpukern.strings.bounds import window_bounds
 from gpukern.strings.methods.base import SUM_TYPES, Method, by_size
@@ -128,7 +129,7 @@ class TableMethod(Method):
         narrowest = 2 if min(self.job.weights) >= 0 else 4
         return np.where(bounds < 2**16, narrowest, np.where(bounds < 2**31, 4, self.job.sum_type.itemsize))
 
-    @functools.cached_property
+    @cached_property
     def _bounds(self) -> np.ndarray:
         return window_bounds(
             self.job.y, self.job.weights, self.job.strands, enough=2**15 - 1 if self.paired else _SMALL_ENTRY
@@ -151,7 +152,7 @@ class TableMethod(Method):
     def _column_sizes(self) -> np.ndarray:
         return self.job.y.totals
 
-    @functools.cached_property
+    @cached_property
     def _memory(self) -> list[Array]:
         """The room that all blocks use in turn: for their tables, and for those with pairs."""
         keys = self._group_bytes // self._line

@@ -5,11 +5,11 @@ Its cost follows the number of close pairs of windows, so it suits spectra, prot
 
 import math
 from collections import Counter
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import Array, Launch, Operation, ceil_div, every, inline, jit, simd
 from gpukern.strings import trie
 from gpukern.strings.methods.base import SUM_TYPES, Method, by_size
