@@ -56,21 +56,32 @@ def _gpu_present():
 
 
 def pytest_generate_tests(metafunc):
-    if "device" in metafunc.fixturenames:
+    for fixture in {"device", "gpu"}.intersection(metafunc.fixturenames):
         asked = metafunc.config.getoption("--devices")
         names = asked.split(",") if asked else ["cpu", "emulated"] + ["gpu"] * _gpu_present()
+        names = [name for name in names if name != "cpu" or fixture == "device"]
         devices = [pytest.param(name, marks=[pytest.mark.gpu] * (name == "gpu")) for name in names]
-        metafunc.parametrize("device", devices, indirect=True)
+        metafunc.parametrize(fixture, devices, indirect=True)
 
 
-@pytest.fixture
-def device(request):
-    """Each device in turn, to be passed as `device=`."""
+def _device(request):
     if request.param != "emulated":
         return choose_device({"cpu": "cpu", "gpu": "cuda"}[request.param])
     if not shutil.which("g++") and not request.config.getoption("--devices"):
         pytest.skip("the CUDA emulator needs g++")
     return emulator.emulated_gpu()
+
+
+@pytest.fixture
+def device(request):
+    """Each device in turn, to be passed as `device=`."""
+    return _device(request)
+
+
+@pytest.fixture
+def gpu(request):
+    """As `device`, without the CPU."""
+    return _device(request)
 
 
 @pytest.fixture

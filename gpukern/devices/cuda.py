@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.devices import cuda_source
+from gpukern.devices import cuda_source, cuda_transfers
 from gpukern.devices.cpu import CpuDevice
 from gpukern.devices.cuda_source import DTYPES, Parameter
 from gpukern.devices.device import Array, Device, Operation
 
 _DEFAULT_SHARED_BYTES = 48 * 1024
+_CUDA_R_8I, _CUDA_R_32I = 3, 10  # Values of cudaDataType. CuPy has no name for the second.
+_ZERO_AND_ONE = np.array([0, 1], np.int32)  # cuBLAS takes its factors by address.
 
 
 @functools.cache
@@ -44,6 +46,8 @@ class CudaDevice(Device):
 
     def upload(self, array: Array) -> Array:
         with self.active():
+            if isinstance(array, np.ndarray):
+                return cuda_transfers.upload(self.xp, array, self.host)
             return self.xp.asarray(array, order="C")
 
     def download(self, array: Array) -> np.ndarray:
@@ -55,21 +59,8 @@ class CudaDevice(Device):
         return self.xp.cuda.Stream(non_blocking=True)
 
     def start_download(self, array: Array) -> Callable[[], np.ndarray]:
-        if not array.size:
-            return lambda: np.empty(array.shape, array.dtype)
         with self.active():
-            array = self.xp.ascontiguousarray(array)
-            pinned = self.xp.cuda.alloc_pinned_memory(array.nbytes)
-            host = np.frombuffer(pinned, array.dtype, array.size).reshape(array.shape)
-            self._copy_stream.wait_event(self.xp.cuda.get_current_stream().record())
-            array.get(stream=self._copy_stream, out=host, blocking=False)
-            copied = self._copy_stream.record()
-
-        def wait(source: Array = array) -> np.ndarray:  # Holding `source` keeps the pool from reusing it.
-            copied.synchronize()
-            return host
-
-        return wait
+            return cuda_transfers.start_download(self.xp, array, self._copy_stream)
 
     def owns(self, array: object) -> bool:
         return isinstance(array, self.xp.ndarray) and array.device.id == self.index
@@ -108,17 +99,51 @@ class CudaDevice(Device):
         if parameter.dimensions == 0:
             dtype = DTYPES[parameter.element]
             return dtype.type(operator.index(value) if dtype.kind in "iu" else value)
-        where = f"{operation.name}'s argument {parameter.name}"
-        if not self.owns(value):
-            raise TypeError(f"{where} is not an array on {self.name}")
         if parameter.element in DTYPES:
             dtype = DTYPES[parameter.element]
         else:
-            dtype = variant.setdefault(parameter.element, value.dtype)
-        if value.dtype != dtype or value.ndim != parameter.dimensions:
-            raise TypeError(f"{where} must be {parameter.dimensions}-D {dtype}, not {value.ndim}-D {value.dtype}")
-        if value.size and value.shape[-1] > 1 and value.strides[-1] != dtype.itemsize:
-            raise TypeError(f"{where} must be contiguous along its last axis")
+            dtype = variant.setdefault(parameter.element, getattr(value, "dtype", None))
+        self._check_array(f"{operation.name}'s argument {parameter.name}", value, dtype, parameter.dimensions)
         # The fields of Array in common.cuh. CuPy passes a one-element NumPy array by value.
         fields = np.array([value.data.ptr, *value.shape, *(s // dtype.itemsize for s in value.strides)], np.int64)
         return fields.view([("fields", np.int64, len(fields))])
+
+    def _check_array(self, where: str, value: Any, dtype: np.dtype, dimensions: int) -> None:
+        if not self.owns(value):
+            raise TypeError(f"{where} is not an array on {self.name}")
+        if value.dtype != dtype or value.ndim != dimensions:
+            raise TypeError(f"{where} must be {dimensions}-D {dtype}, not {value.ndim}-D {value.dtype}")
+        if value.size and value.shape[-1] > 1 and value.strides[-1] != dtype.itemsize:
+            raise TypeError(f"{where} must be contiguous along its last axis")
+
+    def int8_product(self, a: Array, b: Array, out: Array, add: bool = False) -> None:
+        """Set `out` to `a @ b.T`, or add that to it, on the tensor cores. `a` and `b` are int8, and `out` is int32.
+
+        Each may be a view of a larger array. The features, the rows of `b` and every row pitch must be multiples
+        of 4, and each array must start on a multiple of 4 bytes. cuBLAS is quickest if all these are multiples of 16.
+        """
+        operands = {"a": (a, DTYPES["i8"]), "b": (b, DTYPES["i8"]), "out": (out, DTYPES["i32"])}
+        for name, (array, dtype) in operands.items():
+            self._check_array(f"int8_product's argument {name}", array, dtype, 2)
+        (rows, features), columns = a.shape, len(b)
+        if b.shape[1] != features or out.shape != (rows, columns):
+            raise TypeError(f"int8_product cannot make {out.shape} from {a.shape} and {b.shape}")
+        if not out.size:
+            return
+        if not features or features % 4 or columns % 4:
+            raise TypeError(f"int8_product's argument b must have sides that are multiples of 4, not {b.shape}")
+        pitches = [x.strides[0] // x.itemsize if len(x) > 1 else x.shape[1] for x in (a, b, out)]
+        for (name, (array, _)), pitch in zip(operands.items(), pitches, strict=True):
+            if array.data.ptr % 4 or pitch % 4 or not array.shape[1] <= pitch < 2**31:
+                raise TypeError(f"int8_product's argument {name} must have a start and a pitch that are multiples of 4")
+        cublas, (zero, one) = self.xp.cuda.cublas, (_ZERO_AND_ONE[i:].ctypes.data for i in (0, 1))
+        with self.active():
+            handle = self.xp.cuda.get_cublas_handle()  # CuPy puts each call on the current stream.
+            cublas.setPointerMode(handle, cublas.CUBLAS_POINTER_MODE_HOST)
+            # cuBLAS reads by columns, so it is asked for the transpose, b @ a.T.
+            cublas.gemmEx(
+                *(handle, cublas.CUBLAS_OP_T, cublas.CUBLAS_OP_N, columns, rows, features),
+                *(one, b.data.ptr, _CUDA_R_8I, pitches[1], a.data.ptr, _CUDA_R_8I, pitches[0]),
+                *(one if add else zero, out.data.ptr, _CUDA_R_32I, pitches[2]),
+                *(cublas.CUBLAS_COMPUTE_32I, cublas.CUBLAS_GEMM_DEFAULT),
+            )

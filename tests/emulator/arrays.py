@@ -1,48 +1,19 @@
 """Device arrays that, like CuPy's, do not mix with host arrays or with those of another GPU."""
 
-import threading
-import weakref
 from types import SimpleNamespace
 
 import numpy as np
 
-ALIGNMENT = 512
+from tests.emulator import streams
+from tests.emulator.storage import current, device_block, memory
 
-
-class OutOfMemoryError(MemoryError):
-    pass
-
-
-class Memory:
-    """The emulated GPUs' memory. Tests lower `capacity`, or raise `reported` above it."""
-
-    capacity = 1 << 30
-    reported = None
-
-
-class Current(threading.local):
-    index = 0
-
-
-memory, current = Memory(), Current()
-memory.used = [0, 0]
-
-
-def _release(index, n_bytes):
-    memory.used[index] -= n_bytes
+__all__ = ["allocate", "copy_in", "memory", "ndarray", "on_device"]
 
 
 def allocate(shape, dtype):
-    """Aligned like CuPy's memory, and full of rubbish like it."""
     shape = np.broadcast_shapes(shape)
     n_bytes = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
-    if memory.used[current.index] + n_bytes > memory.capacity:
-        raise OutOfMemoryError(f"Out of memory allocating {n_bytes:,} bytes")
-    block = np.full(n_bytes + ALIGNMENT, 0x7B, np.uint8)
-    memory.used[current.index] += n_bytes
-    weakref.finalize(block, _release, current.index, n_bytes)
-    start = -block.ctypes.data % ALIGNMENT
-    return ndarray(block[start : start + n_bytes].view(dtype).reshape(shape), current.index)
+    return ndarray(device_block(n_bytes).view(dtype).reshape(shape), current.index)
 
 
 def copy_in(values):
@@ -78,11 +49,20 @@ def _wrap(result, inputs):
     return result
 
 
+def _makes_a_view(function, args):
+    """Whether the call leaves the device alone."""
+    if function is np.ndarray.__getitem__:
+        return isinstance(args[1], slice)
+    return function is np.ndarray.view or (function is np.ndarray.reshape and args[0].flags.c_contiguous)
+
+
 def on_device(function):
     """A NumPy function as CuPy offers it."""
 
     def call(*args, **kwargs):
         inputs = []
+        if not _makes_a_view(function, args):
+            streams.current_stream().start_work()
         result = function(*_unwrap(args, inputs), **{k: _unwrap(v, inputs) for k, v in kwargs.items()})
         return _wrap(result, inputs)
 
@@ -106,6 +86,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def __cuda_array_interface__(self):
+        streams.main[self.device.id].synchronize()
         return self.values.__array_interface__
 
     def __getattr__(self, name):
@@ -126,23 +107,24 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return len(self.values)
 
     def __bool__(self):
-        return bool(self.values)
+        return bool(self.get())
 
     def __int__(self):
-        return int(self.values)
+        return int(self.get())
 
     def __float__(self):
-        return float(self.values)
+        return float(self.get())
 
     def get(self, stream=None, out=None, blocking=True):
-        if out is None:
-            return self.values.copy()
+        out = np.empty(self.shape, self.dtype) if out is None else out
         assert out.shape == self.shape and out.dtype == self.dtype and out.flags.c_contiguous
-        if blocking:
-            np.copyto(out, self.values)
-        else:  # The copy happens as late as it may, so that reading early or reusing the source shows.
-            stream.pending.append(lambda: np.copyto(out, self.values))
+        stream = stream or streams.main[self.device.id]
+        stream.download(self.values, out, blocking)
         return out
+
+    def set(self, array):
+        assert array.shape == self.shape and array.dtype == self.dtype and self.flags.c_contiguous
+        streams.current_stream().upload(array, self.values)
 
 
 def _index(key):

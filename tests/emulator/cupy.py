@@ -4,8 +4,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.emulator.arrays import OutOfMemoryError, allocate, copy_in, current, memory, ndarray, on_device
+from tests.emulator import cublas, streams
+from tests.emulator.arrays import allocate, copy_in, ndarray, on_device
 from tests.emulator.kernels import SHARED_BYTES, RawKernel
+from tests.emulator.storage import CUDARuntimeError, OutOfMemoryError, current, memory, pinned_block
 
 __all__ = ["RawKernel", "ndarray"]
 
@@ -26,7 +28,7 @@ def empty_like(array, dtype=None):
 def asarray(array, dtype=None, order=None):
     if isinstance(array, ndarray) and array.device.id == current.index:
         return on_device(np.asarray)(array, dtype, order)
-    return copy_in(np.asarray(array.values if isinstance(array, ndarray) else array, dtype))
+    return copy_in(np.asarray(asnumpy(array), dtype))
 
 
 def asnumpy(array):
@@ -48,24 +50,7 @@ class _Device:
         current.index = self.previous
 
     def synchronize(self):
-        pass
-
-
-class _Stream:
-    def __init__(self, non_blocking=False):
-        self.pending = []
-
-    def wait_event(self, event):
-        pass
-
-    def record(self):
-        copies, self.pending = self.pending, []
-
-        def synchronize():
-            while copies:
-                copies.pop()()
-
-        return SimpleNamespace(synchronize=synchronize)
+        streams.synchronize(self.id)
 
 
 def _properties(index):
@@ -80,12 +65,15 @@ def _properties(index):
 
 cuda = SimpleNamespace(
     Device=_Device,
-    Stream=_Stream,
-    get_current_stream=_Stream,
-    alloc_pinned_memory=lambda n_bytes: bytearray(b"\x7b" * n_bytes),
+    Stream=streams.Stream,
+    get_current_stream=streams.current_stream,
+    alloc_pinned_memory=pinned_block,
+    cublas=cublas,
+    get_cublas_handle=cublas.get_handle,
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
     runtime=SimpleNamespace(
+        CUDARuntimeError=CUDARuntimeError,
         getDeviceCount=lambda: len(memory.used),
         getDeviceProperties=_properties,
         memGetInfo=lambda: ((memory.reported or memory.capacity) - memory.used[current.index], memory.capacity),

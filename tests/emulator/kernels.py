@@ -9,6 +9,9 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from tests.emulator.storage import KernelFault
+from tests.emulator.streams import current_stream
+
 HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / ".cache" / "emulator"
 SHARED_BYTES = 64 * 1024  # As on compute capability 7.5, the least of any supported GPU.
@@ -16,10 +19,6 @@ FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "-fwra
 FLAGS += ["-ffp-contract=off", "-fno-gnu-unique", "-fno-extern-tls-init"]
 
 launched = set()  # The names of the CUDA kernels that have run.
-
-
-class KernelFault(Exception):
-    """What a GPU would answer with a wrong result, a hang or an illegal access."""
 
 
 def _library(text, mode=ctypes.RTLD_LOCAL):
@@ -64,5 +63,6 @@ class RawKernel:
         pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
         shape = (ctypes.c_uint * 3)(*(*grid, 1, 1)[:3])
         launched.add(self.name)
+        current_stream().start_work()
         if failure := self.launch(self.library.entry, pointers, shape, threads, shared_mem):
             raise KernelFault(f"{self.name}: {failure.decode()}")
