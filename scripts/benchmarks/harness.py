@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.sequences import AlphabetLike, Sequences, as_alphabet
+from gpukern.sequences import AlphabetLike, Sequences, as_alphabet, read_sequences
 
 
 def data_folder() -> Path | None:
@@ -21,6 +21,14 @@ def random_sequences(n: int, length: int, alphabet: AlphabetLike = "dna", seed: 
     chosen = as_alphabet(alphabet)
     codes = np.random.default_rng(seed).integers(0, chosen.size, n * length, np.uint8)
     return Sequences(codes, np.arange(n + 1) * length, chosen)
+
+
+def proteins() -> Sequences:
+    """20,000 from UniProt, or random ones of their mean length."""
+    folder = data_folder()
+    return (
+        read_sequences(folder / "protein/uniprot20k.fasta.gz") if folder else random_sequences(20_000, 450, "protein")
+    )
 
 
 def timed(work: Callable[[], Any], repeats: int = 3, budget: float = 3.0) -> tuple[float, Any]:
