@@ -10,7 +10,9 @@ import gpukern
 PACKAGE = Path(gpukern.__file__).parent
 LAYERS = [
     {"errors", "cached"},
+    {"process"},
     {"report", "files"},
+    {"suffixes"},
     {"saving"},
     {"devices"},
     {"sequences"},

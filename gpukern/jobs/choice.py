@@ -1,7 +1,6 @@
 """Turning `out=` into an output."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,10 @@ import numpy as np
 from gpukern.errors import InputError
 from gpukern.jobs.memory import GivenArray, NewArray
 from gpukern.jobs.output import Output
+from gpukern.saving import is_stream
+from gpukern.suffixes import COMPRESSIONS, output_format, separator_of, split_suffix
 
-_TEXT_SUFFIXES = ".tsv", ".csv", ".libsvm", ".txt"
+_FORMATS = ".npy", ".zarr", ".tsv", ".csv", ".libsvm", ".txt"
 
 
 def choose_output(out: Any, labels: Any = None, client: Any = None) -> Output:
@@ -45,16 +46,16 @@ def choose_output(out: Any, labels: Any = None, client: Any = None) -> Output:
 
     if suffix == ".libsvm":
         return Libsvm(out, labels)
-    return PlainText(out) if suffix == ".txt" else Table(out, "," if suffix == ".csv" else "\t")
+    return PlainText(out) if suffix == ".txt" else Table(out, separator_of(out))
 
 
 def _format_of(path: str, labels: Any) -> str:
-    suffix = Path(path.removesuffix(".gz")).suffix.lower()
-    if suffix in _TEXT_SUFFIXES or (suffix in (".npy", ".zarr") and not path.endswith(".gz")):
-        return suffix
-    if path == "-" or Path(path).is_fifo() or Path(path).is_char_device():
-        return ".txt" if labels is None else ".libsvm"
+    suffix = split_suffix(path)[0]
+    if suffix in _FORMATS:
+        return output_format(path, suffix)
+    if is_stream(path):
+        return output_format(path, ".txt" if labels is None else ".libsvm")
     raise InputError(
-        f"cannot tell the format of {path!r}: end the name in .npy or .zarr, or for text in "
-        f"{', '.join(_TEXT_SUFFIXES)}, with or without .gz"
+        f"cannot tell the format of {path!r}: end the name in one of {', '.join(_FORMATS)}. "
+        f"Text may be compressed as {', '.join(COMPRESSIONS)}"
     )

@@ -16,7 +16,8 @@ from gpukern.jobs.output import Output, check_disk
 from gpukern.jobs.tiles import Tile, spans
 from gpukern.jobs.worker import Worker
 from gpukern.report import progress
-from gpukern.saving import writing
+from gpukern.saving import is_stream, writing
+from gpukern.suffixes import split_suffix
 from gpukern.tables import Column, Texts, name_cells, write_header, write_rows
 
 BAND_BYTES = 1 << 29
@@ -33,8 +34,7 @@ class PlainText(Output):
 
     def check(self, shape: tuple[int, int], dtype: np.dtype, host: CpuDevice) -> None:
         path = Path(self.path)
-        is_file = self.path != "-" and path.parent.is_dir() and (path.is_file() or not path.exists())
-        if is_file and path.suffix != ".gz":
+        if not is_stream(self.path) and path.parent.is_dir() and not split_suffix(path)[1]:
             shortest = len("0.0 " if dtype.kind == "f" else "0 ") + self.numbered * len(str(shape[1]))
             check_disk(path, shape, dtype, math.prod(shape) * shortest)
 
@@ -46,7 +46,10 @@ class PlainText(Output):
         return []
 
     def compute(self, matrix: TiledMatrix, devices: list[Device]) -> None:
-        with writing(self.path) as stream, progress(math.prod(matrix.shape), "matrix", " values") as bar:
+        with (
+            writing(self.path, ".txt", ".tsv", ".csv", ".libsvm") as stream,
+            progress(math.prod(matrix.shape), "matrix", " values") as bar,
+        ):
             self._write_header(stream, matrix)
             # Half of the bar is for computing, of which one band of a symmetric matrix needs only a triangle.
             height = _band_height(matrix, devices)

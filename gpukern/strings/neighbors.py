@@ -60,10 +60,12 @@ def nearest_neighbors(
     return MatrixJob.prepare(x, y, Neighbors(n), kernel, alphabet, normalize, None, device, threads, method).run()
 
 
-def write_neighbors(stream: BinaryIO, x: Sequences, y: Sequences, index: np.ndarray, value: np.ndarray) -> None:
-    """TSV, with a line for each match. Names may repeat, so records are also numbered, from 1."""
-    row_names, column_names = (name_cells(batch.names) for batch in (x, y))
+def write_neighbors(
+    stream: BinaryIO, x: Sequences, y: Sequences, index: np.ndarray, value: np.ndarray, separator: str = "\t"
+) -> None:
+    """A table with a line for each match. Names may repeat, so records are also numbered, from 1."""
+    row_names, column_names = (name_cells(batch.names, separator) for batch in (x, y))
     records, ranks = np.indices(index.shape).reshape(2, -1)
-    write_header(stream, "record", "name", "rank", "neighbor_record", "neighbor_name", "value")
+    write_header(stream, "record", "name", "rank", "neighbor_record", "neighbor_name", "value", separator=separator)
     matches = index.ravel() + 1, Texts(column_names, index.ravel()), value.ravel()
-    write_rows(stream, records + 1, Texts(row_names, records), ranks + 1, *matches)
+    write_rows(stream, records + 1, Texts(row_names, records), ranks + 1, *matches, separator=separator)

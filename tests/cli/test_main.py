@@ -33,6 +33,15 @@ def test_options_that_do_not_fit_are_named(cli, words, message):
     assert result.exit_code != 0 and message in result.stderr
 
 
+def test_dev_stdout_appends_to_a_log(tmp_path):
+    (tmp_path / "x.txt").write_text("ACGT\n")
+    (tmp_path / "log.txt").write_text("before\n")
+    command = [sys.executable, "-m", "gpukern", "matrix", tmp_path / "x.txt", "-k", "3", "-o", "/dev/stdout"]
+    with open(tmp_path / "log.txt", "ab") as log:
+        subprocess.run(command, stdout=log, cwd=ROOT, check=True)
+    assert (tmp_path / "log.txt").read_text() == "before\n2\n"
+
+
 def test_a_closed_pipe_ends_quietly():
     reading, writing = os.pipe()
     os.close(reading)

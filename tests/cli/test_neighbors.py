@@ -21,3 +21,13 @@ def test_against_other_sequences(cli):
     Path("library.fa").write_text(FASTA)
     cli("neighbors", "-", "--against", "library.fa", "-k", 2, "-n", 1, "-o", "best.tsv", input=">query\nGGCG\n")
     assert Path("best.tsv").read_text().splitlines()[1:] == ["1\tquery\t1\t3\ta\t1.0"]
+
+
+def test_the_suffix_says_what_is_written(cli):
+    Path("x.fa").write_text(">a,b\nACGT\n>c\nACGT\n")
+    assert cli("neighbors", "x.fa", "-k", 3, "-n", 1, "-o", "n.csv").exit_code == 0
+    assert Path("n.csv").read_text().splitlines()[:2] == [
+        "record,name,rank,neighbor_record,neighbor_name,value",
+        '1,"a,b",1,2,c,1.0',
+    ]
+    assert "end the name in .tsv or .csv" in cli("neighbors", "x.fa", "-k", 3, "-o", "n.npy").stderr

@@ -32,7 +32,7 @@ def _import_zarr_alone() -> None:
     type=click.Choice(["int32", "int64", "float32", "float64"]),
     help="[default: int64 if the values are whole numbers, else float64]",
 )
-@output_option("A .npy, .zarr, .tsv, .csv, .libsvm or .txt file; text may end in .gz.")
+@output_option("A .npy, .zarr, .tsv, .csv, .libsvm or .txt file; text may end in .gz, .bz2, .xz or .zst.")
 @click.option("--labels", type=INPUT, help="A label for each row; writes LIBSVM's precomputed format.")
 @click.option("--method", default="auto", help="auto, trie, table or planes; all give the same values.")
 @click.option("--scheduler", metavar="ADDRESS", help="Compute a .zarr output on this Dask cluster.")

@@ -22,15 +22,16 @@ from gpukern.cli.options import INPUT, alphabet_option, device_options, output_o
 @click.option("--method", default="auto", help="auto, trie, table or planes; all give the same values.")
 @device_options
 def command(sequences: str, against: str | None, alphabet: str | None, n: int, output: str | None, **job: Any) -> None:
-    """Find each record's best matches, as TSV, without holding the matrix."""
+    """Find each record's best matches, as TSV or CSV, without holding the matrix."""
     from gpukern.report import counted, log
     from gpukern.saving import writing
     from gpukern.strings.matrix import MatrixJob
     from gpukern.strings.neighbors import Neighbors, write_neighbors
+    from gpukern.suffixes import TABLES, separator_of
 
     x, *y = read_inputs(sequences, *[] if against is None else [against], alphabet=alphabet)
-    with writing(output) as stream:
+    with writing(output, *TABLES) as stream:
         prepared = MatrixJob.prepare(x, y[0] if y else None, Neighbors(n), **job)
         index, value = prepared.run()
-        write_neighbors(stream, x, y[0] if y else x, index, value)
+        write_neighbors(stream, x, y[0] if y else x, index, value, separator_of(output))
     log.info("found %s each %s", counted(index.shape[1], "neighbour"), prepared.summary())

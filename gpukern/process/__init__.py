@@ -1,0 +1,1 @@
+"""Living with the operating system: threads, signals, forks, locks on files, and limits on memory and cores."""
