@@ -13,7 +13,7 @@
 constexpr int TABLE = 0, TRACK = 1, PIECE_COUNTS = 4;
 constexpr f64 NEAR_TIE = 1 - 1e-9;  // So that rounding, which differs between devices, does not settle a tie.
 
-extern "C" __global__ void __launch_bounds__(64, 1) hmm_smooth(
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_smooth(
     i64 items, i64 slots, Array<const i64, 2> pieces, Array<const i64> order, Array<const u8, 2> observations,
     Array<const i32> firsts, Array<const i32> degrees, Array<const i32> sources, Array<const f64> weights,
     Array<const f64, 2> emissions, Array<const f64, 2> vectors, Array<const f64> closing, Array<f64> scores,
@@ -42,6 +42,7 @@ extern "C" __global__ void __launch_bounds__(64, 1) hmm_smooth(
         Run backward(team, ends);
         team.each_node([&](int node) { team.row[node] = zero(); });
         [[maybe_unused]] Team::Tally tally;
+        if constexpr (COUNTING) tally.start();
         f64* counts = COUNTING ? &table(output == PIECE_COUNTS ? turn : team.slot % table.shape[0], 0) : nullptr;
         [[maybe_unused]] const i64 edges = (2 + emissions.shape[0]) * emitting;
         for (int step = steps - 1; step >= 0; --step) {

@@ -6,7 +6,7 @@
 // added(observation, node), plus bases[piece]. `columns` gives each state's node; a silent state gets -infinity.
 #include "hmm_steps.cuh"
 
-extern "C" __global__ void __launch_bounds__(64, 1) hmm_sweep(
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_sweep(
     i64 items, i64 slots, Array<const i64, 2> pieces, Array<const i64> order, Array<const u8, 2> observations,
     Array<const i32> firsts, Array<const i32> degrees, Array<const i32> sources, Array<const f64> weights,
     Array<const f64, 2> emissions, Array<f64, 2> vectors, Array<const f64> closing, Array<f64> scores,

@@ -5,7 +5,7 @@
 #pragma once
 #include "hmm_rings.cuh"
 
-constexpr int TALLY_STEPS = 32;
+constexpr int TALLY_STEPS = 32, BLOCK_THREADS = 64;
 
 // The edges into each node: the reversed graph's nodes, then the model's. A node's edges are WARP apart, so that
 // a warp reads one edge of each of its nodes in one access.
@@ -81,7 +81,8 @@ struct ThreadTeam {
     }
 
     // Makes `ahead` from `row`, and tells `note(node, rank)` each node's best edge.
-    // Without HOLD the weights are read afresh at each step, which leaves the registers to others.
+    // With HOLD the compiler may keep the weights in registers, or read two at once. Without it each is read afresh
+    // at each step, which leaves the registers to others.
     template <bool HOLD, typename Note>
     __device__ __forceinline__ void advance(int direction, Note note) {
         const f64* matrix = matrices + (direction > 0) * N * N;
@@ -93,8 +94,10 @@ struct ThreadTeam {
             Sum sum;
 #pragma unroll
             for (int source = 0; source < N; ++source) {
-                const f64* weight = matrix + target * N + source;
-                sum.add(row[source], HOLD ? *weight : *static_cast<const volatile f64*>(weight), source);
+                if constexpr (HOLD)
+                    sum.add(row[source], matrix[target * N + source], source);
+                else
+                    sum.add(row[source], static_cast<const volatile f64*>(matrix)[target * N + source], source);
             }
             // An edge that is absent adds +0.0, so the sources settle whether a zero is true.
             const u32 sources = sources_of(direction, target);
@@ -103,13 +106,27 @@ struct ThreadTeam {
         }
     }
 
-    // Expected uses of the edges, summed in registers over a piece.
+    // Expected uses of the edges, summed over a piece. They are kept in registers, except in LOG, whose exponentials
+    // need those. There each thread has a column of shared memory.
     struct Tally {
-        f64 used[N][N] = {};
+        f64 registers[N][N];
+
+        __device__ __forceinline__ f64& used(int node, int next) {
+            if constexpr (RING == LOG) {
+                __shared__ f64 columns[N][N][BLOCK_THREADS];
+                return columns[node][next][threadIdx.x];
+            } else {
+                return registers[node][next];
+            }
+        }
+
+        __device__ __forceinline__ void start() {
+#pragma unroll
+            for (int edge = 0; edge < N * N; ++edge) used(edge / N, edge % N) = 0;
+        }
 
         // `before` is the forward row of `step`, and `team.row * inverse` the backward row of the step after.
         __device__ __forceinline__ void add(ThreadTeam& team, Array<f64> scratch, int step, int, f64 inverse, f64*) {
-            // The exponentials of LOG need the registers, so there `used` is left in local memory.
 #pragma unroll(RING == LOG ? 1 : N)
             for (int node = 0; node < N; ++node) {
                 if (node >= team.graph.emitting) continue;
@@ -117,9 +134,9 @@ struct ThreadTeam {
 #pragma unroll
                 for (int next = 0; next < N; ++next) {
                     if (RING == SCALED)
-                        used[node][next] = fma(before, team.row[next], used[node][next]);
+                        used(node, next) = fma(before, team.row[next], used(node, next));
                     else
-                        used[node][next] += exp(before + team.row[next] + team.weight_back(node, next));
+                        used(node, next) += exp(before + team.row[next] + team.weight_back(node, next));
                 }
             }
         }
@@ -132,7 +149,7 @@ struct ThreadTeam {
 #pragma unroll
                 for (int next = 0; next < N; ++next) {
                     if (!(team.sources_of(-1, node) >> next & 1)) continue;
-                    atomicAdd(count, used[node][next] * (RING == SCALED ? team.weight_back(node, next) : 1.0));
+                    atomicAdd(count, used(node, next) * (RING == SCALED ? team.weight_back(node, next) : 1.0));
                     count += WARP;
                 }
             }
@@ -219,6 +236,8 @@ struct WarpTeam {
 
     // Expected uses of the edges. The backward rows of TALLY_STEPS steps are kept, and then counted at once.
     struct Tally {
+        __device__ __forceinline__ void start() {}
+
         __device__ __forceinline__ void add(
             WarpTeam& team, Array<f64> scratch, int step, int steps, f64 inverse, f64* counts) {
             const Graph& graph = team.graph;

@@ -9,7 +9,7 @@
 
 static_assert(RING == MAX, "Viterbi's recurrence takes maxima");
 
-extern "C" __global__ void __launch_bounds__(64, 1) hmm_trace(
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_trace(
     i64 items, i64 slots, Array<const i64, 2> pieces, Array<const i64> order, Array<const u8, 2> observations,
     Array<const i32> firsts, Array<const i32> degrees, Array<const i32> sources, Array<const f64> weights,
     Array<const f64, 2> emissions, Array<f64, 2> vectors, Array<const f64> closing, Array<f64> scores,
@@ -33,7 +33,9 @@ extern "C" __global__ void __launch_bounds__(64, 1) hmm_trace(
         Sum own;
         team.each_state([&](int state) {
             // Scores are at most 0, so the state that was asked for wins if it is possible.
-            const f64 ahead = state == next && team.ahead[state] > zero() ? 1.0 : team.ahead[state];
+            // Its score is read first, or the compiler would index by `next` and move the team out of registers.
+            f64 ahead = team.ahead[state];
+            if (state == next && ahead > zero()) ahead = 1.0;
             own.add(next < 0 ? team.row[state] + closing[state] : ahead, 0.0, state);
         });
         const f64 best = team.largest(own.top);

@@ -1,7 +1,8 @@
 """Compile every variant of every CUDA kernel with NVRTC, which needs no GPU.
 
-Fails on an error, a warning, a register spill, a .cu file that no operation uses, or an operation whose loop
-and CUDA kernel differ in their parameters. Give names, or their beginnings, to compile only those.
+Fails on an error, a warning, a register spill or a stack frame (both live in slow local memory), a .cu file that
+no operation uses, or an operation whose loop and CUDA kernel differ in their parameters.
+Give names, or their beginnings, to compile only those.
 """
 
 import hashlib
@@ -22,6 +23,7 @@ import gpukern  # noqa: E402
 from gpukern.devices import Operation, cuda_source  # noqa: E402
 
 ARCHITECTURES = ("sm_75", "sm_90", "sm_100")
+FAULT = re.compile(rb"warning|[1-9]\d* bytes (spill|stack frame)")
 PASSED = ROOT / ".cache" / "nvrtc"
 
 
@@ -46,7 +48,7 @@ def signature_faults(operation: Operation) -> list[str]:
 def compile_fault(title: str, text: str, architecture: str) -> str | None:
     # CuPy adds -ftz=true to the options that it is given.
     options = [*cuda_source.OPTIONS, "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v"]
-    passed = PASSED / hashlib.sha256(repr((text, options, nvrtc.nvrtcVersion())).encode()).hexdigest()[:24]
+    passed = PASSED / hashlib.sha256(repr((text, options, FAULT, nvrtc.nvrtcVersion())).encode()).hexdigest()[:24]
     if passed.exists():
         return None
     _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
@@ -54,7 +56,7 @@ def compile_fault(title: str, text: str, architecture: str) -> str | None:
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)
     nvrtc.nvrtcDestroyProgram(program)
-    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS or re.search(rb"warning|[1-9]\d* bytes spill", log):
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS or FAULT.search(log):
         return f"{title} on {architecture}:\n{log.decode()}"
     passed.touch()
     return None
