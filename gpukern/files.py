@@ -1,7 +1,9 @@
-"""Reading text as people save it."""
+"""Reading text as people save it, and naming the format of a file that was given in the wrong place."""
 
 import os
+import re
 import sys
+from collections.abc import Container
 from typing import TypeAlias
 
 from xopen import xopen
@@ -10,13 +12,65 @@ from gpukern.errors import InputError
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
+_HEAD = 4096
+_SAVE_AS_FASTA = "; convert it to FASTA"
+_FOR_PROFILES = "; `gpukern hmm profile` takes it, and other commands take aligned FASTA"
+
+# Each format's name, how it starts, and any advice. A byte that is not UTF-8 has become U+FFFD.
+_FOREIGN = {
+    "a model from gpukern train (.npz)": (r"(?s)PK\x03\x04.{16,26}header\.npy", ""),
+    "a NumPy archive (.npz)": (r"(?s)PK\x03\x04.{16,80}\.npy", ""),
+    "a spreadsheet (xlsx or ods)": (r"(?s)PK\x03\x04.*(xl/|opendocument\.spreadsheet)", "; save it as CSV"),
+    "an Office document (xlsx or docx)": (
+        r"(?s)PK\x03\x04.*(Content_Types|docProps/|word/)",
+        "; save it as CSV or text",
+    ),
+    "an Office document (xls or doc)": (r"\ufffd+\x11.{1,3}\x1a", "; save it as CSV or text"),
+    "a zip archive": (r"PK\x03\x04", "; unpack it"),
+    "a tar archive": (r"(?s).{200,257}\0ustar", "; unpack it"),
+    "a NumPy array (.npy)": (r"\ufffdNUMPY", ""),
+    "a Python pickle": (r"\ufffd[\x02-\x05]", ""),
+    "an HDF5 file": (r"\ufffdHDF", ""),
+    "a Parquet table": (r"PAR1\x15", "; save it as CSV"),
+    "a BAM file": (r"BAM\x01", _SAVE_AS_FASTA),
+    "a CRAM file": (r"CRAM[\x01-\x04]", _SAVE_AS_FASTA),
+    "a 2bit file": (r"C'A\x1a", _SAVE_AS_FASTA),
+    "a PDF document": (r"%PDF-", ""),
+    "an RTF document": (r"\{\\rtf", "; save it as plain text"),
+    "an HTML or XML document": (r"(?i)\s*<(!doctype|html|\?xml)", ""),
+    "a GenBank file": (r"\s*LOCUS +\S+ +\d+ ", _SAVE_AS_FASTA),
+    "an EMBL or UniProt flat file": (r"\s*ID   \S.*(BP|AA)\.", _SAVE_AS_FASTA),
+    "a SAM file": (r"@(HD\tVN|SQ\tSN|RG\tID|PG\tID):", _SAVE_AS_FASTA),
+    "a VCF file": (r"##fileformat=VCF", ""),
+    "a PDB structure": (r"HEADER    |ATOM  +\d+ ", _SAVE_AS_FASTA),
+    "a HMMER profile (.hmm)": (r"\s*HMMER[23][./]", ""),
+    "a NEXUS alignment": (r"(?i)\s*#NEXUS", _SAVE_AS_FASTA),
+    "an MSF alignment": (r"\s*(!![AN]A_MULTIPLE_ALIGNMENT|PileUp\s|.*MSF: +\d+ +Type:)", _SAVE_AS_FASTA),
+    "a Stockholm alignment": (r"\s*# STOCKHOLM", _FOR_PROFILES),
+    "a Clustal alignment": (r"\s*(CLUSTAL\b|\w[^\n>]{0,40} multiple sequence alignment)", _FOR_PROFILES),
+    "a PHYLIP alignment": (r"\s*\d+[ \t]+\d+[ \tA-Z]*\n\s*\S+ +[A-Za-z?*.-][A-Za-z?*. -]{3,}\n", _FOR_PROFILES),
+}
+# Formats that some reader takes, or that a good table may resemble. They only explain why a reader has failed.
+_LIKELY = {
+    "a FASTA file": (r"\s*>", ""),
+    "a FASTQ file": (r"\s*@.*\n.*\n\+", ""),
+    "a JSON file": (r'\s*(\{\s*"|\[\s*["\[{])', ""),
+    "an LS-GKM or LIBSVM model": (r"svm_type \w+\n", ""),
+    "a SAM file without a header": (r"\S+\t\d+\t\S+\t\d+\t\d+\t(\*|\d+[MIDNSHP=X]\S*)\t", _SAVE_AS_FASTA),
+    "a GFF or GTF file": (r"##gff-version|(#.*\n)*([^\t\n]+\t){3}\d+\t\d+\t\S+\t[-+.?]\t", ""),
+    "a BED file": (r"((#|track |browser ).*\n)*\S+\t\d+\t\d+\s", ""),
+}
+
 
 def display_name(path: FilePath) -> str:
     return "standard input" if path == "-" else os.fspath(path)
 
 
-def read_text(path: FilePath) -> str:
-    """The text of a plain or compressed file, or of standard input for "-", with lines ending in LF."""
+def read_text(path: FilePath, takes: Container[str] = ()) -> str:
+    """The text of a plain or compressed file, or of standard input for "-", with lines ending in LF.
+
+    A foreign format is refused by name, unless the caller `takes` that name, as `format_of` gives it.
+    """
     try:
         source = sys.stdin.buffer if path == "-" else path
         with xopen(source, "rt", threads=0, encoding="utf-8", errors="replace") as stream:
@@ -25,6 +79,22 @@ def read_text(path: FilePath) -> str:
         raise InputError(f"{display_name(path)}: the compressed file is cut off") from None
     except Exception as error:  # Each decompressor has an error class of its own.
         raise InputError(f"{display_name(path)}: {getattr(error, 'strerror', None) or error}") from error
+    text = text.replace("\ufeff", "")  # Joined files have a byte-order mark in the middle too.
+    found = format_of(text)
+    if found in _FOREIGN and found not in takes:
+        raise InputError(f"{display_name(path)}: this is {found}, which is not taken here{_FOREIGN[found][1]}")
     if "\0" in text:
         raise InputError(f"{display_name(path)}: this is UTF-16 or a binary file; save it as UTF-8 text")
-    return text.replace("\ufeff", "")  # Joined files have a byte-order mark in the middle too.
+    return text
+
+
+def format_of(content: str | bytes) -> str | None:
+    """The name of a file's format, such as "a GenBank file", if its start shows it."""
+    head = content[:_HEAD] if isinstance(content, str) else content[:_HEAD].decode(errors="replace")
+    return next((name for name, (start, _) in (_LIKELY | _FOREIGN).items() if re.match(start, head)), None)
+
+
+def refuse_format(content: str | bytes, file_name: str, wanted: str) -> None:
+    """For a reader that has found a file not to be `wanted`: say what it is instead, if that is known."""
+    if found := format_of(content):
+        raise InputError(f"{file_name}: this is {found}, not {wanted}{(_FOREIGN | _LIKELY)[found][1]}")

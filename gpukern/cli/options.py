@@ -2,6 +2,8 @@
 
 import logging
 import os
+import stat
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -23,11 +25,27 @@ class _File(click.Path):
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
         if not value:
             self.fail("the path is empty", param, ctx)
-        if value != "-" and (os.path.isfile(value) or (self.written and not os.path.exists(value))):
-            first = ctx.meta.setdefault("files", {}).setdefault(os.path.realpath(value), param)
+        if value == "-" and not self.written and ctx.meta.setdefault("stdin", param) is not param:
+            self.fail("standard input can stand for only one file", param, ctx)
+        if (identity := self._identity(value)) is not None:
+            first = ctx.meta.setdefault("files", {}).setdefault(identity, param)
             if first is not param and (self.written or first.type.written):
-                self.fail(f"{value} is {first.get_error_hint(ctx)} too; an output needs its own file", param, ctx)
+                shown = "standard input" if value == "-" else value
+                self.fail(f"{shown} is {first.get_error_hint(ctx)} too; an output needs its own file", param, ctx)
         return super().convert(value, param, ctx)
+
+    def _identity(self, path: str) -> object:
+        """What is the same for all the names of a file, redirected input included. None for a pipe or the like."""
+        if self.written and (path == "-" or not os.path.exists(path)):
+            return None if path == "-" else os.path.realpath(path)
+        try:
+            status = os.fstat(sys.stdin.fileno()) if path == "-" else os.stat(path)
+        except (OSError, ValueError, AttributeError):  # No such file, or standard input is closed or replaced.
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        # Some network drives give every file the number 0.
+        return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
 
 
 INPUT, OUTPUT = _File(written=False, dir_okay=False), _File(written=True)

@@ -8,8 +8,8 @@ import numpy as np
 from gpukern.errors import InputError
 from gpukern.files import FilePath, display_name, read_text
 from gpukern.sequences import Alphabet, AlphabetLike, as_batches, offsets_of
-from gpukern.sequences.encoding import Text
 from gpukern.sequences.reading import parse_sequences
+from gpukern.sequences.records import Text
 
 _GAPS = b"-._~"
 
@@ -22,7 +22,7 @@ class Alignment(NamedTuple):
 
 
 def read_alignment(path: FilePath, alphabet: AlphabetLike | None = None) -> Alignment:
-    origin, text = display_name(path), read_text(path)
+    origin, text = display_name(path), read_text(path, ["a Stockholm alignment"])
     if re.match(r"\s*#\s*STOCKHOLM", text, re.IGNORECASE):
         rows, reference = _parse_stockholm(text, origin)
     elif re.match(r"\s*[>;]", text):

@@ -4,6 +4,7 @@ from gpukern.sequences.alphabet import DNA, PROTEIN, Alphabet, AlphabetLike, as_
 from gpukern.sequences.batch import Sequences, offsets_of
 from gpukern.sequences.encoding import SequencesLike, as_batches, as_sequences
 from gpukern.sequences.labels import read_labels
+from gpukern.sequences.objects import in_record_order
 from gpukern.sequences.ragged import Ragged
 from gpukern.sequences.reading import read_sequences, read_together
 
@@ -18,6 +19,7 @@ __all__ = [
     "as_alphabet",
     "as_batches",
     "as_sequences",
+    "in_record_order",
     "offsets_of",
     "read_labels",
     "read_sequences",

@@ -11,6 +11,7 @@ from gpukern.cached import cached_property
 from gpukern.errors import InputError, whole_number
 
 INVALID = 255
+GAPS = b"-.~"  # In aligned DNA or protein.
 MAX_SYMBOLS = 254  # A code is one byte, and two values are taken: unknown and invalid.
 
 
@@ -56,8 +57,8 @@ class Alphabet:
         return np.asarray(codes, np.uint8).tobytes().translate(table).decode()
 
 
-DNA = Alphabet(4, "ACGT", "dna", "NRYSWKMBDHV*-.")
-PROTEIN = Alphabet(20, "ACDEFGHIKLMNPQRSTVWY", "protein", "XBJOUZ*-.")
+DNA = Alphabet(4, "ACGT", "dna", "NRYSWKMBDHVX*")
+PROTEIN = Alphabet(20, "ACDEFGHIKLMNPQRSTVWY", "protein", "XBJOUZ*")
 
 AlphabetLike: TypeAlias = Alphabet | str | int
 
@@ -78,14 +79,29 @@ def as_alphabet(spec: AlphabetLike) -> Alphabet:
 
 
 def guess_alphabet(texts: Iterable[bytes | bytearray]) -> Alphabet | None:
-    """DNA if 90% of the letters are ACGTUN, else protein; None if the text is mostly not letters."""
+    """DNA or protein; None if the text is mostly not letters.
+
+    It is DNA if 90% of the letters other than X are ACGTUN, or if half are, the others are IUPAC codes, and all four
+    bases occur.
+    """
+    texts, not_bases = list(texts), []
     others = letters = total = 0
     for text in texts:
         rest = text.translate(None, b"ACGTUNacgtun")
         marks = rest.translate(None, string.ascii_letters.encode())
-        others += len(rest) - len(marks)
-        letters += len(text) - len(marks)
-        total += len(text) - sum(map(marks.count, b"*-."))
+        masked = sum(rest.count(x) for x in b"Xx" if x in rest)
+        others += len(rest) - len(marks) - masked
+        letters += len(text) - len(marks) - masked
+        total += len(text) - sum(map(marks.count, b"*" + GAPS)) - masked
+        not_bases.append(rest)
     if 2 * letters < total:
         return None
-    return DNA if 10 * others <= letters else PROTEIN
+    if 10 * others <= letters:
+        return DNA
+    if 2 * others > letters or _any_of(b"EFILPQJOZ", not_bases):
+        return PROTEIN
+    return DNA if all(_any_of(base, texts) for base in (b"A", b"C", b"G", b"TU")) else PROTEIN
+
+
+def _any_of(letters: bytes, texts: Iterable[bytes | bytearray]) -> bool:
+    return any(letter in text for text in texts for letter in letters + letters.lower())

@@ -1,19 +1,24 @@
-"""Reading FASTA, FASTQ and files of one sequence per line.
+"""Reading FASTA, FASTQ, tables and files of one sequence per line.
 
 The parser is compiled, because any that makes a Python object for each line takes longer than most jobs do.
 """
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
 from gpukern.devices import Array, inline, jit, simd
-from gpukern.errors import InputError
-from gpukern.files import FilePath, display_name, read_text
-from gpukern.sequences.alphabet import AlphabetLike
+from gpukern.errors import InputError, whole_number
+from gpukern.files import FilePath, display_name, format_of, read_text, refuse_format
+from gpukern.sequences.alphabet import Alphabet, AlphabetLike, as_alphabet
 from gpukern.sequences.batch import Sequences
-from gpukern.sequences.encoding import Text, as_batches
+from gpukern.sequences.encoding import as_batches
+from gpukern.sequences.records import Text
+from gpukern.sequences.table import SAMPLE, doubtful_title, sequence_column
+from gpukern.sequences.titles import is_title
 
+_FIRST_LINE = re.compile(r"(?m)^[\0-\t\v- ]*([^\0- ;].{0,200})")
 _LANES = 32
 _NEWLINE, _SPACE, _FASTA, _FASTQ, _QUALITY, _COMMENT = b"\n >@+;"
 _WHOLE, _LATE_HEADER, _NO_HEADER, _CUT_SHORT, _LONG_QUALITY = range(5)
@@ -25,7 +30,10 @@ _FASTQ_FAULTS = {
 
 
 def read_sequences(path: FilePath, alphabet: AlphabetLike | None = None, column: str | int | None = None) -> Sequences:
-    """Read FASTA, FASTQ or one sequence per line; plain or compressed; "-" is standard input."""
+    """Read FASTA, FASTQ, a table or one sequence per line; plain or compressed; "-" is standard input.
+
+    `column` is the title of a table's sequences, or their column's number from 1. The title "sequence" needs none.
+    """
     return read_together(path, alphabet=alphabet, column=column)[0]
 
 
@@ -35,32 +43,75 @@ def read_together(
     """Read several files over one alphabet, which is chosen from all of them if not given."""
     if paths.count("-") > 1:
         raise InputError("standard input can stand for only one file")
-    return as_batches(*(parse_sequences(read_text(p), display_name(p)) for p in paths), alphabet=alphabet)
+    if column is not None and (not isinstance(column, str) or column.isdecimal()):
+        column = whole_number("a column's number", int(column) if isinstance(column, str) else column, 1)
+    given = None if alphabet is None else as_alphabet(alphabet)
+    texts = [parse_sequences(read_text(path), display_name(path), column, given) for path in paths]
+    if column is not None and not any(text.is_column for text in texts):
+        raise InputError(f"{texts[0].origin}there is no column {column!r}: this is not a table with such a column")
+    return as_batches(*texts, alphabet=given)
 
 
-def parse_sequences(text: str, file_name: str) -> Text:
+def parse_sequences(
+    text: str, file_name: str, column: str | int | None = None, alphabet: Alphabet | None = None
+) -> Text:
     """The records in a file's text."""
     origin = f"{file_name}: "
-    first = re.search(r"(?m)^[\0-\t\v- ]*([^\0- ;].{0,40})", text)
+    first = _FIRST_LINE.search(text)
     if first is None:
         raise InputError(f"{origin}there are no sequences: the file is empty")
-    mark = first[1][0] if first[1][0] in ">@" else "\n"
-    data, start = np.frombuffer(text.encode(), np.uint8), 0
-    if re.fullmatch("[Ss]eq(uences?)?", first[1].strip()):  # A column's title, which would pass as protein.
-        start = len(text[: first.end()].encode())
+    if first[1][0] in ">@":
+        found = _parse_text(text, first[1][0], origin)
+        if not found.letters and re.search(r"[\t,;][A-Za-z]{4}", first[1]):
+            raise InputError(f"{origin}every record is empty; a sequence belongs on the line below its header")
+        is_fastq = first[1][0] == "@" and (alphabet is None or alphabet.name)  # There a dot is a base not called.
+        return replace(found, letters=found.letters.replace(b".", b"N")) if is_fastq else found
+    if column is None and format_of(text) not in (None, "a BED file"):  # Any table may look like BED.
+        refuse_format(text, file_name, "a file of sequences")
+    if "\n>" in text and not re.search(r"[\t,;]", first[1]):
+        return _parse_text(text, "\n", origin)  # It names the line of the late header.
+    try:
+        return _without_headers(text, column, alphabet, origin)
+    except InputError as error:
+        raise InputError(origin + str(error).removeprefix(origin)) from None
+
+
+def _without_headers(text: str, column: str | int | None, alphabet: Alphabet | None, origin: str) -> Text:
+    """The records of a table, or of a sequence on each line with perhaps a title above them."""
+    own_letters = alphabet.letters if alphabet and not alphabet.name else ""
+    if any(mark in text and mark not in own_letters for mark in '\t,;"# '):
+        found = sequence_column(text, column, origin) if set(own_letters).isdisjoint(',;"#') else [text]
+        if isinstance(found, Text):
+            return found
+        text = "\n".join(found)
+    first, _, rest = text.lstrip().partition("\n")
+    first, others = first.strip(), rest[: 50 * SAMPLE].strip()
+    is_asked = isinstance(column, str) and first.casefold() == column.strip().casefold()
+    is_own = own_letters and set(first.upper()) <= set(own_letters.upper() + " ") and first.lower() != "sequence"
+    has_title = is_asked or (not is_own and is_title(first, others))
+    if has_title is None:
+        raise doubtful_title(first)
+    found = _parse_text(rest if has_title else text, "\n", origin)
+    return replace(found, is_column=is_asked or column == 1)
+
+
+def _parse_text(text: str, mark: str, origin: str) -> Text:
+    """The records under headers that begin with `mark`, or on a line each if it is a newline."""
+    data = np.frombuffer(text.encode(), np.uint8)
     letters, names = bytearray(len(data)), np.empty(len(data) + 1, np.uint8)
     offsets = np.empty(len(data) // 2 + 2, np.int64)
     outputs = np.frombuffer(letters, np.uint8), names, offsets
-    fault, at, records, n_names = _parse(data, start, ord(mark), *outputs)
+    fault, at, records, n_names = _parse(data, ord(mark), *outputs)
     line = 1 + np.count_nonzero(data[:at] == _NEWLINE) if fault else 0
     if fault == _LATE_HEADER:
-        raise InputError(f"{origin}there is text before the first '>' header, on line {line}: {first[1]!r}")
+        first = text.lstrip()[:40].partition("\n")[0]
+        raise InputError(f"{origin}there is text before the first '>' header, on line {line}: {first!r}")
     if fault:
         raise InputError(
             f"{origin}FASTQ record {records + (fault == _NO_HEADER)} {_FASTQ_FAULTS[fault]}, at line {line}"
         )
     if not records:
-        raise InputError(f"{origin}there are no sequences, only a title")
+        raise InputError(f"{origin}there are no sequences, only a title or comments")
     found = None if mark == "\n" else names[: n_names - 1].tobytes().decode().split("\n")
     return Text(letters[: offsets[records]], offsets[: records + 1].copy(), found, origin)
 
@@ -82,12 +133,12 @@ def _copy_line(data: Array, at: int, out: Array, end: int) -> tuple[int, int]:
 
 
 @jit
-def _parse(data: Array, at: int, mark: int, letters: Array, names: Array, offsets: Array) -> tuple[int, int, int, int]:
+def _parse(data: Array, mark: int, letters: Array, names: Array, offsets: Array) -> tuple[int, int, int, int]:
     """Fill in the letters, the names (one to a line) and the offsets, for headers that begin with `mark`.
 
     Gives any fault, where it is, and how many records and bytes of names there are.
     """
-    records = n_letters = n_names = 0
+    at = records = n_letters = n_names = 0
     in_sequence, owed = False, 0  # In FASTQ: whether the '+' line is still to come, and how much quality is.
     while at < len(data):
         first = data[at]

@@ -27,7 +27,7 @@ def test_indexing():
 
 def test_the_alphabet_is_chosen_from_all_inputs():
     assert as_sequences(["ACGTUNACGR"]).alphabet == DNA
-    assert as_sequences(["ACGTUNACRR"]).alphabet == PROTEIN
+    assert as_sequences(["ACGTUNACRL"]).alphabet == PROTEIN
     peptide, protein = as_batches(as_sequences(["GATTACA"]), ["MKVLEWF"])
     assert peptide.alphabet == protein.alphabet == PROTEIN
     assert PROTEIN.decode(peptide.codes) == "GATTACA"

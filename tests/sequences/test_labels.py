@@ -76,7 +76,7 @@ def test_names_may_repeat_in_the_records_own_order(read):
         ("a,4,1\nb,4,0\nc,4,1\n", "there are 3 columns"),
         ("0,5\n1,5\n2,5\n", "no row has the name"),
         ("a,1\nb,0\nc,#DIV/0!\n", "record 3 .* is not a plain number"),
-        ("a;0,5\nb;1,5\nc;2,5\n", "'0,5', is not a plain number"),
+        ("a\t1,200\nb\t1,500\nc\t900\n", "'1,200', is not a plain number"),
         pytest.param("1," * 2000, "a line of its own", id="all-on-one-line"),
         ("a;0,5\nb;1.200,5\nc;2,5\n", "'0,5', is not a plain number"),
         ("name\nb\na\nc\n", "only the records' names"),

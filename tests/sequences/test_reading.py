@@ -84,7 +84,7 @@ def test_every_record_keeps_its_row(read):
         (b">one\nACGT>2\nGGCC\n", None, r"record 1 \(one\), position 5.*glued"),
         (b">one\nMKVL>two\nWWEF\n", None, r"record 1 \(one\), position 5.*glued"),
         (b">one\nACGT\n>two\n1 ACGTACGT\n", None, r"record 2 \(two\), position 1: '1'"),
-        (b"ACGT,ACGT\n", None, "record 1, position 5: ','"),
+        (b"ACGT,ACGT\n", None, "a table with the columns 1: 'ACGT', 2: 'ACGT'"),
         (b"@one\nACGT\n+\nIIII\n@two\nACGT\n+\nII", None, "FASTQ record 2 is cut short"),
         (b"@one\nACGT\n+\nIIII\n@two\nAC", None, "FASTQ record 2 is cut short"),
         (b"@one\nACGT\n+\nII\n@two\nACGT\n+\nIIII\n", None, "FASTQ record 1 is cut short or damaged.*line 5"),
