@@ -1,9 +1,10 @@
 """What a running job tells its user. The CLI shows INFO always and DEBUG with --verbose."""
 
 import logging
-import threading
 
 from tqdm import tqdm
+
+from gpukern.process.forks import ProcessLock
 
 log = logging.getLogger("gpukern")
 
@@ -12,7 +13,7 @@ class _Bar(tqdm):
     """Without tqdm's monitor thread and its lock between processes, which a killed child would hold for ever."""
 
     monitor_interval = 0
-    _lock = threading.RLock()
+    _lock = ProcessLock()
 
 
 def progress(total: float | None, description: str, unit: str) -> tqdm:

@@ -7,9 +7,7 @@ import importlib
 import logging
 import os
 import pkgutil
-import signal
 import sys
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,10 +44,6 @@ class _Commands(click.Group):
         return importlib.import_module(f"{commands.__name__}.{cmd_name}").command
 
     def invoke(self, ctx: click.Context) -> Any:
-        if threading.current_thread() is threading.main_thread():
-            # A scheduler's SIGTERM then cleans up as Ctrl-C does.
-            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
         try:
             with _messages_on_stderr():
                 return super().invoke(ctx)

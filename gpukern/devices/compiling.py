@@ -7,6 +7,7 @@ import numba
 from numba.core import event
 
 from gpukern.devices.compile_cache import CompileCache
+from gpukern.devices.compiler_guard import guarded
 from gpukern.report import log
 
 
@@ -14,6 +15,7 @@ def jit(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and keep the result on disk if any cache folder is writable."""
     compiled = numba.njit(function, nogil=True, error_model="numpy")
     compiled._cache = CompileCache(function)
+    compiled._compile_for_args = guarded(compiled._compile_for_args)
     return compiled
 
 

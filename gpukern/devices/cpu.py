@@ -4,58 +4,41 @@ Numba's own threading layers are not used: OpenMP aborts after a fork, and workq
 """
 
 import contextlib
-import functools
 import math
-import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
-import psutil
 
 from gpukern.devices.device import Array, Device, Operation, ceil_div
 from gpukern.errors import whole_number
+from gpukern.process.resources import free_memory, spare_address_space, usable_cores
+from gpukern.process.threads import Background
 
 MAX_THREADS = 1024
 _CACHE_LINE = 64
-_BRIEF_SECONDS = 2e-4
+_BRIEF_SECONDS, _LONG_SECONDS = 2e-4, 0.25
 _CHUNKS_PER_THREAD = 16  # Enough to even out items of unequal cost.
 
 _Task = TypeVar("_Task")
 
+# For each call of `each` that this thread is working for, the errors that it has met.
+_failures: ContextVar[tuple[list[BaseException], ...]] = ContextVar("failures", default=())
 
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="gpukern")  # Threads start only when needed.
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+spare_address_space()
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+class _Abandoned(BaseException):
+    """Another thread of the same job has failed, or got Ctrl-C."""
 
 
-def _control_group_room() -> Iterable[int]:
-    """The memory left under each limit that a container or a batch scheduler has set on this process."""
-    with contextlib.suppress(OSError, IndexError):
-        group = Path(Path("/proc/self/cgroup").read_text().split("0::/")[1].strip())
-        for folder in (Path("/sys/fs/cgroup") / part for part in (group, *group.parents)):
-            with contextlib.suppress(OSError, ValueError):
-                limit = int((folder / "memory.max").read_text())
-                yield limit - int((folder / "memory.stat").read_text().split()[1])
-
-
-@functools.lru_cache(maxsize=1)
-def _free_memory(moment: int) -> int:
-    """Read once for each `moment`: planning asks often, and a reading takes a small job's whole time."""
-    return min([psutil.virtual_memory().available, *_control_group_room()])
+def _stop_if_abandoned() -> None:
+    if any(_failures.get()):
+        raise _Abandoned
 
 
 class CpuDevice(Device):
@@ -89,7 +72,7 @@ class CpuDevice(Device):
         return isinstance(array, np.ndarray)
 
     def free_memory(self) -> int:
-        return _free_memory(int(time.monotonic() * 20))
+        return free_memory()
 
     def synchronize(self) -> None:
         pass
@@ -101,52 +84,71 @@ class CpuDevice(Device):
     def split(self, loop: Callable[..., Any], items: int, *arguments: Any) -> None:
         """Call `loop(first, last, *arguments)` on all threads, over ranges that cover the items."""
         items, taken, lock = int(items), 0, threading.Lock()
-        least = ceil_div(items, self.workers * _CHUNKS_PER_THREAD)
+        usual = ceil_div(items, self.workers * _CHUNKS_PER_THREAD)
+        least = ceil_div(usual, _CHUNKS_PER_THREAD)
 
         def chunks() -> Iterator[tuple[int, int]]:
-            """For one thread. They grow while they are too brief to be worth a turn at the GIL."""
+            """For one thread. They grow if too brief to be worth a turn at the GIL, and shrink to let Ctrl-C in."""
             nonlocal taken
             size = least
             while True:
                 with lock:
-                    first, taken = (taken, min(items, taken + min(size, max(least, (items - taken) // self.workers))))
+                    first, taken = (taken, min(items, taken + min(size, max(usual, (items - taken) // self.workers))))
                     last = taken
                 if first == last:
                     return
                 began = time.perf_counter()
                 yield first, last
-                size *= 1 + 2 * (time.perf_counter() - began < _BRIEF_SECONDS)
+                seconds = time.perf_counter() - began
+                if seconds < _BRIEF_SECONDS:
+                    size = max(3 * size, usual)
+                else:
+                    size = max(least, min(max(size, usual), int(size * _LONG_SECONDS / seconds)))
 
         def work(_: int) -> None:
-            nonlocal taken
-            try:
-                for first, last in chunks():
-                    loop(first, last, *arguments)
-            finally:
-                with lock:
-                    taken = items  # An error or Ctrl-C in one thread stops the others.
+            for first, last in chunks():
+                _stop_if_abandoned()
+                loop(first, last, *arguments)
 
         self.each(work, range(min(items, self.workers)))
 
     def each(self, work: Callable[[_Task], object], tasks: Iterable[_Task]) -> None:
-        """Call `work` on every task, in order of starting, on all threads. The caller is one of them."""
-        waiting = deque(tasks)
+        """Call `work` on every task, in order of starting, on all threads. The caller is one of them.
+
+        An error or Ctrl-C in one thread stops the others at their next task or range, in nested calls too.
+        It is raised once they have stopped, so nothing is written afterwards.
+        """
+        waiting, errors = deque(tasks), list[BaseException]()
+        failures = *_failures.get(), errors
 
         def drain() -> None:
+            outer = _failures.set(failures)
             try:
-                while True:
+                while waiting:
+                    _stop_if_abandoned()
                     try:
                         task = waiting.popleft()
                     except IndexError:
                         return
                     work(task)
+            except BaseException as error:
+                errors.append(error)
             finally:
-                waiting.clear()  # An error or Ctrl-C in one thread stops the others.
+                _failures.reset(outer)
 
-        helpers = [_pool().submit(drain) for _ in range(min(self.workers, len(waiting)) - 1)]
+        helpers = []
         try:
+            for _ in range(min(self.workers, len(waiting)) - 1):
+                helpers.append(Background(drain))
             drain()
-        finally:
             for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
+                helper.result()
+        except BaseException as error:  # Ctrl-C, while this thread was starting the others or waiting for them.
+            errors.append(error)
+            for helper in helpers:
+                helper.run()
+        try:
+            if errors:
+                raise next((error for error in errors if isinstance(error, KeyboardInterrupt)), errors[0])
+        finally:
+            errors.clear()  # A cycle through its traceback would hold the job's memory.

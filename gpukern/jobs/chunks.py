@@ -21,8 +21,10 @@ from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.resume import flush
 from gpukern.jobs.tiles import Tile
 from gpukern.jobs.worker import Worker
+from gpukern.saving import copy_permissions
 
 FORMAT_VERSION = 1
+_BLOSC_HEADER = 16  # Bytes, of which the last four are the length.
 _SAMPLE_SIDE = 256
 _FLUSHES_AT_ONCE = 16  # A file system serves them together.
 _BEST_COMPRESSION = 256  # LZ4 spends at least a byte on every 255.
@@ -33,6 +35,15 @@ def _new_array(store: Any, shape: tuple[int, int], side: int, dtype: np.dtype) -
         store, shape=shape, dtype=dtype, chunks=(min(side, shape[0]), min(side, shape[1])), fill_value=0,
         compressors=BloscCodec(cname="lz4", clevel=3, shuffle="shuffle"), dimension_names=("row", "column"),
     )  # fmt: skip
+
+
+def _is_whole(chunk: Path) -> bool:
+    """Whether a chunk is there, with the length that its Blosc header gives."""
+    try:
+        with open(chunk, "rb", buffering=0) as file:
+            return _BLOSC_HEADER <= int.from_bytes(file.read(_BLOSC_HEADER)[12:], "little") == file.seek(0, os.SEEK_END)
+    except OSError:
+        return False
 
 
 def write_chunks(draft: Path, pieces: list[Piece]) -> None:
@@ -81,17 +92,18 @@ class ZarrArray(DiskOutput):
 
     def _intact(self, draft: Path, matrix: TiledMatrix, grid: Grid) -> np.ndarray:
         present = np.zeros_like(grid.needed())
-        for chunk in draft.glob("c/*/*") if (draft / "zarr.json").is_file() else ():
-            if chunk.name.isdecimal():
-                present[int(chunk.parent.name), int(chunk.name)] = True
+        with contextlib.suppress(OSError, ValueError):
+            json.loads((draft / "zarr.json").read_bytes())
+            for row, column in np.ndindex(present.shape):
+                present[row, column] = _is_whole(draft / f"c/{row}/{column}")
         return present
 
     def _write(self, draft: Path, matrix: TiledMatrix, pieces: list[Piece]) -> None:
         write_chunks(draft, pieces)
 
-    def _publish(self, draft: Path, matrix: TiledMatrix) -> Any:
+    def _publish(self, draft: Path, matrix: TiledMatrix) -> None:
         if not self._intact(draft, matrix, Grid(matrix.shape, lower=False)).all():
-            raise OSError(f"some chunks that were written are missing from {draft}")
+            raise OSError(f"some chunks that were written are missing or cut in {draft}")
         rows, columns = matrix.inputs()
         about = {"format_version": FORMAT_VERSION, **json.loads(json.dumps(matrix.parameters(), default=float))}
         zarr.open_array(draft, mode="r+").update_attributes(
@@ -102,6 +114,9 @@ class ZarrArray(DiskOutput):
             unfinished.unlink(missing_ok=True)
         if self.target.exists():
             self._check_replaceable()
+            copy_permissions(self.target, draft)
             self.target.rename(draft.with_name(f"replaced-{os.urandom(4).hex()}"))
         draft.rename(self.target)
+
+    def _result(self) -> Any:
         return zarr.open_array(self.target, mode="r")

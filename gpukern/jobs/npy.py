@@ -11,15 +11,16 @@ import os
 from pathlib import Path
 
 import numpy as np
-import psutil
 
-from gpukern.errors import InputError
+from gpukern.errors import InputError, warn
 from gpukern.jobs.blocks import PAGE, BlockBuffer, Piece
 from gpukern.jobs.disk import DiskOutput, Plan, buffer_values, plan_blocks
 from gpukern.jobs.grid import Grid, runs
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.tiles import Tile, spans
 from gpukern.jobs.worker import Worker
+from gpukern.process.resources import total_memory
+from gpukern.saving import copy_permissions
 
 # A mirror image lands in short runs all over the file. That costs each byte this much more than whole rows do,
 # in a file that the system's cache can hold and in one that it cannot.
@@ -44,13 +45,19 @@ def _file_size(matrix: TiledMatrix) -> int:
 
 
 def _outgrows_cache(matrix: TiledMatrix) -> bool:
-    return _file_size(matrix) > psutil.virtual_memory().total // 4
+    return _file_size(matrix) > total_memory() // 4
+
+
+def _seek_and_write(descriptor: int, data: memoryview, offset: int) -> int:
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    return os.write(descriptor, data)
 
 
 def _write_all(descriptor: int, data: np.ndarray, offset: int) -> None:
-    written = os.pwrite(descriptor, data.data, offset)
+    pwrite = getattr(os, "pwrite", _seek_and_write)
+    written = pwrite(descriptor, data.data, offset)
     while written < len(data):
-        written += os.pwrite(descriptor, data[written:].data, offset + written)
+        written += pwrite(descriptor, data[written:].data, offset + written)
 
 
 def _write_past_cache(path: Path, data: np.ndarray, offset: int) -> slice:
@@ -119,8 +126,13 @@ class NpyFile(DiskOutput):
                 _write_all(descriptor, data[: taken.start], offset)
                 _write_all(descriptor, data[taken.stop :], offset + taken.stop)
 
-    def _publish(self, draft: Path, matrix: TiledMatrix) -> np.ndarray:
-        if self.target.exists():
-            draft.chmod(self.target.stat().st_mode)
+    def _publish(self, draft: Path, matrix: TiledMatrix) -> None:
+        copy_permissions(self.target, draft)
         draft.replace(self.target)
-        return np.load(self.target, mmap_mode="r")
+
+    def _result(self) -> np.ndarray | None:
+        try:
+            return np.load(self.target, mmap_mode="r")
+        except OSError as error:  # It is larger than ulimit -v allows, or the file system maps no files.
+            warn(f"{self.name} is whole, but None is returned, since it cannot be mapped into memory: {error.strerror}")
+            return None

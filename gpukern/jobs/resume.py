@@ -5,20 +5,19 @@ import errno
 import hashlib
 import json
 import os
-import shutil
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import filelock
 import numpy as np
 
-from gpukern.errors import InputError
 from gpukern.jobs.grid import Grid
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.tiles import Tile
+from gpukern.process.signals import cleaning_up
+from gpukern.process.threads import Background
 
 Record = Callable[[Iterable[Tile]], None]
 SAVE_SECONDS = 1.5
@@ -37,7 +36,7 @@ def fingerprint(matrix: TiledMatrix, side: int) -> str:
 
 
 def partial_folder(target: Path) -> Path:
-    """It holds the lock, and a folder for each unfinished job, named by its fingerprint."""
+    """It holds the claim, and a folder for each unfinished job, named by its fingerprint."""
     return target.with_name(target.name + ".partial")
 
 
@@ -45,32 +44,11 @@ def jobs_in(folder: Path) -> list[Path]:
     return list(folder.glob("[0-9a-f]" * _NAME_LENGTH))
 
 
-@contextlib.contextmanager
-def claimed(target: Path) -> Iterator[Path]:
-    """The partial folder, locked against other jobs. It is removed unless an error leaves work in it."""
-    folder = partial_folder(target)
-    folder.mkdir(exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / "lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"another job is writing {target}; wait for it, or choose another name") from None
-    with lock:
-        try:
-            yield folder
-            for job in jobs_in(folder):
-                shutil.rmtree(job, ignore_errors=True)
-        finally:
-            if not jobs_in(folder):
-                with contextlib.suppress(OSError):
-                    (folder / "lock").unlink()
-                    folder.rmdir()
-    with contextlib.suppress(OSError):  # On NFS, the open lock was still in it.
-        folder.rmdir()
-
-
 def flush(path: Path) -> None:
     """Wait until a file, or a folder's list of names, is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    if sys.platform == "win32" and path.is_dir():  # It opens no folder, and flushes only what is open for writing.
+        return
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     except OSError as error:
@@ -86,13 +64,14 @@ class Journal:
     It is rewritten in place, so neither a torn write nor a full disk can spoil the file.
     """
 
-    def __init__(self, path: Path, grid: Grid) -> None:
-        self.path, self.grid = path, grid
+    def __init__(self, path: Path, grid: Grid, check_claim: Callable[[], None]) -> None:
+        self.path, self.grid, self._check_claim = path, grid, check_claim
         self.done = np.zeros_like(grid.needed())
         if path.is_file() and path.stat().st_size == self.done.size:
             self.done = np.fromfile(path, np.uint8).reshape(self.done.shape) == 1
 
     def write(self, done: np.ndarray) -> None:
+        self._check_claim()
         with open(self.path, "r+b" if self.path.exists() else "wb") as file:
             file.write(done.tobytes())
             file.truncate()
@@ -122,13 +101,14 @@ class Journal:
                 self.done[cells] |= missing[cells] == 0
             # Writing must not run far ahead of a slow disk, or a kill would lose all that is in the cache.
             with saving if time.monotonic() > began + SAVE_SECONDS else contextlib.nullcontext():
-                if saver.done():
-                    saver.result()
+                if saver.error:
+                    raise saver.error
 
-        with ThreadPoolExecutor(1) as pool:
-            saver = pool.submit(keep_saving)
-            try:
-                yield record
-            finally:
-                stop.set()
+        def finish() -> None:
+            stop.set()
+            saver.run()
+
+        saver = Background(keep_saving)
+        with cleaning_up(finish):
+            yield record
         saver.result()

@@ -4,13 +4,13 @@ import functools
 import re
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from gpukern.devices import CpuDevice, jit
 from gpukern.errors import LimitError
+from gpukern.process.threads import Background
 from gpukern.saving import table_cell
 from gpukern.sequences import offsets_of
 from gpukern.tables.digits import MOST_CHARACTERS, SPILL, U, powers_of_ten, put_decimal, put_float, put_number
@@ -135,11 +135,10 @@ def write_rows(
     if n_rows <= step:
         stream.write(as_text(0))
         return
-    workers, waiting = CpuDevice(threads).workers, deque[Future[memoryview]]()
-    with ThreadPoolExecutor(workers) as executor:
-        for first in range(0, n_rows, step):
-            waiting.append(executor.submit(as_text, first))
-            if len(waiting) > 2 * workers:
-                stream.write(waiting.popleft().result())
-        for block in waiting:
-            stream.write(block.result())
+    workers, waiting = CpuDevice(threads).workers, deque[Background[memoryview]]()
+    for first in range(0, n_rows, step):
+        text = waiting.popleft().result() if len(waiting) == workers else b""
+        waiting.append(Background(as_text, first))
+        stream.write(text)
+    for block in waiting:
+        stream.write(block.result())

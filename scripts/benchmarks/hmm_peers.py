@@ -13,8 +13,8 @@ from itertools import pairwise
 import numpy as np
 
 import gpukern as gk
-from gpukern.devices.cpu import usable_cores
 from gpukern.hmm.parameters import log
+from gpukern.process.resources import usable_cores
 
 Work = Callable[[], list]
 Peer = Callable[[str], Work | None]

@@ -1,8 +1,11 @@
 import errno
+import fcntl
 import multiprocessing
 import os
 import shutil
 import signal
+import socket
+import stat
 import threading
 import time
 from types import SimpleNamespace
@@ -12,11 +15,10 @@ import pytest
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tqdm import tqdm
 
 import gpukern as gk
 from gpukern.devices import CpuDevice, choose_devices
-from gpukern.jobs import blocks, choose_output, npy, resume
+from gpukern.jobs import blocks, choose_output, claim, npy, resume
 from gpukern.jobs.chunks import ZarrArray
 from gpukern.jobs.grid import Grid
 from gpukern.jobs.npy import NpyFile
@@ -124,7 +126,6 @@ def test_other_devices_finish_the_job_in_other_blocks(tmp_path, seconds, monkeyp
 
 
 def run_slowly(path):
-    tqdm.set_lock(threading.RLock())  # Its own is shared with the parent, and must not die locked.
     resume.SAVE_SECONDS = 0.004
     matrix = Known(90)
     matrix.before_tile = lambda: time.sleep(0.01)
@@ -240,8 +241,80 @@ def test_a_file_that_vanished_from_the_leftovers_is_made_again(lost, tmp_path):
     assert np.array_equal(write(Known(60), path), Known(60).values)
 
 
-def test_two_jobs_cannot_write_one_output(path):
+@pytest.mark.parametrize("cut", ["c/0/0", "c/1/0", "zarr.json"])
+@pytest.mark.parametrize("length", [0, 10, -1])
+def test_a_cut_file_in_the_leftovers_is_made_again(cut, length, tmp_path):
+    interrupt(Known(60), tmp_path / "K.zarr", after=2)
+    file = next(tmp_path.glob(f"*.partial/*/matrix.zarr/{cut}"))
+    file.write_bytes(file.read_bytes()[:length])
+    assert np.array_equal(write(Known(60), tmp_path / "K.zarr"), Known(60).values)
+
+
+@pytest.fixture(params=["working", "local", errno.ENOLCK, errno.ENOSYS])
+def locks(request, monkeypatch):
+    """Local locks are those of a file system that does not show them to other machines."""
+
+    def flock(file, operation):
+        if request.param != "local":
+            raise OSError(request.param, os.strerror(request.param))
+
+    monkeypatch.setattr(claim, "BEAT_SECONDS", 0.05)
+    if request.param != "working":
+        monkeypatch.setattr(fcntl, "flock", flock)
+
+
+def test_a_job_that_died_on_another_host_is_resumed(path, locks):
+    first, again = Known(60), Known(60)
+    interrupt(first, path, after=2)
+    (resume.partial_folder(path) / "owner").write_text("elsewhere 1234 0")
+    assert np.array_equal(write(again, path), again.values)
+    assert first.asked[0] not in again.asked and names(path.parent) == [path.name]
+
+
+def test_a_job_that_was_taken_for_dead_publishes_nothing(path):
+    matrix = Known(60)
+    matrix.before_tile = lambda: (resume.partial_folder(path) / "owner").write_text("elsewhere 1234 0")
+    with pytest.raises(gk.InputError, match="another job has taken over"):
+        write(matrix, path)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("seconds", [0, np.inf])
+def test_a_system_without_pwrite(tmp_path, monkeypatch, seconds):
+    monkeypatch.delattr(os, "pwrite")
+    assert np.array_equal(write(Known(60, seconds=seconds), tmp_path / "K.npy"), Known(60).values)
+
+
+def test_a_file_that_cannot_be_mapped_has_not_failed(cli, tmp_path, monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    monkeypatch.setattr("mmap.mmap", refuse)
+    with pytest.warns(gk.GpukernWarning, match="is whole"):
+        assert gk.kernel_matrix(X, kernel=KERNEL, out="K.npy") is None
+    result = cli("matrix", "-", "-k", 3, "-o", "L.npy", input="\n".join(X))
+    assert result.exit_code == 0 and "Warning" not in result.stderr
+    assert np.array_equal(np.load("K.npy"), np.load("L.npy")) and names(tmp_path) == ["K.npy", "L.npy"]
+
+
+@pytest.mark.parametrize("mode", [0o700, 0o775])
+def test_a_replaced_matrix_keeps_its_mode(path, mode):
+    write(Known(3), path)
+    path.chmod(mode)
+    write(Known(4), path)
+    assert stat.S_IMODE(path.stat().st_mode) == mode
+
+
+def test_a_read_only_matrix_is_not_replaced(path):
+    write(Known(3), path)
+    path.chmod(0o555)
+    with pytest.raises(gk.InputError, match="read-only"):
+        gk.kernel_matrix(X, kernel=KERNEL, out=path)
+
+
+def test_two_jobs_cannot_write_one_output(path, locks, monkeypatch):
     def intrude():
+        monkeypatch.setattr(socket, "gethostname", lambda: "elsewhere")
         with pytest.raises(gk.InputError, match="another job is writing"):
             write(Known(20, seed=1), path)
 

@@ -52,6 +52,7 @@ def command(
     for each record. If a .npy or .zarr job is interrupted, the same command carries on from where it stopped.
     """
     from gpukern.jobs import choose_output
+    from gpukern.jobs.disk import DiskOutput
     from gpukern.jobs.output import describe
     from gpukern.report import log
     from gpukern.sequences.labels import read_labels
@@ -63,6 +64,8 @@ def command(
     target = choose_output(
         "-" if output is None else output, None if labels is None else read_labels(labels, x), scheduler
     )
+    if isinstance(target, DiskOutput):
+        target.opens_result = False
     prepared = MatrixJob.prepare(x, y[0] if y else None, target, **job)
     prepared.run()
     log.info("wrote a %s %s", describe(prepared.matrix.shape, prepared.matrix.dtype), prepared.summary())
