@@ -11,6 +11,7 @@ from gpukern.devices.cpu import CpuDevice
 from gpukern.devices.cuda import CudaDevice
 from gpukern.devices.device import Device
 from gpukern.errors import DeviceError, InputError, warn
+from gpukern.report import size_text
 
 DeviceLike: TypeAlias = str | Device | list[Device]
 Estimate: TypeAlias = Callable[[Device], float]
@@ -19,6 +20,7 @@ Estimate: TypeAlias = Callable[[Device], float]
 _GPU_START_SECONDS = 1.0
 _GPU_JOB_SECONDS = 0.005
 _OLDEST_CAPABILITY = (7, 5)
+_LEAST_FREE_BYTES = 256 << 20  # With less, auto takes a GPU to be full.
 
 
 def driver_version() -> int | None:
@@ -36,8 +38,8 @@ def import_cupy() -> Any:
     return importlib.import_module("cupy")
 
 
-def open_gpus(indices: list[int] | None, host: CpuDevice) -> list[Device]:
-    """The GPUs with these indices, or all of them; an error that names the fix if they cannot be used."""
+def count_gpus() -> int:
+    """How many GPUs are visible; an error that names the fix if CUDA cannot be used."""
     driver = driver_version()
     if driver is None:
         raise DeviceError("no NVIDIA driver was found; install one (in Docker, run with --gpus all)")
@@ -58,15 +60,24 @@ def open_gpus(indices: list[int] | None, host: CpuDevice) -> list[Device]:
         elif "Initialization" in str(error):
             fix = "CUDA cannot be used after a fork: start processes with the spawn method"
         raise DeviceError(f"CUDA does not start ({error}); {fix}") from error
-    gpus: list[Device] = []
-    for index in range(count) if indices is None else indices:
-        if index >= count:
-            raise DeviceError(f"there is no cuda:{index}: the visible GPUs are numbered 0 to {count - 1}")
-        gpu = CudaDevice(cupy, index, host)
-        if gpu.capability < _OLDEST_CAPABILITY:
-            raise DeviceError(f"{gpu} is older than compute capability 7.5; use another GPU, or the CPU")
-        gpus.append(gpu)
-    return gpus
+    return count
+
+
+def open_gpu(index: int, host: CpuDevice) -> Device:
+    """A GPU on which this process can run; an error that says why if it cannot."""
+    if index >= (count := count_gpus()):
+        raise DeviceError(f"there is no cuda:{index}: the visible GPUs are numbered 0 to {count - 1}")
+    try:
+        gpu = CudaDevice(import_cupy(), index, host)
+        gpu.free_memory()  # The first call that needs the GPU itself.
+    except (RuntimeError, MemoryError) as error:  # The bases of CuPy's errors.
+        raise DeviceError(
+            f"cuda:{index} is busy, full or kept for another process ({error}); "
+            "see what uses it with nvidia-smi, or choose another with CUDA_VISIBLE_DEVICES"
+        ) from error
+    if gpu.capability < _OLDEST_CAPABILITY:
+        raise DeviceError(f"{gpu} is older than compute capability 7.5; use another GPU, or the CPU")
+    return gpu
 
 
 def choose_devices(
@@ -89,7 +100,9 @@ def choose_devices(
         if cpu_seconds / cpu.workers < overhead or driver_version() is None:
             return [cpu]
         try:
-            (gpu,) = open_gpus([0], cpu)
+            gpu = open_gpu(0, cpu)
+            if (free := gpu.free_memory()) < _LEAST_FREE_BYTES:
+                raise DeviceError(f"{gpu} is full, with {size_text(free)} free; see what uses it with nvidia-smi")
         except DeviceError as error:
             warn(f"running on the CPU, because {error}")
             return [cpu]
@@ -97,8 +110,8 @@ def choose_devices(
     match = re.fullmatch(r"cuda(?::(all|\d+(?:,\d+)*))?", str(device))
     if match is None:
         raise InputError(f"the device must be auto, cpu, cuda, cuda:N, cuda:N,M or cuda:all, not {device!r}")
-    indices = None if match[1] == "all" else list(dict.fromkeys(map(int, (match[1] or "0").split(","))))
-    return open_gpus(indices, cpu)
+    indices = range(count_gpus()) if match[1] == "all" else dict.fromkeys(map(int, (match[1] or "0").split(",")))
+    return [open_gpu(index, cpu) for index in indices]
 
 
 def choose_device(

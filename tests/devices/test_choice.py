@@ -7,6 +7,7 @@ import pytest
 import gpukern as gk
 from gpukern.devices import CpuDevice, choice, choose_device, choose_devices
 from tests.emulator import cupy
+from tests.emulator.storage import CUDARuntimeError, current, memory
 
 
 def names(*arguments, **options):
@@ -30,7 +31,7 @@ def test_auto_takes_the_device_that_finishes_sooner(emulated_cuda):
 
 
 def fail(error):
-    def call():
+    def call(*arguments):
         raise error
 
     return call
@@ -43,6 +44,9 @@ def fail(error):
         (choice, "import_cupy", fail(ImportError("No module named 'cupy'")), r"\[cuda13\]"),
         (cupy.cuda.runtime, "getDeviceCount", fail(RuntimeError("cudaErrorNoDevice")), "CUDA_VISIBLE_DEVICES"),
         (cupy.cuda.nvrtc, "getVersion", fail(RuntimeError("no libnvrtc")), r"\[cuda13\]"),
+        (cupy.cuda.runtime, "memGetInfo", fail(CUDARuntimeError("cudaErrorMemoryAllocation")), "full.*MemoryAlloc"),
+        (cupy.cuda.Device, "__enter__", fail(CUDARuntimeError("cudaErrorDevicesUnavailable")), "busy.*Unavailable"),
+        (cupy.cuda.runtime, "getDeviceProperties", fail(CUDARuntimeError("cudaErrorUnknown")), "nvidia-smi"),
     ],
 )
 def test_an_unusable_gpu_comes_with_its_fix(emulated_cuda, monkeypatch, cli, owner, name, replacement, fix):
@@ -51,6 +55,21 @@ def test_an_unusable_gpu_comes_with_its_fix(emulated_cuda, monkeypatch, cli, own
         choose_device("cuda")
     with pytest.warns(gk.GpukernWarning, match=fix):
         assert names("auto", threads=2, cpu_seconds=60) == ["cpu"]
+
+
+def test_auto_leaves_a_full_gpu_alone(emulated_cuda, monkeypatch):
+    monkeypatch.setattr(memory, "capacity", memory.used[0] + 5_000_000)
+    with pytest.warns(gk.GpukernWarning, match=r"on the CPU, because cuda:0 .* is full, with 5\.\d+MB free"):
+        assert names("auto", threads=2, cpu_seconds=60) == ["cpu"]
+    assert names("cuda") == ["cuda:0"]
+
+
+def test_a_busy_gpu_does_not_hide_the_others(emulated_cuda, monkeypatch, cli):
+    free, busy = cupy.cuda.runtime.memGetInfo, fail(CUDARuntimeError("cudaErrorDevicesUnavailable"))
+    monkeypatch.setattr(cupy.cuda.runtime, "memGetInfo", lambda: free() if current.index else busy())
+    _, first, second = cli("devices").stdout.splitlines()
+    assert first.startswith("cuda:0  not available: cuda:0 is busy")
+    assert second.startswith("cuda:1") and second.endswith("ok")
 
 
 def test_the_devices_command_checks_each_device(emulated_cuda, monkeypatch, cli):

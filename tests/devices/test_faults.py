@@ -24,7 +24,7 @@ def is_right(method):
     ("method", "name", "old", "new"),
     [
         ("trie", "trie_dot", "    }\n    __syncthreads();", "    }"),
-        ("trie", "trie_dot", "starts(trie, leaf + 1)", "starts(trie, leaf + 2)"),
+        ("trie", "trie_dot", "starts(trie, leaf + 1)", "starts(trie + 1, leaf + 1)"),
         ("table", "table_expand", "    __syncthreads();\n\n", ""),
         ("table", "table_dot", "row >= starts.shape[0]", "row > starts.shape[0]"),
         ("planes", "planes_dot", "__syncthreads();", ""),

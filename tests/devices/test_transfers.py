@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpukern.devices import cuda_transfers
+from gpukern.devices import CpuDevice, cuda_transfers
 from tests.emulator import emulated_gpu, streams
 from tests.emulator.storage import memory
 
@@ -24,6 +24,7 @@ def test_an_array_comes_back_as_it_went(device, array):
 
 def test_an_upload_waits_only_when_the_staging_is_full(monkeypatch):
     gpu, stream = emulated_gpu(), streams.main[0]
+    gpu.host = CpuDevice(1)  # Another thread might let go of a buffer a moment late.
     gpu.synchronize()
     gpu.upload(VALUES[0])  # This drops the buffers of earlier tests.
     doubled, waited = gpu.upload(VALUES[0]) * 2, stream.waited

@@ -5,9 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 
 from tests.emulator import streams
-from tests.emulator.storage import current, device_block, memory
+from tests.emulator.storage import KernelFault, current, device_block, memory
 
 __all__ = ["allocate", "copy_in", "memory", "ndarray", "on_device"]
+
+_SCANS = {"accumulate", "cumprod", "cumsum", "cumulative_sum", "flatnonzero", "nancumsum", "nonzero"}
+_UFUNC_METHODS = {"reduce": (np.add, np.multiply), "accumulate": (np.add, np.multiply), "reduceat": (np.add,)}
 
 
 def allocate(shape, dtype):
@@ -56,11 +59,22 @@ def _makes_a_view(function, args):
     return function is np.ndarray.view or (function is np.ndarray.reshape and args[0].flags.c_contiguous)
 
 
+def _refuse_what_cupy_cannot_do(function, args, kwargs):
+    name, ufunc = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    if isinstance(ufunc, np.ufunc) and name in _UFUNC_METHODS and ufunc not in _UFUNC_METHODS[name]:
+        raise NotImplementedError(f"CuPy has no {ufunc.__name__}.{name}")
+    if unknown := kwargs.keys() & {"where", "initial"}:
+        raise TypeError(f"CuPy's {name} takes no {unknown.pop()}")
+    if name in _SCANS and args[0].size > memory.longest_scan:
+        raise KernelFault(f"{name} of {args[0].size:,} elements wraps around CuPy's 32-bit indices")
+
+
 def on_device(function):
     """A NumPy function as CuPy offers it."""
 
     def call(*args, **kwargs):
         inputs = []
+        _refuse_what_cupy_cannot_do(function, args, kwargs)
         if not _makes_a_view(function, args):
             streams.current_stream().start_work()
         result = function(*_unwrap(args, inputs), **{k: _unwrap(v, inputs) for k, v in kwargs.items()})
@@ -101,7 +115,13 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return on_device(np.ndarray.__getitem__)(self, _index(key))
 
     def __setitem__(self, key, value):
-        on_device(np.ndarray.__setitem__)(self, _index(key), value)
+        on_device(np.ndarray.__setitem__)(self, key := _index(key), value)
+        if isinstance(value, ndarray) and any(
+            isinstance(k, ndarray) for k in (key if isinstance(key, tuple) else [key])
+        ):
+            kept = self.values[_unwrap(key, [])]
+            if not np.array_equal(kept, np.broadcast_to(value.values.astype(self.dtype), kept.shape), equal_nan=True):
+                raise KernelFault("different values went to one place, and CuPy may keep any of them")
 
     def __len__(self):
         return len(self.values)

@@ -11,8 +11,12 @@ from tests.emulator.storage import CUDARuntimeError, OutOfMemoryError, current, 
 
 __all__ = ["RawKernel", "ndarray"]
 
+_NOT_IN_CUPY = {"block", "geomspace", "insert", "matvec", "nanquantile", "spacing", "unstack", "vecdot", "vecmat"}
+
 
 def __getattr__(name):
+    if name in _NOT_IN_CUPY:
+        raise AttributeError(f"CuPy has no {name}")
     found = getattr(np, name)
     return on_device(found) if callable(found) and not isinstance(found, type) else found
 
@@ -58,7 +62,7 @@ def _properties(index):
         "name": b"emulated GPU",
         "major": 7,
         "minor": 5,
-        "multiProcessorCount": 2,
+        "multiProcessorCount": 132,
         "sharedMemPerBlockOptin": SHARED_BYTES,
     }
 

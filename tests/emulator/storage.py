@@ -22,11 +22,12 @@ class CUDARuntimeError(RuntimeError):
 
 
 class Memory:
-    """Tests lower `capacity` or `pinned_capacity`, or raise `reported` above `capacity`."""
+    """Tests lower any of the limits, or raise `reported` above `capacity`."""
 
     capacity = 1 << 30
     reported = None
     pinned_capacity = 1 << 30
+    longest_scan = 2**31 - 1  # CuPy's scans pad to as much as twice their length, and index that in 32 bits.
 
     def __init__(self):
         self.used, self.pinned = [0, 0], 0
