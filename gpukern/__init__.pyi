@@ -1,3 +1,11 @@
+from . import devices as devices
+from . import errors as errors
+from . import genomics as genomics
+from . import hmm as hmm
+from . import learn as learn
+from . import plot as plot
+from . import sequences as sequences
+from . import strings as strings
 from .errors import DeviceError as DeviceError
 from .errors import GpukernError as GpukernError
 from .errors import GpukernWarning as GpukernWarning

@@ -10,11 +10,11 @@ from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import InputError, whole_number
 from gpukern.files import FilePath
 from gpukern.genomics.features import Features
-from gpukern.genomics.stretches import Stretches, packed, stretches_of
+from gpukern.genomics.stretches import Stretches, holds_any, packed, stretches_of
 from gpukern.hmm import Model, load_model
 from gpukern.hmm.outputs import bed_names
 from gpukern.hmm.results import segments_of
-from gpukern.report import counted, log, progress
+from gpukern.report import counted, progress
 from gpukern.saving import writing
 from gpukern.sequences import DNA, Sequences, SequencesLike, as_sequences
 from gpukern.tables import Decimals, Texts, write_rows
@@ -26,6 +26,7 @@ _FLANK = 1000  # The posterior takes in this much on each side of an island.
 _LETTERS_AT_ONCE = 1 << 25
 SECONDS_PER_LETTER = 4e-8
 _C, _G = 1, 2
+_UPPER_CASE = 0xDF  # The bits that an ASCII letter keeps in upper case.
 
 
 class Island(NamedTuple):
@@ -60,7 +61,7 @@ class Islands(Features[Island]):
     def write_bed(self, path: FilePath | None = None) -> None:
         """BED6, scored by 1,000 × the posterior; then length, GC content, observed/expected CpG and posterior."""
         counts, count_index = np.unique(self.cpg_counts, return_inverse=True)
-        with writing(path) as stream:
+        with writing(path, ".bed") as stream:
             write_rows(
                 stream,
                 Texts(bed_names(self.names), self.records),
@@ -85,7 +86,7 @@ def find_cpg_islands(
 ) -> Islands:
     """The islands on the best path that have 50% GC and an observed/expected CpG above 0.6.
 
-    Lower-case letters are taken for repeats and left out, unless `keep_repeats`.
+    Lower-case letters are taken for repeats and left out, unless `keep_repeats` or a record has no upper case.
     `model` is any DNA model with a state named "island", or its file.
     """
     model = model if isinstance(model, Model) else load_model(model)
@@ -113,13 +114,19 @@ def find_cpg_islands(
 
 
 def readable_letters(batch: Sequences, keep_repeats: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The batch as bytes, and the code of each byte, which for a repeat's letter is that of an unknown one."""
+    """The batch as bytes, and the code of each byte, which for a repeat's letter is that of an unknown one.
+
+    A record without any upper-case base is not soft-masked, so its lower case marks no repeats.
+    """
     if batch.text is not None and not keep_repeats:
-        if any(letter in batch.text for letter in b"ACGT"):
-            codes = np.minimum(DNA.encode(bytes(range(256))), DNA.size)
-            codes[ord("a") :] = DNA.size
-            return np.frombuffer(batch.text, np.uint8), codes
-        log.debug("there is no upper case, so lower case is not taken for repeats")
+        letters, codes = np.frombuffer(batch.text, np.uint8), np.minimum(DNA.encode(bytes(range(256))), DNA.size)
+        codes[ord("a") :] = DNA.size
+        has_upper = holds_any(letters, codes < DNA.size, batch.offsets)
+        if has_upper.any():
+            if batch.lengths[~has_upper].any():
+                letters = letters.copy()
+                np.bitwise_and(letters, _UPPER_CASE, out=letters, where=np.repeat(~has_upper, batch.lengths))
+            return letters, codes
     return batch.codes, np.arange(256).clip(max=DNA.size).astype(np.uint8)
 
 

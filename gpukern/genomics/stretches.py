@@ -47,6 +47,22 @@ def stretches_of(letters: np.ndarray, blocked: np.ndarray, offsets: np.ndarray, 
 
 
 @jit
+def _search(letters: Any, wanted: Any, offsets: Any, found: Any) -> None:
+    for record in range(len(found)):
+        place, end = offsets[record], offsets[record + 1]
+        while place < end and not wanted[letters[np.uint64(place)]]:
+            place += 1
+        found[record] = place < end
+
+
+def holds_any(letters: np.ndarray, wanted: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """For each record, whether it has a letter for which `wanted`."""
+    found = np.empty(len(offsets) - 1, bool)
+    _search(_read_only(letters), wanted, offsets, found)
+    return found
+
+
+@jit
 def _copy(first: int, last: int, letters: Any, codes: Any, starts: Any, offsets: Any, out: Any) -> None:
     for span in range(first, last):
         source, target = letters[starts[span] :], out[offsets[span] : offsets[span + 1]]

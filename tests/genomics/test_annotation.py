@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpukern as gk
-from gpukern.genomics.genes.annotation import read_coding_rows
+from gpukern.genomics.genes.annotation import read_annotation
 from gpukern.sequences import as_sequences
 from gpukern.sequences.reading import parse_sequences
 from scripts.benchmarks.genomics import calls_of, f1_scores, simulated_genome
@@ -69,6 +69,30 @@ def test_a_wrong_annotation_is_named(text, message, tmp_path):
         found_with(text, tmp_path)
 
 
+@pytest.mark.parametrize("attribute", [";transl_table={}", '; transl_table "{}";'], ids=["GFF3", "GTF"])
+def test_the_annotation_names_the_genetic_code(attribute, tmp_path):
+    text, true = simulated_genome(100, 0.3, 25, seed=2)
+    path = tmp_path / "genes.gff3"
+
+    def found(code, table=None):
+        rows = [f"1\tx\tCDS\t{s + 1}\t{e}\t.\t{strand}\t0\tID=a{attribute.format(code)}\n" for _, s, e, strand in true]
+        path.write_text("".join(rows))
+        return gk.find_genes([text], table, annotation=path)
+
+    for code in 4, 25:
+        assert found(code).model.table == code and min(f1_scores(calls_of(found(code)), true)) > 90
+    with pytest.warns(gk.GpukernWarning, match="has transl_table=4, but genetic code 25 was asked for"):
+        assert found(4, table=25).model.table == 25
+    with pytest.raises(gk.InputError, match="genes.gff3 has transl_table=2, but the genetic code must be one of"):
+        found(2)
+
+
+def test_an_annotation_that_names_no_code_leaves_it_to_the_sequence(data):
+    genome = gk.read_sequences(data / "genomes/mgenitalium_G37.fna.gz")
+    with pytest.warns(gk.GpukernWarning, match="using genetic code 4"):
+        assert gk.find_genes(genome, annotation=data / "genomes/mgenitalium_G37.gff3.gz").model.table == 4
+
+
 CELLS = st.sampled_from(["NC_1.2", "CDS", "1", "99", "9" * 30, "-5", "²", "+", "-", "", "#", "%"])
 
 
@@ -77,7 +101,7 @@ def test_any_row_is_read_or_refused(tmp_path, changes, kept):
     cells = dict(enumerate(ROWS[0].split("\t"))) | dict(changes)
     (tmp_path / "row.gff3").write_text("\t".join(list(cells.values())[:kept]), encoding="utf-8")
     try:
-        ((start, end, _),) = read_coding_rows(tmp_path / "row.gff3", BATCH)
+        ((start, end, _),) = read_annotation(tmp_path / "row.gff3", BATCH).rows
         assert 0 <= start < end <= len(BATCH.codes)
     except gk.InputError as error:
         assert "row.gff3" in str(error)

@@ -58,6 +58,22 @@ def test_repeats_are_left_out_unless_kept():
     assert gk.find_cpg_islands([masked]).skipped == len(ISLAND)
 
 
+@pytest.mark.parametrize("other", ["ACGT", "N", SEA + ISLAND.lower() + SEA], ids=["ACGT", "N", "soft-masked"])
+def test_a_record_in_lower_case_has_the_same_islands_beside_any_other(other):
+    text = "NNN" + (SEA + ISLAND + SEA).lower()
+    assert spans([text, other]) == spans([text]) == spans([text.upper()]) != []
+
+
+@pytest.mark.parametrize(
+    ("unit", "is_island"),
+    [("CGCGAT", True), ("CGCGATAT", True), ("CGCGATATA", False), ("GGGCCCCAGGGGCCCCGA", False)],
+    ids=["rich", "GC of just 0.5", "too little GC", "too few CpG"],
+)
+def test_a_run_of_the_island_state_needs_gc_and_cpg(unit, is_island):
+    all_island = gk.HMM([1], [[1]], [[0.25] * 4], states=["island"])
+    assert spans([unit * 50], model=all_island) == [(0, 0, 50 * len(unit))] * is_island
+
+
 @pytest.mark.parametrize("gap", ["N", "a"])
 def test_an_island_bridges_only_a_short_gap(gap):
     assert len(spans([SEA + ISLAND + gap * 30 + ISLAND + SEA])) == 1

@@ -222,9 +222,26 @@ def test_a_trained_model_keeps_its_code_and_takes_any_amount_of_sequence(genes):
         assert gk.find_genes(texts, model=genes.model).proteins() == []
 
 
-def test_the_wrong_genetic_code_is_noticed(data):
-    with pytest.warns(gk.GpukernWarning, match="--table 4"):
-        gk.find_genes(gk.read_sequences(data / "genomes/mgenitalium_G37.fna.gz"))
+@pytest.mark.parametrize(("design", "least_f1"), [("standard", 94.5), ("textbook", 87)])
+def test_mycoplasma_gets_code_4(data, design, least_f1):
+    genome = gk.read_sequences(data / "genomes/mgenitalium_G37.fna.gz")
+    with pytest.warns(gk.GpukernWarning, match="using genetic code 4"):
+        found = gk.find_genes(genome, model=design)
+    assert found.model.table == 4 and list(found) == list(gk.find_genes(genome, 4, model=design))
+    assert f1_scores(calls_of(found), annotated(data / "genomes/mgenitalium_G37.gff3.gz"))[0] > least_f1
+    assert gk.find_genes(genome, 11, model=design).model.table == 11
+
+
+@pytest.mark.parametrize("table", [4, 15])
+def test_the_genetic_code_is_chosen_from_the_sequence(table):
+    text, true = simulated_genome(100, 0.35, table, seed=1)
+    with pytest.warns(gk.GpukernWarning, match=f"using genetic code {table}"):
+        assert f1_scores(calls_of(gk.find_genes([text])), true)[0] > 95
+
+
+@pytest.mark.parametrize("name", ["genomes/ddeserti.fna.gz", "genomes/lambda.fna.gz", "human/hg16_ENm001.fa.gz"])
+def test_few_genes_alone_do_not_change_the_code(data, name):
+    assert gk.find_genes([gk.read_sequences(data / name)[0][:500_000]]).model.table == 11
 
 
 @pytest.mark.parametrize(

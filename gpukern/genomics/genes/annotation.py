@@ -2,22 +2,32 @@
 
 import re
 from collections import Counter
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
 
-from gpukern.errors import InputError
+from gpukern.errors import InputError, warn
 from gpukern.files import FilePath, display_name, read_text
 from gpukern.genomics.genes.candidates import Candidates
+from gpukern.genomics.genes.codons import amino_acids
 from gpukern.hmm.parameters import listed
 from gpukern.report import counted, log
 from gpukern.sequences import Sequences
 
 _COORDINATE = re.compile(r"[0-9]{1,15}")
+_CODE = re.compile(r'\btransl_table[= ]"*([0-9]{1,9})')
 
 
-def read_coding_rows(path: FilePath, batch: Sequences) -> np.ndarray:
-    """The CDS rows as (start, end, whether on the reverse strand), half-open in the batch's codes."""
+class Annotation(NamedTuple):
+    origin: str  # The file's name.
+    rows: np.ndarray  # (start, end, whether on the reverse strand), half-open in the batch's codes.
+    table: int | None  # The genetic code, if it is known.
+
+
+def read_annotation(path: FilePath, batch: Sequences, table: int | None = None) -> Annotation:
+    """The CDS rows of the batch's records. The code is `table`, or else the one that most of those rows name."""
+    codes = Counter[int]()
     origin, records, rows, strangers = display_name(path), _records_by_name(batch), [], []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         line = line.strip()
@@ -41,6 +51,7 @@ def read_coding_rows(path: FilePath, batch: Sequences) -> np.ndarray:
             raise InputError(f"{where}: {start} to {end} is not within {name}, of length {batch.lengths[record]:,}")
         elif end <= batch.lengths[record]:  # A gene across a circle's origin ends past the record.
             rows.append((batch.offsets[record] + start - 1, batch.offsets[record] + end, fields[6] == "-"))
+            codes.update(map(int, _CODE.findall(line)))
     if not rows and strangers:
         raise InputError(f"{origin}: its genes are on {strangers[0]!r}, but the records are {listed(batch.names)}")
     if not rows:
@@ -49,7 +60,23 @@ def read_coding_rows(path: FilePath, batch: Sequences) -> np.ndarray:
         log.info(
             "%s: left out %s of other records, such as %r", origin, counted(len(strangers), "CDS row"), strangers[0]
         )
-    return np.unique(np.array(rows, np.int64), axis=0)
+    return Annotation(origin, np.unique(np.array(rows, np.int64), axis=0), _genetic_code(origin, codes, table))
+
+
+def _genetic_code(origin: str, named: Counter[int], asked: int | None) -> int | None:
+    if not named:
+        return asked
+    ((code, _),) = named.most_common(1)
+    code = 11 if code == 1 else code  # The standard code differs only in its start codons.
+    if asked is not None:
+        if asked != code:
+            warn(f"{origin} has transl_table={code}, but genetic code {asked} was asked for, and is used")
+        return asked
+    try:
+        amino_acids(code)
+    except InputError as error:
+        raise InputError(f"{origin} has transl_table={code}, but {error}") from None
+    return code
 
 
 def _unversioned(name: str) -> str:

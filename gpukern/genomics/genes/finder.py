@@ -7,9 +7,9 @@ import numpy as np
 
 from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import InputError, warn
-from gpukern.files import FilePath, display_name
+from gpukern.files import FilePath
 from gpukern.genomics.genes import evidence, generic
-from gpukern.genomics.genes.annotation import matching_starts, read_coding_rows
+from gpukern.genomics.genes.annotation import Annotation, matching_starts, read_annotation
 from gpukern.genomics.genes.candidates import Candidates, find_candidates
 from gpukern.genomics.genes.model import DESIGNS, GeneModel
 from gpukern.genomics.genes.parsing import Layout, best_genes
@@ -22,6 +22,11 @@ LEAST_LETTERS, LEAST_GENES = 20_000, 10  # To train on.
 SECONDS_PER_LETTER = 6e-8
 _ROUNDS = 3
 _OR_REUSE = "give more of the genome, or a saved model (--model, or model= in Python)"
+
+_USUAL_CODE = 11
+_READ_THROUGH = {4: "TGA", 15: "TAG"}  # The stop codon that each other code reads through. Code 25 has code 4's stops.
+_WELL_COVERED = 0.85  # If genes cover this much of the sequence, no other code is tried.
+_LEAST_COVERED, _LEAST_GAIN = 0.6, 0.08  # What they must cover under another code, and how much more that must be.
 
 
 def find_genes(
@@ -37,19 +42,19 @@ def find_genes(
 
     `model` is a design to train, "standard" or "textbook", or else a trained model or its file. Training uses
     the CDS rows of the GFF3 file `annotation` if there is one, and otherwise the sequences alone.
-    `table` is NCBI's number of the genetic code: 11, unless a trained model has another.
+    `table` is NCBI's number of the genetic code. Left out, it is the trained model's or the annotation's, or else
+    the one that suits the sequences.
     """
-    trained = _trained(model, table, annotation)
-    name, code = (trained.design, trained.table) if trained else (str(model), 11 if table is None else table)
-    batch = as_sequences(sequences, DNA)
+    trained, batch = _trained(model, table, annotation), as_sequences(sequences, DNA)
+    known = None if annotation is None else read_annotation(annotation, batch, table)
     chosen = choose_device(device, threads, SECONDS_PER_LETTER * len(batch.codes))
     with chosen.active():
-        scoring = _scoring(chosen, batch, DESIGNS[name], code)
         if trained is None:
-            trained = _train(scoring, batch, name, int(code), annotation)
-        genes, scores = _parse(scoring, DESIGNS[name].scorer(trained.parameters, code), trained.layout)
-        if table is None and model == "standard" and annotation is None:
-            _check_code(scoring, batch, genes)
+            scoring, trained = _candidates_and_model(chosen, batch, str(model), known.table if known else table, known)
+        else:
+            scoring = _scoring(chosen, batch, DESIGNS[trained.design], trained.table)
+        scorer = DESIGNS[trained.design].scorer(trained.parameters, trained.table)
+        genes, scores = _parse(scoring, scorer, trained.layout)
     found = scoring.candidates
     strands, left, right = found.forward_spans(genes)
     records = found.stretches.records[strands >> 1]
@@ -89,15 +94,46 @@ def _first_parse(scoring: Scoring, batch: Sequences, table: int, overlap: int) -
     return _parse(scoring, generic.first_scorer(gc, table), evidence.usual_layout(overlap))[0]
 
 
-def _train(scoring: Scoring, batch: Sequences, name: str, table: int, annotation: FilePath | None) -> GeneModel:
-    design, found = DESIGNS[name], scoring.candidates
-    if (letters := found.stretches.lengths.sum()) < LEAST_LETTERS:
+def _candidates_and_model(
+    device: Device, batch: Sequences, name: str, table: int | None, annotation: Annotation | None
+) -> tuple[Scoring, GeneModel]:
+    """Train in the genetic code `table` or else in the one that suits the sequences."""
+    design, code = DESIGNS[name], _USUAL_CODE if table is None else table
+    scoring = _scoring(device, batch, design, code)
+    if (letters := scoring.candidates.stretches.lengths.sum()) < LEAST_LETTERS:
         raise InputError(
             f"too little sequence to train on: {letters:,} usable letters, and {LEAST_LETTERS:,} are needed; "
             + _OR_REUSE
         )
-    if not len(found.starts):
+    if not len(scoring.candidates.starts):
         raise InputError(f"there are no open reading frames to train on; {_OR_REUSE}")
+    first = _first_parse(scoring, batch, code, design.OVERLAP)
+    in_doubt = table is None and _coverage(scoring.candidates, first) < _WELL_COVERED
+    if in_doubt and (likely := _likely_code(device, batch)) != code:
+        return _candidates_and_model(device, batch, name, likely, annotation)
+    return scoring, _train(scoring, first, name, int(code), annotation)
+
+
+def _likely_code(device: Device, batch: Sequences) -> int:
+    """Where a stop codon is read through, the usual code cuts the genes into fragments that leave much bare."""
+    design, covered = DESIGNS["standard"], {}
+    for code in _USUAL_CODE, *_READ_THROUGH:
+        scoring = _scoring(device, batch, design, code)
+        covered[code] = _coverage(scoring.candidates, _first_parse(scoring, batch, code, design.OVERLAP))
+    best = max(_READ_THROUGH, key=covered.__getitem__)
+    if covered[best] < max(covered[_USUAL_CODE] + _LEAST_GAIN, _LEAST_COVERED):
+        return _USUAL_CODE
+    warn(
+        f"using genetic code {best}: genes cover {covered[best]:.0%} of the sequence if {_READ_THROUGH[best]} is no "
+        f"stop, and {covered[_USUAL_CODE]:.0%} under code {_USUAL_CODE}. --table {best}, or table={best} in Python, "
+        "says so outright" + "; code 25 has the same genes, with glycine for TGA" * (best == 4)
+    )
+    return best
+
+
+def _train(scoring: Scoring, first: np.ndarray, name: str, table: int, annotation: Annotation | None) -> GeneModel:
+    """`first` holds the starts of a parse that needed no training."""
+    design, found = DESIGNS[name], scoring.candidates
 
     def estimated(trusted: np.ndarray, every: np.ndarray, previous: GeneModel | None) -> GeneModel:
         seen = evidence.gather(scoring.device.host, found, trusted, every)
@@ -107,12 +143,10 @@ def _train(scoring: Scoring, batch: Sequences, name: str, table: int, annotation
             name, table, parameters, evidence.fitted_layout(found, every, design.OVERLAP, design.BY_STRAND)
         )
 
-    known = None if annotation is None else _annotated(found, batch, annotation)
+    known = None if annotation is None else _annotated(found, annotation)
+    # A sparse annotation says nothing about what lies between its genes.
+    genes = known if known is not None and _coverage(found, known) > 0.6 else first
     model = None
-    if known is not None and _coverage(found, known) > 0.6:
-        genes = known
-    else:  # A sparse annotation says nothing about what lies between its genes.
-        genes = _first_parse(scoring, batch, table, design.OVERLAP)
     for done in range(_ROUNDS):
         if model is not None and genes is not known:
             genes = _parse(scoring, design.scorer(model.parameters, table), model.layout)[0]
@@ -127,30 +161,18 @@ def _train(scoring: Scoring, batch: Sequences, name: str, table: int, annotation
     return model
 
 
-def _annotated(found: Candidates, batch: Sequences, annotation: FilePath) -> np.ndarray:
-    rows = read_coding_rows(annotation, batch)
+def _annotated(found: Candidates, annotation: Annotation) -> np.ndarray:
+    origin, rows, _ = annotation
     known = matching_starts(found, rows)
     share = f"{len(known):,} of its {counted(len(rows), 'CDS row')} run from a start codon to a stop codon"
     if len(known) < max(LEAST_GENES, len(rows) / 3):
         raise InputError(
-            f"{display_name(annotation)}: only {share}; training needs a third of them, and {LEAST_GENES}. "
+            f"{origin}: only {share}; training needs a third of them, and {LEAST_GENES}. "
             "Are the assembly and the genetic code the right ones?"
         )
-    log.info("%s: %s, and are trained on", display_name(annotation), share)
+    log.info("%s: %s, and are trained on", origin, share)
     return known
 
 
 def _coverage(found: Candidates, genes: np.ndarray) -> float:
     return (found.ends[found.orfs[genes]] - found.starts[genes]).sum() / found.stretches.lengths.sum()
-
-
-def _check_code(scoring: Scoring, batch: Sequences, genes: np.ndarray) -> None:
-    """Where TGA is no stop, code 11 cuts the genes into fragments that leave much of the genome bare."""
-    if (covered := _coverage(scoring.candidates, genes)) < 0.8:
-        other = _scoring(scoring.device, batch, DESIGNS["standard"], 4)
-        better = _coverage(other.candidates, _first_parse(other, batch, 4, DESIGNS["standard"].OVERLAP))
-        if better > max(covered + 0.08, 0.75):
-            warn(
-                f"genes cover {covered:.0%} of the sequence, but would cover {better:.0%} if TGA were no stop; "
-                "try genetic code 4 (--table 4, or table=4 in Python)"
-            )

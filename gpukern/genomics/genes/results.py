@@ -106,13 +106,13 @@ class Genes(Features[Gene]):
             f"ID={name};transl_table={self.model.table}{_PARTIAL[3 - has_start - 2 * has_stop]}\n"
             for name, (record, start, end, strand, score, has_start, has_stop) in zip(self.ids, self._rows, strict=True)
         ]
-        with writing(path) as stream:
+        with writing(path, ".gff") as stream:
             stream.write("".join(lines).encode())
 
     def write_proteins(self, path: FilePath | None = None) -> None:
         """Protein FASTA, under the GFF3's IDs."""
         entries = zip(self.ids, self._rows, self.proteins(), strict=True)
-        with writing(path) as stream:
+        with writing(path, ".fa") as stream:
             stream.write(
                 "".join(f">{name} {g.start + 1}..{g.end} {g.strand}\n{text}\n" for name, g, text in entries).encode()
             )
