@@ -48,7 +48,7 @@ _FOREIGN = {
     "an MSF alignment": (r"\s*(!![AN]A_MULTIPLE_ALIGNMENT|PileUp\s|.*MSF: +\d+ +Type:)", _SAVE_AS_FASTA),
     "a Stockholm alignment": (r"\s*# STOCKHOLM", _FOR_PROFILES),
     "a Clustal alignment": (r"\s*(CLUSTAL\b|\w[^\n>]{0,40} multiple sequence alignment)", _FOR_PROFILES),
-    "a PHYLIP alignment": (r"\s*\d+[ \t]+\d+[ \tA-Z]*\n\s*\S+ +[A-Za-z?*.-][A-Za-z?*. -]{3,}\n", _FOR_PROFILES),
+    "a PHYLIP alignment": (r"\s*\d+[ \t]+\d+[ \tA-Z]*\n\s*\S+ +[A-Za-z?*.-][A-Za-z?*. -]{2,}\n", _FOR_PROFILES),
 }
 # Formats that some reader takes, or that a good table may resemble. They only explain why a reader has failed.
 _LIKELY = {

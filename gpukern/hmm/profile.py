@@ -35,7 +35,7 @@ def _normalised(counts: np.ndarray) -> np.ndarray:
 
 
 def _sequence_weights(codes: np.ndarray, symbols: int) -> np.ndarray:
-    """Position-based weights, with a mean of 1: each column's distinct letters share one vote."""
+    """Henikoff's position-based weights, with a mean of 1: each column's distinct letters share one vote."""
     votes = np.full(len(codes), 1e-9)
     for column in codes.T:
         counts = np.bincount(column, minlength=symbols + 1)[:symbols]
@@ -56,9 +56,29 @@ def _match_emissions(codes: np.ndarray, weights: np.ndarray, alphabet: Alphabet)
     return _normalised(counts + _PROTEIN_PRIOR * _normalised(counts @ replacements + 1e-6 * background(alphabet)))
 
 
-def _match_columns(alignment: Alignment, origin: str) -> np.ndarray:
-    """Those that the file marks, or else those in which at least half of the sequences have a residue."""
-    columns = np.flatnonzero(alignment.filled.mean(axis=0) >= 0.5 if alignment.marked is None else alignment.marked)
+def _covered(filled: np.ndarray, by_span: bool = False) -> np.ndarray:
+    """The columns that each sequence says something about. A fragment's ends are missing, and not deleted.
+
+    A fragment has residues in at most half of the columns or, `by_span`, reaches over fewer than half.
+    """
+    span = np.logical_or.accumulate(filled, axis=1) & np.logical_or.accumulate(filled[:, ::-1], axis=1)[:, ::-1]
+    is_whole = span.mean(axis=1) >= 0.5 if by_span else filled.mean(axis=1) > 0.5
+    return span | is_whole[:, None]
+
+
+def _occupied(alignment: Alignment, covered: np.ndarray) -> np.ndarray:
+    """hmmbuild's match columns: those with a residue in at least half of the weight of the sequences that cover them.
+
+    The weights come from a first choice of columns, which is made without weights.
+    """
+    first = 2 * alignment.filled.sum(axis=0) > _covered(alignment.filled, by_span=True).sum(axis=0)
+    weights = _sequence_weights(alignment.codes[:, first], alignment.alphabet.size)
+    residues, total = (np.einsum("s,sc->c", weights, cells) for cells in (alignment.filled, covered))
+    return (residues > 0) & (2 * residues >= (1 - 1e-9) * total)
+
+
+def _match_columns(alignment: Alignment, covered: np.ndarray, origin: str) -> np.ndarray:
+    columns = np.flatnonzero(_occupied(alignment, covered) if alignment.marked is None else alignment.marked)
     if not len(columns):
         raise InputError(f"{origin}: there are no match columns: each is mostly gaps, or unmarked by #=GC RF")
     if 3 * len(columns) + 1 > MAX_STATES:
@@ -69,8 +89,10 @@ def _match_columns(alignment: Alignment, origin: str) -> np.ndarray:
 def profile_arguments(path: FilePath, alphabet: AlphabetLike | None) -> dict[str, Any]:
     """The arguments of `HMM` for the alignment in a file."""
     alignment = read_alignment(path, alphabet)
-    columns = _match_columns(alignment, display_name(path))
+    covered = _covered(alignment.filled)
+    columns = _match_columns(alignment, covered, display_name(path))
     codes, present = alignment.codes[:, columns], alignment.filled[:, columns]
+    deleted = covered[:, columns] & ~present
     weights = _sequence_weights(codes, alignment.alphabet.size)
     inserted = np.diff(alignment.filled.cumsum(axis=1, dtype=np.int32)[:, columns]) - present[:, 1:]
 
@@ -86,12 +108,13 @@ def profile_arguments(path: FilePath, alphabet: AlphabetLike | None) -> dict[str
         transitions[sources[:-1, None], np.column_stack(targets)] = _normalised(counts)
 
     # No edge joins an insertion to a deletion, so the rare steps between them are not counted.
-    here, there, opens = present[:, :-1], present[:, 1:], inserted > 0
-    from_match = [here & ~opens & there, here & opens, here & ~opens & ~there]
+    here, there, skips_here, skips_there = present[:, :-1], present[:, 1:], deleted[:, :-1], deleted[:, 1:]
+    opens = inserted > 0
+    from_match = [here & ~opens & there, here & opens, here & ~opens & skips_there]
     connect(match, [match[1:], insert[:-1], delete[1:]], from_match, _FROM_MATCH)
     connect(insert, [match[1:], insert[:-1]], [opens, inserted - opens], _FROM_GAP)
-    connect(delete, [match[1:], delete[1:]], [~here & there, ~here & ~there], _FROM_GAP)
-    entry = _normalised(np.array([weights @ present[:, 0], weights @ ~present[:, 0]]) + _FROM_MATCH[::2])
+    connect(delete, [match[1:], delete[1:]], [skips_here & there, skips_here & skips_there], _FROM_GAP)
+    entry = _normalised(np.array([weights @ present[:, 0], weights @ deleted[:, 0]]) + _FROM_MATCH[::2])
     start[:3] = transitions[0, :3] = _FLANK_STAYS, *(entry * (1 - _FLANK_STAYS))
     transitions[-3:, -1], end[-3:] = _FLANK_STAYS, 1 - _FLANK_STAYS
 
