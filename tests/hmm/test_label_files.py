@@ -55,7 +55,7 @@ def test_bed_with_a_background(file):
         (BED[:-10], "no row covers position 1 of record 2 .two."),
         (BED + "one\t1\t3\tL", "line 4: the row overlaps"),
         (BED + "one\t1\t4\tL", "line 4: 1 to 4 is not within one"),
-        (BED + "chr1\t1\t2\tL", "line 4: no record is named 'chr1'"),
+        ("chr1\t1\t2\tL", "no record is named 'chr1'"),
         (BED + "one\t1\t2\tX", "line 4: there is no state 'X'"),
         (BED + "one\t1.0\t2\tF", "line 4: expected"),
         (BED.replace("\t", ","), "neither BED .* nor a path: there is no state 'o'"),
@@ -69,6 +69,62 @@ def test_wrong_label_files_are_refused(file, text, message):
         read_labels(file(text), BATCH, "FL")
 
 
+CHROMOSOME = Sequences(np.zeros(1000, np.uint8), np.array([0, 1000]), gk.sequences.DNA, ["chr1"])
+UCSC_ROWS = "585\tchr1\t100\t200\tCpG: 12\t100\n586\tchr1\t900\t1000\tCpG: 9\t100\n"
+
+
+def marked(path):
+    return np.flatnonzero(read_labels(path, CHROMOSOME, ["AT", "GC"], background="AT").values).tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "chr1\t0\t100\tat\nchr1\t100\t200\tgc\nchr1\t900\t1000\tGc\n",
+        "chr1\t100\t200\tpeak_1\t7\nchr1\t900\t1000\tpeak_2\t5\n",
+        "chr1\t100\t150\tTP53\nchr1\t150\t200\tMYC\nchr1\t900\t1000\tKRAS\n",
+        "chr1\t100\t200\t1\nchr1\t900\t1000\t1\n",
+        "chr1\t100\t200\t17\t990\t.\nchr1\t900\t1000\t12\t950\t.\n",
+        "chr1\t100\t1000\tGC\t0\t+\t100\t1000\t0\t2\t100,100,\t0,800,\n",
+        "chr1 100 1000 gene 0 - 100 1000 255,0,0 2 100,100 0,800\n",
+        "#bin\tchrom\tchromStart\tchromEnd\tname\tlength\n" + UCSC_ROWS,
+        "bin\tchrom\tchromStart\tchromEnd\tname\tlength\n" + UCSC_ROWS,
+        UCSC_ROWS,
+        "chr1\t100\t200\nchr10\t5\t99999\nchr1\t900\t1000\nchrX\t0\t7\n",
+    ],
+)
+def test_the_forms_of_bed(file, text):
+    assert marked(file(text)) == [*range(100, 200), *range(900, 1000)]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["0", "1"], ["0", "1", "0", "1"], ["0.2", "0.9", "0.5"], ["0"], ["low", "high"], ["E1", "E2", "E1"], "abcabc"],
+)
+def test_classes_that_are_not_states_are_not_taken_for_names_of_regions(file, labels):
+    text = "".join(f"chr1\t{20 * row}\t{20 * row + 10}\t{label}\n" for row, label in enumerate(labels))
+    with pytest.raises(gk.InputError, match=f"no state '{labels[0]}'; the fourth column must be AT or GC"):
+        marked(file(text))
+
+
+def test_blocks_must_fit_their_row(file):
+    with pytest.raises(gk.InputError, match="line 1: the blocks"):
+        marked(file("chr1\t100\t900\tGC\t0\t+\t100\t900\t0\t2\t100,100\t0,800\n"))
+
+
+def test_rows_of_other_chromosomes_are_counted(file, caplog):
+    caplog.set_level("INFO", "gpukern")
+    assert marked(file("chr2\t0\t5\nchr1\t7\t8\nchr3\t0\t5\n")) == [7]
+    assert "left out 2 BED rows of other records, such as 'chr2'" in caplog.text
+    with pytest.warns(gk.GpukernWarning, match=r"such as '2', and no row is on record 2 \(two\)"):
+        read_labels(file("one\t0\t1\n2\t0\t1\n"), BATCH, "FL", background="F")
+
+
+def test_gff_is_named(file):
+    with pytest.raises(gk.InputError, match="this is a GFF or GTF file, not BED"):
+        marked(file("##gff-version 3\nchr1\t.\tCDS\t1\t9\t.\t+\t0\tID=a\n"))
+
+
 def damaged(*texts):
     edits = st.tuples(
         st.sampled_from(texts), st.integers(0, 80), st.integers(0, 8), st.text("\n\t >#/-.19FLa٣é", max_size=3)
@@ -76,6 +132,7 @@ def damaged(*texts):
     return edits.map(lambda edit: edit[0][: edit[1]] + edit[3] + edit[0][edit[1] + edit[2] :])
 
 
+@pytest.mark.filterwarnings("ignore:left out")
 @settings(max_examples=80)
 @given(damaged(BED, ">one\nFFL\n>two\nL L\n"))
 def test_damaged_files_give_a_result_or_a_message(file, labels):
