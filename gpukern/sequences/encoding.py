@@ -75,11 +75,10 @@ def _choose_alphabet(inputs: list[Any]) -> tuple[Alphabet, bool]:
 
 def _mostly_dna(texts: list[Text]) -> bool:
     """Whether at least half of the records, judged by an even sample, are nothing but bases."""
-    spans = [
-        (text.letters, *text.offsets[record : record + 2].tolist())
+    starts = [
+        text.letters[text.offsets[record] : min(text.offsets[record + 1], text.offsets[record] + 1000)].upper()
         for text in texts
         for record in range(0, len(text.offsets) - 1, 1 + len(text.offsets) // _JUDGED_RECORDS)
     ]
-    starts = [letters[start : min(end, start + 1000)].upper() for letters, start, end in spans]
     dna = [s for s in starts if len(s) >= _SURELY_DNA and not s.strip(b"ACGTUN") and len(set(s)) > 2]
     return 2 * len(dna) >= len(starts)

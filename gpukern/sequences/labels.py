@@ -47,7 +47,7 @@ def _columns(text: str, sequences: Sequences) -> tuple[Columns, str | None]:
     # A space may also be part of a label, so it separates columns only beside a record's name or sequence.
     if separator is None and " " in text:
         words = (line.replace('"', "").split() for line in lines)
-        last = _bare(sequences[-1]) if len(sequences) else ""
+        last = _bare(sequences[-1]) if len(sequences) else b""
         beside_sequence = len(cells := lines[-1].replace('"', "").split()) > 1 and last in map(_bare, cells)
         if beside_sequence or any(len(cells) > 1 and _name(cells[0]) in names for cells in words):
             separator = " "

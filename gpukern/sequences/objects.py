@@ -91,10 +91,11 @@ def _column_titles(given: Any) -> list[Any]:
 
 def _from_table(table: Any, titles: list[Any]) -> tuple[Any, Names]:
     words = list(map(str, titles))
-    chosen = [0] if len(titles) == 1 else titled(words, SEQUENCE_TITLES)
+    found = titled(words, SEQUENCE_TITLES)
+    if not found and (cells := np.asarray(table)).ndim == 2 and cells.dtype.kind in "iub":
+        return cells, _index_names(table)
+    chosen = [0] if len(titles) == 1 else found
     if len(chosen) != 1:
-        if not chosen and (cells := np.asarray(table)).ndim == 2 and cells.dtype.kind in "iub":
-            return cells, _index_names(table)
         raise InputError(
             f"this is a table with the columns {listed_columns(words)}; give its column of sequences, as table[title]"
         )
@@ -168,10 +169,10 @@ def _from_arrays(records: list[Any], names: Names, alphabet: Alphabet | None) ->
     wrong = [i for i, a in enumerate(arrays) if a.shape[1:] not in ((), (1,)) or not a.ndim or not _holds_integers(a)]
     if wrong:
         record = next((i for i in wrong if _text_of(records[i]) is None), wrong[0])
-        are_symbols = all(not array.ndim and _holds_integers(array) for array in arrays)
+        is_symbol = not arrays[record].ndim and _holds_integers(arrays[record])
         raise InputError(
             f"{record_label(names, record)} is {repr(records[record])[:60]}; records must all be strings, or all be "
-            f"one-dimensional arrays of integers{', so put a single sequence in a list' * are_symbols}"
+            f"one-dimensional arrays of integers{', so put a single sequence in a list' * is_symbol}"
         )
     offsets = offsets_of(map(len, arrays))
     if len(arrays) > max(_FEW_RECORDS, alphabet.size if alphabet else 0) and (np.diff(offsets) == 1).all():

@@ -67,7 +67,7 @@ class Text:
 
     def _refuse_placeholders(self) -> None:
         letters, lengths = np.frombuffer(self.letters, np.uint8), np.diff(self.offsets)
-        shortest, longest, found = lengths.min(initial=len(letters)), lengths.max(initial=0), {}
+        shortest, longest, found = lengths.min(initial=len(letters)), lengths.max(initial=0), dict[int, str]()
         for words, wanted in _PLACEHOLDER_LETTERS.items():
             if shortest <= len(wanted) <= longest:
                 records = np.flatnonzero(lengths == len(wanted))

@@ -72,8 +72,9 @@ def columns_of(lines: list[str], separator: str | None) -> Columns:
 def sequence_column(text: str, column: str | int | None, origin: str) -> Text | list[str]:
     """The records of a table, or the lines of a file that turns out to hold a sequence on each."""
     lines = table_lines(text)
-    if ";" in text and not any(";" in line for line in lines if line.lstrip()[0] != ";"):
-        lines = [line for line in lines if line.lstrip()[0] != ";"]
+    if ";" in text:  # A line that starts with one is a comment, as in FASTA, unless it has cells like the others.
+        mark = separator_of([line for line in lines if line.lstrip()[0] != ";"])
+        lines = [line for line in lines if line.lstrip()[0] != ";" or (mark and mark in line)]
     header = _commented_titles(text, lines, column)
     separator = separator_of(lines) or ("\t" if "\t" in text else None)
     if separator is None and _spaces_separate(lines, column):

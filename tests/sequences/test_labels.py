@@ -53,6 +53,13 @@ def test_words_and_fractions(read):
     assert read("0.5\n1e-3\n2\n") == [0.5, 0.001, 2.0]
 
 
+@pytest.mark.parametrize(
+    "text", ["a;1,5\nb;-2\nc;0,25\n", "name;label\na;1,500\nb;-2\nc;0,250\n", 'a,"1,5"\nb,-2\nc,"0,25"\n']
+)
+def test_decimal_commas(read, text):
+    assert read(text) == read(text.replace(";", "\t")) == [1.5, -2, 0.25]
+
+
 def test_a_slip_of_case_is_pointed_out(read):
     with pytest.warns(GpukernWarning, match="'UP' and 'up'"):
         assert read("up\ndown\nUP\n") == ["up", "down", "UP"]
