@@ -11,8 +11,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from xopen import xopen
-
 from gpukern.errors import InputError
 from gpukern.files import FilePath
 from gpukern.process.locks import try_lock
@@ -136,6 +134,8 @@ def writing(path: FilePath | None, *formats: str) -> Iterator[BinaryIO]:
         sys.stdout.flush()  # What was printed comes first, if the two meet.
     with _opened("-" if path is None else path) as plain:
         if compression:
+            from xopen import xopen
+
             with xopen(plain, "wb", format=compression, threads=0) as packed:
                 yield cast(BinaryIO, packed)
         else:

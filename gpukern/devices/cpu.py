@@ -16,7 +16,7 @@ import numpy as np
 
 from gpukern.devices.device import Array, Device, Operation, ceil_div
 from gpukern.errors import whole_number
-from gpukern.process.resources import free_memory, spare_address_space, usable_cores
+from gpukern.process.resources import free_memory, spare_address_space, threads_that_fit, usable_cores
 from gpukern.process.threads import Background
 
 MAX_THREADS = 1024
@@ -47,7 +47,8 @@ class CpuDevice(Device):
     xp = np
 
     def __init__(self, threads: int | None = None) -> None:
-        self.workers = usable_cores() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
+        wanted = usable_cores() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
+        self.workers = threads_that_fit(wanted)
         self.description = f"{self.workers} thread{'s' * (self.workers > 1)}"
         self.host = self
 

@@ -1,6 +1,7 @@
 """Computing a Zarr array on a Dask cluster. Dask schedules the blocks, and runs again those of a lost worker."""
 
 import contextlib
+import hashlib
 import math
 import pickle
 import threading
@@ -31,11 +32,17 @@ except ImportError as error:
     raise DeviceError("a cluster needs Dask; install gpukern with its dask extra: pip install '.[dask]'") from error
 
 
+def _source_digest() -> bytes:
+    """What a client and its workers must agree on. Other code could read the same job as another matrix."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
+
+
 class _Shipment:
     """The job, as one value that Dask copies to each worker that needs it. There it is unpacked once."""
 
-    def __init__(self, packed: bytes, device: str, threads: int | None) -> None:
-        self._fields, self._lock = (packed, device, threads), threading.Lock()
+    def __init__(self, packed: bytes, source: bytes, device: str, threads: int | None) -> None:
+        self._fields, self._lock = (packed, source, device, threads), threading.Lock()
         self._idle: SimpleQueue[Worker] | None = None
         self.most_values, self.buffers = 0, defaultdict[int, BlockBuffer](BlockBuffer)  # One for each thread.
 
@@ -46,8 +53,10 @@ class _Shipment:
         return len(self._fields[0])
 
     def _unpack(self) -> SimpleQueue[Worker]:
-        packed, device, threads = self._fields
-        matrix, process = pickle.loads(packed), distributed.get_worker()
+        (packed, source, device, threads), process = self._fields, distributed.get_worker()
+        if source != _source_digest():
+            raise DeviceError(f"the worker at {process.address} has another version of gpukern; install this one there")
+        matrix = pickle.loads(packed)
         devices, n_tasks = choose_devices(device, threads or 1, math.inf), process.state.nthreads
         idle = SimpleQueue[Worker]()
         # Each of Dask's threads has the CPU for itself, but they take turns on a GPU.
@@ -116,7 +125,7 @@ class ClusterArray(ZarrArray):
         # Unlike scattered data, a task's result can be made again when every worker that held it is lost.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            shipment = client.submit(_Shipment, pickle.dumps(matrix), *self._choice, pure=False)
+            shipment = client.submit(_Shipment, pickle.dumps(matrix), _source_digest(), *self._choice, pure=False)
         waiting: dict[Any, Tile] = {}
         try:
             axis, width, most_values = client.submit(_preferences, shipment, pure=False).result()

@@ -61,9 +61,13 @@ def _space_limits() -> dict[str, int]:
     return {name: limit for name, limit in limits.items() if limit != resource.RLIM_INFINITY}
 
 
+def threads_that_fit(wanted: int) -> int:
+    return max(1, min([wanted, *(limit // _SPACE_PER_THREAD for limit in _space_limits().values())]))
+
+
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return int(max(1, min(cores, _cpu_quota(), *(limit // _SPACE_PER_THREAD for limit in _space_limits().values()))))
+    return threads_that_fit(int(min(cores, _cpu_quota())))
 
 
 def total_memory() -> int:

@@ -115,3 +115,9 @@ def test_a_worker_that_cannot_see_the_output_says_so(client, tmp_path):
 def test_a_client_must_be_one(tmp_path):
     with pytest.raises(gk.InputError, match="a Dask client or a scheduler's address, not int"):
         gk.kernel_matrix(X, out=tmp_path / "K.zarr", client=8786)
+
+
+def test_a_worker_with_other_code_is_refused(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "_source_digest", lambda: b"newer")
+    with pytest.raises(gk.DeviceError, match="another version of gpukern"):
+        gk.kernel_matrix(X, kernel=KERNEL, out=tmp_path / "K.zarr", client=client)

@@ -79,7 +79,7 @@ def test_ulimit_v(system, monkeypatch):
     system("0::/", {})
     limits = {resource.RLIMIT_AS: 2 << 30}
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (limits.get(kind, resource.RLIM_INFINITY),) * 2)
-    assert CpuDevice().workers == 16
+    assert CpuDevice().workers == CpuDevice(64).workers == 16
     limits[resource.RLIMIT_AS] = psutil.Process().memory_info().vms + 100 * MB
     assert 0 < CpuDevice().free_memory() < 100 * MB
 
