@@ -12,6 +12,7 @@ from gpukern.cli import main
 from gpukern.devices import choose_device, cuda_source
 from tests import emulator
 from tests.emulator.kernels import launched
+from tests.plugins import FailuresAtOnce, SkipWithoutPackage
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
@@ -23,9 +24,15 @@ def pytest_addoption(parser):
     parser.addoption("--devices", help="run on just these of cpu,emulated,gpu, and fail if one is missing")
     parser.addoption("--every-cuda-kernel", action="store_true", help="fail unless each has run in the emulator")
     parser.addoption("--sanitized", action="store_true", help="suit the run to compute-sanitizer")
+    parser.addoption("--every-package", action="store_true", help="fail, and do not skip, if a package is missing")
+    parser.addoption("--failures-at-once", action="store_true", help="print each, in case the run is cut short")
 
 
 def pytest_configure(config):
+    if not config.getoption("--every-package"):
+        config.pluginmanager.register(SkipWithoutPackage())
+    if config.getoption("--failures-at-once") and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(FailuresAtOnce(config))
     if config.getoption("--sanitized"):
         settings.register_profile("brief", settings.get_profile("seeded"), max_examples=3)
         settings.load_profile("brief")
@@ -66,10 +73,22 @@ def pytest_generate_tests(metafunc):
 
 def _device(request):
     if request.param != "emulated":
-        return choose_device({"cpu": "cpu", "gpu": "cuda"}[request.param])
+        device = choose_device({"cpu": "cpu", "gpu": "cuda"}[request.param])
+        request.addfinalizer(lambda: _leave_if_broken(device, request.config))
+        return device
     if not shutil.which("g++") and not request.config.getoption("--devices"):
         pytest.skip("the CUDA emulator needs g++")
     return emulator.emulated_gpu()
+
+
+def _leave_if_broken(device, config):
+    """After an illegal access, every later use of the GPU in this process would fail too."""
+    try:
+        device.synchronize()
+    except RuntimeError as error:
+        if hasattr(config, "workerinput"):
+            os._exit(1)  # xdist names the test, and starts another worker.
+        pytest.exit(f"the GPU no longer works: {error}", pytest.ExitCode.TESTS_FAILED)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Benchmarks beside the fastest peers. Run one from the checkout, as `python -m scripts.benchmarks.strings`.
 
-Each module that has GPU work offers `gpu_rows(device) -> Iterator[Row]` to `scripts/gpu_check.py`.
+Each module that has GPU work offers `gpu_rows(device, scale) -> Iterator[Row]`, most important first, which
+`scripts/gpu_check.py` runs. A scale below 1 shrinks the jobs.
 """
 
 import os

@@ -25,7 +25,7 @@ from gpukern.genomics import Genes
 from gpukern.genomics.genes.codons import codon_letters, stop_codons
 from gpukern.hmm import read_labels
 from gpukern.sequences import DNA, Sequences, as_sequences
-from scripts.benchmarks.harness import Row, data_folder, print_table, timed
+from scripts.benchmarks.harness import Row, data_folder, peer_may_fail, print_table, rows_may_fail, timed
 
 GENOMES = {"ecoli_K12_MG1655": 11, "bsubtilis_BEST7003": 11, "mtuberculosis_H37Rv": 11, "mgenitalium_G37": 4}
 TRAINING, MASKED, UNMASKED = ("hg19_chr19_1-1500000", ("hg16_ENm001", "hg16_ENm002"), "hg19_chr20_53000001-63025520")
@@ -117,13 +117,13 @@ def gene_row(
         return "{:.1f} / {:.1f}".format(*f1_scores(found, true)) + starts
 
     note = f"F1 {accuracy(calls_of(genes))}"
-    if not importlib.util.find_spec("pyrodigal"):
-        return Row(title, seconds, note=f"{note}; pyrodigal is not installed")
-    peer_seconds, calls = timed(partial(pyrodigal_calls, contigs, table, device.host.workers), 2)
-    alone, _ = timed(partial(gk.find_genes, contigs, table, device=CpuDevice(1)), 2)
-    return Row(
-        title, seconds, "pyrodigal", peer_seconds, f"{note}, pyrodigal {accuracy(calls)}; one thread {alone:.2f} s"
-    )
+    if importlib.util.find_spec("pyrodigal"):
+        alone, _ = timed(partial(gk.find_genes, contigs, table, device=CpuDevice(1)), 2)
+        with peer_may_fail("pyrodigal", device):
+            peer_seconds, calls = timed(partial(pyrodigal_calls, contigs, table, device.host.workers), 2)
+            note += f", pyrodigal {accuracy(calls)}; one thread {alone:.2f} s"
+            return Row(title, seconds, "pyrodigal", peer_seconds, note)
+    return Row(title, seconds, note=f"{note}; pyrodigal did not run")
 
 
 def gene_rows(folder: Path, only: str) -> Iterator[Row]:
@@ -214,17 +214,25 @@ def island_rows(folder: Path, only: str) -> Iterator[Row]:
             yield chromosome_row(title, gk.read_sequences(folder / f"{name}.fa.gz"))
 
 
-def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
+def simulated_gene_row(device: Device, scale: float) -> Row:
     text, true = simulated_genome(max(60, int(4000 * scale)))
     assert calls_of(gk.find_genes([text], device=device)) == calls_of(gk.find_genes([text], device=device.host))
-    yield gene_row(f"genes, simulated genome of {len(text):,}", [text], 11, true, device)
-    chromosome = as_sequences(gk.load_model("semi-cpg").sample(1, int(CHROMOSOME * scale**2))[0], DNA)
+    return gene_row(f"genes, simulated genome of {len(text):,}", [text], 11, true, device)
+
+
+def simulated_island_row(device: Device, scale: float) -> Row:
+    chromosome = as_sequences(gk.load_model("semi-cpg").sample(1, max(1000, int(CHROMOSOME * scale**2)))[0], DNA)
     gk.find_cpg_islands(["CG" * 200], device=device)
     (seconds, found), (on_cpu, expected) = (
         timed(partial(gk.find_cpg_islands, chromosome, device=where)) for where in (device, device.host)
     )
     assert [island[:3] for island in found] == [island[:3] for island in expected]
-    yield Row(f"islands, {len(chromosome.codes):,} simulated letters", seconds, f"gpukern, {device.host!r}", on_cpu)
+    return Row(f"islands, {len(chromosome.codes):,} simulated letters", seconds, f"gpukern, {device.host!r}", on_cpu)
+
+
+def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
+    yield from rows_may_fail("islands", device, simulated_island_row, device, scale)
+    yield from rows_may_fail("genes", device, simulated_gene_row, device, scale)
 
 
 @click.command(help=__doc__)

@@ -1,14 +1,18 @@
 """Timing, real data and result tables for the benchmarks."""
 
+import contextlib
+import math
 import os
 import time
-from collections.abc import Callable, Iterable
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpukern.devices import Device
 from gpukern.sequences import AlphabetLike, Sequences, as_alphabet, read_sequences
 
 
@@ -52,10 +56,36 @@ class Row:
     peer: str = ""
     peer_seconds: float | None = None
     note: str = ""  # A target, or the share of a hardware limit.
+    failed: bool = False
 
     @property
     def ratio(self) -> float | None:
         return None if self.peer_seconds is None else self.peer_seconds / self.seconds
+
+
+def _carry_on(error: Exception, device: Device) -> str:
+    """Log the error and name it. If it has broken the device, on which nothing more can run, that is raised."""
+    traceback.print_exception(error)
+    device.synchronize()
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:150]}"
+
+
+@contextlib.contextmanager
+def peer_may_fail(name: str, device: Device) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        print(f"SKIPPED {name}: {_carry_on(error, device)}", flush=True)
+
+
+def rows_may_fail(job: str, device: Device, rows: Callable[..., Iterable[Row] | Row], *arguments: Any) -> Iterator[Row]:
+    """What `rows(*arguments)` gives. An error becomes a failed row, so that the next job still runs."""
+    try:
+        found = rows(*arguments)
+        yield from [found] if isinstance(found, Row) else found
+    except Exception as error:
+        failed = not isinstance(error, ModuleNotFoundError)
+        yield Row(job, math.nan, note=f"{'FAILED' if failed else 'skipped'}: {_carry_on(error, device)}", failed=failed)
 
 
 def print_table(rows: Iterable[Row]) -> list[Row]:

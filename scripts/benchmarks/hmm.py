@@ -23,7 +23,7 @@ from gpukern.devices import Device, choose_device
 from gpukern.hmm.data import Data
 from gpukern.sequences import PROTEIN, Sequences, offsets_of
 from scripts.benchmarks import hmm_peers
-from scripts.benchmarks.harness import Row, print_table, random_sequences, timed
+from scripts.benchmarks.harness import Row, peer_may_fail, print_table, random_sequences, rows_may_fail, timed
 
 OPERATIONS = ("likelihood", "Viterbi", "posterior", "EM step")
 CHROMOSOME = 250_000_000
@@ -100,41 +100,47 @@ def agrees(operation: str, found: list, model: gk.HMM, batch: Sequences, device:
     return np.abs(np.concatenate(found) - model.posterior(batch, device=device).values).max() < 1e-7
 
 
-def beside_peers(device: Device, peers: dict[str, Callable], pattern: str, scale: float, steps: float) -> Iterator[Row]:
+def job_rows(
+    title: str, model: gk.HMM, batch: Sequences, wanted: list[str], device: Device, peers: dict, steps: float
+) -> Iterator[Row]:
     """A peer gets at most `steps` symbols of a single record, and its time is scaled up."""
-    for title, make_model, batch in jobs(scale):
-        wanted = [operation for operation in OPERATIONS if re.search(pattern, f"{title}: {operation}")]
-        if not wanted:
-            continue
-        model = plain = make_model()
-        records = np.split(batch.codes, batch.offsets[1:-1])
-        if len(batch) == 1:
-            records = [batch.codes[: int(min(steps, len(batch.codes)))]]
-        share = sum(map(len, records)) / len(batch.codes)
-        if model.silent:
-            plain, records = (without_silent_states(model), [np.append(r, model.alphabet.size) for r in records])
-        given = gk.sequences.as_sequences(records, plain.alphabet)
-        if model.silent:
-            np.testing.assert_allclose(model.log_likelihood(batch, device=device), plain.log_likelihood(given), 1e-9)
-        prepared = {name: peer(plain, records) for name, peer in peers.items()}
-        for operation in wanted:
-            work = ours(operation, model, batch, device)
-            work()
-            seconds, times, inexact = timed(work, repeats=10, budget=0.3)[0], {}, []
-            for name, prepare in prepared.items():
+    plain, records = model, np.split(batch.codes, batch.offsets[1:-1])
+    if len(batch) == 1:
+        records = [batch.codes[: int(min(steps, len(batch.codes)))]]
+    share = sum(map(len, records)) / len(batch.codes)
+    if model.silent:
+        plain, records = (without_silent_states(model), [np.append(r, model.alphabet.size) for r in records])
+    given = gk.sequences.as_sequences(records, plain.alphabet)
+    if model.silent:
+        np.testing.assert_allclose(model.log_likelihood(batch, device=device), plain.log_likelihood(given), 1e-9)
+    prepared = {}
+    for name, peer in peers.items():
+        with peer_may_fail(name, device):
+            prepared[name] = peer(plain, records)
+    for operation in wanted:
+        work = ours(operation, model, batch, device)
+        work()
+        seconds, runs = timed(work, repeats=10, budget=0.3)[0], {}
+        for name, prepare in prepared.items():
+            with peer_may_fail(name, device):
                 if peer_work := prepare(operation):
-                    times[name], found = timed(peer_work, budget=0.5)
-                    inexact += [] if agrees(operation, found, plain, given, device) else [name]
-            if times and len(inexact) == len(times) and not model.silent:
-                raise AssertionError(f"{title}: {operation}: no peer agrees")
-            notes = [f"{seconds / len(batch.codes) * 1e9:.3g} ns a symbol", *(f"{name} differs" for name in inexact)]
-            notes += [f"peer scaled up from {share:.1%} of the record"] * (share < 1) + ["no peer installed"] * (
-                not peers
-            )
-            fastest = min(times, key=times.get, default="")
-            yield Row(
-                f"{title}: {operation}", seconds, fastest, times[fastest] / share if times else None, "; ".join(notes)
-            )
+                    runs[name] = timed(peer_work, budget=0.5)
+        inexact = [name for name, (_, found) in runs.items() if not agrees(operation, found, plain, given, device)]
+        if runs and len(inexact) == len(runs) and not model.silent:
+            raise AssertionError(f"{operation}: no peer agrees")
+        notes = [f"{seconds / len(batch.codes) * 1e9:.3g} ns a symbol", *(f"{name} differs" for name in inexact)]
+        notes += [f"peer scaled up from {share:.1%} of the record"] * (share < 1 and bool(runs))
+        notes += ["no peer installed"] * (not peers)
+        fastest = min(runs, key=lambda name: runs[name][0], default="")
+        yield Row(
+            f"{title}: {operation}", seconds, fastest, runs[fastest][0] / share if runs else None, "; ".join(notes)
+        )
+
+
+def beside_peers(device: Device, peers: dict[str, Callable], pattern: str, scale: float, steps: float) -> Iterator[Row]:
+    for title, make_model, batch in jobs(scale):
+        if wanted := [operation for operation in OPERATIONS if re.search(pattern, f"{title}: {operation}")]:
+            yield from rows_may_fail(title, device, job_rows, title, make_model(), batch, wanted, device, peers, steps)
 
 
 def installed(name: str) -> bool:
@@ -144,27 +150,21 @@ def installed(name: str) -> bool:
     return True
 
 
-def gpu_peers() -> dict[str, Callable]:
+def gpu_peers(device: Device) -> dict[str, Callable]:
     peers = {}
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or JAX takes most of the GPU's memory.
-    if installed("jax"):
-        import jax
-
-        if jax.default_backend() != "gpu":
-            print("JAX does not see the GPU, so it is skipped", file=sys.stderr)
-        elif installed("dynamax"):
-            peers["dynamax"] = hmm_peers.dynamax
-        else:
-            peers["plain JAX"] = hmm_peers.plain_jax
+    with peer_may_fail("JAX", device):
+        importlib.import_module("jax").devices("gpu")
+        peers = {"dynamax": hmm_peers.dynamax} if installed("dynamax") else {"plain JAX": hmm_peers.plain_jax}
     if installed("pomegranate"):
         peers["pomegranate"] = hmm_peers.pomegranate
     return {name: functools.partial(peer, platform="gpu") for name, peer in peers.items()}
 
 
-def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
+def target_rows(device: Device, scale: float) -> Iterator[Row]:
     model = dense_model(8)
     with device.active():
-        for n, length in (max(1, int(1_000_000 * scale**2)), 1000), (1, int(CHROMOSOME * scale**2)):
+        for n, length in (max(1, int(1_000_000 * scale**2)), 1000), (1, max(100, int(CHROMOSOME * scale**2))):
             data = Data(random_sequences(n, length), 0, device)
             model._log_likelihood(data)  # The records now stay on the device.
             seconds, _ = timed(functools.partial(model._log_likelihood, data))
@@ -172,8 +172,12 @@ def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
             yield Row(f"{n:,} × {length:,}, 8 states: likelihood from device memory", seconds, note=rate)
     seconds, _ = timed(functools.partial(model.viterbi, data.batch, device=device))
     yield Row(f"1 × {length:,}, 8 states: Viterbi", seconds, note="target 1 s")
-    del data
-    yield from beside_peers(device, gpu_peers(), "", scale, PEER_STEPS)
+
+
+def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
+    yield from rows_may_fail("8 states", device, target_rows, device, scale)
+    device.xp.get_default_memory_pool().free_all_blocks()  # For the peers.
+    yield from beside_peers(device, gpu_peers(device), "", scale, PEER_STEPS)
 
 
 def _on_a_chromosome(operation: str) -> tuple[float, int]:

@@ -53,7 +53,8 @@ def _each(host: CpuDevice, work: Callable[[Any], object], tasks: Iterable[Any]) 
 def measure(job: Callable[[CudaDevice], object]) -> Ledger:
     """The ledger of the quickest run. The first may compile."""
     gpu, runs = CudaDevice(hollow, 0, CpuDevice(THREADS)), []
-    with mock.patch.multiple(CpuDevice, split=_split, each=_each):
+    no_threads = mock.patch("gpukern.process.threads._free_thread", lambda: None)
+    with no_threads, mock.patch.multiple(CpuDevice, split=_split, each=_each):
         for _ in range(REPEATS):
             ledger.reset()
             job(gpu)

@@ -26,7 +26,7 @@ from gpukern.devices import CpuDevice, Device
 from gpukern.jobs.tiles import Tile
 from gpukern.jobs.worker import Worker
 from gpukern.strings.tiled import KernelMatrix
-from scripts.benchmarks.harness import Row, data_folder, print_table, random_sequences, timed
+from scripts.benchmarks.harness import Row, data_folder, print_table, random_sequences, rows_may_fail, timed
 
 KERNEL = gk.Mismatch(8, 1)
 N_POOLED = 44_328
@@ -183,13 +183,18 @@ def neighbor_rows(folder: Path) -> Iterator[Row]:
         yield neighbor_row("proteins, spectrum 4", proteins, gk.Spectrum(4), CpuDevice())
 
 
-def gpu_rows(device: Device, n: int = N_POOLED) -> Iterator[Row]:
-    yield neighbor_row("× 200 bp, (8,1)", pooled(n), KERNEL, device)
+def gpu_disk_rows(n: int, device: Device) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         if shutil.disk_usage(folder).free < 9 * n * n:
-            print(f"skipped the row that writes to disk: {folder} lacks the room")
+            print(f"SKIPPED the row that writes to disk: {folder} lacks the room")
             return
         yield disk_row(n, device, Path(folder), to_disk(Path(folder) / "K.npy", n, device)[0], "")
+
+
+def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
+    n = max(12, int(N_POOLED * scale))
+    yield from rows_may_fail("neighbours", device, neighbor_row, "× 200 bp, (8,1)", pooled(n), KERNEL, device)
+    yield from rows_may_fail("to .npy", device, gpu_disk_rows, n, device)
 
 
 PARTS = {

@@ -22,7 +22,15 @@ from sklearn.svm import SVC
 import gpukern as gk
 from gpukern.devices import CpuDevice, Device
 from gpukern.learn import KernelClassifier, StringKernel
-from scripts.benchmarks.harness import Row, data_folder, print_table, random_sequences, timed
+from scripts.benchmarks.harness import (
+    Row,
+    data_folder,
+    peer_may_fail,
+    print_table,
+    random_sequences,
+    rows_may_fail,
+    timed,
+)
 
 GAPPED, BOTH = gk.Gapped(10, 6), gk.Gapped(10, 6, both_strands=True)
 PATIENCE = 25
@@ -92,15 +100,18 @@ def peer_rows(device: Device, length: int, job: str, x: gk.Sequences, y: np.ndar
     scores = classifier.fit(x[sample], y[sample]).decision_function(x[1:30])
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    peer = context.Process(target=_time_peer, args=(theirs, x, y, length, device.kind))
+    peer = context.Process(target=_time_peer, args=(theirs, x, y, length, device.kind), daemon=True)
     peer.start()
     theirs.close()
-    try:
+    peer_seconds = None
+    with peer_may_fail("gkmsvm-lite", device):
         difference = np.abs(ours.recv() - scores).max()
         finished = ours.poll(min(patience * seconds, 86_400))
         peer_seconds = ours.recv() if finished else patience * seconds
-    finally:
-        peer.kill()
+    peer.kill()
+    if peer_seconds is None:
+        yield Row(job, seconds, note="gkmsvm-lite failed")
+        return
     assert difference < 0.02, f"the scores differ from gkmsvm-lite's by {difference}"
     stopped = "" if finished else "at least: the peer was stopped unfinished; "
     note = f"{stopped}target 20×; on a sample, the scores agree to {difference:.1g}"
@@ -108,7 +119,7 @@ def peer_rows(device: Device, length: int, job: str, x: gk.Sequences, y: np.ndar
 
 
 def large_row(device: Device, kernel: gk.Gapped, n: int, target: str) -> Row:
-    classifier, (test, truth) = warmed(kernel, device), planted(2000, seed=1)
+    classifier, (test, truth) = warmed(kernel, device), planted(min(n, 2000), seed=1)
     seconds, _ = timed(partial(classifier.fit, *planted(n)), 1)
     note = f"{classifier.n_iter_} iterations; test AUC {roc_auc_score(truth, classifier.decision_function(test)):.3f}"
     job = f"train {n:,} × 200 bp, gapped ({kernel.length},{kernel.k}){', both strands' * kernel.both_strands}"
@@ -161,10 +172,11 @@ def product_rows(device: Device) -> Iterator[Row]:
         yield Row(f"K·v, 20,000 × 200, {alphabet}, {kernel!r}", timed(partial(operator.matvec, vector))[0], note=note)
 
 
-def gpu_rows(device: Device) -> Iterator[Row]:
-    yield large_row(device, GAPPED, 500_000, "10 s on an H100")
-    yield from peer_rows(device, 10, "10,000 × 200 bp", *planted(10_000), PATIENCE)
-    yield from predict_rows(device, kernels=(BOTH,))
+def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
+    many, some = (max(30, int(n * scale)) for n in (500_000, 10_000))
+    yield from rows_may_fail("train", device, large_row, device, GAPPED, many, "10 s on an H100")
+    yield from rows_may_fail("predict", device, predict_rows, device, many, (BOTH,))
+    yield from rows_may_fail("train", device, peer_rows, device, 10, f"{some:,} × 200 bp", *planted(some), PATIENCE)
 
 
 def _zzz3_rows(length: int, patience: float, device: Device) -> Iterator[Row]:

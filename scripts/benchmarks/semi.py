@@ -15,7 +15,7 @@ import numpy as np
 from gpukern.devices import CpuDevice, Device
 from gpukern.hmm import SemiHMM
 from gpukern.sequences import Sequences
-from scripts.benchmarks.harness import Row, print_table, timed
+from scripts.benchmarks.harness import Row, print_table, rows_may_fail, timed
 
 MODELS = ((2, 50), (2, 500), (8, 50))  # States, and the longest length.
 SHAPES = ((2000, 500), (1, 1_000_000))
@@ -93,15 +93,19 @@ def cpu_rows(only: str) -> Iterator[Row]:
                 yield Row(f"{job}, {title}", seconds[i], "mhsmm", peer[i], f"{peer[i] / alone[i]:.1f}× on one thread")
 
 
+def beside_the_cpu(title: str, model: SemiHMM, batch: Sequences, device: Device) -> Iterator[Row]:
+    seconds, results = measure(model, batch, device)
+    on_cpu, expected = measure(model, batch, device.host)
+    np.testing.assert_allclose(results, expected, rtol=1e-9)
+    for i, job in enumerate(("Viterbi", "EM step")):
+        yield Row(f"semi-Markov {job}, {title}", seconds[i], f"gpukern, {device.host!r}", on_cpu[i])
+
+
 def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
     """Beside this library on the CPU, since no GPU peer is known."""
-    shapes = (max(int(40_000 * scale), 1), 500), (1, int(20_000_000 * scale))
-    for title, model, batch in cells(shapes):
-        seconds, results = measure(model, batch, device)
-        on_cpu, expected = measure(model, batch, device.host)
-        np.testing.assert_allclose(results, expected, rtol=1e-9)
-        for i, job in enumerate(("Viterbi", "EM step")):
-            yield Row(f"semi-Markov {job}, {title}", seconds[i], f"gpukern, {device.host!r}", on_cpu[i])
+    shapes = (max(int(40_000 * scale**2), 1), 500), (1, max(int(20_000_000 * scale**2), 500))
+    for cell in cells(shapes):
+        yield from rows_may_fail(cell[0], device, beside_the_cpu, *cell, device)
 
 
 @click.command(help=__doc__)

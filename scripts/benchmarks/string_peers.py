@@ -1,6 +1,6 @@
 """What a capable user would run in place of gpukern: explicit features, gkmsvm-lite and FastSK.
 
-Each peer takes encoded sequences and gives (the work to time, how to get a NumPy matrix from its result), or
+Each peer takes encoded sequences and gives (the work to time, how to get the matrix from its result), or
 None if it cannot do the job. `xp` is NumPy, or CuPy for the same code on cuBLAS and cuSPARSE.
 """
 
@@ -17,22 +17,26 @@ from typing import Any
 import numpy as np
 
 import gpukern as gk
+from gpukern.devices import Array, Device
 from gpukern.sequences import DNA, Sequences
-from gpukern.strings.kernels import Kernel, mask_weights
+from scripts.benchmarks import int8_peer
 
 _DENSE_BYTES = 4 << 30
 _DENSE_MASK_FEATURES = 1024  # A mask with no more features than this is quicker as a dense product.
 
-Prepared = tuple[Callable[[], Any], Callable[[Any], np.ndarray]]
+Prepared = tuple[Callable[[], Any], Callable[[Any], Array]]
 
 
 @dataclass
 class Task:
     x: Sequences
     y: Sequences | None
-    kernel: Kernel
-    threads: int
-    xp: Any = np
+    kernel: Any
+    device: Device
+
+    @property
+    def xp(self) -> Any:
+        return self.device.xp
 
     @property
     def sides(self) -> list[Sequences]:
@@ -42,8 +46,9 @@ class Task:
     def sparse(self) -> Any:
         return importlib.import_module("scipy.sparse" if self.xp is np else "cupyx.scipy.sparse")
 
-    def to_host(self, matrix: Any) -> np.ndarray:
-        return matrix if isinstance(matrix, np.ndarray) else matrix.get()
+
+def _as_it_is(matrix: Array) -> Array:
+    return matrix
 
 
 def _windows(task: Task, batch: Sequences, strands: int = 1) -> tuple[Any, Any]:
@@ -104,7 +109,7 @@ def _sparse_product(task: Task, a: Any, b: Any, out: Any) -> None:
     def add(first: int) -> None:
         out[first : first + band] += (a[first : first + band] @ transposed).toarray()
 
-    with ThreadPoolExecutor(task.threads if task.xp is np else 1) as pool:
+    with ThreadPoolExecutor(task.device.workers if task.xp is np else 1) as pool:
         list(pool.map(add, range(0, a.shape[0], band)))
 
 
@@ -150,7 +155,13 @@ def dense_features(task: Task) -> Prepared | None:
             sides = [features.toarray() for features in _mismatch_features(task)]
         return _dense_product(task, sides[0], sides[-1]).astype(np.int64)
 
-    return work, task.to_host
+    return work, _as_it_is
+
+
+def int8_features(task: Task) -> Prepared | None:
+    if task.xp is np or int8_peer.n_features(task.kernel, task.x.alphabet.size) > int8_peer.MOST_FEATURES:
+        return None
+    return lambda: int8_peer.int8_matrix(task.device, task.sides, task.kernel), _as_it_is
 
 
 def sparse_features(task: Task) -> Prepared | None:
@@ -163,13 +174,17 @@ def sparse_features(task: Task) -> Prepared | None:
         _sparse_product(task, sides[0], sides[-1], out)
         return out
 
-    return work, task.to_host
+    return work, _as_it_is
 
 
 def sum_over_masks(task: Task) -> Prepared | None:
     """One spectrum for each set of ignored positions. They are stacked, so that the output is written once."""
     xp, k, size = task.xp, task.kernel.window, task.x.alphabet.size
-    weights = list(map(float, mask_weights(k, task.kernel.distance_weights(task.x.alphabet))))
+    by_distance = task.kernel.distance_weights(task.x.alphabet)
+    weights = [  # By inclusion and exclusion.
+        float(sum((-1) ** (h - j) * math.comb(k - j, h - j) * w for h, w in enumerate(by_distance) if h >= j))
+        for j in range(len(by_distance))
+    ]
 
     def work() -> Any:
         windows = _both_sides(task)
@@ -186,7 +201,7 @@ def sum_over_masks(task: Task) -> Prepared | None:
                     _sparse_product(task, sides[0] * weight, sides[-1], out)
         return out
 
-    return work, task.to_host
+    return work, _as_it_is
 
 
 def gkmsvm_lite(task: Task) -> Prepared | None:
@@ -205,7 +220,7 @@ def gkmsvm_lite(task: Task) -> Prepared | None:
     one_hot = np.eye(5, 4, dtype=np.float32)
     sides = [one_hot[side.codes.reshape(len(side), -1)].transpose(0, 2, 1).copy() for side in task.sides]
     sides = [task.xp.asarray(side) for side in sides]
-    return lambda: compute_gram(theirs, *sides), task.to_host
+    return lambda: compute_gram(theirs, *sides), _as_it_is
 
 
 @contextmanager
@@ -232,7 +247,7 @@ def fastsk(task: Task) -> Prepared | None:
     lists = [codes.tolist() for codes in np.split(task.x.codes + 1, task.x.offsets[1:-1])]
 
     def work() -> Any:
-        threads = min(task.threads, math.comb(kernel.window, kernel.k))
+        threads = min(task.device.workers, math.comb(kernel.window, kernel.k))
         theirs = FastSK(g=kernel.window, m=kernel.window - kernel.k, t=threads)
         with _quiet():
             theirs.compute_train(lists)
@@ -246,6 +261,7 @@ def fastsk(task: Task) -> Prepared | None:
 
 
 PEERS = {
+    "int8 cuBLAS": int8_features,
     "dense features": dense_features,
     "sparse features": sparse_features,
     "sum over masks": sum_over_masks,
