@@ -6,8 +6,6 @@ import sys
 from collections.abc import Container
 from typing import TypeAlias
 
-from xopen import xopen
-
 from gpukern.errors import InputError
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -71,6 +69,8 @@ def read_text(path: FilePath, takes: Container[str] = ()) -> str:
 
     A foreign format is refused by name, unless the caller `takes` that name, as `format_of` gives it.
     """
+    from xopen import xopen  # A job without files can do without it.
+
     try:
         source = sys.stdin.buffer if path == "-" else path
         with xopen(source, "rt", threads=0, encoding="utf-8", errors="replace") as stream:

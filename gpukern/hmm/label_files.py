@@ -54,9 +54,10 @@ def read_labels(path: FilePath, batch: Sequences, states: Sequence[str], backgro
 
 def _is_bed(line: str, batch: Sequences, states: list[str]) -> bool:
     """A path of numbered states looks like a BED row, but is as long as the first record that has letters."""
-    if line.startswith(">") or not (label_bed.ROW.match(line) or label_bed.HEADER.match(line)):
-        return False
     words = line.split()
+    is_damaged_row = len(words) > 2 and words[0] not in states and not words[0].isdecimal() and words[0] in batch.names
+    if line.startswith(">") or not (label_bed.ROW.match(line) or label_bed.HEADER.match(line) or is_damaged_row):
+        return False
     return not (set(words) <= set(states) and len(words) in batch.lengths[batch.lengths > 0][:1])
 
 

@@ -165,7 +165,8 @@ def _typed(labels: list[str], sequences: Sequences) -> np.ndarray:
     numeric = [bool(NUMBER.fullmatch(label)) for label in labels]
     with_commas = all(map(_GROUPED_NUMBER.fullmatch, distinct)) and any("," in label for label in distinct)
     if 2 * sum(numeric) > len(labels) or with_commas:
-        record = numeric.index(False)
+        odd = [record for record, is_number in enumerate(numeric) if not is_number]
+        record = next((record for record in odd if not _DECIMAL_COMMA.fullmatch(labels[record])), odd[0])
         raise InputError(
             f"the label of {sequences.label(record)}, {labels[record]!r}, is not a plain number such as -1.5; "
             "correct it, or give every class a word as its name"

@@ -3,6 +3,7 @@
 Those of pandas, Biopython and the like are known by their attributes, so none of these is imported.
 """
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -25,12 +26,16 @@ Names = list[str] | None
 def gather(sequences: Any, alphabet: Alphabet | None) -> Text | Integers:
     """The records of a list, array, dict, Series or DataFrame, laid end to end. `alphabet` is None if unknown."""
     records, names = _records_and_names(sequences)
+    if isinstance(records, np.ndarray) and records.shape[2:] == (1,):  # Records × length × one track.
+        records = records[..., 0]
     if isinstance(records, np.ndarray) and records.ndim == 2 and records.dtype.kind in "iub":
         return _from_rows(records, names, alphabet)
     if isinstance(records, np.ndarray) and records.ndim == 3 and len(records):
         return _from_one_hot(records, names, alphabet)
     is_text_array = isinstance(records, np.ndarray) and records.dtype.kind in "OSUT"
     records = records.tolist() if is_text_array else list(records)
+    if records and isinstance(records[0], str) and "." in records[0][-8:] and os.path.isfile(records[0]):
+        raise InputError(f"{records[0]!r} is the name of a file, not a sequence; open it with read_sequences")
     with suppress(TypeError):  # A list of strings, which is usual, needs no look at each record.
         return Text.of(records, names)
     texts: list[Any] = []
@@ -81,9 +86,9 @@ def _records_and_names(given: Any) -> tuple[Any, Names]:
 def _column_titles(given: Any) -> list[Any]:
     """Those of a DataFrame, a structured array or a dict of columns; none for anything else."""
     if isinstance(given, Mapping):
-        columns = [given[key] for key in given if str(key).lower() in SEQUENCE_TITLES]
-        is_table = columns and np.ndim(columns[0]) == 1 and isinstance(next(iter(columns[0]), None), str)
-        return list(given) if is_table and not _is_sequence_object(columns[0]) else []
+        column: Any = next((given[key] for key in given if str(key).lower() in SEQUENCE_TITLES), None)
+        is_column = isinstance(column, list | tuple) or getattr(column, "ndim", 0) == 1
+        return list(given) if is_column and _text_of(next(iter(column), None)) else []
     if isinstance(given, np.ndarray):
         return list(given.dtype.names or ())
     return list(given.columns) if hasattr(given, "columns") else []
@@ -163,13 +168,17 @@ def _one_symbol_each(n: int) -> InputError:
 
 
 def _from_arrays(records: list[Any], names: Names, alphabet: Alphabet | None) -> Integers:
-    arrays = list(map(_array_of, records))
+    arrays = [record if isinstance(record, np.ndarray) else _array_of(record) for record in records]
     if all(array.ndim == 2 for array in arrays) and any(array.shape[1] > 1 for array in arrays):
         return _from_one_hot(arrays, names, alphabet)
-    wrong = [i for i, a in enumerate(arrays) if a.shape[1:] not in ((), (1,)) or not a.ndim or not _holds_integers(a)]
-    if wrong:
-        record = next((i for i in wrong if _text_of(records[i]) is None), wrong[0])
-        is_symbol = not arrays[record].ndim and _holds_integers(arrays[record])
+    wrong = [i for i, a in enumerate(arrays) if a.ndim != 1 or (a.dtype.kind not in "iub" and a.size)]
+    for record in wrong:
+        array = arrays[record]
+        if array.shape[1:] == (1,) and array.dtype.kind in "iub":  # As hmmlearn holds a record.
+            arrays[record] = array.ravel()
+            continue
+        record = next((i for i in wrong if _text_of(records[i]) is None), record)
+        is_symbol = not array.ndim and array.dtype.kind in "iub"
         raise InputError(
             f"{record_label(names, record)} is {repr(records[record])[:60]}; records must all be strings, or all be "
             f"one-dimensional arrays of integers{', so put a single sequence in a list' * is_symbol}"
@@ -177,23 +186,17 @@ def _from_arrays(records: list[Any], names: Names, alphabet: Alphabet | None) ->
     offsets = offsets_of(map(len, arrays))
     if len(arrays) > max(_FEW_RECORDS, alphabet.size if alphabet else 0) and (np.diff(offsets) == 1).all():
         raise _one_symbol_each(len(arrays))
-    values = np.concatenate([array for array in arrays if array.size] or [np.zeros(0, np.uint8)], axis=None)
-    if not any(map(np.ma.isMaskedArray, arrays)):
+    values = np.concatenate([array for array in arrays if array.size] or [np.zeros(0, np.uint8)])
+    if not any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, arrays))):
         return Integers(values, offsets, names)
-    return Integers(
-        np.asarray(values), offsets, names, np.concatenate(list(map(np.ma.getmaskarray, arrays)), axis=None)
-    )
+    return Integers(np.asarray(values), offsets, names, np.concatenate(list(map(np.ma.getmaskarray, arrays))))
 
 
 def _array_of(record: Any) -> np.ndarray:
     try:
-        return record if np.ma.isMaskedArray(record) else np.asarray(record)
+        return np.asarray(record)
     except ValueError:  # Its rows differ in length.
         return np.array(None)
-
-
-def _holds_integers(array: np.ndarray) -> bool:
-    return not array.size or array.dtype.kind in "iub"
 
 
 def _from_one_hot(arrays: np.ndarray | Sequence[np.ndarray], names: Names, alphabet: Alphabet | None) -> Integers:

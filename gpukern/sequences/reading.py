@@ -68,7 +68,7 @@ def parse_sequences(
         return replace(found, letters=found.letters.replace(b".", b"N")) if is_fastq else found
     if column is None and format_of(text) not in (None, "a BED file"):  # Any table may look like BED.
         refuse_format(text, file_name, "a file of sequences")
-    if "\n>" in text and not re.search(r"[\t,;]", first[1]):
+    if ">" in text and "\n>" in text and not re.search(r"[\t,;]", first[1]):
         return _parse_text(text, "\n", origin)  # It names the line of the late header.
     try:
         return _without_headers(text, column, alphabet, origin)

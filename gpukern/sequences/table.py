@@ -27,6 +27,7 @@ SAMPLE = 200  # The lines that are enough to see how a file is laid out.
 _MOST_COLUMNS = 1000
 _MOST_HEADINGS = 20  # Rows above the titles, such as a caption.
 _FEW_CLASSES = 10
+_WIDEST_BLOCK = 10  # People write sequences in threes or tens.
 _NO_SEQUENCE = {"", "NA", "N/A", "n/a", "#N/A", "nan", "NaN", "<NA>"}
 _HOW_TO_CHOOSE = "choose the sequences by title or number, with --column (column= in Python)"
 
@@ -121,8 +122,11 @@ def _spaces_separate(lines: list[str], column: str | int | None) -> bool:
         are_dna = [guess_alphabet([side.encode()]) == DNA for side in (one, other)]
         if stands_out(one, other) or (are_dna == [True, False] and len(one) >= 8 * len(pairs)):
             return True
+    words = [line.split() for line in lines[:SAMPLE]]
+    if len(pairs) > 2 and all(len(line) == 2 for line in words) and max(map(len, firsts)) > _WIDEST_BLOCK:
+        return True  # Such as a guide and its target.
     few, many = sorted(len(set(side)) for side in (firsts, rests))
-    words = [line.split() for line in lines[:SAMPLE]]  # Blocks have one width, but for the last of three or more.
+    # Blocks have one width, but for the last of three or more.
     are_blocks = len({len(word) for line in words for word in line[: max(2, len(line) - 1)]}) == 1
     return few <= _FEW_CLASSES and few < many and not are_blocks
 

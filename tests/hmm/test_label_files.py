@@ -58,6 +58,7 @@ def test_bed_with_a_background(file):
         ("chr1\t1\t2\tL", "no record is named 'chr1'"),
         (BED + "one\t1\t2\tX", "line 4: there is no state 'X'"),
         (BED + "one\t1.0\t2\tF", "line 4: expected"),
+        (BED.replace("0", "0.0"), "line 1: expected"),
         (BED.replace("\t", ","), "neither BED .* nor a path: there is no state 'o'"),
         (">one\nFFL\n>two\nLé", "path 2: there is no state 'é'"),
         (">one\nFFL\n", "no path for the record 'two'"),

@@ -85,7 +85,7 @@ def test_names_may_repeat_in_the_records_own_order(read):
         ("a,1\nb,0\nc,#DIV/0!\n", "record 3 .* is not a plain number"),
         ("a\t1,200\nb\t1,500\nc\t900\n", "'1,200', is not a plain number"),
         pytest.param("1," * 2000, "a line of its own", id="all-on-one-line"),
-        ("a;0,5\nb;1.200,5\nc;2,5\n", "'0,5', is not a plain number"),
+        ("a;0,5\nb;1.200,5\nc;2,5\n", "'1.200,5', is not a plain number"),
         ("name\nb\na\nc\n", "only the records' names"),
         ("1\n0\n1e999\n", "too large"),
         ("1\n0\n1\n".encode("utf-16"), "UTF-16"),

@@ -20,7 +20,7 @@ RECORDS = [SeqRecord(Seq(text), name) for text, name in zip(TEXTS, NAMES, strict
 NAMED = {
     "dict": dict(zip(NAMES, TEXTS, strict=True)),
     "dict of records": dict(zip(NAMES, RECORDS, strict=True)),
-    "dict of columns": {"name": NAMES, "sequence": TEXTS},
+    "dict of columns": {"name": NAMES, "sequence": list(map(Seq, TEXTS))},
     "frame": pd.DataFrame({"label": [1, 0, 1], "ID": NAMES, "seq": TEXTS}),
     "frame with an index": pd.DataFrame({"peptide": TEXTS}, NAMES),
     "series with an index": pd.Series(TEXTS, NAMES),
@@ -82,7 +82,7 @@ def test_gaps_are_left_out(texts):
 def test_a_masked_entry_is_a_missing_observation(device):
     casino, rolls = gk.load_model("casino"), np.ma.array([0, 3, 5], mask=[0, 1, 0])
     expected = np.logaddexp.reduce(casino.log_likelihood([[0, face, 5] for face in range(6)]))
-    for records in [rolls], rolls[None], [np.ma.masked_less([0, -1, 5], 0)], [rolls[:, None]]:
+    for records in [rolls], rolls[None], [np.ma.masked_less([0, -1, 5], 0)], [rolls[:, None]], rolls[None, :, None]:
         assert_allclose(casino.log_likelihood(records, device=device), [expected])
 
 
@@ -130,6 +130,7 @@ def test_a_placeholder_is_no_sequence(tmp_path, good, alphabet):
         (RECORDS[0], None, "put a single sequence in a list"),
         (bytearray(b"ACGT"), None, "put a single sequence in a list"),
         (np.ma.array([0, 3, 5], mask=[0, 1, 0]), 6, "put a single sequence in a list"),
+        ([__file__], None, "the name of a file"),
         ([Seq(None, 5)], None, "record 1 is Seq"),
         (pd.Series(["ACGT", None], ["a", "b"]), None, r"record 2 \(b\) is"),
         (pd.DataFrame({"peptide": TEXTS, "label": NAMES}), None, "columns 1: 'peptide', 2: 'label'"),

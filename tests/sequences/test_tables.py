@@ -107,6 +107,7 @@ def test_bare_sequences_are_not_taken_for_a_table(file, text, alphabet, records)
         ("ACGTACGT POS\nGGGTACGT NEG\n", None, "a table"),
         ("SIINFEKL YES\nGILGFVFTL NO\nNLVPMVATV YES\n", None, "a table"),
         ("SIINFEKL\nGILGFVFTL\tbinder\nNLVPMVATV\n", None, "a table"),
+        ("CASSLGQAYEQYF SIINFEKL\nCASSIRSSYEQYF GILGFVFTL\nCASSPVTGGIYGYTF NLVPMVATV\n", None, "a table"),
         ("chr1\t5\t10\n", None, "a table, perhaps a BED file,"),
         (TABLE, "peptide", "no column is titled 'peptide'; the columns are 1: 'name', 2: 'sequence', 3: 'label'"),
         (TABLE, 4, "no column 4"),
