@@ -89,7 +89,7 @@ def guess_alphabet(texts: Iterable[bytes | bytearray]) -> Alphabet | None:
     for text in texts:
         rest = text.translate(None, b"ACGTUNacgtun")
         marks = rest.translate(None, string.ascii_letters.encode())
-        masked = sum(np.count_nonzero(np.frombuffer(rest, np.uint8) == x) for x in b"Xx" if x in rest)
+        masked = sum(int(np.count_nonzero(np.frombuffer(rest, np.uint8) == x)) for x in b"Xx" if x in rest)
         others += len(rest) - len(marks) - masked
         letters += len(text) - len(marks) - masked
         total += len(text) - sum(map(marks.count, b"*" + GAPS)) - masked
