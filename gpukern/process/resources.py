@@ -1,7 +1,6 @@
 """The cores and memory that this process may use, under the limits of a container, a batch scheduler or ulimit."""
 
 import contextlib
-import ctypes
 import functools
 import math
 import os
@@ -94,5 +93,8 @@ def free_memory() -> int:
 
 def spare_address_space() -> None:
     """Under ulimit -v, have threads share one heap. The C library would set 64 MB aside for each."""
-    if "vms" in _space_limits() and hasattr(library := ctypes.CDLL(None), "mallopt"):
-        library.mallopt(_M_ARENA_MAX, 1)
+    if "vms" in _space_limits():
+        import ctypes
+
+        with contextlib.suppress(AttributeError):  # Only the GNU library does either.
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

@@ -9,7 +9,10 @@ import contextlib
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
+
+from gpukern.process.threads import Background
 
 _CLEANUP_SECONDS = 1.5  # A disk that hangs must not keep the process.
 
@@ -41,18 +44,23 @@ def cleaning_up(cleanup: Callable[[], object]) -> Iterator[None]:
             _halt_if_ending()
 
 
+def _die(number: int, delay: float = 0) -> None:
+    """A shell stops its script only if the command died of the signal."""
+    time.sleep(delay)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    signal.raise_signal(number)
+    os._exit(128 + number)  # A container's first process cannot die of it.
+
+
 def _end_on(signals: set[signal.Signals]) -> None:
     global _ending
     number = signal.sigwait(signals)
     _ending = True
-    signal.setitimer(signal.ITIMER_REAL, _CLEANUP_SECONDS)
+    Background(_die, number, _CLEANUP_SECONDS)
     for cleanup in _cleanups[::-1]:
         with contextlib.suppress(Exception):
             cleanup()
-    # A shell stops its script only if the command died of the signal.
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
-    signal.raise_signal(number)
-    os._exit(128 + number)  # A container's first process cannot die of it.
+    _die(number)
 
 
 def end_on_signals() -> None:
