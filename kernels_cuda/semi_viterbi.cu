@@ -34,6 +34,9 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS) semi_viterbi(
         f64 tail = piece.opens ? none : 0, track = 0, offset = 0;
         int head = 0, live = 0, turn = 0;
         int next_kind = kinds[piece.run_from];
+        if (!piece.opens && !sparse && group.real) live = width;  // A segment of any age may be under way.
+        for (int age = group.lane; age < live; age += group.lanes) ring[age] = 0;
+        __syncwarp();
 
         for (i64 site = piece.run_from;; ++site, turn ^= 1) {
             const bool closing = site == piece.run_to;

@@ -20,7 +20,9 @@ from gpukern.devices import CpuDevice
 from gpukern.genomics.cpg import BLOCKED_RUN, ISLAND, readable_letters
 from gpukern.genomics.stretches import packed, stretches_of
 from gpukern.hmm import Ragged, read_labels
+from gpukern.hmm.data import Data
 from gpukern.hmm.semi import Geometric, SemiHMM, Smoothed
+from gpukern.hmm.training import from_labels
 from gpukern.sequences import DNA, Sequences
 
 STATES = ("background", ISLAND)
@@ -35,7 +37,10 @@ def train(genome: Sequences, labels: Ragged, order: int = 2, keep_repeats: bool 
     flat = np.full((2, 4**order, 4) if order else (2, 4), 0.25)
     durations = [Geometric(10_000), Smoothed.of([10, 100, 1000, 10_000], width=TABLE_WIDTH)]
     untrained = SemiHMM([0.5, 0.5], [[0, 1], [1, 0]], flat, durations, DNA, order, STATES)
-    return untrained.fit(Sequences(*packed(host, letters, starts, ends, codes), DNA), Ragged(*paths), pseudocount=1)
+    stretches = Sequences(*packed(host, letters, starts, ends, codes), DNA)
+    # The finder bridges shorter runs of masked letters, so their labels count.
+    data = Data(stretches, order, host, least_gap=BLOCKED_RUN)
+    return from_labels(untrained, data, Ragged(*paths), prior=1.0)
 
 
 @click.command(help=__doc__)

@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import Device, DeviceLike, choose_device
+from gpukern.devices import Device, DeviceLike
 from gpukern.errors import InputError, whole_number
 from gpukern.files import FilePath
 from gpukern.genomics.features import Features
 from gpukern.genomics.stretches import Stretches, holds_any, packed, stretches_of
 from gpukern.hmm import Model, load_model
+from gpukern.hmm.copies import originals_of
 from gpukern.hmm.outputs import bed_names
 from gpukern.hmm.results import segments_of
 from gpukern.report import counted, progress
 from gpukern.saving import writing
-from gpukern.sequences import DNA, Sequences, SequencesLike, as_sequences
+from gpukern.sequences import DNA, Ragged, Sequences, SequencesLike, as_sequences
 from gpukern.tables import Decimals, Texts, write_rows
 
 ISLAND = "island"  # The state's name.
@@ -24,7 +25,7 @@ BLOCKED_RUN = 100  # An island may bridge fewer masked or unknown letters than t
 _LEAST_GC, _LEAST_RATIO = 0.5, 0.6  # Gardiner-Garden and Frommer's thresholds, which UCSC's track has too.
 _FLANK = 1000  # The posterior takes in this much on each side of an island.
 _LETTERS_AT_ONCE = 1 << 25
-SECONDS_PER_LETTER = 4e-8
+_HOST_SECONDS_PER_LETTER = 4e-9  # Finding and packing the stretches, and the runs of the path.
 _C, _G = 1, 2
 _UPPER_CASE = 0xDF  # The bits that an ASCII letter keeps in upper case.
 
@@ -52,6 +53,7 @@ class Islands(Features[Island]):
     posteriors: np.ndarray
     names: Sequence[str]  # Of the records.
     skipped: int  # Letters that were masked or unknown.
+    device: str  # Where they were found.
 
     row = Island
 
@@ -93,9 +95,12 @@ def find_cpg_islands(
     if model.alphabet != DNA or ISLAND not in model.states:
         raise InputError(f"the model must be of DNA and have a state named {ISLAND!r}, unlike {model!r}")
     min_length, batch = whole_number("min_length", min_length, 2), as_sequences(sequences, DNA)
-    chosen = choose_device(device, threads, SECONDS_PER_LETTER * len(batch.codes))
     letters, codes = readable_letters(batch, keep_repeats)
     stretches = stretches_of(letters, codes == DNA.size, batch.offsets, BLOCKED_RUN, min_length)
+    on_host = _HOST_SECONDS_PER_LETTER * len(batch.codes)
+    chosen = model.cost().choose_device(
+        device, threads, stretches.lengths, passes=0.6, result_bytes=1, at_once=_LETTERS_AT_ONCE, host_seconds=on_host
+    )
     found, used = [], 0
     with progress(stretches.lengths.sum(), "islands", "letter") as bar:
         for some in _slabs(stretches):
@@ -109,7 +114,8 @@ def find_cpg_islands(
             found.append((some.records[inside], starts + shift, ends + shift, cpg, gc, ratio, posteriors))
             used += int(np.count_nonzero(slab.codes < DNA.size))
             bar.update(len(slab.codes))
-    fields: list[Any] = [*map(np.concatenate, zip(*found, strict=True)), batch.names, len(batch.codes) - used]
+    fields: list[Any] = [*map(np.concatenate, zip(*found, strict=True))]
+    fields += batch.names, len(batch.codes) - used, repr(chosen)
     return Islands(*fields)
 
 
@@ -141,8 +147,10 @@ def _island_runs(model: Model, slab: Sequences, min_length: int, device: Device)
     paths = model.viterbi(slab, device=device).paths
     if len(paths.values) < len(slab.codes):
         raise InputError("the model cannot emit these sequences")
-    runs = segments_of(paths)
-    wanted = (runs.values == model.states.index(ISLAND)) & (runs.ends - runs.starts >= min_length)
+    island, originals = model.states.index(ISLAND), originals_of(model.states, model.tied)
+    has_copies = np.count_nonzero(originals == island) > 1
+    runs = segments_of(Ragged(originals.astype(np.int16)[paths.values], paths.offsets) if has_copies else paths)
+    wanted = (runs.values == island) & (runs.ends - runs.starts >= min_length)
     return [column[wanted] for column in runs[:3]]
 
 

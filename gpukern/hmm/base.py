@@ -3,27 +3,36 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import InputError, whole_number
 from gpukern.files import FilePath
-from gpukern.hmm import parameters, sampling, training
+from gpukern.hmm import parameters, sampling, stretches, training
+from gpukern.hmm.copies import originals_of, with_copies
+from gpukern.hmm.costs import Cost
 from gpukern.hmm.data import Data, check_room, warn_of_impossible
+from gpukern.hmm.decoding import Chosen, Decoding
 from gpukern.hmm.emissions import checked_emissions
-from gpukern.hmm.parameters import StateLike, distributions, estimate, numbers_array, random_rows
-from gpukern.hmm.results import Counts, Decoding
+from gpukern.hmm.engine.graph import Graph
+from gpukern.hmm.gaps import without_last_gaps
+from gpukern.hmm.odds import compared
+from gpukern.hmm.parameters import StateLike, distributions, estimate, numbers_array, random_rows, weighted_logs
+from gpukern.hmm.results import Counts
 from gpukern.hmm.silent import silent_order
 from gpukern.hmm.spans import grouped
-from gpukern.report import counted, log
+from gpukern.report import counted
 from gpukern.saving import writing
 from gpukern.sequences import AlphabetLike, Ragged, Sequences, SequencesLike, as_alphabet, as_sequences, offsets_of
 
 _VALUES_AT_ONCE = 1 << 25
 
 Table = Literal["forward", "backward", "posterior"]
+# A pseudocount for every probability, or a model whose rows are the pseudocounts: one count in all for each row.
+Prior: TypeAlias = "float | Model"
 
 
 class Model(ABC):
@@ -35,6 +44,7 @@ class Model(ABC):
     history: Sequence[float] = ()  # After `fit`: the objective at the start of each iteration.
     converged: bool | None = None
     stop_reason: str | None = None
+    device: str | None = None  # Where it was fitted.
 
     def __init__(
         self,
@@ -106,7 +116,7 @@ class Model(ABC):
         """Write the model as JSON, which `load_model` reads."""
         from gpukern.hmm.storage import to_json  # It imports every kind of model.
 
-        with writing(path) as stream:
+        with writing(path, ".json") as stream:
             stream.write(to_json(self).encode())
 
     def log_likelihood(
@@ -116,16 +126,25 @@ class Model(ABC):
         with self._data(sequences, device, threads) as data:
             return warn_of_impossible(data.batch, self._log_likelihood(data))
 
+    def log_odds(
+        self, sequences: SequencesLike, null: "Model", *, device: DeviceLike = "auto", threads: int | None = None
+    ) -> np.ndarray:
+        """Each record's log-likelihood less that under `null`, which pays for its length just what this model does."""
+        return compared(self, null, as_sequences(sequences, self.alphabet), device, threads)["log_odds"]
+
     def viterbi(self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None) -> Decoding:
-        """The most probable path of each record, and the log probability of the record with that path."""
-        with self._data(sequences, device, threads, passes=2) as data:
-            return self._decoding(data, *self._viterbi(data))
+        """The most probable path of each record, and the log probability of the record with that path.
+
+        The paths through a gap, which is a run of 10 or more unknown letters, are summed over.
+        """
+        with self._data(sequences, device, threads, passes=2, result_bytes=1) as data:
+            return self._decoding(data, *stretches.best_paths(self, data))
 
     def posterior_decode(
         self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
     ) -> Decoding:
-        """The most probable state at each position, and each record's log-likelihood."""
-        with self._data(sequences, device, threads, passes=3) as data:
+        """The most probable state at each position, and each record's log-likelihood. Copies count as one state."""
+        with self._data(sequences, device, threads, passes=3, result_bytes=8 * len(self.states)) as data:
             return self._decoding(data, *self._posterior_paths(data))
 
     def forward(self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None) -> Ragged:
@@ -139,35 +158,43 @@ class Model(ABC):
     def posterior(
         self,
         sequences: SequencesLike,
-        states: Iterable[StateLike] | StateLike | None = None,
+        states: Chosen = None,
         *,
         device: DeviceLike = "auto",
         threads: int | None = None,
     ) -> Ragged:
         """For each record, [t, s] is the probability that state s emitted symbol t.
 
-        With `states`, [t] is the probability that any of them did, and no whole table is kept.
+        With `states`, [t] is the probability that any of them did, and no whole table is kept. A state's name
+        stands for its copies too.
         """
         return self._tables("posterior", sequences, device, threads, self._chosen(states))
 
     def posterior_parts(
-        self, batch: Sequences, states: Iterable[StateLike] | None, device: Device
-    ) -> Iterator[tuple[slice, Ragged]]:
-        """`posterior` for a few records at a time, each with their place in the batch: for writing files."""
+        self, batch: Sequences, states: Chosen, device: DeviceLike, threads: int | None
+    ) -> tuple[Device, Iterator[tuple[slice, Ragged]]]:
+        """For writing files: the device, and `posterior` for a few records at a time, with their place in the batch."""
         chosen, log_likelihoods = self._chosen(states), np.zeros(len(batch))
-        symbols = _VALUES_AT_ONCE // (len(self.states) if chosen is None else 1)
-        for records in grouped(batch.offsets, symbols):
-            with self._data(batch[records], device, None) as data:
-                values, log_likelihoods[records] = self._values(data, "posterior", chosen)
-            yield records, Ragged(values, data.batch.offsets)
-        warn_of_impossible(batch, log_likelihoods)
+        columns = len(self.states) if chosen is None else 1
+        at_once = _VALUES_AT_ONCE // columns
+        where = self.cost().choose_device(device, threads, batch.lengths, 3, 8 * columns, at_once)
+
+        def parts() -> Iterator[tuple[slice, Ragged]]:
+            for records in grouped(batch.offsets, at_once):
+                data = Data(batch[records], self.order, where)
+                with where.active():
+                    values, log_likelihoods[records] = self._values(data, "posterior", chosen)
+                yield records, Ragged(values, data.batch.offsets)
+            warn_of_impossible(batch, log_likelihoods)
+
+        return where, parts()
 
     def fit(
         self,
         sequences: SequencesLike,
         labels: Iterable[Iterable[StateLike]] | None = None,
         method: str = "baum-welch",
-        pseudocount: float = 0.0,
+        pseudocount: float | None = None,
         max_iter: int = 100,
         tol: float = 1e-6,
         *,
@@ -181,15 +208,24 @@ class Model(ABC):
         With `labels`, a state for each symbol, it counts. Otherwise it iterates, by "baum-welch" or
         "viterbi", until the objective gains less than `tol` a symbol. `restarts` more runs start from
         random probabilities, and the best run wins.
+
+        By default each row of probabilities gets one more count, shared out as in this model, so that nothing becomes
+        impossible. A `pseudocount` is added to every count instead, and 0 gives plain maximum likelihood.
         """
-        options = training.Options.checked(method, pseudocount, max_iter, tol, restarts, seed)
+        options = training.Options.checked(self, method, pseudocount, max_iter, tol, restarts, seed)
+        batch = as_sequences(sequences, self.alphabet)
+        if labels is None and self.end is None:  # Such gaps say nothing, and would only hold EM back.
+            batch = without_last_gaps(batch)
         passes = 0 if labels is not None else 4 * min(max_iter, 20) * (1 + restarts)
-        with self._data(sequences, device, threads, passes) as data:
-            if not len(data.batch.codes):
+        with self._data(batch, device, threads, passes) as data:
+            if not training.symbols_outside_gaps(data):
                 raise InputError("there are no symbols to train on")
-            if labels is not None:
-                return training.from_labels(self, data, labels, options)
-            return training.iterate(self, data, options)
+            if labels is None:
+                fitted = training.iterate(self, data, options)
+            else:
+                fitted = training.from_labels(self, data, labels, options.prior)
+        fitted.device = repr(data.device)
+        return fitted
 
     def sample(self, n: int, length: int | None = None, seed: int = 0) -> tuple[Sequences, Ragged]:
         """`n` random sequences and their paths. A model with an end picks its own lengths."""
@@ -209,29 +245,34 @@ class Model(ABC):
 
     def choose_device(self, batch: Sequences, device: DeviceLike, threads: int | None, passes: int) -> Device:
         """The device for a job that costs about as much as `passes` forward passes over the batch."""
-        return choose_device(device, threads, passes * len(batch.codes) * self._seconds_per_symbol())
+        return self.cost().choose_device(device, threads, batch.lengths, passes)
+
+    @abstractmethod
+    def cost(self) -> Cost:
+        """What a forward pass costs on each device."""
 
     @contextmanager
     def _data(
-        self, sequences: SequencesLike, device: DeviceLike, threads: int | None, passes: int = 1
+        self, sequences: SequencesLike, device: DeviceLike, threads: int | None, passes: int = 1, result_bytes: int = 0
     ) -> Iterator[Data]:
         batch = as_sequences(sequences, self.alphabet)
-        chosen = self.choose_device(batch, device, threads, passes)
-        log.debug("running on %r", chosen)
+        chosen = self.cost().choose_device(device, threads, batch.lengths, passes, result_bytes)
         with chosen.active():
             yield Data(batch, self.order, chosen)
 
-    def _chosen(self, states: Iterable[StateLike] | StateLike | None) -> np.ndarray | None:
+    @cached_property
+    def _originals(self) -> np.ndarray:
+        return originals_of(self.states, self.tied)
+
+    def _chosen(self, states: Chosen) -> np.ndarray | None:
         """A weight of 1 for each of these states, and 0 for the others."""
-        if states is None:
-            return None
-        return np.isin(range(len(self.states)), parameters.state_indices("states", states, self.states)) * 1.0
+        return None if states is None else with_copies(states, self.states, self._originals) * 1.0
 
     def _tables(
         self, table: Table, sequences: SequencesLike, device: DeviceLike, threads: int | None,
         chosen: np.ndarray | None = None,
     ) -> Ragged:  # fmt: skip
-        with self._data(sequences, device, threads, passes=3) as data:
+        with self._data(sequences, device, threads, 3, 8 * (len(self.states) if chosen is None else 1)) as data:
             values, log_likelihoods = self._values(data, table, chosen)
             warn_of_impossible(data.batch, log_likelihoods)
             return Ragged(values, data.batch.offsets)
@@ -247,21 +288,29 @@ class Model(ABC):
         if not possible.all():
             paths = paths[np.repeat(possible, data.batch.lengths)]
             offsets = offsets_of(data.batch.lengths * possible)
-        return Decoding(Ragged(paths, offsets), log_probs, self.states)
+        return Decoding(Ragged(paths, offsets), log_probs, self.states, self.tied, data.batch, repr(data.device))
 
     # The methods below take and give host arrays, with the records laid end to end as in the batch.
     # Each gives the records' log probabilities too, with −inf for one that the model cannot emit.
 
+    @property
     @abstractmethod
-    def _seconds_per_symbol(self) -> float:
-        """Roughly, the forward pass on one CPU thread."""
+    def _graph(self) -> Graph:
+        """The plain model whose states last as long as this one's on average."""
 
     @abstractmethod
     def _log_likelihood(self, data: Data) -> np.ndarray: ...
 
     @abstractmethod
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        """The paths, of `path_dtype`."""
+        """The paths, of `path_dtype`, with every unknown letter read through."""
+
+    @abstractmethod
+    def _stretch_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The paths of stretches that may start and stop in any state. Those that follow a gap are not `opens`.
+
+        `log_rows` holds the emissions of further observations. Row i is that of stretch i's first symbol.
+        """
 
     @abstractmethod
     def _table(self, data: Data, table: Table) -> tuple[np.ndarray, np.ndarray]:
@@ -282,6 +331,10 @@ class Model(ABC):
     def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
         """The counts along the user's labels, which the model may forbid, or else along Viterbi's paths."""
 
+    def _remembered_length(self) -> float:
+        """About how long a gap may be, for a segment's age on one side to matter on the other."""
+        return 0
+
     def _segment_lengths(self) -> list[tuple[np.ndarray, float]]:
         """For each state, the probabilities of the lengths 1, 2, ..., and that of the last one growing by 1."""
         return [(np.ones(1), 0.0)] * len(self.states)
@@ -298,15 +351,16 @@ class Model(ABC):
             "order": self.order,
         } | {name: value for name, value in optional.items() if value is not None}
 
-    def _estimates(self, counts: Counts, pseudocount: float) -> dict[str, Any]:
+    def _estimates(self, counts: Counts, prior: Prior) -> dict[str, Any]:
         """The arguments of the constructor that the counts change."""
         emitted = counts.emissions.astype(np.float64)
         for group in map(list, self.tied):
             emitted[group] = emitted[group].sum(axis=0)
         moved = counts.transitions if self.end is None else np.column_stack([counts.transitions, counts.end])
-        return self._split_moves(estimate(self._moves, moved, pseudocount)) | {
-            "start": estimate(self.start, counts.start, pseudocount),
-            "emissions": estimate(self.emissions, emitted, pseudocount),
+        to_start, to_moves, to_emissions = _pseudocounts(prior)
+        return self._split_moves(estimate(self._moves, moved, to_moves)) | {
+            "start": estimate(self.start, counts.start, to_start),
+            "emissions": estimate(self.emissions, emitted, to_emissions),
         }
 
     def _random_values(self, rng: np.random.Generator) -> dict[str, Any]:
@@ -323,14 +377,20 @@ class Model(ABC):
     def _split_moves(self, moves: np.ndarray) -> dict[str, Any]:
         return {"transitions": moves} if self.end is None else {"transitions": moves[:, :-1], "end": moves[:, -1]}
 
-    def _log_prior(self) -> float:
-        """The log of the prior that a pseudocount of 1 stands for, up to a constant."""
-        distinct = np.delete(self.emissions, [state for group in self.tied for state in group[1:]], axis=0)
-        return float(sum(np.log(rows[rows > 0]).sum() for rows in (self.start, self._moves, distinct)))
+    def _log_prior(self, prior: Prior) -> float:
+        """The log of the prior that these pseudocounts stand for, up to a constant."""
+        distinct = self.emissions.copy()
+        distinct[[state for group in self.tied for state in group[1:]]] = 0
+        return sum(map(weighted_logs, (self.start, self._moves, distinct), _pseudocounts(prior)))
 
     def _saved_fields(self, state: int) -> dict[str, Any]:
         """The values of `state_fields` for one state, as JSON holds them."""
         return {}
+
+
+def _pseudocounts(prior: Prior) -> tuple[Any, ...]:
+    """Those of the start, the moves and the emissions."""
+    return (prior.start, prior._moves, prior.emissions) if isinstance(prior, Model) else (prior,) * 3
 
 
 def _implied_alphabet(emissions: Any) -> str | int:

@@ -40,11 +40,11 @@ def from_posteriors(graph: Graph, emissions: np.ndarray, found: Any, empty: np.n
 
 @jit
 def _count_paths(offsets: Any, paths: Any, observations: Any, pairs: Any, emitted: Any) -> None:
-    outside = np.uint64(len(pairs) - 1)
+    gap, outside = np.uint64(len(pairs) - 1), np.uint64(len(pairs) - 2)
     for record in range(len(offsets) - 1):
         previous = outside
         for place in range(np.uint64(offsets[record]), np.uint64(offsets[record + 1])):
-            state = np.uint64(paths[place])
+            state = min(np.uint64(np.int64(paths[place])), gap)  # NO_STATE wraps around.
             pairs[previous, state] += 1
             emitted[np.uint64(observations[place]), state] += 1
             previous = state
@@ -52,12 +52,15 @@ def _count_paths(offsets: Any, paths: Any, observations: Any, pairs: Any, emitte
 
 
 def count_paths(data: Data, paths: np.ndarray, emissions: np.ndarray, labelled: bool) -> tuple[np.ndarray, ...]:
-    """How often each state follows each, with the start as a last row and the end as a last column; and emissions."""
+    """How often each state follows each, with the start as a last row and the end as a last column; and emissions.
+
+    No step into or out of NO_STATE is counted.
+    """
     states, observations = len(emissions), len(emission_table(emissions[:1]))
-    pairs, emitted = np.zeros((states + 1, states + 1), np.int64), np.zeros((observations, states), np.int64)
+    pairs, emitted = np.zeros((states + 2, states + 2), np.int64), np.zeros((observations, states + 2), np.int64)
     _count_paths(data.batch.offsets, paths, data.host_observations, pairs, emitted)
-    shaped = emission_counts(emitted.astype(np.float64), emissions, share_unknown=not labelled)
-    return pairs.astype(np.float64), shaped
+    shaped = emission_counts(emitted[:, :states].astype(np.float64), emissions, share_unknown=not labelled)
+    return pairs[:-1, :-1].astype(np.float64), shaped
 
 
 def from_paths(graph: Graph, emissions: np.ndarray, data: Data, paths: np.ndarray, labelled: bool) -> Counts:

@@ -9,6 +9,7 @@ from gpukern.cached import cached_property
 from gpukern.devices import Array, Device
 from gpukern.errors import LimitError, warn
 from gpukern.hmm.emissions import observations_of
+from gpukern.hmm.gaps import LEAST_GAP, Gaps, gaps_of
 from gpukern.report import counted, size_text
 from gpukern.sequences import Sequences
 
@@ -20,7 +21,12 @@ class Data:
     batch: Sequences
     order: int
     device: Device
+    least_gap: int = LEAST_GAP
     kept: dict[str, Any] = field(default_factory=dict)  # What a kind of model prepares once for the batch.
+
+    @cached_property
+    def gaps(self) -> Gaps:
+        return gaps_of(self.batch, self.least_gap)
 
     @cached_property
     def host_observations(self) -> np.ndarray:

@@ -1,39 +1,89 @@
-"""Long runs of unknown letters, such as the gaps of an assembly.
+"""Gaps: long runs of unknown letters, as between the contigs of an assembly.
 
-Through one, the best path is merely the state that is cheapest to stay in. In the CpG model that is an island,
-which also draws in the letters on both sides. So segments are decoded between gaps, and none lies in a gap.
+The best path through one is merely the cheapest, whatever lies there: in the CpG model it is an island, which also
+draws in the letters on both sides. So nothing rests on it. Decoding sums over the paths through a gap
+(stretches.py), and counts along paths, segments, tracks and pictures leave gaps out.
 """
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import Device
-from gpukern.hmm.base import Model
-from gpukern.hmm.results import Segments, segments_of
-from gpukern.hmm.sampling import reachable
-from gpukern.sequences import Ragged, Sequences
+from gpukern.devices import jit
+from gpukern.hmm.results import NO_STATE
+from gpukern.sequences import Ragged, Sequences, offsets_of
 
 LEAST_GAP = 10
 
 
-def gaps_of(batch: Sequences) -> Segments:
-    runs = segments_of(Ragged(batch.codes == batch.alphabet.size, batch.offsets))
-    is_gap = runs.values & (runs.ends - runs.starts >= LEAST_GAP)
-    return Segments(*(column[is_gap] for column in runs))
+class Gaps(NamedTuple):
+    """For each gap, its record, and its zero-based and half-open span there."""
+
+    records: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.ends - self.starts
+
+    def where(self, chosen: np.ndarray) -> "Gaps":
+        return Gaps(*(column[chosen] for column in self))
+
+    def bounds(self, offsets: np.ndarray) -> np.ndarray:
+        """Each gap's start and then its end, among values that lie end to end."""
+        return (offsets[self.records] + [self.starts, self.ends]).T.ravel()
+
+    def mask(self, offsets: np.ndarray) -> np.ndarray:
+        """For each value, whether it is in a gap. A record may have no values, as an impossible one's path."""
+        bounds = self.where(np.diff(offsets)[self.records] > 0).bounds(offsets)
+        return np.repeat(np.arange(len(bounds) + 1) % 2 == 1, np.diff(bounds, prepend=0, append=offsets[-1]))
+
+    def blanked(self, tracks: Ragged) -> Ragged:
+        """The tracks, with NO_STATE in the gaps."""
+        if not len(self.records):
+            return tracks
+        return Ragged(np.where(self.mask(tracks.offsets), NO_STATE, tracks.values), tracks.offsets)
 
 
-def _can_restart(model: Model) -> bool:
-    """Whether the model has no end and each state leads to every other, so that the far past may be dropped."""
-    moves, first = model.transitions > 0, np.arange(len(model.states)) == 0
-    return model.end is None and bool((reachable(moves, first) & reachable(moves.T, first)).all())
+@jit
+def _scan(codes: Any, offsets: Any, unknown: int, least: int, found: Any) -> int:
+    """It looks at every `least`-th letter, and around those that are unknown."""
+    count = 0
+    for record in range(len(offsets) - 1):
+        first, last = offsets[record], offsets[record + 1]
+        place = first + least - 1
+        while place < last:
+            if codes[np.uint64(place)] == unknown:
+                start = place
+                while start > first and codes[np.uint64(start - 1)] == unknown:
+                    start -= 1
+                while place < last and codes[np.uint64(place)] == unknown:
+                    place += 1
+                if place - start >= least:
+                    if count < found.shape[1]:
+                        found[0, count], found[1, count], found[2, count] = record, start - first, place - first
+                    count += 1
+            place += least
+    return count
 
 
-def paths_between_gaps(model: Model, batch: Sequences, device: Device) -> Ragged:
-    """Viterbi's paths, with each stretch between gaps as a record of its own if the model allows that."""
-    records, starts, ends, _ = gaps_of(batch)
-    if len(records) and _can_restart(model):
-        bounds = np.union1d(batch.offsets, batch.offsets[records] + [starts, ends])
-        with model._data(Sequences(batch.codes, bounds, batch.alphabet), device, None) as data:
-            paths, log_probs = model._viterbi(data)
-        if log_probs.min() > -np.inf:
-            return Ragged(paths, batch.offsets)
-    return model.viterbi(batch, device=device).paths
+def gaps_of(batch: Sequences, least: int = LEAST_GAP) -> Gaps:
+    """The runs of `least` or more unknown letters."""
+    read_only = np.broadcast_to(batch.codes, batch.codes.shape)  # Numba would compile again for a writable array.
+    arguments = read_only, batch.offsets, batch.alphabet.size, least
+    found = np.empty((3, _scan(*arguments, np.empty((3, 0), np.int64))), np.int64)
+    if found.size:
+        _scan(*arguments, found)
+    return Gaps(*found)
+
+
+def without_last_gaps(batch: Sequences) -> Sequences:
+    """The records without the gaps that they end in."""
+    gaps = gaps_of(batch)
+    last = gaps.where(gaps.ends == batch.lengths[gaps.records])
+    if not len(last.records):
+        return batch
+    lengths = batch.lengths.copy()
+    lengths[last.records] = last.starts
+    return Sequences(batch.codes[~last.mask(batch.offsets)], offsets_of(lengths), batch.alphabet, batch.given_names)

@@ -9,11 +9,12 @@ from gpukern.errors import InputError
 from gpukern.hmm.parameters import listed
 from gpukern.hmm.results import path_dtype
 from gpukern.report import counted
-from gpukern.sequences import Ragged, Sequences
+from gpukern.sequences import Ragged, Sequences, in_record_order
 
 
 def as_paths(labels: Iterable[Any], batch: Sequences, states: Sequence[str], silent: Sequence[int]) -> np.ndarray:
     """A path for each record, of state indices or names, as indices laid end to end."""
+    labels = in_record_order(labels, batch)
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise InputError(f"labels must hold one path for each record, not {repr(labels)[:60]}")
     if not isinstance(labels, Ragged):

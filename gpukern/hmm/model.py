@@ -11,15 +11,17 @@ from gpukern.errors import InputError, whole_number
 from gpukern.files import FilePath
 from gpukern.hmm import counting
 from gpukern.hmm.base import Model, Table
+from gpukern.hmm.costs import Cost
 from gpukern.hmm.data import Data, check_room, warn_of_impossible
 from gpukern.hmm.emissions import emission_shape, emission_table
 from gpukern.hmm.engine import inference
 from gpukern.hmm.engine.graph import Graph
-from gpukern.hmm.engine.smooth import BEST, TABLE, TRACK
+from gpukern.hmm.engine.smooth import TABLE, TRACK
+from gpukern.hmm.engine.tuning import TUNING, WARP, cut_bytes, shared_bytes, team_of
 from gpukern.hmm.lengths import chain_arguments
 from gpukern.hmm.parameters import MAX_STATES, StateLike, distributions, numbers_array
 from gpukern.hmm.profile import profile_arguments
-from gpukern.hmm.results import Counts, path_dtype
+from gpukern.hmm.results import Counts
 from gpukern.sequences import AlphabetLike, SequencesLike, as_alphabet
 
 
@@ -51,7 +53,7 @@ class HMM(Model):
 
     @classmethod
     def from_alignment(cls, path: FilePath, alphabet: AlphabetLike | None = None) -> "HMM":
-        """The profile of a Stockholm or aligned FASTA file. Score it against `<alphabet>-background`."""
+        """The profile of an alignment file. Score it by `log_odds` against `<alphabet>-background`."""
         return cls(**profile_arguments(path, alphabet))
 
     def with_min_length(self, state: StateLike, length: int) -> "HMM":
@@ -96,15 +98,27 @@ class HMM(Model):
     def _graph(self) -> Graph:
         return Graph(self.start, self.transitions, self.end, emission_table(self.emissions), self._silent_order)
 
-    def _seconds_per_symbol(self) -> float:
-        return 1e-9 + 5e-11 * (len(self._graph.sources) + 4 * len(self.states))
+    def cost(self) -> Cost:
+        graph = self._graph
+        edges, silent, team = len(graph.sources), len(self.silent), team_of(graph.emitting, graph.nodes)
+        return Cost(
+            cpu_seconds=1e-9 + 5e-11 * (edges + 4 * graph.nodes),
+            instructions=30 + 5 * team**2 if team else 230 + 0.14 * edges + 28 * silent,
+            warps=1 / WARP if team else 1,
+            piece=np.inf if silent else TUNING["cuda"].uncut,  # A profile's pieces have to run in turn.
+            device_bytes=(4 if self.order else 1) + 2 + cut_bytes(graph.emitting) // TUNING["cuda"].longest,
+            holds_batch=False,
+            shared_bytes=shared_bytes(graph.nodes, graph.emitting),
+        )
 
     def _log_likelihood(self, data: Data) -> np.ndarray:
         return inference.log_likelihoods(self._graph, data)
 
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        paths = np.zeros(len(data.batch.codes), path_dtype(len(self.states)))
-        return paths, inference.best_paths(self._graph, data, paths)
+        return inference.best_paths(self._graph, data)
+
+    def _stretch_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return inference.best_paths(self._graph.unbounded(log_rows), data)
 
     def _table(self, data: Data, table: Table) -> tuple[np.ndarray, np.ndarray]:
         out = np.empty((len(data.batch.codes), len(self.states)))
@@ -117,8 +131,7 @@ class HMM(Model):
         return track, inference.posteriors(self._graph, data, TRACK, track, chosen)
 
     def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        paths = np.empty(len(data.batch.codes), path_dtype(len(self.states)))
-        return paths, inference.posteriors(self._graph, data, BEST, paths, self.start)
+        return inference.best_states(self._graph, data, self._originals)
 
     def _edge_counts(self, data: Data, per_record: bool) -> tuple[Counts, np.ndarray]:
         graph, rows = self._graph, len(data.batch) if per_record else 1

@@ -94,7 +94,13 @@ def non_negative(name: str, value: object) -> float:
     raise InputError(f"{name} must be a number of at least 0, not {value!r}")
 
 
-def estimate(old: np.ndarray, counts: np.ndarray, pseudocount: float) -> np.ndarray:
+def weighted_logs(probabilities: np.ndarray, weights: np.ndarray | float) -> float:
+    """The sum of weight × log p, over the probabilities that are not zero."""
+    possible = probabilities > 0
+    return float((np.log(probabilities[possible]) * np.broadcast_to(weights, possible.shape)[possible]).sum())
+
+
+def estimate(old: np.ndarray, counts: np.ndarray, pseudocount: np.ndarray | float) -> np.ndarray:
     """Rows in proportion to the counts. Zeros stay zero, and a row without counts stays as it was."""
     counts = np.where(old > 0, counts + pseudocount, 0.0)
     sums = counts.sum(axis=-1, keepdims=True)

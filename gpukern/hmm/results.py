@@ -5,15 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukern.report import counted
+from gpukern.devices import Array
 from gpukern.sequences import Ragged
 
 # Posteriors this near the best tie with it, so that rounding, which differs between devices, settles nothing.
 NEAR_TIE = 1 - 1e-9
+NO_STATE = -1  # Marks the positions that counts, segments and tracks leave out.
 
 
 def path_dtype(states: int) -> type[np.signedinteger]:
     return np.int8 if states <= 128 else np.int16
+
+
+def most_probable(posteriors: Array, originals: np.ndarray) -> Array:
+    """Each row's best state, where a state's copies count for it. It overwrites the table."""
+    for copy in np.flatnonzero(originals != np.arange(len(originals))).tolist():
+        posteriors[:, int(originals[copy])] += posteriors[:, copy]
+        posteriors[:, copy] = 0
+    return (posteriors >= posteriors.max(axis=1, keepdims=True) * NEAR_TIE).argmax(axis=1)
 
 
 class Segments(NamedTuple):
@@ -34,25 +43,6 @@ def segments_of(tracks: Ragged) -> Segments:
     edges = np.flatnonzero(begins)
     records = np.repeat(np.arange(len(tracks)), np.diff(np.searchsorted(edges, offsets)))
     return Segments(records, edges[:-1] - offsets[records], edges[1:] - offsets[records], values[edges[:-1]])
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Decoding:
-    """A state for each symbol of each record. A record that the model cannot emit has an empty path."""
-
-    paths: Ragged
-    log_probs: np.ndarray
-    states: tuple[str, ...]
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def __repr__(self) -> str:
-        return f"<Decoding: {counted(len(self), 'record')}, log probability {self.log_probs.sum():.6f} in all>"
-
-    def segments(self) -> Segments:
-        """The runs of one state, whose index is the value."""
-        return segments_of(self.paths)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,15 +5,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gpukern.errors import InputError, whole_number
+from gpukern.errors import InputError, warn, whole_number
+from gpukern.hmm.copies import along_copies
 from gpukern.hmm.data import Data, impossible_records
 from gpukern.hmm.labels import as_paths
 from gpukern.hmm.parameters import non_negative
 from gpukern.hmm.results import Counts
+from gpukern.hmm.stretches import best_paths
 from gpukern.report import counted, log, progress
+from gpukern.sequences import Ragged
 
 if TYPE_CHECKING:
-    from gpukern.hmm.base import Model
+    from gpukern.hmm.base import Model, Prior
 
 AnyModel = TypeVar("AnyModel", bound="Model")
 
@@ -22,19 +25,21 @@ METHODS = ("baum-welch", "viterbi")
 
 class Options(NamedTuple):
     method: str
-    pseudocount: float
+    prior: "Prior"
     max_iter: int
     tol: float
     restarts: int
     seed: int
 
     @classmethod
-    def checked(cls, method: Any, pseudocount: Any, max_iter: Any, tol: Any, restarts: Any, seed: Any) -> "Options":
+    def checked(
+        cls, model: "Model", method: Any, pseudocount: Any, max_iter: Any, tol: Any, restarts: Any, seed: Any
+    ) -> "Options":
         if method not in METHODS:
             raise InputError(f"the method must be {' or '.join(METHODS)}, not {method!r}")
         return cls(
             method,
-            non_negative("the pseudocount", pseudocount),
+            model if pseudocount is None else non_negative("the pseudocount", pseudocount),
             whole_number("max_iter", max_iter, 1),
             tol if tol == -np.inf else non_negative("tol", tol),
             whole_number("restarts", restarts),
@@ -42,11 +47,16 @@ class Options(NamedTuple):
         )
 
 
-def from_labels(model: AnyModel, data: Data, labels: Iterable[Any], options: Options) -> AnyModel:
-    paths = as_paths(labels, data.batch, model.states, model.silent)
+def symbols_outside_gaps(data: Data) -> int:
+    return len(data.batch.codes) - int(data.gaps.lengths.sum())
+
+
+def from_labels(model: AnyModel, data: Data, labels: Iterable[Any], prior: "Prior") -> AnyModel:
+    given = Ragged(as_paths(labels, data.batch, model.states, model.silent), data.batch.offsets)
+    paths = along_copies(data.gaps.blanked(given), model._originals, model.transitions)
     counts = model._path_counts(data, paths, labelled=True)
     _check_allowed(model, counts)
-    fitted = model.replace(**model._estimates(counts, options.pseudocount))
+    fitted = model.replace(**model._estimates(counts, prior))
     fitted.history, fitted.converged, fitted.stop_reason = [], True, "counted from labels"
     return fitted
 
@@ -73,19 +83,21 @@ def iterate(model: AnyModel, data: Data, options: Options) -> AnyModel:
         start = model.replace(**model._random_values(rng))
         fitted = _climb(start, data, options, f"restart {restart} of {options.restarts}")
         best = max(best, fitted, key=lambda run: run.history[-1])
+    if not best.converged and options.tol > -np.inf:
+        warn(f"training has {best.stop_reason}. Raise max_iter (--max-iter), or fit the result again")
     return best
 
 
 def _climb(model: AnyModel, data: Data, options: Options, title: str) -> AnyModel:
     history: list[float] = []
-    gain = np.inf
+    gain, symbols = np.inf, symbols_outside_gaps(data)
     with progress(options.max_iter, title, "iteration") as bar:
         while len(history) < options.max_iter and gain >= options.tol:
             counts, log_probability = _expectation(model, data, options.method)
-            history.append(log_probability + (options.pseudocount and options.pseudocount * model._log_prior()))
-            model = model.replace(**model._estimates(counts, options.pseudocount))
+            history.append(log_probability + (model._log_prior(options.prior) if options.prior else 0.0))
+            model = model.replace(**model._estimates(counts, options.prior))
             if len(history) > 1:
-                gain = (history[-1] - history[-2]) / len(data.batch.codes)
+                gain = (history[-1] - history[-2]) / symbols
                 bar.set_postfix_str(f"gain {gain:.2g} a symbol", refresh=False)
             log.debug("%s: iteration %d, objective %.6f", title, len(history), history[-1])
             bar.update()
@@ -101,8 +113,9 @@ def _climb(model: AnyModel, data: Data, options: Options, title: str) -> AnyMode
 
 
 def _expectation(model: "Model", data: Data, method: str) -> tuple[Counts, float]:
-    found, log_probs = model._viterbi(data) if method == "viterbi" else model._expected_counts(data)
+    found, log_probs = best_paths(model, data) if method == "viterbi" else model._expected_counts(data)
     if named := impossible_records(data.batch, log_probs):
         raise InputError(f"cannot train: the model cannot emit {named}")
-    counts = found if isinstance(found, Counts) else model._path_counts(data, found, labelled=False)
-    return counts, float(log_probs.sum())
+    if not isinstance(found, Counts):
+        found = model._path_counts(data, data.gaps.blanked(Ragged(found, data.batch.offsets)).values, labelled=False)
+    return found, float(log_probs.sum())

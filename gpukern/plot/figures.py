@@ -61,7 +61,7 @@ def saving(path: str) -> Iterator[None]:
     if form not in ("png", "svg", "pdf", "jpg", "jpeg"):
         raise InputError(f"{path}: a picture's name must end in .png, .svg, .pdf or .jpg")
     matplotlib.use("agg")
-    with writing(path) as stream:
+    with writing(path, ".png", ".svg", ".pdf", ".jpg") as stream:
         try:
             yield
             plt.savefig(stream, format=form, dpi=150)

@@ -12,7 +12,7 @@ from scipy.spatial.distance import squareform
 from gpukern.devices import DeviceLike
 from gpukern.errors import InputError, whole_number
 from gpukern.plot.figures import COLOURS, axes, class_colours, legend, plain
-from gpukern.sequences import as_sequences
+from gpukern.sequences import as_sequences, in_record_order
 from gpukern.strings import Kernel, kernel_matrix, kernel_operator
 
 _NAMED_RECORDS = 50
@@ -31,6 +31,7 @@ def _sample(
     """Up to `size` random records of sequences, whose matrix `make` gives, or of a square matrix."""
     if kernel is not None:
         x = as_sequences(x)
+        labels = in_record_order(labels, x)
     elif getattr(x, "ndim", 0) != 2 or x.shape[0] != x.shape[1] or x.dtype.kind not in "iuf":
         raise InputError("give a square matrix, or sequences and a kernel (-k on the command line)")
     n = x.shape[0]

@@ -15,6 +15,7 @@ from matplotlib.transforms import Affine2D, Bbox, BboxTransform
 from gpukern.devices import DeviceLike
 from gpukern.errors import InputError, whole_number
 from gpukern.hmm import Model
+from gpukern.hmm.copies import originals_of, with_copies
 from gpukern.hmm.parameters import state_indices
 from gpukern.plot.figures import COLOURS, OTHER, axes, legend, plain
 from gpukern.sequences import DNA, Alphabet, Sequences, as_sequences
@@ -49,37 +50,51 @@ def _along(ax: Axes, batch: Sequences, span: slice, ylabel: str) -> Axes:
     return ax
 
 
+def _groups(model: Model, states: Sequence[str | int] | None, path: np.ndarray) -> dict[str, list[int]]:
+    """The states that each colour stands for, by its name in the legend."""
+    originals = originals_of(model.states, model.tied)
+    if states is not None:
+        name = ", ".join(model.states[state] for state in state_indices("states", states, model.states))
+        return {name: np.flatnonzero(with_copies(states, model.states, originals)).tolist()}
+    distinct = np.unique(originals)
+    use = np.bincount(originals, np.bincount(path, minlength=len(originals)))[distinct]
+    most_used = np.sort(distinct[np.argsort(-use, kind="stable")[: len(COLOURS)]])
+    return {model.states[state]: np.flatnonzero(originals == state).tolist() for state in most_used}
+
+
 def states(
     model: Model, sequence: Any, states: Sequence[str | int] | None = None, start: int = 0, end: int | None = None,
     ax: Axes | None = None, device: DeviceLike = "auto", threads: int | None = None,
 ) -> Axes:  # fmt: skip
     """The states' posterior probabilities along `sequence[start:end]`, under the Viterbi path's segments.
 
-    Both are given the whole sequence. With `states`, those are drawn as one. Otherwise the eight that the path
-    uses most get a colour. Where positions outnumber the picture's columns, a column shows their mean.
+    Both are given the whole sequence, and gaps are left white. With `states`, those are drawn as one. Otherwise the
+    eight that the path uses most get a colour, each with its copies. Where positions outnumber the picture's columns,
+    a column shows their mean.
     """
     batch, span = _one_record(sequence, model.alphabet, start, end)
-    path, edges = model.viterbi(batch, device=device, threads=threads).paths[0], _bin_edges(span)
-    if not len(path):
+    decoding, edges = model.viterbi(batch, device=device, threads=threads), _bin_edges(span)
+    if not len(decoding.paths[0]):
         raise InputError(f"the model cannot emit {batch.label(0)}")
-    if states is None:
-        use = np.bincount(path[span], minlength=len(model.states))
-        groups = [[state] for state in np.sort(np.argsort(-use, kind="stable")[: len(COLOURS)]).tolist()]
-    else:
-        groups = [list(state_indices("states", states, model.states))]
-    posteriors = [
-        _bin_means(model.posterior(batch, group, device=device, threads=threads)[0], edges) for group in groups
-    ]
-    shares = np.transpose([_bin_means(np.isin(path, group), edges) for group in groups])
-    names, colours = ([", ".join(model.states[state] for state in group) for group in groups], COLOURS[: len(groups)])
+    path, outside = decoding.paths[0], ~decoding.gaps.mask(batch.offsets)
+    groups = _groups(model, states, path[span][outside[span]])
+    filled = _bin_means(outside, edges)
+
+    def means(values: np.ndarray) -> np.ndarray:
+        return _bin_means(values * outside, edges) / np.where(filled > 0, filled, 1)
+
+    posteriors = [means(model.posterior(batch, group, device=device, threads=threads)[0]) for group in groups.values()]
+    shares = np.transpose([means(np.isin(path, group)) for group in groups.values()])
+    names, colours = list(groups), COLOURS[: len(groups)]
 
     ax = axes(ax, 10, 3)
-    steps = np.pad(posteriors, [(0, 0), (0, 1)], "edge")
-    ax.fill_between(edges[[0, -1]] + 0.5, 1, color="#EEEEEE", linewidth=0)
-    ax.stackplot(edges + 0.5, steps, colors=colours, step="post", linewidth=0)
+    steps = np.pad([filled > 0, *posteriors], [(0, 0), (0, 1)], "edge")
+    ax.fill_between(edges + 0.5, steps[0], color="#EEEEEE", step="post", linewidth=0)
+    ax.stackplot(edges + 0.5, steps[1:], colors=colours, step="post", linewidth=0)
     if states is not None:
         shares = np.ceil(shares)  # A short segment in a long sequence stays visible.
     band = shares @ np.array([to_rgb(c) for c in colours]) + (1 - shares.sum(1, keepdims=True)) * to_rgb("#EEEEEE")
+    band[filled == 0] = to_rgb("white")
     ax.pcolormesh(edges + 0.5, [1.07, 1.17], band.clip(0, 1)[None], rasterized=True)
     ax.set_ylim(0, 1.17)
     ax.set_yticks([0, 0.5, 1, 1.12], ["0", "0.5", "1", "Viterbi"])

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import gpukern as gk
 from gpukern.hmm import base
+from tests.hmm.test_gaps import SPLICING, transcript
 
 ROLLS = ">=a\n" + "12345" * 6 + "6" * 20 + "\n>empty\n>b\n66\n"
 
@@ -48,10 +49,42 @@ def test_decode_joins_states(cli):
 
 def test_a_run_of_n_is_no_island(cli):
     text = "AT" * 48 + "GCCG" + "N" * 500 + "AT" * 50 + "CG" * 25 + "NN" + "CG" * 25 + "N" * 10
-    assert gk.load_model("cpg").viterbi([text]).paths[0][300] < 4  # The best path does stay in an island state.
     result = cli("hmm", "decode", "cpg", "-", "--states", "A+,C+,G+,T+", input=f">a\n{text}\n>a\nNNNNNNNNNN\n")
     assert [row[:3] for row in rows(result)] == [["a", "700", "802"]]
     assert "left out 520 unknown letters" in result.stderr and "several records are named 'a'" in result.stderr
+
+
+def test_an_intron_goes_on_after_a_gap(cli):
+    SPLICING.save("splicing.json")
+    nine, ten = (rows(cli("hmm", "decode", "splicing.json", "-", input=transcript(n))) for n in (9, 10))
+    assert nine[3] == ["1", "86", "146", "intron"]
+    assert ten == [*nine[:3], ["1", "86", "111", "intron"], ["1", "121", "146", "intron"], *nine[4:]]
+
+
+def test_a_track_has_no_rows_in_a_gap(cli):
+    found = rows(cli("hmm", "posterior", "semi-cpg", "-", "--states", "island", input="A" + "N" * 10 + "C" + "N" * 30))
+    assert [row[1:3] for row in found] == [["0", "1"], ["11", "12"]]
+
+
+@pytest.mark.parametrize("method", ["viterbi", "posterior"])
+def test_a_name_means_its_copies_and_labels_lead_through_them(cli, method):
+    gk.load_model("casino").with_lengths("loaded", [0] * 9 + [1 / 21] * 21).save("long.json")
+    Path("rolls.fa").write_text("12345" * 6 + "6" * 20 + "12345" * 6)
+    found = rows(cli("hmm", "decode", "long.json", "rolls.fa", "--method", method, "--states", "loaded"))
+    ((_, start, end, name),) = found
+    assert abs(int(start) - 30) <= 1 and abs(int(end) - 50) <= 1 and name == "loaded"
+    rows(cli("hmm", "decode", "long.json", "rolls.fa", "--method", method, "-o", "out.bed"))
+    assert len(Path("out.bed").read_text().splitlines()) == 3
+    rows(cli("hmm", "fit", "long.json", "rolls.fa", "--labels", "out.bed", "--pseudocount", 0, "-o", "fitted.json"))
+    fitted = gk.load_model("fitted.json")
+    assert fitted.transitions[fitted.states.index(f"loaded.{int(end) - int(start)}"), 0] == 1
+
+
+def test_tables_may_be_csv(cli):
+    for command in "score", "posterior":
+        rows(cli("hmm", command, "casino", "-", "-o", "out.csv", input=ROLLS))
+        table = [line.split(",") for line in Path("out.csv").read_text().splitlines()]
+        assert table == rows(cli("hmm", command, "casino", "-", input=ROLLS))
 
 
 def test_a_model_that_cannot_restart_is_decoded_across_a_gap(cli):
@@ -70,7 +103,7 @@ def test_fit_takes_what_decode_wrote(cli):
     Path("rolls.fa").write_text(ROLLS)
     for form in "bed", "paths":
         rows(cli("hmm", "decode", "casino", "rolls.fa", "--format", form, "-o", form))
-        rows(cli("hmm", "fit", "casino", "rolls.fa", "--labels", form, "-o", "fitted.json"))
+        rows(cli("hmm", "fit", "casino", "rolls.fa", "--labels", form, "--pseudocount", 0, "-o", "fitted.json"))
         assert_allclose(gk.load_model("fitted.json").transitions, [[29 / 30, 1 / 30], [0, 1]])
 
 

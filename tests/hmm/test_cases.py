@@ -95,7 +95,7 @@ def test_an_unknown_letter_is_missing_and_keeps_its_place(device):
 
 
 def test_a_state_that_is_never_left_keeps_its_row(device):
-    fitted = gk.HMM([1, 0], HALVES, np.eye(2), "01").fit(["0001"], device=device)
+    fitted = gk.HMM([1, 0], HALVES, np.eye(2), "01").fit(["0001"], pseudocount=0, device=device)
     assert_allclose(fitted.transitions, [[2 / 3, 1 / 3], [0.5, 0.5]])
 
 
@@ -120,7 +120,7 @@ def test_pseudocounts_leave_the_topology_alone():
 def test_a_loop_through_a_silent_state(device):
     assert_allclose(LOOP.log_likelihood(["x" * 50], device=device), 50 * math.log(0.5))
     for options in {}, {"method": "viterbi"}, {"labels": ["XXXX"]}:
-        fitted = LOOP.fit(["xxxx"], device=device, **options)
+        fitted = LOOP.fit(["xxxx"], pseudocount=0, device=device, **options)
         assert_allclose([fitted.transitions[1, 0], fitted.end[1]], [0.75, 0.25])
 
 

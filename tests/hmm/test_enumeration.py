@@ -98,7 +98,7 @@ def test_a_training_step_equals_enumeration(device, name, method):
     for group in map(list, model.tied):
         emissions[group] = emissions[group].sum(axis=0)
     options = {"labels": labels} if method == "labels" else {"method": method}
-    fitted = model.fit(batch, pseudocount=0.25, max_iter=1, device=device, **options)
+    fitted = model.fit(batch, pseudocount=0.25, max_iter=1, tol=-np.inf, device=device, **options)
     assert_allclose(fitted.start, estimate(model.start, start, 0.25))
     assert_allclose(fitted.emissions, estimate(model.emissions, emissions, 0.25))
     moves = (transitions + 0.25) * (model.transitions > 0)

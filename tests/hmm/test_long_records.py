@@ -125,7 +125,7 @@ def test_agreement_with_hmmlearn(device):
     assert_allclose(model.log_likelihood(batch, device=device).sum(), peer.score(*given), rtol=1e-12)
     assert_allclose(model.posterior(batch, device=device).values, peer.predict_proba(*given), atol=1e-11)
     assert_allclose(model.viterbi(batch, device=device).log_probs.sum(), peer.decode(*given)[0], rtol=1e-12)
-    fitted, _ = model.fit(batch, max_iter=3, tol=0, device=device), peer.fit(*given)
+    fitted, _ = model.fit(batch, pseudocount=0, max_iter=3, tol=-np.inf, device=device), peer.fit(*given)
     assert_allclose(fitted.history, list(peer.monitor_.history), rtol=1e-12)
     assert_allclose(fitted.transitions, peer.transmat_, rtol=1e-9)
     assert_allclose(fitted.emissions, peer.emissionprob_, rtol=1e-9)

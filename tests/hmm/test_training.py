@@ -40,13 +40,16 @@ def test_restarts_escape_a_start_that_cannot_move():
 
 
 def test_the_reason_for_stopping_is_honest():
-    fitted = gk.HMM.random(2, "123456").fit(CASINO.sample(5, 200)[0], max_iter=3)
+    with pytest.warns(gk.GpukernWarning, match="not converged: stopped at the limit of 3 iterations") as caught:
+        fitted = gk.HMM.random(2, "123456").fit(CASINO.sample(5, 200)[0], max_iter=3, restarts=2)
+    assert len(caught) == 1
     assert (len(fitted.history), fitted.converged) == (3, False)
     assert fitted.stop_reason.startswith("not converged: stopped at the limit of 3 iterations, still gaining")
 
 
 @pytest.mark.parametrize("method", ["baum-welch", "viterbi"])
-@pytest.mark.parametrize("pseudocount", [0, 0.5])
+@pytest.mark.filterwarnings("ignore:training has not converged")
+@pytest.mark.parametrize("pseudocount", [None, 0, 0.5])
 def test_training_climbs_and_keeps_the_structure(method, pseudocount):
     model = random_model(1, 7, silent=2, end=True, order=2, density=0.6, tied=True)
     batch = random_batch(2, model, range(40))
@@ -57,10 +60,35 @@ def test_training_climbs_and_keeps_the_structure(method, pseudocount):
     assert_array_equal(*fitted.emissions[list(model.tied[0])])
 
 
+def test_by_default_each_row_gets_one_count_shaped_like_the_start():
+    fitted = CASINO.fit(["666"], labels=[[1, 1, 1]])
+    assert_allclose(fitted.start, [0.5 / 2, 1.5 / 2])
+    assert_allclose(fitted.transitions, [CASINO.transitions[0], [0.1 / 3, 2.9 / 3]])
+    assert_allclose(fitted.emissions, [CASINO.emissions[0], [0.1 / 4] * 5 + [3.5 / 4]])
+    assert CASINO.fit(["666"], labels=[[1, 1, 1]], pseudocount=0).emissions[1].tolist() == [0] * 5 + [1]
+
+
+@pytest.mark.parametrize("method", ["baum-welch", "viterbi"])
+def test_one_record_leaves_every_start_possible(method):
+    cpg = gk.load_model("cpg")
+    fitted = cpg.fit(cpg.sample(1, 2000)[0], method=method, max_iter=1, tol=-np.inf)
+    assert np.isfinite(fitted.log_likelihood(["ACGT", "CCGT", "GCGT", "TCGT"])).all()
+    assert_array_equal(fitted.transitions > 0, cpg.transitions > 0)
+
+
+@pytest.mark.parametrize("method", ["baum-welch", "viterbi"])
+def test_a_refitted_profile_still_finds_its_family(data, method):
+    globins = gk.read_sequences(data / "families/globins45.fa.gz")
+    fitted = gk.HMM.from_alignment(data / "families/globins4.sto.gz").fit(globins[::2], method=method)
+    assert (
+        fitted.log_likelihood(globins[1::2]) > gk.load_model("protein-background").log_likelihood(globins[1::2])
+    ).all()
+
+
 def test_the_data_is_uploaded_once(device, monkeypatch):
     batch, uploads, upload = CASINO.sample(3, 333)[0], [], device.upload
     monkeypatch.setattr(device, "upload", lambda array: uploads.append(array.shape) or upload(array))
-    CASINO.fit(batch, max_iter=3, restarts=1, device=device)
+    CASINO.fit(batch, max_iter=3, tol=-np.inf, restarts=1, device=device)
     assert uploads.count((999,)) == 1
 
 

@@ -50,6 +50,24 @@ def test_states_show_the_posterior():
     np.testing.assert_allclose(np.unique(drawn)[1:], np.unique(casino.posterior([rolls], "loaded")[0][10:30]))
 
 
+def test_a_gap_is_left_white():
+    ax = plot.states(gk.load_model("cpg"), "AT" * 50 + "N" * 1000 + "CG" * 50, ["A+", "C+", "G+", "T+"])
+    for area in ax.collections[:2]:
+        x, y = area.get_paths()[0].vertices.T
+        assert not y[(x > 101) & (x < 1100)].any() and y[x > 1150].max() > 0.99
+    band = ax.collections[2].get_array()[0]
+    assert (band[100:1100] == 1).all() and (band[:100] < 1).all() and (band[1100:] < 1).all()
+
+
+@pytest.mark.parametrize("states", [None, ["loaded"]])
+def test_a_state_is_drawn_with_its_copies(states):
+    model = gk.load_model("casino").with_min_length("loaded", 10)
+    ax = plot.states(model, "12345" * 6 + "6" * 20, states)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == (states or ["fair", "loaded"])
+    x, y = ax.collections[-2].get_paths()[0].vertices.T
+    assert np.ptp(y[x == 40.5]) > 0.99
+
+
 def test_letters_are_as_tall_as_their_contributions():
     fitted = KernelClassifier(kernel=KERNEL).fit(X, LABELS == 0)
     boxes = [patch.get_path().get_extents() for patch in plot.contributions(fitted, X[0]).patches]

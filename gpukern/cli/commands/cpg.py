@@ -15,19 +15,19 @@ from gpukern.cli.options import INPUT, MODEL, device_options, output_option, rea
 @reading_options
 @output_option()
 @device_options
-def command(genome: str, output: str | None, device: str, threads: int | None, **options: Any) -> None:
+def command(genome: str, output: str | None, **options: Any) -> None:
     """Find CpG islands, and write them as BED.
 
     The columns are the record, start, end, CpG count, 1,000 × the posterior, strand (.), length, GC content,
     observed/expected CpG and the posterior.
     """
-    from gpukern.devices import choose_device
-    from gpukern.genomics.cpg import SECONDS_PER_LETTER, find_cpg_islands
+    from gpukern.genomics.cpg import find_cpg_islands
     from gpukern.report import log
+    from gpukern.suffixes import output_format
 
+    output_format(output, ".bed")
     batch = read_input(genome, "dna")
-    chosen = choose_device(device, threads, SECONDS_PER_LETTER * len(batch.codes))
-    islands = find_cpg_islands(batch, device=chosen, **options)
+    islands = find_cpg_islands(batch, **options)
     islands.write_bed(output)
     skipped = f"skipped {islands.skipped:,} masked or unknown letters"
-    log.info("found %s in %s, on %r; %s", islands.summary(), batch.summary(), chosen, skipped)
+    log.info("found %s in %s, on %s; %s", islands.summary(), batch.summary(), islands.device, skipped)

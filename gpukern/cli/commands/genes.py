@@ -9,7 +9,11 @@ from gpukern.cli.options import INPUT, MODEL, OUTPUT, device_options, output_opt
 
 @click.command()
 @click.argument("genome", type=INPUT)
-@click.option("--table", type=int, help="The genetic code: 11, 4, 15 or 25.  [default: 11, or the saved model's]")
+@click.option(
+    "--table",
+    type=int,
+    help="The genetic code: 11, 4, 15 or 25.  [default: that of --model or --annotation, or the one that suits GENOME]",
+)
 @click.option("--model", type=MODEL, default="standard", help="standard or textbook, to train one; or a saved model.")
 @click.option("--annotation", type=INPUT, help="Train on the CDS rows of this GFF3.")
 @click.option("--save-model", type=OUTPUT, help="Write the trained model here, for --model.")
@@ -17,26 +21,24 @@ from gpukern.cli.options import INPUT, MODEL, OUTPUT, device_options, output_opt
 @reading_options
 @output_option()
 @device_options
-def command(
-    genome: str, save_model: str | None, proteins: str | None, output: str | None, device: str,
-    threads: int | None, **options: Any,
-) -> None:  # fmt: skip
+def command(genome: str, save_model: str | None, proteins: str | None, output: str | None, **options: Any) -> None:
     """Find the genes of a bacterium or archaeon, and write them as GFF3.
 
     GENOME holds the contigs of one organism. The model trains itself on them, unless one is given.
     """
-    from gpukern.devices import choose_device
-    from gpukern.genomics.genes.finder import SECONDS_PER_LETTER, find_genes
+    from gpukern.genomics.genes.finder import find_genes
     from gpukern.report import log
+    from gpukern.suffixes import output_format
 
     if [output or "-", proteins, save_model].count("-") > 1:
         raise click.UsageError("-o, --proteins and --save-model each need a file of their own")
+    for path, suffix in (output, ".gff"), (proteins, ".fa"), (save_model, ".json"):
+        output_format(path, suffix)
     batch = read_input(genome, "dna")
-    chosen = choose_device(device, threads, SECONDS_PER_LETTER * len(batch.codes))
-    genes = find_genes(batch, device=chosen, **options)
+    genes = find_genes(batch, **options)
     if save_model:
         genes.model.save(save_model)
     if proteins:
         genes.write_proteins(proteins)
     genes.write_gff(output)
-    log.info("found %s in %s, on %r", genes.summary(), batch.summary(), chosen)
+    log.info("found %s in %s, on %s", genes.summary(), batch.summary(), genes.device)

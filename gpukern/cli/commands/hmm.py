@@ -30,18 +30,17 @@ def _states_option(help: str) -> Any:
     return click.option("--states", multiple=True, metavar="NAME,...", help=help)
 
 
-def _open(source: str, sequences: str, device: str, threads: int | None, passes: int) -> tuple[Any, Any, Any]:
+def _open(source: str, sequences: str) -> tuple[Any, Any]:
     from gpukern.hmm import load_model
 
     model = load_model(source)
-    batch = read_input(sequences, model.alphabet)
-    return model, batch, model.choose_device(batch, device, threads, passes)
+    return model, read_input(sequences, model.alphabet)
 
 
 def _summarise(done: str, batch: Any, device: Any, more: str = "") -> None:
     from gpukern.report import log
 
-    log.info("%s %s, on %r%s", done, batch.summary(), device, more)
+    log.info("%s %s, on %s%s", done, batch.summary(), device, more)
 
 
 @click.group()
@@ -62,13 +61,10 @@ def command() -> None:
 def score(model: str, sequences: str, against: str | None, output: str | None, **where: Any) -> None:
     """Each record's log-likelihood, as TSV."""
     from gpukern.hmm import load_model, outputs
-    from gpukern.saving import writing
 
     null = None if against is None else load_model(against)
-    loaded, batch, device = _open(model, sequences, passes=1, **where)
-    with writing(output) as stream:
-        outputs.write_scores(stream, batch, outputs.score_columns(batch, loaded, null, device))
-    _summarise("scored", batch, device)
+    loaded, batch = _open(model, sequences)
+    _summarise("scored", batch, outputs.write_scores(output, batch, loaded, null, **where))
 
 
 @command.command()
@@ -90,27 +86,24 @@ def decode(
     output: str | None, **where: Any,
 ) -> None:  # fmt: skip
     """The state of each symbol, as BED or as paths. BED leaves out long runs of unknown letters."""
-    from gpukern.hmm import gaps, outputs
-    from gpukern.saving import writing
+    from gpukern.hmm.gaps import LEAST_GAP
+    from gpukern.hmm.outputs import PATH_FORMATS
+    from gpukern.hmm.parameters import state_indices
+    from gpukern.suffixes import output_format
 
     if form == "paths" and (states or join_tied):
         raise click.UsageError("--states and --join-tied shape BED, so they do not go with --format paths")
-    loaded, batch, device = _open(model, sequences, passes=3, **where)
-    labels = outputs.state_labels(loaded, state_names(states, loaded), join_tied)
-    in_gaps = 0
-    with writing(output) as stream:
-        if method == "posterior":
-            paths = loaded.posterior_decode(batch, device=device).paths
-        elif form == "bed":
-            paths = gaps.paths_between_gaps(loaded, batch, device)
-        else:
-            paths = loaded.viterbi(batch, device=device).paths
-        if form == "bed":
-            in_gaps = outputs.write_bed(stream, batch, paths, labels)
-        else:
-            outputs.write_paths(stream, batch, paths, loaded.states)
-    skipped = f"; left out {in_gaps:,} unknown letters in runs of {gaps.LEAST_GAP} or more"
-    _summarise("decoded", batch, device, skipped if in_gaps else "")
+    output_format(output, *(PATH_FORMATS if form == "paths" else [".bed"]))
+    loaded, batch = _open(model, sequences)
+    state_indices("states", chosen := state_names(states, loaded), loaded.states)  # Before the work.
+    decoding = (loaded.viterbi if method == "viterbi" else loaded.posterior_decode)(batch, **where)
+    if form == "paths":
+        decoding.write_paths(output)
+    else:
+        decoding.write_bed(output, chosen or None, join_tied)
+    in_gaps = decoding.gaps.lengths.sum() * (form == "bed")
+    skipped = f"; left out {in_gaps:,} unknown letters in runs of {LEAST_GAP} or more"
+    _summarise("decoded", batch, decoding.device, skipped if in_gaps else "")
 
 
 @command.command()
@@ -122,14 +115,12 @@ def decode(
 def posterior(model: str, sequences: str, states: tuple[str, ...], output: str | None, **where: Any) -> None:
     """Each state's probability at each position, as TSV or bedGraph."""
     from gpukern.hmm import outputs
-    from gpukern.saving import writing
 
-    loaded, batch, device = _open(model, sequences, passes=3, **where)
-    with writing(output) as stream:
-        if states:
-            outputs.write_bedgraph(stream, batch, loaded, state_names(states, loaded), device)
-        else:
-            outputs.write_posteriors(stream, batch, loaded, device)
+    loaded, batch = _open(model, sequences)
+    if states:
+        device = outputs.write_bedgraph(output, batch, loaded, state_names(states, loaded), **where)
+    else:
+        device = outputs.write_posteriors(output, batch, loaded, **where)
     _summarise("posteriors of", batch, device)
 
 
@@ -139,7 +130,11 @@ def posterior(model: str, sequences: str, states: tuple[str, ...], output: str |
 @click.option("--labels", type=INPUT, help="Count from these known paths: BED, or a path file.")
 @click.option("--background", metavar="STATE", help="The state of positions that no BED row covers.")
 @click.option("--method", type=click.Choice(["baum-welch", "viterbi"]), default="baum-welch")
-@click.option("--pseudocount", default=0.0, help="Added to the count of each probability that is not zero.")
+@click.option(
+    "--pseudocount",
+    type=float,
+    help="Added to the count of each probability that is not zero.  [default: one count a row, shared as in MODEL]",
+)
 @click.option("--max-iter", type=click.IntRange(min=1), default=100, help="The most iterations of a run.")
 @click.option("--tol", default=1e-6, help="Stop when an iteration gains less than this for each symbol.")
 @click.option(
@@ -154,8 +149,7 @@ def posterior(model: str, sequences: str, states: tuple[str, ...], output: str |
 @device_options
 def fit(
     model: str, sequences: str, labels: str | None, background: str | None, restarts: int | None,
-    order: int | None, alphabet: str | None, output: str | None, device: str, threads: int | None,
-    **options: Any,
+    order: int | None, alphabet: str | None, output: str | None, **options: Any,
 ) -> None:  # fmt: skip
     """Train MODEL, or a random model if MODEL is a number of states. Writes JSON."""
     from gpukern.hmm import HMM, load_model, read_labels, storage
@@ -171,12 +165,11 @@ def fit(
     start = start or HMM.random(int(model), batch.alphabet, order or 0, options["seed"])
     paths = None if labels is None else read_labels(labels, batch, start.states, background)
     restarts = 4 * is_number if restarts is None else restarts
-    chosen = start.choose_device(batch, device, threads, passes=0 if labels else 80 * (1 + restarts))
-    with writing(output) as stream:
-        fitted = start.fit(batch, paths, restarts=restarts, device=chosen, **options)
+    with writing(output, ".json") as stream:
+        fitted = start.fit(batch, paths, restarts=restarts, **options)
         stream.write(storage.to_json(fitted).encode())
     objective = "".join(f"; objective {value:.6f}" for value in fitted.history[-1:])
-    _summarise("fitted to", batch, chosen, f": {fitted.stop_reason}{objective}")
+    _summarise("fitted to", batch, fitted.device, f": {fitted.stop_reason}{objective}")
 
 
 @command.command()
@@ -198,8 +191,10 @@ def sample(model: str, number: int, length: int | None, paths_file: str | None, 
     batch, paths = loaded.sample(number, length, seed)
     with ExitStack() as files:
         if paths_file is not None:
-            outputs.write_paths(files.enter_context(writing(paths_file)), batch, paths, loaded.states)
-        outputs.write_fasta(files.enter_context(writing(output)), batch)
+            outputs.write_paths(
+                files.enter_context(writing(paths_file, *outputs.PATH_FORMATS)), batch, paths, loaded.states
+            )
+        outputs.write_fasta(files.enter_context(writing(output, ".fa")), batch)
     log.info("sampled %s", batch.summary())
 
 

@@ -19,8 +19,10 @@ from gpukern.report import counted, log
 from gpukern.sequences import DNA, Sequences, SequencesLike, as_sequences
 
 LEAST_LETTERS, LEAST_GENES = 20_000, 10  # To train on.
-SECONDS_PER_LETTER = 6e-8
 _ROUNDS = 3
+# For each letter and parse, on one thread: in all, and the part that stays on the host, with finding and counting.
+_SECONDS, _HOST_SECONDS = 1.5e-8, 8e-9
+_GPU_PARSE_SECONDS = 0.007  # From counts: a block takes the 3,600 sites of a piece in turn, while most of a GPU idles.
 _OR_REUSE = "give more of the genome, or a saved model (--model, or model= in Python)"
 
 _USUAL_CODE = 11
@@ -47,7 +49,7 @@ def find_genes(
     """
     trained, batch = _trained(model, table, annotation), as_sequences(sequences, DNA)
     known = None if annotation is None else read_annotation(annotation, batch, table)
-    chosen = choose_device(device, threads, SECONDS_PER_LETTER * len(batch.codes))
+    chosen = _choose_device(device, threads, len(batch.codes), parses=1 if trained else _ROUNDS + 1)
     with chosen.active():
         if trained is None:
             scoring, trained = _candidates_and_model(chosen, batch, str(model), known.table if known else table, known)
@@ -60,7 +62,13 @@ def find_genes(
     records = found.stretches.records[strands >> 1]
     shift = found.stretches.starts[strands >> 1] - batch.offsets[records]
     ends = found.has_start[genes], found.has_stop[found.orfs[genes]]
-    return Genes(records, left + shift, right + shift, np.where(strands & 1, "-", "+"), scores, *ends, batch, trained)
+    signs = np.where(strands & 1, "-", "+")
+    return Genes(records, left + shift, right + shift, signs, scores, *ends, batch, trained, repr(chosen))
+
+
+def _choose_device(device: DeviceLike, threads: int | None, letters: int, parses: int) -> Device:
+    on_gpu = parses * (_HOST_SECONDS * letters + _GPU_PARSE_SECONDS)
+    return choose_device(device, threads, parses * _SECONDS * letters, lambda _: on_gpu)
 
 
 def _trained(model: GeneModel | FilePath, table: int | None, annotation: FilePath | None) -> GeneModel | None:

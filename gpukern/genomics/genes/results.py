@@ -46,6 +46,7 @@ class Genes(Features[Gene]):
     has_stop: np.ndarray
     sequences: Sequences
     model: GeneModel
+    device: str  # Where they were found.
 
     row = Gene
 

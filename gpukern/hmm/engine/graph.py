@@ -1,11 +1,12 @@
 """A model as the operations take it: nodes, their incoming edges, and weights in each semiring."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
 
 from gpukern.hmm.engine import rings
-from gpukern.hmm.engine.rings import MAX
+from gpukern.hmm.engine.rings import LOG, MAX, SCALED
 from gpukern.hmm.parameters import log
 from gpukern.hmm.silent import Routes
 from gpukern.sequences import offsets_of
@@ -52,6 +53,7 @@ class Graph:
         self.labels = np.flatnonzero(emits).astype(np.int32)  # The state of each emitting node.
         self.columns = np.argsort([*self.labels.tolist(), *silent]).astype(np.int32)  # Each state's node.
         self.table = np.ascontiguousarray(table[:, self.labels])
+        self.log_rows = self.table[:0]  # Further observations' emissions, as logarithms.
         self.sources, self.targets = np.nonzero(transitions)
         self.probabilities = transitions[self.sources, self.targets]
         self.has_end, self.silent = end is not None, silent
@@ -67,6 +69,18 @@ class Graph:
         self.back = Routes(self.targets, self.sources, weights, silent[::-1])
         self._layouts: dict[int, Layout] = {}
         self._boundaries: dict[int, Boundaries] = {}
+
+    def unbounded(self, log_rows: np.ndarray) -> "Graph":
+        """The graph with these further observations, and free to start and stop at any emitting state."""
+        graph, anywhere = copy.copy(self), log((self.columns < self.emitting) * 1.0)
+        ends = {ring: self._boundary(ring, anywhere) for ring in (SCALED, LOG, MAX)}
+        graph.log_rows = log_rows
+        graph._boundaries = {ring: Boundaries(free, free, 0.0) for ring, free in ends.items()}
+        return graph
+
+    def emissions(self, ring: int) -> np.ndarray:
+        """Observations × emitting nodes."""
+        return np.vstack([rings.from_probabilities(ring, self.table), rings.from_logs(ring, self.log_rows)])
 
     def boundaries(self, ring: int) -> Boundaries:
         if ring not in self._boundaries:

@@ -7,14 +7,16 @@ import numpy as np
 
 from gpukern.devices import Array, jit
 from gpukern.hmm.data import Data
+from gpukern.hmm.engine import rings
 from gpukern.hmm.engine.cuts import settle, trace_paths
 from gpukern.hmm.engine.graph import Graph
 from gpukern.hmm.engine.parts import SLAB_BYTES, Part, copy_rows, fill, parts_of
 from gpukern.hmm.engine.passes import Passes
-from gpukern.hmm.engine.pieces import Chain, Order
+from gpukern.hmm.engine.pieces import BEGIN, Chain, Order
 from gpukern.hmm.engine.rings import LOG, MAX, SCALED
-from gpukern.hmm.engine.smooth import COUNTS, PIECE_COUNTS
+from gpukern.hmm.engine.smooth import BEST, COUNTS, PIECE_COUNTS, TABLE
 from gpukern.hmm.engine.tuning import TUNING
+from gpukern.hmm.results import most_probable, path_dtype
 from gpukern.hmm.spans import ranges
 from gpukern.report import counted, log
 
@@ -44,8 +46,9 @@ def log_likelihoods(graph: Graph, data: Data) -> np.ndarray:
     return _summed(graph, data, 0, lambda passes, chain, _: chain.totals(settle(passes, chain, True)[1]))
 
 
-def best_paths(graph: Graph, data: Data, paths: np.ndarray) -> np.ndarray:
-    """Write Viterbi's paths into `paths`, which is zero."""
+def best_paths(graph: Graph, data: Data) -> tuple[np.ndarray, np.ndarray]:
+    """Viterbi's paths."""
+    paths = np.zeros(len(data.batch.codes), path_dtype(graph.nodes))
     device, results = data.device, np.full(len(data.batch), graph.boundaries(MAX).empty)
     for part in parts_of(data):
         passes, out = Passes(graph, device, part.observations, MAX, part.room), paths[part.places]
@@ -56,7 +59,7 @@ def best_paths(graph: Graph, data: Data, paths: np.ndarray) -> np.ndarray:
             copy_rows(device, device.start_download(there)(), out)
         first, last = out[part.offsets[part.filled]], out[part.offsets[part.filled + 1] - 1]
         results[part.records][part.filled] = totals + passes.start.logs[first] + passes.end.logs[last]
-    return results
+    return paths, results
 
 
 def _checked(chain: Chain, swept: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -82,6 +85,40 @@ def log_table(graph: Graph, data: Data, direction: int, table: np.ndarray) -> np
         return _checked(chain, swept, passes.device.download(scores))[::direction]
 
     return _summed(graph, data, 0, work)
+
+
+def span_weights(graph: Graph, data: Data, bounds: np.ndarray) -> tuple[np.ndarray, ...]:
+    """For the spans between these positions, which include the records' ends, what the rest of a record adds.
+
+    For each span and emitting node: log P(the symbols before, that node at its first symbol), and log P(the symbols
+    after | that node at its last). Then what each span's two rows lack together, and the records' log-likelihoods.
+    """
+    ends, spans = graph.boundaries(MAX), len(bounds) - 1
+    weights = {
+        1: np.tile(ends.start.logs[graph.labels], (spans, 1)),
+        -1: np.tile(ends.end.logs[graph.labels], (spans, 1)),
+    }
+    scales = {1: np.zeros(spans), -1: np.zeros(spans)}
+
+    def work(passes: Passes, uncut: Chain, part: Part) -> np.ndarray:
+        places = bounds - part.places.start
+        forward = uncut.cut_at(places)
+        cuts, totals = forward.rows[forward.inner + 1, BEGIN], []
+        wanted = np.isin(cuts, places)
+        for chain, opening in (
+            (forward, passes.start),
+            (forward.turned(forward.rows[:, BEGIN], forward.lengths), passes.end),
+        ):
+            (vectors, scores), way = settle(passes, chain, True), chain.direction
+            entered = np.searchsorted(places, cuts[wanted]) - (way < 0)
+            at_cuts = passes.device.download(vectors[1 : 1 + chain.cuts])[::way]
+            weights[way][entered] = rings.to_logs(passes.ring, at_cuts[wanted])
+            scales[way][entered] = chain.sums_before(scores)[chain.inner + 1][::way][wanted] + opening.log_scale
+            totals.append(chain.totals(scores)[::way])
+        return np.where(np.isnan(totals[1]), np.nan, totals[0])
+
+    likelihoods = _summed(graph, data, 0, work)
+    return weights[1], weights[-1], scales[1] + scales[-1], likelihoods
 
 
 def _both_ways(passes: Passes, chain: Chain) -> tuple[Array, np.ndarray]:
@@ -113,6 +150,27 @@ def posteriors(graph: Graph, data: Data, output: int, out: np.ndarray, chosen: n
     return result
 
 
+def best_states(graph: Graph, data: Data, originals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The most probable state at each position, where each state's posterior counts for its original."""
+    paths = np.empty(len(data.batch.codes), path_dtype(graph.nodes))
+    if (originals == np.arange(graph.nodes)).all():
+        return paths, posteriors(graph, data, BEST, paths, np.zeros(graph.nodes))
+
+    def work(passes: Passes, chain: Chain, part: Part) -> np.ndarray:
+        (vectors, swept), scores = _both_ways(passes, chain), passes.xp.empty(len(chain))
+
+        def write(order: Order, origin: int, slab: Array) -> None:
+            table = passes.xp.zeros((len(slab), graph.nodes))
+            passes.smooth(chain, order, vectors, scores, TABLE, table, origin)
+            # Rows that stay zero lie between the chain's records.
+            slab[:] = passes.xp.where(table.any(axis=1), most_probable(table, originals), slab)
+
+        fill(passes, chain, paths[part.places], write, work_bytes=10 * graph.nodes)
+        return _checked(chain, swept, passes.device.download(scores))
+
+    return paths, _summed(graph, data, 8, work)
+
+
 def expected_counts(graph: Graph, data: Data, per_record: bool) -> tuple[Any, np.ndarray]:
     """The counts of first states, last states, emissions and edges, with a row for each record or one for all.
 
@@ -137,7 +195,8 @@ def _pieces_of(chain: Chain, good: np.ndarray) -> Order:
 def _count_all(passes: Passes, chain: Chain, total: np.ndarray) -> np.ndarray:
     (vectors, swept), scores = _both_ways(passes, chain), passes.xp.zeros(len(chain))
     # Each CPU thread needs a row of its own. CUDA's teams add atomically, and share few enough to stay in cache.
-    rows = max(min(passes.most_slots, min(passes.room, 1 << 24) // total.nbytes), passes.device.workers)
+    least = passes.device.workers if passes.device.kind == "cpu" else 1
+    rows = max(min(passes.most_slots, min(passes.room, 1 << 24) // total.nbytes), least)
     good = np.isfinite(chain.totals(swept))
     while True:
         counts = passes.xp.zeros((min(rows, len(chain)), total.size))

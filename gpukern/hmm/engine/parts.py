@@ -9,6 +9,7 @@ from gpukern.hmm.data import Data
 from gpukern.hmm.engine.passes import Passes
 from gpukern.hmm.engine.pieces import BEGIN, Chain, Order
 from gpukern.hmm.engine.rings import LOG
+from gpukern.hmm.engine.tuning import cut_bytes
 from gpukern.hmm.spans import grouped
 
 SLAB_BYTES = 1 << 28  # Small enough that copying one to the host overlaps with making the next.
@@ -32,13 +33,16 @@ class Part:
         self._chains: dict[tuple[int, int], Chain] = {}
 
     def chain(self, passes: Passes, cell_bytes: int, records: np.ndarray) -> Chain:
-        """Pieces short enough to fill the device, and for scratch of `cell_bytes` a node and symbol."""
+        """Pieces short enough to fill the device, and for scratch of `cell_bytes` a node and symbol.
+
+        They are not so short that the values at the cuts outgrow the room.
+        """
         device, tuning, offsets = passes.device, passes.tuning, self.offsets
         everything = len(records) == len(self.filled)
         symbols = offsets[-1] if everything else (offsets[records + 1] - offsets[records]).sum()
         even = int(symbols) // (passes.width * _PIECES_PER_LANE)
         step_bytes = device.workers * tuning.lanes * passes.graph.nodes * cell_bytes
-        fits = max(16, self.room // (step_bytes + 1) - 64)
+        fits = max(16, self.room // (step_bytes + 1) - 64, int(symbols) * cut_bytes(passes.graph.emitting) // self.room)
         uncut = min(max(even, 2 * tuning.shortest), tuning.uncut, fits)
         # A short piece seldom underflows by itself, so its transfer matrix can be made from scaled values.
         longest = min(tuning.longest, 2 * tuning.shortest) if passes.ring == LOG else tuning.longest
@@ -71,16 +75,21 @@ def copy_rows(device: Device, source: np.ndarray, target: np.ndarray) -> None:
     device.host.split(lambda first, last: np.copyto(target[first:last], source[first:last]), len(target))
 
 
-def fill(passes: Passes, chain: Chain, out: np.ndarray, write: Callable[[Order, int, Array], None]) -> None:
-    """Have `write(order, origin, slab)` fill `out`, through slabs if the device cannot reach it."""
+def fill(
+    passes: Passes, chain: Chain, out: np.ndarray, write: Callable[[Order, int, Array], None], work_bytes: int = 0
+) -> None:
+    """Have `write(order, origin, slab)` fill `out`.
+
+    It goes through slabs if the device cannot reach `out`, or if `write` needs `work_bytes` more for each row.
+    """
     device = passes.device
-    if device.owns(out):
+    if device.owns(out) and not work_bytes:
         return write(chain.longest_first(), 0, out)
     ids = np.arange(len(chain))[:: chain.direction]
     begins = chain.rows[ids, BEGIN]
     ends = begins + chain.lengths[ids]
     arriving: list[tuple[Callable[[], np.ndarray], np.ndarray]] = []
-    for span in grouped(np.append(begins, ends[-1]), min(passes.room, SLAB_BYTES) // out[:1].nbytes):
+    for span in grouped(np.append(begins, ends[-1]), min(passes.room, SLAB_BYTES) // (out[:1].nbytes + work_bytes)):
         origin, order = int(begins[span.start]), chain.longest_first(ids[span].copy())
         rows = out[origin : ends[span.stop - 1]]
         # The rows between the chain's records hold results from another semiring.

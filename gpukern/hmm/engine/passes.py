@@ -37,7 +37,7 @@ class Passes:
         # In LOG most rows of a transfer matrix are made in SCALED.
         self.matrix_cost = ceil_div(graph.emitting, 5 if ring == LOG else 1) * self.tuning.matrix_cost
         self.layout = layout = graph.layout(self.tuning.interleave)
-        weights, emissions = (rings.from_probabilities(ring, p) for p in (layout.probabilities, graph.table))
+        weights, emissions = rings.from_probabilities(ring, layout.probabilities), graph.emissions(ring)
         self.model = tuple(map(device.upload, (layout.firsts, layout.degrees, layout.sources, weights, emissions)))
         self.start, self.end, self.empty = graph.boundaries(ring)
 
@@ -55,7 +55,7 @@ class Passes:
 
     @cached_property
     def log_emissions(self) -> Array:
-        return self.device.upload(log(self.graph.table))
+        return self.device.upload(self.graph.emissions(LOG))
 
     @cached_property
     def log_weights(self) -> Array:

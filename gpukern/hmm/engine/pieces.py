@@ -107,6 +107,20 @@ class Chain(Pieces):
             begins = begins[owners] + starts
         return cls(device, 1, records, counts, begins, lengths)
 
+    def cut_at(self, places: np.ndarray) -> "Chain":
+        """The same records, with a cut before each of these positions that lies in one."""
+        begins = np.union1d(self.rows[:, BEGIN], places[places > self.rows[0, BEGIN]])
+        parents = np.searchsorted(self.rows[:, BEGIN], begins, "right") - 1
+        limits = (self.rows[:, BEGIN] + self.lengths)[parents]
+        lengths = np.minimum(np.append(begins[1:], limits[-1]), limits) - begins
+        inside = lengths > 0
+        counts = np.add.reduceat(np.bincount(parents[inside]), self.starts[:-1])
+        return Chain(self.device, 1, self.records, counts, begins[inside], lengths[inside])
+
+    def turned(self, begins: np.ndarray, lengths: np.ndarray) -> "Chain":
+        """These pieces of the same records, from the last to the first."""
+        return Chain(self.device, -1, self.records[::-1], self.counts[::-1], begins[::-1], lengths[::-1])
+
     @cached_property
     def reverse(self) -> "Chain":
         """The backward sweep's pieces. Its cuts are one symbol later, where the two sweeps then meet."""
@@ -114,7 +128,7 @@ class Chain(Pieces):
         begins[self.inner + 1] += 1
         lengths[self.inner + 1] -= 1
         lengths[self.inner] += 1
-        return Chain(self.device, -1, self.records[::-1], self.counts[::-1], begins[::-1], lengths[::-1])
+        return self.turned(begins, lengths)
 
     @cached_property
     def linked(self) -> Order:

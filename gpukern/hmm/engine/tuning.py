@@ -33,12 +33,22 @@ def team_of(emitting: int, nodes: int) -> int:
     return next((states for states in REGISTER_STATES if emitting == nodes <= states), 0)
 
 
+def shared_bytes(nodes: int, emitting: int) -> int:
+    """What a warp needs for its two rows."""
+    return 8 * (nodes + emitting)
+
+
+def cut_bytes(emitting: int) -> int:
+    """What a cut takes on the device: its piece, its vectors in both directions, and room to compare them."""
+    return 100 + 48 * emitting
+
+
 def launch(call: Any) -> Launch:
     """A thread for each slot, or a warp with two rows in shared memory."""
     if call.states:
         return Launch(ceil_div(call.items, 64), 64)
     nodes = len(call.firsts) // 2
-    row_bytes = 8 * (nodes + call.emissions.shape[1])
+    row_bytes = shared_bytes(nodes, call.emissions.shape[1])
     if row_bytes > call.gpu.shared_bytes:
         raise LimitError(f"{nodes:,} states do not fit the shared memory of {call.gpu}; use the CPU")
     warps = 2 if 2 * row_bytes <= call.gpu.shared_bytes else 1

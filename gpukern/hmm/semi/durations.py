@@ -11,11 +11,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.errors import GpukernError, InputError, LimitError, whole_number
-from gpukern.hmm.parameters import distributions, log, numbers_array
+from gpukern.hmm.parameters import distributions, log, numbers_array, weighted_logs
 
 MAX_WIDTH = 100_000
 MAX_MEAN = 1e12
+_LEAST_ENTRY = 1e-250  # So that no length of a narrow distribution underflows, and becomes impossible.
+_MOST_MISPLACED = 0.01  # The error in P(length > d) at which a geometric tail no longer stands for the true one.
 
 
 class LengthCounts(NamedTuple):
@@ -24,6 +27,9 @@ class LengthCounts(NamedTuple):
     lengths: np.ndarray
     weights: np.ndarray
     censored: np.ndarray  # The lengths of segments that a record's end cut short.
+
+    def any(self) -> bool:
+        return bool(self.weights.any() or len(self.censored))
 
     def completed(self) -> tuple[np.ndarray, np.ndarray]:
         """Lengths and weights, with each censored segment shared among the longer ones (Kaplan-Meier)."""
@@ -58,6 +64,7 @@ class LengthTable:
     """
 
     kind: ClassVar[str] = "table"
+    takes_pseudocounts: ClassVar[bool] = True
 
     def __init__(self, probabilities: Any, tail: float = 0.0, tail_mean: float = 1.0) -> None:
         table = numbers_array("the length probabilities", probabilities)
@@ -87,6 +94,11 @@ class LengthTable:
         within = self.probabilities @ np.arange(1, self.width + 1)
         return float(within + self.tail * (self.width + self.tail_mean))
 
+    @property
+    def tabulated(self) -> "LengthTable":
+        """The table and the tail, which are what the dynamic programs and sampling use."""
+        return self
+
     def log_probability(self, lengths: Any) -> np.ndarray:
         """The log probability of each length."""
         return self._logs(np.append(self.probabilities, self.tail / self.tail_mean), lengths)
@@ -106,38 +118,52 @@ class LengthTable:
         tail = {"tail": self.tail, "tail_mean": self.tail_mean} if self.tail else {}
         return {"probabilities": self.probabilities.tolist()} | tail
 
-    def log_prior(self) -> float:
-        """The log of the prior that a pseudocount of 1 stands for."""
-        free = np.append(self.probabilities, self.tail)
-        return float(np.log(free[free > 0]).sum()) if type(self) is LengthTable else 0.0
+    def log_prior(self, prior: "LengthPrior") -> float:
+        """The log of the prior that these pseudocounts stand for, up to a constant."""
+        if not self.takes_pseudocounts:
+            return 0.0
+        entries, steps = _pseudocounts(prior)
+        in_table = weighted_logs(np.append(self.probabilities, self.tail), entries)
+        return in_table + weighted_logs(np.array([1 / self.tail_mean, self.stay]), steps)
 
-    def fitted(self, counts: LengthCounts, pseudocount: float) -> "LengthTable":
+    def fitted(self, counts: LengthCounts, prior: "LengthPrior") -> "LengthTable":
         """The most likely distribution of this kind. Impossible lengths stay so."""
         old, bins = np.append(self.probabilities, self.tail), self.width + 1
         ended = np.bincount(np.minimum(counts.lengths, bins).astype(np.int64) - 1, counts.weights, bins)
-        ended = np.where(old > 0, ended + pseudocount, 0)
+        ended = np.where(old > 0, ended + _pseudocounts(prior)[0], 0)
         cut = np.bincount(np.minimum(counts.censored, bins) - 1, minlength=bins)
         at_risk = _from_the_end(ended + cut) - cut
         hazard = np.divide(ended, at_risk, out=old / _from_the_end(old).clip(1e-300), where=at_risk > 0)
         hazard[np.flatnonzero(old)[-1]] = 1
         *table, tail = _from_hazards(hazard[:-1])
-        return LengthTable(table, tail, self._fitted_tail_mean(counts))
+        return LengthTable(table, tail, self._fitted_tail_mean(counts, prior))
 
-    def _fitted_tail_mean(self, counts: LengthCounts) -> float:
-        ends = counts.weights[counts.lengths > self.width].sum()
-        stays = np.maximum(counts.lengths - self.width - 1, 0) @ counts.weights
+    def _fitted_tail_mean(self, counts: LengthCounts, prior: "LengthPrior") -> float:
+        ends, stays = _pseudocounts(prior)[1]
+        ends += counts.weights[counts.lengths > self.width].sum()
+        stays += np.maximum(counts.lengths - self.width - 1, 0) @ counts.weights
         stays += np.maximum(counts.censored - self.width - 1, 0).sum()
         return 1 + stays / max(ends, stays / (MAX_MEAN / 2)) if ends + stays > 0 else self.tail_mean
 
     def _better(self, other: "LengthTable", counts: LengthCounts) -> "LengthTable":
-        """`other`, unless it fits the counts less well: EM must never lower the likelihood."""
+        """`other`, unless its table and tail fit the counts less well: EM must never lower the likelihood."""
         seen = counts.weights > 0
 
         def fit(model: LengthTable) -> float:
-            ended = model.log_probability(counts.lengths[seen]) @ counts.weights[seen]
-            return ended + model.log_survival(counts.censored).sum()
+            ended = LengthTable.log_probability(model, counts.lengths[seen]) @ counts.weights[seen]
+            return ended + LengthTable.log_survival(model, counts.censored).sum()
 
         return other if fit(other) >= fit(self) else self
+
+
+LengthPrior = float | LengthTable  # A pseudocount for each entry of a table, or a distribution that shares out one.
+
+
+def _pseudocounts(prior: LengthPrior) -> tuple[Any, np.ndarray]:
+    """Those of the table's entries and the tail; and, within the tail, those of ending and of going on."""
+    if not isinstance(prior, LengthTable):
+        return prior, np.zeros(2)
+    return np.append(prior.probabilities, prior.tail), np.array([1 / prior.tail_mean, prior.stay]) * (prior.tail > 0)
 
 
 class Geometric(LengthTable):
@@ -154,17 +180,19 @@ class Geometric(LengthTable):
     def fields(self) -> dict[str, Any]:
         return {"mean": self.tail_mean}
 
-    def fitted(self, counts: LengthCounts, pseudocount: float) -> LengthTable:
-        return Geometric(self._fitted_tail_mean(counts))
+    def fitted(self, counts: LengthCounts, prior: LengthPrior) -> LengthTable:
+        return Geometric(self._fitted_tail_mean(counts, prior))
 
 
 class NegativeBinomial(LengthTable):
     """1 plus a negative binomial. Shape 1 is geometric, and larger shapes gather the lengths around the mean.
 
-    The table ends at `width`, by default where 0.01% is left, and the tail keeps the mean.
+    The table ends where 0.01% is left, and the tail keeps the mean. With a `width`, the distribution is one that
+    follows the negative binomial only so far, and then has that tail.
     """
 
     kind = "negative-binomial"
+    takes_pseudocounts = False
 
     def __init__(self, mean: float, shape: float, width: int | None = None) -> None:
         self.given_mean, self.shape = _number("mean", mean, 1, MAX_MEAN), _number("shape", shape, 1e-3, 1e6)
@@ -178,16 +206,40 @@ class NegativeBinomial(LengthTable):
             table = table[: np.searchsorted(np.cumsum(table), 1 - 1e-4) + 1]
         tail = max(1 - table.sum(), 1e-9)
         tail_mean = (mean - table @ np.arange(1, len(table) + 1)) / tail - len(table)
-        super().__init__(table * (1 - tail) / table.sum().clip(1e-300), tail, np.clip(tail_mean, 2, MAX_MEAN))
+        table = np.maximum(table * (1 - tail) / table.sum().clip(1e-300), _LEAST_ENTRY)
+        super().__init__(table, tail, np.clip(tail_mean, 2, MAX_MEAN))
 
     def __repr__(self) -> str:
         return f"NegativeBinomial(mean={self.given_mean:g}, shape={self.shape:g})"
+
+    @cached_property
+    def tabulated(self) -> LengthTable:
+        table = LengthTable(self.probabilities, self.tail, self.tail_mean)
+        if self.tail > _MOST_MISPLACED and not self.given_width:
+            lengths = self.width + np.rint(self.tail_mean * np.geomspace(1e-3, 10, 100))
+            if np.abs(np.exp(table.log_survival(lengths)) - np.exp(self.log_survival(lengths))).max() > _MOST_MISPLACED:
+                raise LimitError(
+                    f"{self!r} needs a table of more than {MAX_WIDTH:,} lengths. Use a geometric length, or give "
+                    "it a width, past which it is geometric"
+                )
+        return table
+
+    def log_probability(self, lengths: Any) -> np.ndarray:
+        return super().log_probability(lengths) if self.given_width else self._exact().logpmf(lengths)
+
+    def log_survival(self, lengths: Any) -> np.ndarray:
+        return super().log_survival(lengths) if self.given_width else self._exact().logsf(np.asarray(lengths) - 1)
+
+    def _exact(self) -> Any:
+        from scipy.stats import nbinom  # Slow to import.
+
+        return nbinom(self.shape, self.shape / (self.shape + self.given_mean - 1), loc=1)
 
     def fields(self) -> dict[str, Any]:
         width = {"width": self.given_width} if self.given_width else {}
         return {"mean": self.given_mean, "shape": self.shape} | width
 
-    def fitted(self, counts: LengthCounts, pseudocount: float) -> LengthTable:
+    def fitted(self, counts: LengthCounts, prior: LengthPrior) -> LengthTable:
         from scipy.optimize import minimize_scalar  # Slow to import.
         from scipy.special import gammaln
 
@@ -207,6 +259,7 @@ class Smoothed(LengthTable):
     """A length table that is smoothed again whenever it is fitted. Make one with `Smoothed.of(lengths)`."""
 
     kind = "smoothed"
+    takes_pseudocounts = False
 
     @classmethod
     def of(cls, lengths: Any, weights: Any = None, width: int | None = None, shortest: int = 1) -> "Smoothed":
@@ -239,7 +292,7 @@ class Smoothed(LengthTable):
         tail_mean = np.average(np.append(beyond, width), weights=np.append(masses * (beyond > 0), spare))
         return cls(whole[:-1], whole[-1], np.clip(tail_mean, 2, MAX_MEAN))
 
-    def fitted(self, counts: LengthCounts, pseudocount: float) -> LengthTable:
+    def fitted(self, counts: LengthCounts, prior: LengthPrior) -> LengthTable:
         lengths, weights = counts.completed()
         shortest = int(np.argmax(self.probabilities > 0)) + 1
         smoothed = Smoothed.of(np.maximum(lengths, shortest), weights, max(self.width, 1), shortest)

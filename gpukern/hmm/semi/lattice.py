@@ -35,6 +35,8 @@ class Sites:
     positions: Array | None = None  # int64, never falling. A state may begin only once at each.
     scores: Array | None = None  # Added to a path that changes state at the site.
     spacing: float = 1.0  # The usual distance between sites.
+    # For each record, on the host: False if it may begin within a segment of any state and age. None is all True.
+    opens: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,22 +1,25 @@
 """The semi-Markov model: every position is a site of the engine."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.errors import InputError, LimitError
-from gpukern.hmm.base import Model, Table
+from gpukern.hmm.base import Model, Prior, Table
+from gpukern.hmm.costs import Cost
 from gpukern.hmm.counting import count_paths
 from gpukern.hmm.data import Data, check_room
 from gpukern.hmm.emissions import emission_counts, emission_table
+from gpukern.hmm.engine.graph import Graph
 from gpukern.hmm.parameters import StateLike, log
-from gpukern.hmm.results import NEAR_TIE, Counts, segments_of
+from gpukern.hmm.results import NO_STATE, Counts, most_probable, segments_of
 from gpukern.hmm.semi import sums
-from gpukern.hmm.semi.durations import LengthCounts, as_durations, duration_document
+from gpukern.hmm.semi.durations import LengthCounts, LengthPrior, LengthTable, as_durations, duration_document
 from gpukern.hmm.semi.lattice import MAX_STATES, Grammar, Sites
+from gpukern.hmm.semi.pieces import block_per_slot, first_margin
 from gpukern.hmm.semi.viterbi import viterbi
 from gpukern.sequences import AlphabetLike, Ragged
 
@@ -63,16 +66,44 @@ class SemiHMM(Model):
     @cached_property
     def grammar(self) -> Grammar:
         """The model as the engine takes it."""
-        return Grammar(log(self.start), log(self.transitions), self.durations, log(emission_table(self.emissions)))
+        durations = [duration.tabulated for duration in self.durations]
+        return Grammar(log(self.start), log(self.transitions), durations, log(emission_table(self.emissions)))
 
-    def _seconds_per_symbol(self) -> float:
-        return 4e-8 + 1e-8 * len(self.states) + 1e-10 * sum(duration.width for duration in self.durations)
+    @cached_property
+    def _graph(self) -> Graph:
+        leaving = np.array([min(1 / duration.mean, 1) for duration in self.durations])
+        transitions = np.diag(1 - leaving) + leaving[:, None] * self.transitions
+        return Graph(self.start, transitions, None, emission_table(self.emissions), [])
+
+    def _remembered_length(self) -> float:
+        return sum(min(duration.width, duration.mean) for duration in self.durations)
+
+    def cost(self) -> Cost:
+        states, widths = len(self.states), self.grammar.widths
+        threads = block_per_slot(1, states, int(widths.max())).threads
+        return Cost(
+            cpu_seconds=4e-8 + 1e-8 * states + 1e-10 * widths.sum(),
+            instructions=300 + 20 * states + 20 * widths.max() * states / threads,
+            warps=threads / 32,
+            piece=6 * first_margin(self.grammar) if self.grammar.forgets else np.inf,  # With its two margins.
+            device_bytes=5,
+            holds_batch=True,
+        )
 
     def _log_likelihood(self, data: Data) -> np.ndarray:
         return sums.log_likelihood(data.device, self.grammar, _sites(data))
 
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         paths, log_probs = viterbi(data.device, self.grammar, _sites(data))
+        return data.device.download(paths), log_probs
+
+    def _stretch_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # After a gap, Viterbi gives the first segment whichever age suits it best. Scaled, that is a distribution.
+        log_rows[np.flatnonzero(~opens)] -= log([_sum_over_best_ages(d) for d in self.grammar.durations])
+        grammar = replace(
+            self.grammar, start=np.zeros(len(self.states)), steps=np.vstack([self.grammar.steps, log_rows])
+        )
+        paths, log_probs = viterbi(data.device, grammar, replace(_sites(data), opens=opens))
         return data.device.download(paths), log_probs
 
     def _table(self, data: Data, table: Table) -> tuple[np.ndarray, np.ndarray]:
@@ -86,8 +117,7 @@ class SemiHMM(Model):
         n_bytes = (9 * len(self.states) + 17) * len(data.batch.codes)
         check_room(data.device, n_bytes, "the posteriors", "Give fewer records at a time, or use Viterbi")
         table, log_probs = self._table(data, "posterior")
-        is_best = table >= table.max(axis=1, keepdims=True) * NEAR_TIE
-        return is_best.argmax(axis=1).astype(np.int8), log_probs
+        return most_probable(table, self._originals).astype(np.int8), log_probs
 
     def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
         found, log_probs = sums.expected_counts(data.device, self.grammar, _sites(data))
@@ -112,11 +142,14 @@ class SemiHMM(Model):
         np.fill_diagonal(pairs, 0)
         segments = segments_of(Ragged(paths, data.batch.offsets))
         states, sizes = segments.values, segments.ends - segments.starts
-        closes = np.append(segments.starts[1:] == 0, True)
+        closes = np.append((segments.starts[1:] == 0) | (states[1:] == NO_STATE), True)
+        after_gap = (np.roll(states, 1) == NO_STATE) & (segments.starts > 0)
         lengths = []
-        for s, duration in enumerate(self.durations):
-            ended, weights = np.unique(sizes[(states == s) & ~closes], return_counts=True)
-            cut = sizes[(states == s) & closes]
+        for s, duration in enumerate(self.grammar.durations):
+            # A segment's age is unknown after a gap, and only a geometric length does not depend on it.
+            usable = (states == s) & ~(after_gap & (duration.width > 0))
+            ended, weights = np.unique(sizes[usable & ~closes], return_counts=True)
+            cut = sizes[usable & closes]
             for length in (
                 *ended[duration.log_probability(ended) == -np.inf],
                 *cut[duration.log_survival(cut) == -np.inf],
@@ -129,21 +162,25 @@ class SemiHMM(Model):
         return SegmentCounts(pairs[-1, :-1], pairs[:-1, :-1], emitted, np.zeros(len(self.states)), tuple(lengths))
 
     def _segment_lengths(self) -> list[tuple[np.ndarray, float]]:
-        return [(np.append(d.probabilities, d.tail), d.stay) for d in self.durations]
+        return [(np.append(d.probabilities, d.tail), d.stay) for d in self.grammar.durations]
 
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | {"durations": self.durations}
 
-    def _estimates(self, counts: Counts, pseudocount: float) -> dict[str, Any]:
+    def _estimates(self, counts: Counts, prior: Prior) -> dict[str, Any]:
         assert isinstance(counts, SegmentCounts)
         durations = [
-            duration.fitted(seen, pseudocount) if seen.weights.any() or len(seen.censored) else duration
-            for duration, seen in zip(self.durations, counts.lengths, strict=True)
+            duration.fitted(seen, added) if seen.any() or (added and duration.takes_pseudocounts) else duration
+            for duration, seen, added in zip(self.durations, counts.lengths, self._length_priors(prior), strict=True)
         ]
-        return super()._estimates(counts, pseudocount) | {"durations": durations}
+        return super()._estimates(counts, prior) | {"durations": durations}
 
-    def _log_prior(self) -> float:
-        return super()._log_prior() + sum(duration.log_prior() for duration in self.durations)
+    def _log_prior(self, prior: Prior) -> float:
+        pairs = zip(self.durations, self._length_priors(prior), strict=True)
+        return super()._log_prior(prior) + sum(duration.log_prior(added) for duration, added in pairs)
+
+    def _length_priors(self, prior: Any) -> Sequence[LengthPrior]:
+        return prior.durations if isinstance(prior, SemiHMM) else [prior] * len(self.states)
 
     def _saved_fields(self, state: int) -> dict[str, Any]:
         return {"duration": duration_document(self.durations[state])}
@@ -151,3 +188,9 @@ class SemiHMM(Model):
 
 def _sites(data: Data) -> Sites:
     return Sites(data.observations.astype(np.int32, copy=False), data.batch.offsets)
+
+
+def _sum_over_best_ages(duration: LengthTable) -> float:
+    """The sum, over the lengths d, of the probability of the likeliest length from d up."""
+    heights = np.append(duration.probabilities, duration.tail / duration.tail_mean)
+    return np.maximum.accumulate(heights[::-1])[1:].sum() + duration.tail

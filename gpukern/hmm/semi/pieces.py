@@ -44,6 +44,11 @@ class Outcome(NamedTuple):
     offsets: np.ndarray  # [direction, piece]: what its log values lack, because it started from a guess.
 
 
+def first_margin(grammar: Grammar, spacing: float = 1.0) -> int:
+    """In sites that lie this far apart."""
+    return _LEAST_MARGIN + int(8 * grammar.widths.max() / spacing)
+
+
 def run_in_pieces(
     device: Device,
     grammar: Grammar,
@@ -55,7 +60,7 @@ def run_in_pieces(
     accumulates: bool = False,
 ) -> Outcome:
     """Launch until all seams agree. If the launch `accumulates`, each round must cover all the sites."""
-    margin = _LEAST_MARGIN + int(8 * grammar.widths.max() / sites.spacing)
+    margin = first_margin(grammar, sites.spacing)
     seam_shape = (2, 2, grammar.states * (int(grammar.widths.max()) + 2) + 1)
 
     def run(pieces: np.ndarray, seams: Array, ends: Array) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +81,7 @@ def run_in_pieces(
         seams, ends = device.xp.full((int(is_seam.sum()), *seam_shape), -np.inf), device.xp.zeros(len(starts))
         standing, due = np.arange(len(starts)), np.ones(len(starts), bool)
         for attempt in range(_PATIENCE + 2):
-            pieces = _pieces(sites.offsets, starts, records, rows, standing, margin)
+            pieces = _pieces(sites, starts, records, rows, standing, margin)
             agreed, gaps = run(pieces if accumulates or attempt == 0 else pieces[due[standing]], seams, ends)
             failed = standing[is_seam[standing]]
             failed = failed[~agreed[rows[failed]]]
@@ -104,13 +109,13 @@ def _cut(device: Device, grammar: Grammar, offsets: np.ndarray, margin: int) -> 
 
 
 def _pieces(
-    offsets: np.ndarray, starts: np.ndarray, records: np.ndarray, rows: np.ndarray, standing: np.ndarray, margin: int
+    sites: Sites, starts: np.ndarray, records: np.ndarray, rows: np.ndarray, standing: np.ndarray, margin: int
 ) -> np.ndarray:
-    starts, records, rows = starts[standing], records[standing], rows[standing]
+    offsets, starts, records, rows = sites.offsets, starts[standing], records[standing], rows[standing]
     stops, first = np.append(starts, offsets[-1])[1:], offsets[records]
     run_from, run_to = np.maximum(starts - margin, first), np.minimum(stops + margin, offsets[records + 1])
-    right = np.append(rows, -1)[1:]
-    return np.column_stack([run_from, starts, stops, run_to, rows, right, run_from == first, standing])
+    right, opens = np.append(rows, -1)[1:], (run_from == first) & (sites.opens is None or sites.opens[records])
+    return np.column_stack([run_from, starts, stops, run_to, rows, right, opens, standing])
 
 
 def _trial_pieces(seam: int, margin: int) -> np.ndarray:

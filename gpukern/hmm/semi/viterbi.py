@@ -200,6 +200,9 @@ def _run_piece(memory: Any, piece: Any, sites: Any, grammar: Any, links: Any, se
         whole[_HEAD, s], whole[_TAIL_SITE, s], whole[_TAIL_POSITION, s] = (ring.shape[1] // 2, run_from - 1, here)
         _clear(memory, s)
         real[_TRACK, s], real[_TAIL, s] = 0.0, -np.inf if piece[OPENS] else 0.0
+        if not piece[OPENS] and not len(positions):  # A segment of any age may be under way.
+            for site in range(run_from - widths[s], run_from):
+                _push(memory, s, 0.0, site)
     for site in range(run_from, run_to + 1):
         closing = site == run_to
         here = here + 1 if closing else _position(positions, site)

@@ -36,6 +36,24 @@ def test_the_negative_binomial_is_scipys(mean, shape):
     assert duration.mean == pytest.approx(mean, rel=1e-3) and duration.log_probability(10**6) > -np.inf
 
 
+def test_a_negative_binomial_gives_scipys_values_past_its_table():
+    lengths = np.array([3e5, 1e6, 3e6])
+    np.testing.assert_allclose(NegativeBinomial(1e6, 50).log_probability(lengths), [-36.8, -12.8, -58.9], atol=0.05)
+    expected = stats.nbinom(4, 4 / 33)
+    np.testing.assert_allclose(NegativeBinomial(30, 4).log_probability([1, 30, 500]), expected.logpmf([0, 29, 499]))
+    np.testing.assert_allclose(NegativeBinomial(30, 4).log_survival([1, 30, 500]), expected.logsf([-1, 28, 498]))
+
+
+@pytest.mark.parametrize(("mean", "shape"), [(1e6, 50), (1e5, 100), (1e6, 0.3)])
+def test_a_negative_binomial_that_no_table_holds_is_refused(mean, shape):
+    model = two_states([Geometric(5), NegativeBinomial(mean, shape)])
+    for job in lambda: model.viterbi(["xy"]), lambda: model.sample(1, 5):
+        with pytest.raises(gk.LimitError, match="more than 100,000 lengths"):
+            job()
+    for held in NegativeBinomial(mean, shape, width=100), NegativeBinomial(mean, 1):
+        assert np.isfinite(two_states([Geometric(5), held]).log_likelihood(["xy"]))
+
+
 @given(st.lists(st.integers(1, 10**6), min_size=1, max_size=30))
 def test_smoothing_leaves_no_length_impossible(lengths):
     assert np.isfinite(Smoothed.of(lengths).log_probability([*range(1, 3000), 10**9])).all()

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
-from gpukern import GpukernWarning
+from gpukern import HMM, GpukernWarning
 from gpukern.devices import CpuDevice
 from gpukern.hmm.semi import Geometric, LengthTable, SemiHMM, pieces
 from tests.hmm.semi import reference
@@ -63,6 +63,24 @@ def test_ties_go_to_the_lowest_state_and_the_longest_segment(device):
     assert model.viterbi(["0101"], device=device).paths[0].tolist() == [0, 0, 0, 0]
 
 
+@pytest.mark.parametrize("width", [8, 64, 1024])
+def test_ties_among_many_lengths_go_to_the_longest_last_segment(device, width):
+    """The lengths tie across the lanes of a vector or a warp, and within each lane."""
+    even = np.full(width, 1 / width)
+    model = SemiHMM([1, 0, 0], np.roll(np.eye(3), 1, axis=1), [[1, 0], [1, 0], [0, 1]], [even] * 3, 2)
+    path = model.viterbi([[0] * (width + 6) + [1]], device=device).paths[0]
+    assert path.tolist() == [0] * 6 + [1] * width + [2]
+
+
+def test_seams_are_checked_closely_in_a_model_that_forgets_slowly(device, monkeypatch):
+    model = SemiHMM([0.5, 0.5], [[0, 1], [1, 0]], [[0.52, 0.48], [0.48, 0.52]], [Geometric(200), Geometric(300)], 2)
+    plain = HMM(model.start, [[199 / 200, 1 / 200], [1 / 300, 299 / 300]], model.emissions, 2)
+    batch = model.sample(1, 9000)[0]
+    monkeypatch.setattr(pieces, "_LEAST_MARGIN", 900)  # Guesses are then right to about 1e-4.
+    found = model.posterior(batch, device=CpuDevice(8) if device.kind == "cpu" else device)
+    np.testing.assert_allclose(found.values, plain.posterior(batch).values, atol=1e-10)
+
+
 def test_each_record_of_a_batch_equals_its_result_alone(device):
     model = random_model(np.random.default_rng(2), symbols=4, order=1, width=10).replace(alphabet="dna")
     records = ["", "A", "CG", "ACNA", "", model.sample(1, 100)[0][0]] + ["GT"] * 70
@@ -84,7 +102,7 @@ def test_an_impossible_record_is_named_and_spoils_no_other(device):
 
 def results(model, records, device):
     best = model.viterbi(records, device=device)
-    fitted = model.fit(records, max_iter=1, device=device)
+    fitted = model.fit(records, max_iter=1, tol=-np.inf, device=device)
     tables = [method(records, device=device).values for method in (model.forward, model.backward, model.posterior)]
     sums = [best.log_probs, model.log_likelihood(records, device=device), fitted.emissions, fitted.transitions]
     return best.paths.values, [*tables, *sums, [duration.mean for duration in fitted.durations]]

@@ -26,7 +26,7 @@ def test_an_em_step_equals_counting_over_all_segmentations(device, seed, zeros):
         np.add.at(lasted, (states[:-1], lengths[:-1]), weight)
         last = model.durations[states[-1]]
         lasted[states[-1], lengths[-1] :] += weight * softmax(last.log_probability(every[lengths[-1] :]))
-    fitted = model.fit([codes], max_iter=1, device=device)
+    fitted = model.fit([codes], pseudocount=0, max_iter=1, tol=-np.inf, device=device)
     np.testing.assert_allclose(fitted.start, start, atol=1e-12)
     np.testing.assert_allclose(fitted.transitions, moved / moved.sum(axis=1, keepdims=True), atol=1e-12)
     np.testing.assert_allclose(fitted.emissions, emitted / emitted.sum(axis=1, keepdims=True), atol=1e-12)
@@ -46,7 +46,8 @@ def test_the_casino_with_geometric_lengths_is_the_plain_casino(device):
 
 
 @pytest.mark.parametrize("method", ["baum-welch", "viterbi"])
-@pytest.mark.parametrize("pseudocount", [0, 0.5])
+@pytest.mark.filterwarnings("ignore:training has not converged")
+@pytest.mark.parametrize("pseudocount", [None, 0, 0.5])
 @pytest.mark.parametrize(
     "first",
     [Geometric(9), NegativeBinomial(9, 2), Smoothed.of([3, 8, 9, 20]), LengthTable([0.1] * 8, 0.2, 4)],
@@ -73,12 +74,35 @@ def test_em_recovers_a_model_from_its_samples():
 
 def test_labels_are_counted_with_the_last_segment_censored():
     model = SemiHMM([0.5, 0.5], SWAP, np.full((2, 2), 0.5), [[0.25] * 4, Geometric(5)], "xy", states=["a", "b"])
-    fitted = model.fit(["xyyxxxyxx", "yyy"], labels=["abbaaabaa", "bbb"])
+    fitted = model.fit(["xyyxxxyxx", "yyy"], labels=["abbaaabaa", "bbb"], pseudocount=0)
     np.testing.assert_allclose(fitted.durations[0].probabilities, [1 / 3, 0, 2 / 3])  # The last "aa" must be a 3.
     assert fitted.durations[1].mean == pytest.approx(2.5)  # Three stays and two leaves.
     np.testing.assert_array_equal(fitted.emissions, np.eye(2))
     with pytest.raises(gk.InputError, match="'a' last 5"):
         model.fit(["xxxxxy"], labels=["aaaaab"])
+
+
+@pytest.mark.parametrize("method", ["baum-welch", "viterbi"])
+def test_the_two_casinos_get_the_same_pseudocounts(method):
+    plain, semi = gk.load_model("casino"), gk.load_model("semi-casino")
+    rolls = plain.sample(1, 300)[0]
+    plain, semi = (model.fit(rolls, method=method, max_iter=2000, tol=1e-12) for model in (plain, semi))
+    np.testing.assert_allclose(semi.emissions, plain.emissions, atol=1e-4)
+    np.testing.assert_allclose([1 / d.mean for d in semi.durations], 1 - plain.transitions.diagonal(), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "duration",
+    [Geometric(9), NegativeBinomial(9, 2), Smoothed.of([3, 8, 9, 20]), LengthTable([0.1] * 8, 0.2, 4)],
+    ids=repr,
+)
+@pytest.mark.parametrize("length", [1, 9, 3000])
+def test_no_length_becomes_impossible(duration, length):
+    model = SemiHMM([0.5, 0.5], SWAP, DISTINCT, [duration] * 2)
+    fitted = model.fit([("A" * length + "T" * length) * 3], labels=[([0] * length + [1] * length) * 3])
+    for found in fitted.durations:
+        assert np.isfinite(found.tabulated.log_probability(np.arange(1, 5000))).all()
+    assert fitted.emissions.all() and fitted.start.all()
 
 
 def test_samples_follow_the_model():
