@@ -10,6 +10,10 @@ The method is the augmented Lagrangian. Around a centre it rounds the loss's cor
 alpha = clip(shrink(centre + sigma × r)). Conjugate gradients in the kernel's own metric minimise that smooth problem,
 with one product a step. Then the centre moves to alpha, and sigma grows. The intercept is kept optimal throughout,
 which takes the matrix's large mean out of the conditioning. Only the alphas that a step changes are multiplied.
+
+A small duality gap beside the objective is not enough to stop on. Outliers, conflicting copies of a record and a small C
+all fill the objective with loss that no model can remove. So two more errors, which that loss does not enter, must be
+small too: the distance from β to alpha, and the worst breach of the Karush-Kuhn-Tucker (KKT) conditions.
 """
 
 import math
@@ -23,8 +27,9 @@ from gpukern.devices import Array, Device
 from gpukern.errors import InputError
 from gpukern.report import progress
 
-_FIRST_SIGMA = 0.1  # Over the mean of the diagonal.
-_SIGMA_GROWTH, _SIGMA_RANGE = 1.4, 1e3
+_FIRST_SIGMA, _USUAL_SIGMA = 0.1, 100.0  # Over the mean of the diagonal.
+_SIGMA_GROWTH = 1.4
+_NEGLIGIBLE = 1e-6  # A score that is this part of another counts as zero beside it.
 _NEWTON_STEPS, _SEARCH_STEPS = 20, 100
 
 
@@ -42,7 +47,7 @@ class Solution:
     coefficients: np.ndarray
     intercept: float
     scores: np.ndarray
-    gap: float  # The duality gap over the objective: a bound on how far that is from its minimum.
+    gap: float  # The largest of the three relative errors that the solver stops on.
     iterations: int
 
 
@@ -56,17 +61,20 @@ class _Point(NamedTuple):
 
 
 class _Solver:
+    """For a loss whose targets typically differ from zero by about 1."""
+
     def __init__(self, multiply: Callable[[Array], Array], loss: Loss, device: Device) -> None:
         self.multiply, self.device, self.xp, self.epsilon = multiply, device, device.xp, loss.epsilon
         used = loss.highs > loss.lows
-        self.intercept = float(np.median(loss.targets[used]))
-        self.spread = float(np.abs(loss.targets[used] - self.intercept).max()) or 1.0
+        # The intercept is taken off the targets as it moves, so that scores far smaller than it keep their digits.
         self.targets, self.lows, self.highs = map(device.upload, loss[:3])
+        self.shares = device.upload(used / used.sum())  # Each record's share in a mean.
         self.beta, self.k_beta, self.centre = (self.xp.zeros(len(used)) for _ in range(3))
         signs = device.upload(np.random.default_rng(0).choice([-1.0, 1.0], len(used)) * used)
         # Hutchinson's estimate.
         self.diagonal = abs(self.sums(signs * multiply(signs))[0]) / used.sum() or 1.0
-        self.sigma = _FIRST_SIGMA / self.diagonal
+        self.largest_sigma = _FIRST_SIGMA / self.diagonal
+        self.sigma: Any = self.largest_sigma  # One for all records, or one for each.
 
     def sums(self, *vectors: Array) -> list[float]:
         """One wait for the device, however many sums. BLAS is avoided: its idle threads spin beside ours."""
@@ -74,54 +82,98 @@ class _Solver:
 
     @property
     def residuals(self) -> Array:
-        return self.targets - self.k_beta - self.intercept
+        return self.targets - self.k_beta
 
     def descend(self, direction: Array, k_direction: Array, slope: float, curvature: float) -> Array:
         """Minimise the smooth problem over the step along `direction` and the intercept, and return alpha there."""
         xp, sigma = self.xp, self.sigma
-        start, squares = self.centre + sigma * self.residuals, k_direction * k_direction
+        start, pull = self.centre + sigma * self.residuals, sigma * k_direction
+        squares, tube = pull * k_direction, sigma * self.epsilon
 
         def at(place: np.ndarray) -> _Point:
-            wanted = start - float(sigma * place[0]) * k_direction - float(sigma * place[1])
+            wanted = start - float(place[0]) * pull - float(place[1]) * sigma
             if self.epsilon:
-                wanted -= xp.clip(wanted, -sigma * self.epsilon, sigma * self.epsilon)
+                wanted -= xp.clip(wanted, -tube, tube)
             alpha = xp.minimum(xp.maximum(wanted, self.lows), self.highs)
             free = (alpha == wanted) & (alpha != 0)
-            along, total, *sums = self.sums(alpha * k_direction, alpha, squares * free, k_direction * free, free)
-            hessian = sigma * np.array([sums[:2], [sums[1], sums[2] + 1e-3]]) + np.diag([curvature, 0])
+            along, total, *sums = self.sums(alpha * k_direction, alpha, squares * free, pull * free, sigma * free)
+            # With no free alpha the intercept has no curvature. A little stands in, and the line search does the rest.
+            hessian = np.array([[sums[0] + curvature, sums[1]], [sums[1], sums[2] or 1e-3 * self.largest_sigma]])
             return _Point(place, alpha, np.array([slope + place[0] * curvature - along, -total]), hessian)
 
         point, enough = at(np.zeros(2)), None
+        rounding = 1e-15 * self.sums(abs(point.alpha))[0]  # Of the sum of the alphas, which should be zero.
         for _ in range(_NEWTON_STEPS):
             if curvature > 0 and np.linalg.det(point.hessian) > 0:
                 step = -np.linalg.solve(point.hessian, point.gradient)
             else:
                 step = np.array([0, -point.gradient[1] / point.hessian[1, 1]])
             gain = -step @ point.gradient
-            enough = enough or max(1e-6 * gain, 1e-30 * sigma * self.spread**2)
+            enough = enough or max(1e-6 * gain, rounding**2 / point.hessian[1, 1])
             if gain <= enough:
                 break
             point = _line_search(at, point, step)
         self.beta += float(point.place[0]) * direction
         self.k_beta += float(point.place[0]) * k_direction
-        self.intercept += float(point.place[1])
+        self.targets = self.targets - float(point.place[1])
         return point.alpha
 
-    def objective_and_slack(self, alpha: Array) -> tuple[float, float]:
-        """The primal objective, and the part of the duality gap that the smoothing causes.
+    def objective_parts(self, alpha: Array) -> list[float]:
+        """βᵀKβ, the loss, and the part of the duality gap that the smoothing causes.
 
         Bounds far beyond every alpha have no effect on the solution, so they are drawn in: a hard margin would
         otherwise never be certified.
         """
         xp, residuals, sizes = self.xp, self.residuals, abs(alpha)
-        reach = 2 * float(sizes.max()) or math.inf
-        above = xp.minimum(self.highs, reach) * (residuals - self.epsilon)
-        below = xp.maximum(self.lows, -reach) * (residuals + self.epsilon)
-        losses = xp.maximum(xp.maximum(above, below), 0)
-        norm, loss, earned, size, total = self.sums(self.beta * self.k_beta, losses, alpha * residuals, sizes, alpha)
-        # Nothing, unless the intercept's search has failed.
-        unbalanced = total**2 / (size or 1) * self.spread
-        return norm / 2 + loss, loss - earned + self.epsilon * size + unbalanced
+        limit = 2 * float(sizes.max()) or math.inf
+        within = xp.clip(residuals, -self.epsilon, self.epsilon)
+        beyond = residuals - within
+        slopes = xp.where(beyond > 0, xp.minimum(self.highs, limit), xp.maximum(self.lows, -limit))
+        # An outlier's alpha equals its slope, so it adds exactly nothing here, however large its loss.
+        slacks = (slopes - alpha) * beyond + (self.epsilon * sizes - alpha * within)
+        return self.sums(self.beta * self.k_beta, slopes * beyond, slacks)
+
+    def worst_breach(self, alpha: Array) -> float:
+        """How far a score is, at worst, from where the KKT conditions put it for its alpha."""
+        xp, residuals = self.xp, self.residuals
+        too_low = (alpha < self.highs) * (residuals - xp.where(alpha >= 0, self.epsilon, -self.epsilon))
+        too_high = (alpha > self.lows) * (xp.where(alpha > 0, self.epsilon, -self.epsilon) - residuals)
+        return max(float(xp.maximum(too_low, too_high).max()), 0.0)
+
+    def score_spread(self) -> float:
+        """The mean absolute deviation of the scores."""
+        return self.sums(self.shares * abs(self.k_beta - self.sums(self.shares * self.k_beta)[0]))[0]
+
+    def negligible_score(self, alpha: Array) -> float:
+        """Beside the targets, and beside what a single record adds to its own score."""
+        return _NEGLIGIBLE * min(1.0, float(abs(alpha).max()) * self.diagonal)
+
+    def score_scale(self, alpha: Array) -> float:
+        """What an error in a score is measured against: the spread of the scores or, if less, of the targets."""
+        spread = self.score_spread()
+        return max(min(spread, 1.0), _NEGLIGIBLE * spread, self.negligible_score(alpha))
+
+    def model_error(self, alpha: Array, k_steepest: Array, distance: float, square: float) -> float:
+        """The larger of two squared relative errors. `distance` is that from β to alpha, squared."""
+        breach, shift = self.worst_breach(alpha), float(abs(k_steepest * (self.shares > 0)).max())
+        if max(breach, shift, self.score_spread()) <= self.negligible_score(alpha):
+            return 0.0  # The best model is a constant, beside which no error would be small.
+        return max(_ratio(distance, square), _ratio(breach, self.score_scale(alpha)) ** 2)
+
+    def move_centre(self, alpha: Array) -> None:
+        """Move it to alpha, and raise sigma.
+
+        An alpha moves by sigma times its breach, so one that has far to go needs a large sigma. But a large sigma
+        slows the conjugate gradients. So it passes its usual limit only for alphas that are far from zero and their
+        bounds.
+        """
+        xp, usual = self.xp, _USUAL_SIGMA / self.diagonal
+        self.centre, self.largest_sigma = alpha, self.largest_sigma * _SIGMA_GROWTH
+        self.sigma = self.largest_sigma
+        if self.sigma > usual and (scale := self.score_scale(alpha)):
+            room = xp.minimum(xp.minimum(self.highs - alpha, alpha - self.lows), abs(alpha))
+            self.sigma = xp.clip(_USUAL_SIGMA * room / scale, usual, self.sigma)
+            self.largest_sigma = float(self.sigma.max())
 
     def check_definite(self, square: float, size: float) -> None:
         """Refuse a vᵀKv that is more negative than rounding explains, where Σ |v| is about `size`."""
@@ -132,7 +184,7 @@ class _Solver:
             )
 
     def solve(self, tol: float, max_iter: int, bar: Any) -> tuple[float, int]:
-        """The relative duality gap that was reached, and the number of products."""
+        """The relative error that was reached, and the number of products."""
         zeros = self.xp.zeros(len(self.beta))
         alpha, multiplied, k_alpha = self.descend(zeros, zeros, 0, 0), zeros, zeros
         direction = k_direction = last_k_steepest = zeros
@@ -140,13 +192,17 @@ class _Solver:
         for iteration in range(1, max_iter + 1):
             k_alpha, multiplied = k_alpha + self.multiply(alpha - multiplied), alpha
             steepest, k_steepest = alpha - self.beta, k_alpha - self.k_beta
-            norm, overlap, size = self.sums(
-                steepest * k_steepest, steepest * last_k_steepest, abs(alpha) + abs(self.beta)
+            norm, overlap, size, total = self.sums(
+                steepest * k_steepest, steepest * last_k_steepest, abs(alpha) + abs(self.beta), alpha
             )
-            objective, slack = self.objective_and_slack(alpha)
-            gap = abs(norm) / 2 + slack
-            self.check_definite(min(norm, objective), size)
-            if gap <= tol * objective or iteration == max_iter:
+            # The alphas sum to zero unless the intercept's search has failed. Then they are this much further off.
+            distance = abs(norm) + total**2 * self.diagonal
+            square, loss, slack = self.objective_parts(alpha)
+            gap, objective = distance / 2 + slack, square / 2 + loss
+            self.check_definite(min(norm, square), size)
+            if (error := _ratio(gap, objective)) <= tol or iteration == max_iter:
+                error = max(error, self.model_error(alpha, k_steepest, distance, square))
+            if error <= tol or iteration == max_iter:
                 break
             keep = max(0.0, (norm - overlap) / last_norm)  # Polak and Ribière's rule.
             direction, k_direction = steepest + keep * direction, k_steepest + keep * k_direction
@@ -154,13 +210,18 @@ class _Solver:
             self.check_definite(curvature, size + length)
             alpha = self.descend(direction, k_direction, slope, curvature)
             last_k_steepest, last_norm = k_steepest, norm if norm > 0 else math.inf
-            # The centre moves once the smooth problem's error is small beside the gap, and beside that move.
-            if norm <= 0.6 * gap and norm * self.sigma <= 4 * self.sums((alpha - self.centre) ** 2)[0]:
-                most = _SIGMA_RANGE * max(_FIRST_SIGMA / self.diagonal, float(abs(alpha).max()) / self.spread)
-                self.centre, self.sigma = alpha, min(self.sigma * _SIGMA_GROWTH, most)
+            # The centre moves once the smooth problem's error is small beside that move (Rockafellar's rule), and
+            # sooner if it is also a small part of the gap.
+            move = self.sums((alpha - self.centre) ** 2 / self.sigma)[0]
+            if norm <= (4 if norm <= 0.6 * gap else 0.5) * move:
+                self.move_centre(alpha)
                 alpha, last_norm = self.descend(zeros, zeros, 0, 0), math.inf
             bar.update()
-        return (gap / objective if objective > 0 else math.inf if gap > 0 else 0.0), iteration
+        return error, iteration
+
+
+def _ratio(error: float, scale: float) -> float:
+    return error / scale if scale > 0 else math.inf if error > 0 else 0.0
 
 
 def _line_search(at: Callable[[np.ndarray], _Point], start: _Point, step: np.ndarray) -> _Point:
@@ -178,10 +239,32 @@ def _line_search(at: Callable[[np.ndarray], _Point], start: _Point, step: np.nda
     return point
 
 
+def _standardised(loss: Loss) -> tuple[Loss, float]:
+    """The same problem with the targets' median as their zero and a typical deviation as their unit; and that unit."""
+    used = loss.highs > loss.lows
+    targets = np.where(used, loss.targets - np.median(loss.targets[used]), 0)
+    deviations = np.abs(targets[targets != 0]) if targets.any() else np.ones(1)
+    unit = float(max(np.median(deviations), loss.epsilon, 1e-50 * deviations.max()))
+    return Loss(targets / unit, loss.lows / unit, loss.highs / unit, loss.epsilon / unit), unit
+
+
+def _best_intercept(loss: Loss, scores: np.ndarray) -> float:
+    """The one with the least loss, a weighted median. Where a whole range is as good, its middle, as in LIBSVM."""
+    # As the intercept rises past each corner of a record's loss, the total's slope rises by one of its bounds.
+    rises, sides = np.concatenate([loss.highs, -loss.lows]), np.repeat([-loss.epsilon, loss.epsilon], len(scores))
+    residuals, corners = np.tile(loss.targets - scores, 2), np.flatnonzero(rises)
+    corners = corners[np.argsort((residuals + sides)[corners])]
+    level = loss.highs.sum() * (1 + np.array([-1, 1]) * len(corners) * np.finfo(float).eps)
+    ends = corners.take(np.searchsorted(rises[corners].cumsum(), level), mode="clip")
+    return float(residuals[ends].mean() + sides[ends].mean())
+
+
 def solve(multiply: Callable[[Array], Array], loss: Loss, tol: float, max_iter: int, device: Device) -> Solution:
-    """Stop once the duality gap is `tol` of the objective, or after `max_iter` products."""
+    """Stop once all three relative errors are at most `tol`, or after `max_iter` products."""
+    standard, unit = _standardised(loss)
     with device.active(), progress(None, "training", " products") as bar:
-        solver = _Solver(multiply, loss, device)
+        solver = _Solver(multiply, standard, device)
         gap, iterations = solver.solve(tol, max_iter, bar)
-        beta, k_beta = device.download(solver.beta), device.download(solver.k_beta)
-    return Solution(beta, solver.intercept, k_beta + solver.intercept, gap, iterations)
+        beta, k_beta = device.download(solver.beta) * unit, device.download(solver.k_beta) * unit
+    intercept = _best_intercept(loss, k_beta)
+    return Solution(beta, intercept, k_beta + intercept, gap, iterations)

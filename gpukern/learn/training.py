@@ -19,7 +19,7 @@ from gpukern.strings.operator.table import weighted_counts, windows_at
 from gpukern.strings.operator.transform import eigenvalues
 from gpukern.strings.tiled import check_windows
 
-TOL, MAX_ITER = 1e-4, 5000
+TOL, MAX_ITER = 1e-4, 20_000
 _PRODUCTS = 100  # About what one solution takes.
 
 
@@ -63,12 +63,12 @@ class Trainer:
     def _solve(self, loss: Loss) -> Solution:
         solution = solve(self._multiply, loss, self.tol, self.max_iter, self.device)
         self.iterations = max(self.iterations, solution.iterations)
-        log.debug("%d products, to a duality gap of %.1e", solution.iterations, solution.gap)
+        log.debug("%d products, to a relative error of %.1e", solution.iterations, solution.gap)
         if not solution.gap <= self.tol:
             advice = "" if self.normalize else "normalise, "
             message = (
-                f"training did not converge: the duality gap is {solution.gap:.2g} of the objective, above tol = "
-                f"{self.tol:g}, after {solution.iterations} iterations; {advice}lower C, or raise max_iter"
+                f"training did not converge: its relative error is {solution.gap:.2g}, above tol = {self.tol:g}, "
+                f"after {solution.iterations} iterations; {advice}lower C, or raise max_iter"
             )
             warnings.warn(message, self.unconverged, stacklevel=4)
         return solution

@@ -11,9 +11,10 @@ from gpukern import InputError
 from gpukern.devices import CpuDevice
 from gpukern.learn.solver import solve
 from gpukern.learn.targets import Targets, area_under_roc
+from gpukern.learn.training import MAX_ITER, TOL
 
 
-def solved(matrix, loss, device=None, tol=1e-10, max_iter=5000):
+def solved(matrix, loss, device=None, tol=1e-10, max_iter=MAX_ITER):
     device = device or CpuDevice(1)
     uploaded = device.upload(matrix)
     return solve(lambda vector: uploaded @ vector, loss, tol, max_iter, device)
@@ -57,6 +58,58 @@ def test_any_problem_reaches_libsvms_objective(n, rank, cost_exponent, scale_exp
     best = objective(matrix, loss, coefficients, peer.intercept_[0])
     assert found.gap <= 1e-6
     assert objective(matrix, loss, found.coefficients, found.intercept) <= best * (1 + 1e-3) + 1e-12 * cost
+
+
+def scaled_problem(seed, n=60):
+    """Features, labels and costs in ordinary units, with the faults of real data; the last `n` rows are new records."""
+    rng = np.random.default_rng(seed)
+    features = rng.poisson(1.0, (2 * n, rng.choice([2 * n, 8 * n]))) * rng.lognormal(0, rng.choice([0, 0.5]), (2 * n, 1))
+    signal = features[:n, :9].sum(axis=1) + rng.normal(size=n)
+    regression, labels = rng.random() < 0.5, (signal > np.quantile(signal, rng.choice([0.5, 0.8]))).astype(float)
+    if rng.random() < 0.5:  # Copies with the other label.
+        features[:6], labels[:6] = features[6:12], 1 - labels[6:12]
+    cost = 10.0 ** rng.integers(-8, 7)
+    if regression:
+        labels += rng.choice([0, 0.3]) * rng.normal(size=n)
+        labels[-1] += rng.choice([0, 1e7, -1e12]) * (cost <= 100)
+    matrix = features @ features[:n].T / features.shape[1]
+    return matrix, labels, cost, rng.choice([0, 0.1]) if regression else None, rng.lognormal(0, rng.choice([0, 2]), n)
+
+
+def libsvm_scores(matrix, labels, cost, epsilon, weights):
+    """LIBSVM's tolerance is absolute and its matrix is float32, so it needs ordinary units and a centred matrix."""
+    n, options = len(labels), {"kernel": "precomputed", "C": cost, "tol": 1e-6 * min(cost, 1), "max_iter": 10**6}
+    matrix = matrix - matrix[:n].mean(axis=0)
+    matrix -= matrix.mean(axis=1, keepdims=True)
+    peer = (SVC(**options) if epsilon is None else SVR(epsilon=epsilon, **options)).fit(matrix[:n], labels, weights)
+    return getattr(peer, "decision_function", peer.predict)(matrix)
+
+
+def scaled_error(seed, n=60):
+    """The solution with the labels and the kernel in random units, and its worst score's error over their spread."""
+    matrix, labels, cost, epsilon, weights = problem = scaled_problem(seed, n)
+    kernel_unit, unit = 10.0 ** np.random.default_rng([seed, 1]).integers(-12, 13, 2)
+    if epsilon is None:
+        targets, unit = Targets.of_classes(labels, n, cost / kernel_unit, None, weights), 1
+    else:
+        targets = Targets.of_numbers(labels * unit, n, cost * unit / kernel_unit, epsilon * unit, weights)
+    found, expected = solved(matrix[:n] * kernel_unit, targets.loss(1), tol=TOL), libsvm_scores(*problem)
+    scores = (matrix * kernel_unit @ found.coefficients + found.intercept) / unit
+    return found, np.abs(scores - expected).max() / np.ptp(expected)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_default_tolerance_gives_libsvms_scores_at_any_scale(seed):
+    found, error = scaled_error(seed)
+    assert found.gap <= TOL
+    assert error < 0.02
+
+
+def test_the_best_model_may_be_a_constant():
+    features = np.random.default_rng(0).normal(size=(200, 3))
+    found = solved(features @ features.T, Targets.of_classes(np.arange(200) < 20, 200, 1.0).loss(1), tol=TOL)
+    assert found.gap <= TOL
+    np.testing.assert_allclose(found.scores, -1, atol=1e-5)
 
 
 def test_a_hard_margin_converges():
