@@ -12,7 +12,7 @@ LAYERS = [
     {"errors", "cached"},
     {"process"},
     {"report", "files"},
-    {"suffixes"},
+    {"suffixes", "stored"},
     {"saving"},
     {"devices"},
     {"sequences"},

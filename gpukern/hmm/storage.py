@@ -3,22 +3,17 @@
 import importlib
 import json
 import os
-from collections import Counter
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from gpukern.errors import GpukernError, InputError, whole_number
-from gpukern.files import FilePath, display_name, read_text
+from gpukern.errors import InputError, whole_number
+from gpukern.files import FilePath
 from gpukern.hmm.base import Model
 from gpukern.hmm.emissions import context_name, emission_shape
 from gpukern.hmm.parameters import listed, state_names
 from gpukern.sequences import Alphabet, as_alphabet
-
-VERSION = 1
-
-_Built = TypeVar("_Built")
+from gpukern.stored import HMM_FORMAT, read_json
 
 # Each is "module:name", so that only the kind in use is imported.
 KINDS = {"hmm": "gpukern.hmm.model:HMM", "semi-markov": "gpukern.hmm.semi:SemiHMM"}
@@ -47,25 +42,6 @@ def load_model(source: FilePath) -> Model:
     if source != "-" and not os.path.exists(source):
         raise InputError(f"{source}: no such file, and the built-in models are {', '.join(BUILT_IN)}")
     return read_json(source, from_document)
-
-
-def read_json(source: FilePath, build: Callable[[Any], _Built]) -> _Built:
-    """`build(document)` for the JSON in a file, with errors that name the file."""
-    text = read_text(source)
-    try:
-        return build(json.loads(text, object_pairs_hook=_without_repeats))
-    except json.JSONDecodeError as error:
-        cause = f"{error.msg}, on line {error.lineno}, column {error.colno}"
-        raise InputError(f"{display_name(source)}: this is not a JSON model file ({cause})") from None
-    except RecursionError:
-        raise InputError(f"{display_name(source)}: the JSON is nested too deeply to be a model") from None
-    except GpukernError as error:
-        raise type(error)(f"{display_name(source)}: {error}") from None
-
-
-def check_version(document: dict[str, Any], newest: int) -> None:
-    if whole_number("the version", document.get("version"), 1) > newest:
-        raise InputError(f"the file has version {document['version']}, which needs a newer gpukern")
 
 
 def to_json(model: Model) -> str:
@@ -99,14 +75,14 @@ def to_document(model: Model) -> dict[str, Any]:
         else:
             state["emissions"] = model.emissions[s].tolist()
         states.append(state | model._saved_fields(s))
-    head = {"version": VERSION, "kind": model.kind, "alphabet": model.alphabet.spec, "order": model.order}
+    head = {**HMM_FORMAT.stamp, "kind": model.kind, "alphabet": model.alphabet.spec, "order": model.order}
     return head | {"states": states}
 
 
 def from_document(document: Any) -> Model:
     if not isinstance(document, dict) or "version" not in document:
-        raise InputError(f'a model file is a JSON object with "version": {VERSION}, "alphabet" and "states"')
-    check_version(document, VERSION)
+        raise InputError(f'a model file is a JSON object with "version": {HMM_FORMAT.version}, "alphabet" and "states"')
+    document = HMM_FORMAT.upgraded(document)
     kind = document.get("kind", "hmm")
     if not isinstance(kind, str) or kind not in KINDS:
         raise InputError(f"the kind must be {' or '.join(KINDS)}, not {kind!r}")
@@ -124,13 +100,6 @@ def from_document(document: Any) -> Model:
     if further and (unused := {"end", "silent"} & set(arguments)):
         raise InputError(f'a {kind} model has no "{unused.pop()}" field')
     return model_class(**arguments, alphabet=alphabet, states=names, order=order)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        raise InputError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is given twice in one object")
-    return fields
 
 
 def _check_fields(given: dict[str, Any], known: tuple[str, ...], needed: tuple[str, ...], owner: str) -> None:

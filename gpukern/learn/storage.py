@@ -1,36 +1,29 @@
 """The model file: a NumPy .npz archive of a JSON header and four arrays, which loads without pickle."""
 
-import dataclasses
 import io
 import json
 import sys
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
-from xopen import xopen
 
 from gpukern.errors import InputError
-from gpukern.files import FilePath, display_name
+from gpukern.files import FilePath, display_name, refuse_format
 from gpukern.sequences import Sequences, as_alphabet, offsets_of
-from gpukern.strings import kernels
+from gpukern.stored import SVM_FORMAT
+from gpukern.strings.kernels import kernel_document, kernel_from_document
 
 if TYPE_CHECKING:
     from gpukern.learn.model import StringModel
 
-FORMAT, VERSION = "gpukern-string-model", 1
-_KERNELS = {
-    kind.__name__: kind
-    for kind in (kernels.Spectrum, kernels.Mismatch, kernels.Gapped, kernels.EstimatedLmer, kernels.DistanceKernel)
-}
+_KIND = "gpukern-string-model"
 
 
 def write(model: "StringModel", stream: BinaryIO) -> None:
-    if type(model.kernel) not in _KERNELS.values():
-        raise InputError(f"a model with the kernel {model.kernel!r} cannot be saved; use a DistanceKernel")
     header = {
-        "format": FORMAT,
-        "version": VERSION,
-        "kernel": {"name": type(model.kernel).__name__, **dataclasses.asdict(model.kernel)},
+        "format": _KIND,
+        **SVM_FORMAT.stamp,
+        "kernel": kernel_document(model.kernel, model.alphabet),
         "alphabet": model.alphabet.spec,
         "normalize": model.normalize,
         "classes": None if model.classes is None else model.classes.tolist(),
@@ -49,6 +42,8 @@ def write(model: "StringModel", stream: BinaryIO) -> None:
 
 def load(path: FilePath) -> tuple[Any, ...]:
     """The fields of a StringModel."""
+    from xopen import xopen  # A job without files can do without it.
+
     name = display_name(path)
     try:
         with xopen(sys.stdin.buffer if path == "-" else path, "rb", threads=0) as stream:
@@ -56,6 +51,7 @@ def load(path: FilePath) -> tuple[Any, ...]:
     except Exception as error:  # Each decompressor has an error class of its own.
         raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
     if not content.startswith(b"PK"):
+        refuse_format(content, name, "a model from gpukern train")
         raise InputError(f"{name}: this is not a model from gpukern train")
     try:
         with np.load(io.BytesIO(content), allow_pickle=False) as archive:
@@ -68,18 +64,15 @@ def load(path: FilePath) -> tuple[Any, ...]:
 
 def _fields(archive: Any) -> tuple[Any, ...]:
     header = json.loads(archive["header"].tobytes()) if "header" in archive else {}
-    if header.get("format") != FORMAT:
+    if header.get("format") != _KIND:
         raise InputError("this is not a model from gpukern train")
-    if header["version"] != VERSION:
-        raise InputError(
-            f"the model has format version {header['version']}, and this gpukern reads {VERSION}; update it"
-        )
-    kernel, alphabet = (_KERNELS[header["kernel"].pop("name")](**header["kernel"]), as_alphabet(header["alphabet"]))
+    document = SVM_FORMAT.upgraded(dict(archive) | header)
+    kernel, alphabet = kernel_from_document(document["kernel"]), as_alphabet(document["alphabet"])
     kernel.distance_weights(alphabet)
     codes, lengths, coefficients, intercepts = (
-        archive[key] for key in ("codes", "lengths", "coefficients", "intercepts")
+        document[key] for key in ("codes", "lengths", "coefficients", "intercepts")
     )
-    classes = None if header["classes"] is None else np.array(header["classes"])
+    classes = None if document["classes"] is None else np.array(document["classes"])
     outputs = 1 if classes is None or len(classes) == 2 else len(classes)
     valid = (
         (codes.dtype, lengths.dtype.kind, coefficients.dtype, intercepts.dtype) == (np.uint8, "u", float, float)
@@ -93,4 +86,4 @@ def _fields(archive: Any) -> tuple[Any, ...]:
     if not valid:
         raise InputError("the model file is damaged: its arrays do not fit together")
     support = Sequences(codes, offsets_of(lengths.astype(np.int64)), alphabet)
-    return kernel, bool(header["normalize"]), support, coefficients, intercepts, classes
+    return kernel, bool(document["normalize"]), support, coefficients, intercepts, classes

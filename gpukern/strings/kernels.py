@@ -4,14 +4,15 @@ Each is K(x, y) = Σ w[h(a, b)] over the windows a of x and b of y, where h is t
 kernel is a window length and a list of weights, and the methods know nothing else about it.
 """
 
+import copy
 import functools
 import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, Self
 
 from gpukern.errors import InputError, LimitError, whole_number
 from gpukern.sequences import DNA, Alphabet
@@ -60,6 +61,9 @@ class Kernel(ABC):
     _: KW_ONLY
     both_strands: bool = False
 
+    def __post_init__(self) -> None:  # noqa: B027
+        """Check the fields."""
+
     @property
     @abstractmethod
     def window(self) -> int:
@@ -79,6 +83,12 @@ class Kernel(ABC):
         while len(weights) > 1 and weights[-1] == 0:
             weights.pop()
         return weights
+
+    def with_unchecked(self, **fields: Any) -> Self:
+        """A copy with other fields, which need not fit together until `as_kernel` is given it."""
+        changed = copy.copy(self)
+        vars(changed).update(fields)
+        return changed
 
     def _check(self, name: str, least: int, most: int | None = None) -> None:
         object.__setattr__(self, name, whole_number(name, getattr(self, name), least, most))
@@ -207,4 +217,28 @@ class DistanceKernel(Kernel):
 def as_kernel(kernel: object) -> Kernel:
     if not isinstance(kernel, Kernel):
         raise InputError(f"kernel must be a string kernel such as Mismatch(5, 1), not {kernel!r}")
+    kernel.__post_init__()
     return kernel
+
+
+# Files hold these names, so they stay as they are if a class is renamed.
+STORED_NAMES: dict[type[Kernel], str] = {
+    Spectrum: "Spectrum",
+    Mismatch: "Mismatch",
+    Gapped: "Gapped",
+    EstimatedLmer: "EstimatedLmer",
+    DistanceKernel: "DistanceKernel",
+}
+
+
+def kernel_document(kernel: Kernel, alphabet: Alphabet) -> dict[str, Any]:
+    """The kernel as files hold it. One of your own class, whose weights may be any, is stored by its weights."""
+    if type(kernel) not in STORED_NAMES:
+        weights = [int(w) if w.denominator == 1 else float(w) for w in kernel.distance_weights(alphabet)]
+        kernel = DistanceKernel(kernel.window, weights, both_strands=kernel.both_strands)
+    return {"name": STORED_NAMES[type(kernel)], **asdict(kernel)}
+
+
+def kernel_from_document(document: dict[str, Any]) -> Kernel:
+    fields, classes = dict(document), {name: kind for kind, name in STORED_NAMES.items()}
+    return classes[fields.pop("name")](**fields)

@@ -63,7 +63,9 @@ def test_any_problem_reaches_libsvms_objective(n, rank, cost_exponent, scale_exp
 def scaled_problem(seed, n=60):
     """Features, labels and costs in ordinary units, with the faults of real data; the last `n` rows are new records."""
     rng = np.random.default_rng(seed)
-    features = rng.poisson(1.0, (2 * n, rng.choice([2 * n, 8 * n]))) * rng.lognormal(0, rng.choice([0, 0.5]), (2 * n, 1))
+    features = rng.poisson(1.0, (2 * n, rng.choice([2 * n, 8 * n]))) * rng.lognormal(
+        0, rng.choice([0, 0.5]), (2 * n, 1)
+    )
     signal = features[:n, :9].sum(axis=1) + rng.normal(size=n)
     regression, labels = rng.random() < 0.5, (signal > np.quantile(signal, rng.choice([0.5, 0.8]))).astype(float)
     if rng.random() < 0.5:  # Copies with the other label.

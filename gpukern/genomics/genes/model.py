@@ -15,10 +15,9 @@ from gpukern.genomics.genes.codons import amino_acids
 from gpukern.genomics.genes.parsing import Layout
 from gpukern.hmm.parameters import distributions, numbers_array
 from gpukern.hmm.semi.durations import as_duration, duration_document
-from gpukern.hmm.storage import check_version, read_json
 from gpukern.saving import writing
+from gpukern.stored import GENE_FORMAT, read_json
 
-VERSION = 1
 _KIND = "genes"
 _FIELDS = ("design", "table", "parameters", "gene_lengths", "gap_lengths", "same_strand")
 
@@ -45,7 +44,7 @@ class GeneModel:
 
     def save(self, path: FilePath) -> None:
         document = {
-            "version": VERSION,
+            **GENE_FORMAT.stamp,
             "kind": _KIND,
             "design": self.design,
             "table": self.table,
@@ -54,7 +53,7 @@ class GeneModel:
             "gap_lengths": list(map(duration_document, self.layout.gap_lengths)),
             "parameters": {name: rows.tolist() for name, rows in self.parameters.items()},
         }
-        with writing(path) as stream:
+        with writing(path, ".json") as stream:
             stream.write(f"{json.dumps(document)}\n".encode())
 
     @staticmethod
@@ -65,7 +64,7 @@ class GeneModel:
 def _from_document(document: Any) -> GeneModel:
     if not isinstance(document, dict) or document.get("kind") != _KIND:
         raise InputError("this is not a gene model, as `gpukern genes --save-model` writes one")
-    check_version(document, VERSION)
+    document = GENE_FORMAT.upgraded(document)
     for field in _FIELDS:
         if field not in document:
             raise InputError(f"the gene model needs the field {field!r}")
