@@ -50,7 +50,7 @@ def sanitizer() -> str | None:
 def pytest_command(most_workers: int) -> list[str]:
     folders = sorted({path.relative_to(ROOT / "tests").parts[0] for path in ROOT.glob("tests/**/test_*.py")})
     paths = [f"tests/{name}" for name in dict.fromkeys([*FIRST_TESTS, *folders])]
-    workers = ["--numprocesses=logical", f"--maxprocesses={most_workers}"] if importlib.util.find_spec("xdist") else []
+    workers = ["-pxdist", "-nlogical", f"--maxprocesses={most_workers}"] if importlib.util.find_spec("xdist") else []
     options = [
         "-q",
         "-rs",
@@ -107,7 +107,9 @@ class Check:
                 self.say(f"Going on without the wheels, which do not install:\n{result.output.strip()}")
         paths = [str(ROOT), target, *filter(None, [os.environ.get("PYTHONPATH")])]
         os.environ.update(PYTHONPATH=os.pathsep.join(paths), PYTHONUNBUFFERED="1", PYTHONIOENCODING="utf-8")
-        sys.path.insert(1, target)
+        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # The machine's own plugins may not suit our pytest.
+        sys.path.insert(1, target)  # To see whether xdist is there.
+        importlib.invalidate_caches()
 
     def device_works(self, quiet: bool = False) -> bool:
         result = self.run({"devices": DEVICES})["devices"]
@@ -143,8 +145,9 @@ class Check:
         return True
 
     def run_all(self, wanted: Sequence[str]) -> None:
-        with tempfile.TemporaryDirectory() as packages:
-            self.install(packages)
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ["TMPDIR"] = scratch  # So that a step that is stopped leaves no files.
+            self.install(str(Path(scratch, "packages")))
             if not self.device_works():
                 return
             for part, shares in PARTS.items():

@@ -9,15 +9,19 @@ import warnings
 
 from gpukern import GpukernWarning
 from gpukern.devices import choose_device
-from scripts.benchmarks.harness import print_table
+from scripts.benchmarks import harness
+
+_REHEARSAL = 0.01  # At this scale or less, times mean nothing, and each job is timed once.
 
 
 def main(name: str, scale: str = "1") -> int:
     warnings.simplefilter("ignore", GpukernWarning)
+    harness.repeating = float(scale) > _REHEARSAL
     device = choose_device("cuda")
     try:
         with device.active():
-            rows = print_table(importlib.import_module(f"scripts.benchmarks.{name}").gpu_rows(device, float(scale)))
+            module = importlib.import_module(f"scripts.benchmarks.{name}")
+            rows = harness.print_table(module.gpu_rows(device, float(scale)))
     except ModuleNotFoundError as error:
         print(f"SKIPPED {name}, as {error.name} is not installed")
         return 0

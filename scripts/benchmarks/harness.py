@@ -15,6 +15,8 @@ import numpy as np
 from gpukern.devices import Device
 from gpukern.sequences import AlphabetLike, Sequences, as_alphabet, read_sequences
 
+repeating = True  # A rehearsal turns it off.
+
 
 def data_folder() -> Path | None:
     """The folder of real sequences, if GPUKERN_DATA names one."""
@@ -41,7 +43,7 @@ def timed(work: Callable[[], Any], repeats: int = 3, budget: float = 3.0) -> tup
     Warm `work` up on a small input first, and have it wait for its GPU.
     """
     times: list[float] = []
-    while len(times) < repeats and sum(times) < budget:
+    while len(times) < (repeats if repeating else 1) and sum(times) < budget:
         result = None  # Frees the last one before the clock starts.
         start = time.perf_counter()
         result = work()

@@ -131,6 +131,6 @@ def int8_matrix(gpu: CudaDevice, batches: list[gk.Sequences], kernel: Any) -> Ar
         for (a, rows), (b, columns) in list(itertools.product(blocks[0], blocks[-1]))[1:]:
             part = xp.empty((len(a), len(b)), np.int32)
             gpu.int8_product(a, b, part)
-            np.add.at(out, (gpu.upload(rows)[:, None], gpu.upload(columns)), part[: len(rows), : len(columns)])
+            xp.add.at(out, (gpu.upload(rows)[:, None], gpu.upload(columns)), part[: len(rows), : len(columns)])
         blocks = a = b = None  # Frees the counts for the next pass.
     return out[: len(batches[0]), : len(batches[-1])]

@@ -100,7 +100,7 @@ def peer_rows(device: Device, length: int, job: str, x: gk.Sequences, y: np.ndar
     scores = classifier.fit(x[sample], y[sample]).decision_function(x[1:30])
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    peer = context.Process(target=_time_peer, args=(theirs, x, y, length, device.kind), daemon=True)
+    peer = context.Process(target=_time_peer, args=(theirs, x, y, length, device.kind))
     peer.start()
     theirs.close()
     peer_seconds = None

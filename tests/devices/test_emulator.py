@@ -20,6 +20,8 @@ def test_what_only_numpy_has():
         np.maximum.accumulate(ones)
     with pytest.raises(TypeError, match="initial"):
         ones.max(initial=0)
+    with pytest.raises(TypeError):
+        np.add.at(ones, (cupy.arange(2),), 1)
     with pytest.raises(AttributeError):
         cupy.insert(ones, 0, 2)
     with pytest.raises(KernelFault, match="one place"):

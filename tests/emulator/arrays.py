@@ -80,6 +80,8 @@ def on_device(function):
         result = function(*_unwrap(args, inputs), **{k: _unwrap(v, inputs) for k, v in kwargs.items()})
         return _wrap(result, inputs)
 
+    if isinstance(function, np.ufunc):
+        vars(call).update({name: on_device(getattr(function, name)) for name in ("at", "outer", *_UFUNC_METHODS)})
     return call
 
 
@@ -93,6 +95,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         raise TypeError("implicit conversion to a NumPy array is not allowed")
 
     def __array_ufunc__(self, ufunc, method, *args, **kwargs):
+        if any(isinstance(argument, tuple | list) for argument in args):
+            return NotImplemented
         return on_device(getattr(ufunc, method))(*args, **kwargs)
 
     def __array_function__(self, function, types, args, kwargs):
