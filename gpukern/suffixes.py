@@ -45,7 +45,7 @@ def output_format(path: FilePath | None, *formats: str) -> str:
     if suffix not in formats and not fits_usual:
         raise InputError(f"cannot write {path}: this output is not {suffix}; end the name in {' or '.join(formats)}")
     chosen = suffix if suffix in formats else usual
-    if compression and chosen in _BINARY:
+    if compression and chosen in _BINARY - {".npz"}:  # A model is read whole, so it may be compressed too.
         raise InputError(f"cannot write {path}: a {chosen} file cannot be compressed; leave out {compression}")
     return chosen
 

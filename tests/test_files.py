@@ -69,7 +69,7 @@ def test_a_name_chooses_the_format(name, formats, chosen):
 
 @pytest.mark.parametrize(
     "words",
-    ["x.npz .tsv", "x.csv.gz .bed", "x.tsv.zip .tsv", "x.tsv .json", "x.txt .npz", "x.npz.gz .npz", "x.gz .npz"],
+    ["x.npz .tsv", "x.csv.gz .bed", "x.tsv.zip .tsv", "x.tsv .json", "x.txt .npz", "x.npy.gz .npy", "x.gz .png"],
 )
 def test_a_name_that_would_mislead_is_refused(tmp_path, words):
     name, form = words.split()

@@ -16,6 +16,7 @@ from typing import Any
 import click
 
 from gpukern.cli import commands
+from gpukern.cli.repeats import refuse_repeated_options
 from gpukern.errors import GpukernError, GpukernWarning
 
 
@@ -42,6 +43,14 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         return importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, words = super().resolve_command(ctx, args)
+        if name and command and not ctx.resilient_parsing:
+            refuse_repeated_options(command, name, words, ctx)
+        return name, command, words
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -22,8 +22,8 @@ from gpukern.jobs.resume import flush
 from gpukern.jobs.tiles import Tile
 from gpukern.jobs.worker import Worker
 from gpukern.saving import copy_permissions
+from gpukern.stored import MATRIX_FORMAT
 
-FORMAT_VERSION = 1
 _BLOSC_HEADER = 16  # Bytes, of which the last four are the length.
 _SAMPLE_SIDE = 256
 _FLUSHES_AT_ONCE = 16  # A file system serves them together.
@@ -61,11 +61,11 @@ def write_chunks(draft: Path, pieces: list[Piece]) -> None:
 
 class ZarrArray(DiskOutput):
     def _check_replaceable(self) -> None:
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             if not any(self.target.iterdir()):
                 return
             ours = json.loads((self.target / "zarr.json").read_bytes())["attributes"]["gpukern"]
-            if ours["format_version"] <= FORMAT_VERSION and set(os.listdir(self.target)) <= {"zarr.json", "c"}:
+            if MATRIX_FORMAT.upgraded(ours) and set(os.listdir(self.target)) <= {"zarr.json", "c"}:
                 return
         raise InputError(
             f"cannot write {self.name}: it exists, and is not just a matrix from this version of gpukern; "
@@ -105,7 +105,7 @@ class ZarrArray(DiskOutput):
         if not self._intact(draft, matrix, Grid(matrix.shape, lower=False)).all():
             raise OSError(f"some chunks that were written are missing or cut in {draft}")
         rows, columns = matrix.inputs()
-        about = {"format_version": FORMAT_VERSION, **json.loads(json.dumps(matrix.parameters(), default=float))}
+        about = {**MATRIX_FORMAT.stamp, **json.loads(json.dumps(matrix.parameters(), default=float))}
         zarr.open_array(draft, mode="r+").update_attributes(
             {"gpukern": about, "row_names": rows.names, "column_names": columns.names}
         )

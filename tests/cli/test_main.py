@@ -25,6 +25,7 @@ def test_an_output_cannot_replace_an_input(cli):
         ("-k 6 -l 10", "-l is for --kernel gapped or estimated, not mismatch"),
         ("-k 6 --kernel gapped", "needs -l"),
         ("-k 6 --kernel distance --weights 1,x", "--weights"),
+        ("-k 6 -k 7", "is given 2 times"),
         ("-k 6 --threads 0", "threads must be"),
     ],
 )
