@@ -8,7 +8,7 @@ constexpr int MAY_END = 1, MAY_BEGIN = 2;
 constexpr int REBASE_EVERY = 1024;
 constexpr int STATE_BITS = 8;
 
-extern "C" __global__ void __launch_bounds__(MAX_THREADS) semi_viterbi(
+extern "C" __global__ void __launch_bounds__(MAX_THREADS, 2) semi_viterbi(
     i64 items, Array<const i64, 2> pieces, Array<const i64> scratch_offsets, Array<const i32> kinds,
     Array<const i64> positions, Array<const f64> scores, Array<const f64, 2> steps, Array<const u8, 2> allowed,
     Array<const f64> start, Array<const f64, 2> transitions, Array<const i64> widths, Array<const f64, 3> lengths,

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpukern.errors import InputError
 from gpukern.sequences import DNA, Sequences, read_labels
+from gpukern.stored import MATRIX_FORMAT
 from gpukern.strings import Kernel
 
 
@@ -28,6 +29,8 @@ def read_source(
         n, names = matrix.shape[0], getattr(matrix, "attrs", {}).get("row_names")
     except (OSError, ValueError, EOFError, IndexError, AttributeError) as error:
         raise InputError(f"{path} is not a matrix that can be read: {error}") from None
+    if about := getattr(matrix, "attrs", {}).get("gpukern"):
+        MATRIX_FORMAT.upgraded(about)  # It refuses a newer version.
     records = Sequences(np.empty(0, np.uint8), np.zeros(n + 1, np.int64), DNA, names)
     return matrix, labels and read_labels(labels, records)
 

@@ -83,7 +83,7 @@ def test_the_annotation_names_the_genetic_code(attribute, tmp_path):
         assert found(code).model.table == code and min(f1_scores(calls_of(found(code)), true)) > 90
     with pytest.warns(gk.GpukernWarning, match="has transl_table=4, but genetic code 25 was asked for"):
         assert found(4, table=25).model.table == 25
-    with pytest.raises(gk.InputError, match="genes.gff3 has transl_table=2, but the genetic code must be one of"):
+    with pytest.raises(gk.InputError, match=r"genes\.gff3 has transl_table=2, but the genetic code must be one of"):
         found(2)
 
 

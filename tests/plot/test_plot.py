@@ -5,6 +5,7 @@ import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+import zarr
 from sklearn.decomposition import KernelPCA
 
 import gpukern as gk
@@ -99,7 +100,10 @@ def test_the_commands(cli):
         assert result.exit_code == 0, result.stderr
         assert plt.imread("out.png").std() > 0.05
         Path("out.png").unlink()
+    matrix = zarr.open_array("K.zarr")
+    matrix.attrs["gpukern"] = matrix.attrs["gpukern"] | {"format_version": 99}
     for words, message in [
+        ("heatmap K.zarr -o out.png", "needs a newer gpukern"),
         ("heatmap x.fa -o out.png", "kernel's options"),
         ("heatmap x.fa -k 5 -o out.bmp", "must end in"),
         ("pca absent.npy -o out.png", "not a matrix"),

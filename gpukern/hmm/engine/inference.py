@@ -90,35 +90,35 @@ def log_table(graph: Graph, data: Data, direction: int, table: np.ndarray) -> np
 def span_weights(graph: Graph, data: Data, bounds: np.ndarray) -> tuple[np.ndarray, ...]:
     """For the spans between these positions, which include the records' ends, what the rest of a record adds.
 
-    For each span and emitting node: log P(the symbols before, that node at its first symbol), and log P(the symbols
-    after | that node at its last). Then what each span's two rows lack together, and the records' log-likelihoods.
+    For each span and emitting node, `entering` is log P(the symbols before, that node at its first symbol), and
+    `leaving` is log P(the symbols after | that node at its last). Both are scaled, and the span's entry of `scales`
+    is the log of what they lack together. Last come the records' log-likelihoods.
     """
-    ends, spans = graph.boundaries(MAX), len(bounds) - 1
-    weights = {
-        1: np.tile(ends.start.logs[graph.labels], (spans, 1)),
-        -1: np.tile(ends.end.logs[graph.labels], (spans, 1)),
-    }
-    scales = {1: np.zeros(spans), -1: np.zeros(spans)}
+    spans, (start, end, _) = len(bounds) - 1, graph.boundaries(MAX)
+    entering, leaving = (np.tile(boundary.logs[graph.labels], (spans, 1)) for boundary in (start, end))
+    scales = np.zeros((2, spans))
 
     def work(passes: Passes, uncut: Chain, part: Part) -> np.ndarray:
         places = bounds - part.places.start
-        forward = uncut.cut_at(places)
-        cuts, totals = forward.rows[forward.inner + 1, BEGIN], []
+        chain = uncut.cut_at(places)
+        cuts = chain.rows[chain.inner + 1, BEGIN]
         wanted = np.isin(cuts, places)
-        for chain, opening in (
-            (forward, passes.start),
-            (forward.turned(forward.rows[:, BEGIN], forward.lengths), passes.end),
-        ):
-            (vectors, scores), way = settle(passes, chain, True), chain.direction
-            entered = np.searchsorted(places, cuts[wanted]) - (way < 0)
-            at_cuts = passes.device.download(vectors[1 : 1 + chain.cuts])[::way]
-            weights[way][entered] = rings.to_logs(passes.ring, at_cuts[wanted])
-            scales[way][entered] = chain.sums_before(scores)[chain.inner + 1][::way][wanted] + opening.log_scale
-            totals.append(chain.totals(scores)[::way])
-        return np.where(np.isnan(totals[1]), np.nan, totals[0])
+        later = np.searchsorted(places, cuts[wanted])  # The span that begins at each.
+        entering[later], scales[0, later], totals = _at_cuts(passes, chain, wanted)
+        backward = chain.turned(chain.rows[:, BEGIN], chain.lengths)
+        leaving[later - 1], scales[1, later - 1], checked = _at_cuts(passes, backward, wanted)
+        return np.where(np.isnan(checked), np.nan, totals)
 
     likelihoods = _summed(graph, data, 0, work)
-    return weights[1], weights[-1], scales[1] + scales[-1], likelihoods
+    return entering, leaving, scales.sum(axis=0), likelihoods
+
+
+def _at_cuts(passes: Passes, chain: Chain, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A sweep's log vector and log scale at the wanted cuts, and each record's total. All run from left to right."""
+    (vectors, scores), way = settle(passes, chain, uncut_too=True), chain.direction
+    logs = rings.to_logs(passes.ring, passes.device.download(vectors[1 : 1 + chain.cuts])[::way][wanted])
+    scales = chain.sums_before(scores)[chain.inner + 1][::way][wanted]
+    return logs, scales + (passes.start if way > 0 else passes.end).log_scale, chain.totals(scores)[::way]
 
 
 def _both_ways(passes: Passes, chain: Chain) -> tuple[Array, np.ndarray]:

@@ -17,6 +17,8 @@ from gpukern.hmm.parameters import distributions, log, numbers_array, weighted_l
 
 MAX_WIDTH = 100_000
 MAX_MEAN = 1e12
+_QUICK_WIDTH = 2000
+_SMOOTHING_ERROR = 0.1  # A tail may miss a kernel estimate's P(length > d) by this, as a small sample does anyway.
 _LEAST_ENTRY = 1e-250  # So that no length of a narrow distribution underflows, and becomes impossible.
 _MOST_MISPLACED = 0.01  # The error in P(length > d) at which a geometric tail no longer stands for the true one.
 
@@ -265,7 +267,7 @@ class Smoothed(LengthTable):
     def of(cls, lengths: Any, weights: Any = None, width: int | None = None, shortest: int = 1) -> "Smoothed":
         """A kernel estimate on the logarithms of `lengths`. Every length from `shortest` up is possible.
 
-        The table ends at `width`, by default past nine in ten of the lengths but at 2,000 at most.
+        The table ends at `width`, by default past nine in ten of the lengths, or sooner if a geometric tail fits.
         """
         lengths = numbers_array("the lengths", lengths).ravel()
         weights = np.ones(len(lengths)) if weights is None else numbers_array("weights", weights, lengths.shape)
@@ -280,7 +282,7 @@ class Smoothed(LengthTable):
         masses = np.convolve(np.histogram(logs, edges, weights=weights)[0], bell)[40:-40]
         below = np.append(0, np.cumsum(masses)) / masses.sum()
         if width is None:
-            width = max(shortest, min(2000, math.ceil(math.exp(np.interp(0.9, below, edges)))))
+            width = max(shortest, _smoothed_width(edges, below))
         width = whole_number("width", width, shortest, MAX_WIDTH)
         table = np.diff(np.interp(np.log(np.arange(width + 1) + 0.5), edges, below))
         beyond = np.maximum(np.exp(edges[1:] - bandwidth / 16) - width, 0)
@@ -297,6 +299,18 @@ class Smoothed(LengthTable):
         shortest = int(np.argmax(self.probabilities > 0)) + 1
         smoothed = Smoothed.of(np.maximum(lengths, shortest), weights, max(self.width, 1), shortest)
         return self._better(smoothed, counts)
+
+
+def _smoothed_width(log_lengths: np.ndarray, below: np.ndarray) -> int:
+    """Where a table ends, given the share of segments below each length. Each entry costs time at every position."""
+    most = math.ceil(math.exp(np.interp(0.9, below, log_lengths)))
+    if not _QUICK_WIDTH < most <= MAX_WIDTH:
+        return min(most, _QUICK_WIDTH)
+    beyond = np.geomspace(1, math.exp(log_lengths[-1]), 1000)
+    survival = 1 - np.interp(np.log(_QUICK_WIDTH + beyond), log_lengths, below)
+    tail_mean = np.diff(beyond) @ survival[1:] / survival[0] + 1
+    misplaced = np.abs(survival - survival[0] * np.exp(-beyond / tail_mean)).max()
+    return _QUICK_WIDTH if misplaced < _SMOOTHING_ERROR else most
 
 
 _KINDS = {kind.kind: kind for kind in (LengthTable, Geometric, NegativeBinomial, Smoothed)}

@@ -65,6 +65,13 @@ def test_smoothing_recovers_a_distribution():
     assert np.abs(np.exp(smoothed.log_probability(LENGTHS)) - true).sum() < 0.07
 
 
+def test_a_smoothed_table_is_wide_only_where_a_tail_cannot_stand_in():
+    rng = np.random.default_rng(0)
+    assert Smoothed.of(rng.geometric(1 / 5000, 2000)).width == 2000
+    peaked = Smoothed.of(rng.normal(5000, 300, 2000).round())
+    assert np.exp(peaked.log_survival([4000, 6000])) == pytest.approx([1, 0], abs=0.03)
+
+
 def test_a_model_survives_its_file_and_pickling(tmp_path):
     model = SemiHMM(np.full(4, 0.25), (1 - np.eye(4)) / 3, np.full((4, 4), 0.25), EXAMPLES)
     model.save(tmp_path / "model.json")
