@@ -15,6 +15,7 @@ import numpy as np
 from gpukern.devices import Device
 from gpukern.sequences import AlphabetLike, Sequences, as_alphabet, read_sequences
 
+ONE_STEP = {"max_iter": 1, "pseudocount": 0, "tol": -math.inf}  # Makes `fit` the peers' plain EM step.
 repeating = True  # A rehearsal turns it off.
 
 

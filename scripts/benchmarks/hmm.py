@@ -23,7 +23,7 @@ from gpukern.devices import Device, choose_device
 from gpukern.hmm.data import Data
 from gpukern.sequences import PROTEIN, Sequences, offsets_of
 from scripts.benchmarks import hmm_peers
-from scripts.benchmarks.harness import Row, peer_may_fail, print_table, random_sequences, rows_may_fail, timed
+from scripts.benchmarks.harness import ONE_STEP, Row, peer_may_fail, print_table, random_sequences, rows_may_fail, timed
 
 OPERATIONS = ("likelihood", "Viterbi", "posterior", "EM step")
 CHROMOSOME = 250_000_000
@@ -77,7 +77,7 @@ def jobs(scale: float) -> Iterator[tuple[str, Callable[[], gk.HMM], Sequences]]:
 
 
 def ours(operation: str, model: gk.HMM, batch: Sequences, device: Device) -> Callable[[], object]:
-    methods = model.log_likelihood, model.viterbi, model.posterior, functools.partial(model.fit, max_iter=1)
+    methods = model.log_likelihood, model.viterbi, model.posterior, functools.partial(model.fit, **ONE_STEP)
     return functools.partial(methods[OPERATIONS.index(operation)], batch, device=device)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from gpukern.devices import CpuDevice, Device
 from gpukern.hmm import SemiHMM
 from gpukern.sequences import Sequences
-from scripts.benchmarks.harness import Row, print_table, rows_may_fail, timed
+from scripts.benchmarks.harness import ONE_STEP, Row, print_table, rows_may_fail, timed
 
 MODELS = ((2, 50), (2, 500), (8, 50))  # States, and the longest length.
 SHAPES = ((2000, 500), (1, 1_000_000))
@@ -64,9 +64,9 @@ def mhsmm(model: SemiHMM, batch: Sequences) -> np.ndarray | None:
 
 def measure(model: SemiHMM, batch: Sequences, device: Device) -> tuple[list[float], np.ndarray]:
     """As `mhsmm` gives them."""
-    model.fit(["ACGT"], max_iter=1, device=device).viterbi(["ACGT"], device=device)
+    model.fit(["ACGT"], **ONE_STEP, device=device).viterbi(["ACGT"], device=device)
     viterbi, best = timed(lambda: model.viterbi(batch, device=device))
-    em, fitted = timed(lambda: model.fit(batch, max_iter=1, device=device))
+    em, fitted = timed(lambda: model.fit(batch, **ONE_STEP, device=device))
     return [viterbi, em], np.concatenate([[best.log_probs.sum()], fitted.history, fitted.emissions.ravel()])
 
 
