@@ -1,3 +1,4 @@
+import contextlib
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -93,6 +94,36 @@ def test_any_records_and_weights(records, weights, both_strands, method):
     for y in None, x[::-1]:
         op = gk.kernel_operator(x, y, kernel, alphabet="dna", method=method)
         assert (op @ np.eye(len(x)) == matrix(x, y or x, kernel)).all()
+
+
+@pytest.mark.parametrize(
+    ("method", "weights", "rectangular"),
+    [("table", [1, 1e-12], True), ("table", [1e-12, 1], False), ("masks", [1e-12, 1], False)],
+)
+def test_a_method_whose_rounding_would_drown_the_result_is_refused(method, weights, rectangular):
+    x, kernel = random_records(5, unknown=0), gk.DistanceKernel(9, weights)
+    y = [x[0][:4] + "AC"[x[0][4] == "A"] + x[0][5:9]] if rectangular else None
+    with pytest.raises(gk.LimitError, match=f"too many orders for the {method} method"):
+        gk.kernel_operator(x, y, kernel, method=method)
+    expected = matrix(x, y or x, kernel)
+    v = np.random.default_rng(0).normal(size=expected.shape[1])
+    np.testing.assert_allclose(gk.kernel_operator(x, y, kernel, products=10**9) @ v, expected @ v, rtol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["table", "masks"])
+def test_weights_of_many_orders_keep_eleven_digits_or_are_refused(method):
+    rng, errors = np.random.default_rng(0), []
+    for seed in range(60):
+        kernel = gk.DistanceKernel(rng.integers(4, 10), 10 ** rng.uniform(-12, 0, 3) * rng.choice([1, -1], 3))
+        x = random_records(6, unknown=0, seed=seed)
+        y = random_records(4, unknown=0, seed=seed + 100) if seed % 2 else x
+        v = rng.normal(size=len(y))
+        if (expected := matrix(x, y, kernel) @ v).any():
+            with contextlib.suppress(gk.LimitError):
+                found = gk.kernel_operator(x, y, kernel, method=method) @ v
+                errors.append(np.abs(found - expected).max() / np.abs(expected).max())
+    assert len(errors) > 20
+    assert max(errors) < 1e-11
 
 
 def test_threads_change_no_bit():

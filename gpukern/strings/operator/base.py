@@ -14,6 +14,9 @@ from gpukern.strings.diagonal import norms_of
 from gpukern.strings.kernels import Kernel
 from gpukern.strings.windows import Side
 
+_MOST_CANCELLING = 2000  # Terms this much larger than their sum still leave it 11 digits.
+_SURE_PAIRS = 10  # If this many pairs of windows are expected at a distance, there are some.
+
 
 @dataclass(frozen=True)
 class Task:
@@ -47,6 +50,18 @@ class Task:
         """How many windows the rows and the columns have, on one strand."""
         return int(self.x.totals.sum()), int(self.y.totals.sum())
 
+    @property
+    def sure_weight(self) -> Fraction:
+        """A weight that a column's largest value can be trusted to reach, unless the whole column is zero."""
+        pairs = self.windows[0] * self.windows[1] / len(self.y)
+        weights = []
+        for distance, weight in enumerate(self.weights):
+            chance = math.comb(self.window, distance) * (self.size - 1) ** distance / self.size**self.window
+            weights += [abs(weight)] * (weight != 0)
+            if weight and (pairs * chance >= _SURE_PAIRS or (self.symmetric and distance == 0)):
+                break
+        return min(weights, default=Fraction(0))
+
 
 class Cost(NamedTuple):
     """Estimated seconds; infinite for a way that cannot do the task."""
@@ -71,6 +86,17 @@ class Product(ABC):
     @abstractmethod
     def cost(task: Task, device: Device, rival: float) -> Cost:
         """An estimate, which may give up once it is sure to exceed `rival` seconds."""
+
+    @staticmethod
+    def term_sizes(task: Task) -> list[Fraction]:
+        """For each distance, the size of the numbers that are rounded on the way to its weight."""
+        return list(map(abs, task.weights))
+
+    @classmethod
+    def is_accurate(cls, task: Task) -> bool:
+        """Whether the rounding of large weights is too small to drown those that make up the result."""
+        sure, sizes = task.sure_weight, zip(cls.term_sizes(task), task.weights, strict=True)
+        return all(size <= _MOST_CANCELLING * max(abs(weight), sure) for size, weight in sizes)
 
     @abstractmethod
     def times(self, vector: Array) -> Array:

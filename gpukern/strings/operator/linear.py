@@ -1,6 +1,5 @@
 """kernel_operator."""
 
-import threading
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from gpukern.devices import CpuDevice, DeviceLike
 from gpukern.errors import InputError, whole_number
+from gpukern.process.forks import ProcessLock
 from gpukern.sequences import AlphabetLike, Sequences, SequencesLike, as_batches
 from gpukern.strings.kernels import Kernel, as_kernel
 from gpukern.strings.matrix import DEFAULT_KERNEL
@@ -26,7 +26,7 @@ class KernelOperator(LinearOperator):
         super().__init__(np.dtype(np.float64), (len(x), len(x if y is None else y)))
         self.x, self.y, self.kernel = x, y, kernel
         self._scales, self._options = scales, (device, threads, method, products)
-        self._product, self._lock = ready, threading.Lock()
+        self._product, self._lock = ready, ProcessLock()
         self._transposed: KernelOperator | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:

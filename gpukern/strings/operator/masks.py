@@ -6,6 +6,7 @@ letters that it leaves. Most occur only once, and so add to the diagonal alone; 
 
 import itertools
 import math
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -128,6 +129,14 @@ class MaskProduct(Product):
         if entries >= 2**32 or entries * _ENTRY_BYTES + keys * 64 > device.free_memory() * 3 // 4:
             return Cost()
         return Cost(sorting + entries * entry * device.workers**0.5, entries * use * (1 + task.symmetric))
+
+    @staticmethod
+    def term_sizes(task: Task) -> list[Fraction]:
+        """A pair's weight is the sum over the masks that hide its mismatches, whose signs may differ."""
+        sizes = list(map(abs, mask_weights(task.window, task.weights)))
+        return [
+            sum(sizes[j] * math.comb(task.window - h, j - h) for j in range(h, len(sizes))) for h in range(len(sizes))
+        ]
 
     def times(self, vector: Array) -> Array:
         counts = self._tally.add_up([self._columns], vector)[:, : len(self._weights)]

@@ -21,9 +21,15 @@ def cheapest(
     """The best way for this many products, each with `columns` vectors, and its estimated seconds."""
     if method != "auto" and method not in WAYS:
         raise InputError(f"the method must be auto or one of {', '.join(WAYS)}, not {method!r}")
+    if method != "auto" and not WAYS[method].is_accurate(task):
+        raise LimitError(
+            f"the weights span too many orders for the {method} method, whose rounding would drown the small ones; "
+            "leave method as auto"
+        )
+    ways = [way for way in WAYS.values() if way.is_accurate(task)] if method == "auto" else [WAYS[method]]
     studying = _STUDY_SECONDS[0] + _STUDY_SECONDS[1] * sum(task.windows) / device.host.workers
     best, least = None, math.inf
-    for way in WAYS.values() if method == "auto" else [WAYS[method]]:
+    for way in ways:
         seconds = way.cost(task, device, least).seconds(products * (1 if way.shares_columns else columns))
         if seconds < least:
             best, least = way, seconds

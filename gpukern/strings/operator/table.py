@@ -1,6 +1,7 @@
 """Products through a table with an entry for every possible window: add into it, transform it, sum over it."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 
@@ -102,6 +103,11 @@ class TableProduct(Product):
         per_entry = {"cpu": 1.0, "cuda": 0.5}[device.kind] * (2 + task.window * (len(task.weights) > 1) / 2)
         product = places * _nanoseconds(entries, device.kind) + entries * per_entry
         return Cost((places + 2 * entries) * 1e-9 / device.workers, product * 1e-9 / device.workers)
+
+    @staticmethod
+    def term_sizes(task: Task) -> list[Fraction]:
+        """The transform mixes all the weights into every entry."""
+        return [max(map(abs, task.weights))] * len(task.weights)
 
     def table(self, vector: Array) -> Array:
         """What each window scores against the columns, weighted by `vector`; valid until the next product."""
