@@ -1,6 +1,6 @@
 """scikit-learn estimators whose samples are sequences."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from gpukern.errors import GpukernWarning, InputError
 from gpukern.learn.model import LmerWeights, StringModel
 from gpukern.learn.targets import Targets
 from gpukern.learn.training import MAX_ITER, TOL, Trainer
-from gpukern.sequences import AlphabetLike, Ragged, Sequences, SequencesLike, as_sequences
+from gpukern.sequences import AlphabetLike, Ragged, Sequences, SequencesLike, as_sequences, in_record_order
 from gpukern.strings.kernels import Kernel, as_kernel
 from gpukern.strings.matrix import DEFAULT_KERNEL, kernel_matrix
 
@@ -32,17 +32,22 @@ class _SequenceEstimator(BaseEstimator):
     device: DeviceLike = "auto"
     threads: int | None = None
 
+    @property
+    def _kernel_fields(self) -> dict[str, Any]:
+        return vars(self.kernel) if isinstance(self.kernel, Kernel) else {}
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        nested = vars(self.kernel) if deep and isinstance(self.kernel, Kernel) else {}
+        nested = self._kernel_fields if deep else {}
         return super().get_params(deep) | {f"kernel__{name}": value for name, value in nested.items()}
 
     def set_params(self, **params: Any) -> Self:
         changes = {key.removeprefix("kernel__"): params.pop(key) for key in list(params) if key.startswith("kernel__")}
         super().set_params(**params)
         if changes:
-            if strangers := sorted(changes.keys() - vars(as_kernel(self.kernel)).keys()):
+            if strangers := sorted(changes.keys() - self._kernel_fields.keys()):
                 raise InputError(f"{self.kernel!r} has no parameter {strangers[0]!r}")
-            self.kernel = replace(self.kernel, **changes)
+            # Only `fit` refuses fields that do not fit together, so a search scores them NaN and goes on.
+            self.kernel = self.kernel.with_unchecked(**changes)
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -55,17 +60,10 @@ class _SequenceEstimator(BaseEstimator):
         return {"device": self.device, "threads": self.threads}
 
     def _training_batch(self, sequences: SequencesLike) -> Sequences:
-        batch = _batch(sequences, self.alphabet)
+        batch = as_sequences(sequences, self.alphabet)
         if not len(batch):
             raise InputError("there are no sequences")
         return batch
-
-
-def _batch(sequences: Any, alphabet: AlphabetLike | None) -> Sequences:
-    if hasattr(sequences, "columns") or (getattr(sequences, "ndim", 1) == 2 and sequences.dtype.kind in "OU"):
-        sequences = np.asarray(sequences)  # A data frame would give its columns' names when iterated.
-        sequences = sequences[:, 0] if sequences.shape[1] == 1 else sequences
-    return as_sequences(sequences, alphabet)
 
 
 @dataclass(repr=False, eq=False)
@@ -82,7 +80,7 @@ class StringKernel(TransformerMixin, _SequenceEstimator):
 
     def transform(self, X: SequencesLike) -> np.ndarray:
         check_is_fitted(self)
-        return self._matrix(_batch(X, self.sequences_.alphabet))
+        return self._matrix(as_sequences(X, self.sequences_.alphabet))
 
     def fit_transform(self, X: SequencesLike, y: Any = None) -> np.ndarray:
         return self.fit(X)._matrix(self.sequences_)
@@ -120,22 +118,26 @@ class _Machine(_SequenceEstimator):
         return self.model_
 
     def _scores(self, X: SequencesLike) -> np.ndarray:
-        return self._model.scores(_batch(X, self._model.alphabet), **self._where)
+        return self._model.scores(X, **self._where)
 
     def predict(self, X: SequencesLike) -> np.ndarray:
         return self._model.predictions(self._scores(X))
 
     def contributions(self, X: SequencesLike) -> Ragged:
         """For each record, each letter's share of the score: see StringModel.contributions."""
-        return self._model.contributions(_batch(X, self._model.alphabet), **self._where)
+        return self._model.contributions(X, **self._where)
 
     def letter_effects(self, X: SequencesLike) -> Ragged:
         """For each record, the change in score from each single letter: see StringModel.letter_effects."""
-        return self._model.letter_effects(_batch(X, self._model.alphabet), **self._where)
+        return self._model.letter_effects(X, **self._where)
 
     def lmer_weights(self) -> LmerWeights:
         """The weight of every possible window: see StringModel.lmer_weights."""
         return self._model.lmer_weights(**self._where)
+
+    def lmer_scores(self) -> LmerWeights:
+        """The score of every possible window, for deltaSVM: see StringModel.lmer_scores."""
+        return self._model.lmer_scores(**self._where)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -143,13 +145,14 @@ class KernelClassifier(ClassifierMixin, _Machine):
     """The support-vector machine of scikit-learn's SVC, trained without the kernel's matrix.
 
     With more than two classes, each is set against the rest. `class_weight` is "balanced" or a dict of factors on
-    C. Training stops when the duality gap is `tol` of the objective, and warns if `max_iter` comes first.
+    C. Training stops when its relative error is `tol`, and warns if `max_iter` comes first.
     """
 
     class_weight: Any = None
 
     def fit(self, X: SequencesLike, y: Any, sample_weight: Any = None) -> Self:
         batch = self._training_batch(X)
+        y, sample_weight = in_record_order(y, batch), in_record_order(sample_weight, batch)
         self._fit(batch, Targets.of_classes(y, len(batch), self.C, self.class_weight, sample_weight))
         self.classes_ = self.model_.classes
         return self
@@ -169,4 +172,5 @@ class KernelRegressor(RegressorMixin, _Machine):
 
     def fit(self, X: SequencesLike, y: Any, sample_weight: Any = None) -> Self:
         batch = self._training_batch(X)
+        y, sample_weight = in_record_order(y, batch), in_record_order(sample_weight, batch)
         return self._fit(batch, Targets.of_numbers(y, len(batch), self.C, self.epsilon, sample_weight))

@@ -92,8 +92,7 @@ def contributions(model: "StringModel", batch: Sequences, scales: np.ndarray, de
         codes = variants.codes.reshape(len(variants), -1)[originals]
         found = own(Sequences(codes.ravel(), variants.offsets[: len(codes) + 1], batch.alphabet))
         found -= common(variants).reshape(len(codes), size + 1, -1).sum(axis=1)
-        found *= (scales[owners] * (batch.codes[span] < size))[:, None]
-        shares[span] = found + model.intercepts / batch.lengths[owners, None]
+        shares[span] = np.where(batch.codes[span, None] < size, found * scales[owners, None], 0)
     return shares
 
 

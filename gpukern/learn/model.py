@@ -1,6 +1,7 @@
 """A trained model: its scores, their explanations and its file."""
 
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from gpukern.errors import InputError, LimitError
 from gpukern.files import FilePath
 from gpukern.learn import explaining, storage
 from gpukern.learn.scoring import Scorer
+from gpukern.learn.targets import class_index
 from gpukern.report import counted
 from gpukern.saving import writing
 from gpukern.sequences import Alphabet, Ragged, Sequences, SequencesLike, as_sequences
@@ -68,8 +70,13 @@ class StringModel:
     def alphabet(self) -> Alphabet:
         return self.support.alphabet
 
+    @property
+    def positive_class(self) -> Any:
+        """Of two classes, the one that a positive score means. Otherwise None."""
+        return self.classes[1].item() if self.classes is not None and len(self.classes) == 2 else None
+
     def save(self, path: FilePath) -> None:
-        with writing(path) as stream:
+        with writing(path, ".npz") as stream:
             storage.write(self, stream)
 
     @classmethod
@@ -78,12 +85,8 @@ class StringModel:
 
     def for_class(self, label: Any) -> "StringModel":
         """The model of one class against the rest, whose classes are False and True."""
-        names = [] if self.classes is None else list(map(str, self.classes.tolist()))
-        if str(label) not in names:
-            known = f"the classes are {', '.join(names)}" if names else "the model predicts numbers"
-            raise InputError(f"there is no class {label!r}: {known}")
-        index = names.index(str(label))
-        column, sign = (0, 2 * index - 1) if len(names) == 2 else (index, 1)
+        index = class_index(self.classes, label)
+        column, sign = (0, 2 * index - 1) if len(self.intercepts) == 1 else (index, 1)
         coefficients, intercepts = sign * self.coefficients[:, [column]], sign * self.intercepts[[column]]
         return replace(self, coefficients=coefficients, intercepts=intercepts, classes=np.array([False, True]))
 
@@ -106,8 +109,8 @@ class StringModel:
     ) -> Ragged:
         """For each record, an array with each letter's share of the score.
 
-        A pair of windows shares its weight equally among the letters in which it agrees, as in GkmExplain. The
-        intercept is shared among all letters, so each array sums to the score.
+        A pair of windows shares its weight equally among the letters in which it agrees, as in GkmExplain. Each
+        array sums to the score less the intercept, and an unknown letter has no share.
         """
         batch, chosen, scales = self._prepare(sequences, device, threads, explaining=True)
         return Ragged(self._squeezed(explaining.contributions(self, batch, scales, chosen)), batch.offsets)
@@ -121,16 +124,24 @@ class StringModel:
 
     def lmer_weights(self, *, device: DeviceLike = "auto", threads: int | None = None) -> LmerWeights:
         """The weight of every possible window. Their sum over a record is its score before the norm and intercept."""
+        return self._for_every_lmer(device, threads, as_records=False)
+
+    def lmer_scores(self, *, device: DeviceLike = "auto", threads: int | None = None) -> LmerWeights:
+        """The score of every possible window as a record of its own: the weights that deltaSVM takes."""
+        return self._for_every_lmer(device, threads, as_records=True)
+
+    def _for_every_lmer(self, device: DeviceLike, threads: int | None, as_records: bool) -> LmerWeights:
         window, total = self.kernel.window, self.alphabet.size**self.kernel.window
         if total * len(self.intercepts) > MAX_LMERS:
             raise LimitError(
                 f"there are {total * len(self.intercepts):,} l-mer weights, and the limit is {MAX_LMERS:,}; "
                 "ask for the effects of single letters, which work for any window"
             )
-        scorer = self.scorer(choose_device(device, threads, total * window * 1e-8))
+        chosen = choose_device(device, threads, total * window * 1e-8)
+        score = partial(self.scores, device=chosen) if as_records else self.scorer(chosen)
         runs = np.array_split(np.arange(total, dtype=np.uint32), 1 + total // _LMERS_AT_ONCE)
-        weights = np.concatenate([scorer(windows_at(run, window, self.alphabet)) for run in runs])
-        return LmerWeights(self._squeezed(weights), window, self.alphabet)
+        weights = np.concatenate([score(windows_at(run, window, self.alphabet)) for run in runs])
+        return LmerWeights(self._squeezed(weights.reshape(total, -1)), window, self.alphabet)
 
     def choose_device(
         self, batch: Sequences, device: DeviceLike, threads: int | None, explaining: bool = False

@@ -1,4 +1,4 @@
-"""Scores and their explanations as TSV."""
+"""Scores and their explanations as TSV or CSV."""
 
 import functools
 import math
@@ -8,10 +8,10 @@ from typing import BinaryIO
 import numpy as np
 
 from gpukern.devices import Device
-from gpukern.errors import InputError
+from gpukern.errors import InputError, warn
 from gpukern.jobs.tiles import spans
 from gpukern.learn.model import StringModel
-from gpukern.sequences import Sequences
+from gpukern.sequences import DNA, Sequences
 from gpukern.tables import Column, Decimals, Texts, name_cells, write_header, write_rows
 
 _DIGITS = 9  # Significant, in the largest value of a table.
@@ -36,40 +36,59 @@ def one_output(model: StringModel, label: str | None) -> StringModel:
     return model if label is None else model.for_class(label)
 
 
-def write_scores(stream: BinaryIO, model: StringModel, batch: Sequences, device: Device) -> None:
+def sign_note(model: StringModel, label: str | None = None) -> str:
+    """For the end of a summary: which class a positive number speaks for. `label` is as for `one_output`."""
+    positive = model.positive_class if label is None else label
+    return "" if positive is None else f"; the positive class is {positive}"
+
+
+def write_scores(stream: BinaryIO, model: StringModel, batch: Sequences, device: Device, separator: str) -> None:
     scores, classes = model.scores(batch, device=device), _class_names(model)
     titles = [f"score_{name}" for name in classes] if scores.ndim == 2 else ["score"]
-    columns: list[Column] = [Texts(name_cells(batch.names), np.arange(len(batch))), _rounding(scores)(scores)]
-    write_header(stream, "name", *titles, *["prediction"] * bool(classes))
-    write_rows(stream, *columns, *[Texts(name_cells(classes), model.winners(scores))] * bool(classes))
+    columns = [Texts(name_cells(batch.names, separator), np.arange(len(batch))), _rounding(scores)(scores)]
+    if classes:
+        titles.append("prediction")
+        columns.append(Texts(name_cells(classes, separator), model.winners(scores)))
+    write_header(stream, "name", *titles, separator=separator)
+    write_rows(stream, *columns, separator=separator)
 
 
-def write_letters(stream: BinaryIO, model: StringModel, batch: Sequences, effects: bool, device: Device) -> None:
+def write_letters(
+    stream: BinaryIO, model: StringModel, batch: Sequences, effects: bool, device: Device, separator: str
+) -> None:
     """A row for each letter, whose position counts from 1: its contribution, or the effect of each other letter."""
     values = (model.letter_effects if effects else model.contributions)(batch, device=device).values
-    alphabet, names, rounded = batch.alphabet, name_cells(batch.names), _rounding(values)
+    alphabet, names, rounded = batch.alphabet, name_cells(batch.names, separator), _rounding(values)
     letters = [alphabet.decode(np.array([code])) for code in range(alphabet.size + 1)]
-    write_header(stream, "name", "position", "letter", *(letters[:-1] if effects else ["contribution"]))
+    titles = letters[:-1] if effects else ["contribution"]
+    write_header(stream, "name", "position", "letter", *titles, separator=separator)
     for span in spans(0, len(values), _ROWS_AT_ONCE):
         at = np.arange(span.start, span.stop)
         records = np.searchsorted(batch.offsets, at, side="right") - 1
         some_names = Texts(names[records[0] : records[-1] + 1], records - records[0])
         positions = at - batch.offsets[records] + 1
-        columns = some_names, positions, Texts(name_cells(letters), batch.codes[span]), rounded(values[span])
-        write_rows(stream, *columns, threads=device.host.workers)
+        columns = some_names, positions, Texts(name_cells(letters, separator), batch.codes[span]), rounded(values[span])
+        write_rows(stream, *columns, separator=separator, threads=device.host.workers)
 
 
-def write_lmer_weights(stream: BinaryIO, model: StringModel, device: Device) -> int:
-    """deltaSVM's format, and the number of rows. With both strands, the first of each pair stands for both."""
-    table = model.lmer_weights(device=device)
+def write_lmer_scores(stream: BinaryIO, model: StringModel, device: Device, separator: str) -> int:
+    """deltaSVM's table, and the number of its l-mers. With both strands, the first of each pair stands for both."""
+    table = model.lmer_scores(device=device)
+    if model.alphabet == DNA and not model.kernel.both_strands:
+        warn(
+            "this model reads one strand, so each l-mer has a weight of its own, but deltasvm.pl gives an l-mer and "
+            "its reverse complement the same; for that script, train with --both-strands"
+        )
     rows, rounded = 0, _rounding(table.weights)
+    # deltasvm.pl discards the first line, and other readers skip those that start with #.
+    write_header(stream, "#lmer", "weight", separator=separator)
     for span in spans(0, len(table.weights), _ROWS_AT_ONCE):
         kept = np.arange(span.start, span.stop)
         if model.kernel.both_strands:
             reverse = sum((~kept >> 2 * at & 3) << 2 * (table.length - 1 - at) for at in range(table.length))
             kept = kept[kept <= reverse]
-        lmers = name_cells(table.lmers(kept).tolist())
-        write_rows(stream, Texts(lmers, np.arange(len(kept))), rounded(table.weights[kept]))
+        lmers = name_cells(table.lmers(kept).tolist(), separator)
+        write_rows(stream, Texts(lmers, np.arange(len(kept))), rounded(table.weights[kept]), separator=separator)
         rows += len(kept)
     return rows
 

@@ -11,8 +11,8 @@ alpha = clip(shrink(centre + sigma × r)). Conjugate gradients in the kernel's o
 with one product a step. Then the centre moves to alpha, and sigma grows. The intercept is kept optimal throughout,
 which takes the matrix's large mean out of the conditioning. Only the alphas that a step changes are multiplied.
 
-A small duality gap beside the objective is not enough to stop on. Outliers, conflicting copies of a record and a small C
-all fill the objective with loss that no model can remove. So two more errors, which that loss does not enter, must be
+A duality gap that is small beside the objective is not enough to stop on. Outliers, conflicting copies of a record and
+a small C all fill the objective with loss that no model can remove. So two errors that this loss does not enter must be
 small too: the distance from β to alpha, and the worst breach of the Karush-Kuhn-Tucker (KKT) conditions.
 """
 

@@ -1,14 +1,15 @@
 """Labels, as the losses that the solver minimises and the measure by which held-out scores are judged."""
 
+import contextlib
 import math
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gpukern.errors import InputError, whole_number
+from gpukern.errors import InputError, warn, whole_number
 from gpukern.learn.solver import Loss
 from gpukern.report import counted
 from gpukern.sequences import Sequences
@@ -51,6 +52,18 @@ def _costs(cost: float, sample_weight: Any, n: int) -> np.ndarray:
     return real_number("C", cost) * weights
 
 
+def class_index(classes: np.ndarray | None, label: object) -> int:
+    """The place of a class, given as itself or as text. A number may be spelled in any way, such as +1 or 1.0."""
+    if classes is None:
+        raise InputError(f"there is no class {label!r}: the model predicts numbers")
+    names = list(map(str, classes.tolist()))
+    if str(label) in names:
+        return names.index(str(label))
+    with contextlib.suppress(ValueError):
+        return classes.tolist().index(float(str(label)))
+    raise InputError(f"there is no class {label!r}: the classes are {', '.join(names)}")
+
+
 def join_examples(positives: Sequences, negatives: Sequences) -> tuple[Sequences, np.ndarray]:
     """One batch, with the label 1 for each positive and 0 for each negative."""
     codes = np.concatenate([positives.codes, negatives.codes])
@@ -78,6 +91,11 @@ class Targets:
     @classmethod
     def of_numbers(cls, labels: Any, n: int, cost: float, epsilon: float, sample_weight: Any = None) -> "Targets":
         values, epsilon = _one_each("labels", labels, n, True), real_number("epsilon", epsilon, zero=True)
+        if 0 < np.ptp(values) <= 2 * epsilon:
+            warn(
+                f"the labels span only {np.ptp(values):g}, and errors up to epsilon = {epsilon:g} cost nothing, so "
+                "the model is a constant; lower epsilon"
+            )
         return cls(values, _costs(cost, sample_weight, n), None, epsilon)
 
     @classmethod
@@ -109,10 +127,19 @@ class Targets:
             raise InputError(f"every record of the class {classes[totals.argmin()].item()!r} has a weight of 0")
         return cls(values, costs, classes)
 
+    def with_positive(self, label: object) -> "Targets":
+        """The same two classes, in the order that gives this one the positive scores."""
+        index = class_index(self.classes, label)
+        if self.classes is None or len(self.classes) != 2:
+            raise InputError("only one of two classes can be the positive one; with more, each has a score of its own")
+        return self if index == 1 else replace(self, values=1 - self.values, classes=self.classes[::-1])
+
     def __str__(self) -> str:
         if self.classes is None:
             return f"labels from {self.values.min():g} to {self.values.max():g}"
         sizes = [f"{n:,} of class {label}" for label, n in zip(self.classes, np.bincount(self.values), strict=True)]
+        if len(sizes) == 2:
+            return f"{', '.join(sizes)}; the positive class is {self.classes[1]}"
         return ", ".join(sizes) if len(sizes) <= 5 else f"{len(sizes)} classes"
 
     @property

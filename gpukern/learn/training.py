@@ -19,7 +19,7 @@ from gpukern.strings.operator.table import weighted_counts, windows_at
 from gpukern.strings.operator.transform import eigenvalues
 from gpukern.strings.tiled import check_windows
 
-TOL, MAX_ITER = 1e-4, 20_000
+TOL, MAX_ITER = 1e-4, 100_000
 _PRODUCTS = 100  # About what one solution takes.
 
 

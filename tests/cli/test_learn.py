@@ -1,3 +1,4 @@
+import csv
 from pathlib import Path
 
 import numpy as np
@@ -40,12 +41,14 @@ def test_predictions_are_the_estimators_and_need_no_training_files(cli, trained)
     assert [int(row[2]) for row in found] == expected.predict(X).tolist()
 
 
-def test_contributions_sum_to_the_score(cli, trained):
+def test_contributions_sum_to_the_score_less_the_intercept(cli, trained):
     header, *found = rows(cli("explain", "model.npz", "new.fa"))
     assert header == ["name", "position", "letter", "contribution"]
     assert [found[0][:3], found[14][:3]] == [["'=1+1", "1", "T"], ["b", "4", "N"]]
     for name, score, _ in rows(cli("predict", "model.npz", "new.fa"))[1:]:
-        assert sum(float(row[3]) for row in found if row[0] == name) == pytest.approx(float(score), abs=1e-7)
+        total = sum(float(row[3]) for row in found if row[0] == name)
+        assert total == pytest.approx(float(score) - trained.intercepts[0], abs=1e-7)
+    assert found[14][3] == "0"
 
 
 def test_effects_are_alternative_minus_reference(cli, trained):
@@ -56,11 +59,52 @@ def test_effects_are_alternative_minus_reference(cli, trained):
     assert alternative < reference and found[4][6] == "0"
 
 
-def test_weights_list_one_of_each_pair_of_strands(cli, trained):
-    found = dict(rows(cli("explain", "model.npz", "--weights")))
+def test_weights_are_the_scores_of_one_of_each_pair_of_strands(cli, trained):
+    header, *found = rows(cli("explain", "model.npz", "--weights"))
+    assert header == ["#lmer", "weight"]
+    found = dict(found)
     assert len(found) == 512 and "AAAAA" in found and "TTTTT" not in found
     assert max(found, key=lambda lmer: float(found[lmer])) in ("ATTAC", "GATTA", "TGTAA")
-    assert float(found["AAAAC"]) == pytest.approx(trained.lmer_weights().weights[1], abs=1e-8)
+    np.testing.assert_allclose(list(map(float, found.values())), trained.scores(list(found)), atol=1e-8)
+
+
+def test_weights_of_one_strand_list_every_lmer(cli, trained):
+    rows(cli("train", "pos.fa", "neg.fa", "-k", 3, "-o", "one.npz"))
+    result = cli("explain", "one.npz", "--weights")
+    assert len(rows(result)) == 65 and "--both-strands" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "words", ["predict model.npz new.fa", "explain model.npz new.fa", "explain model.npz --weights"]
+)
+def test_a_csv_file_holds_commas(cli, trained, words):
+    fasta("new.fa", ["TTGATTACATT"], ["a,b"])
+    rows(cli(*words.split(), "-o", "out.csv"))
+    assert list(csv.reader(Path("out.csv").read_text().splitlines())) == rows(cli(*words.split()))
+
+
+def test_the_positive_class_is_named_and_can_be_chosen(cli, trained):
+    Path("y.txt").write_text("\n".join(labels := np.where(Y, "bound", "unbound")))
+    words, scores = ("train", "all.fa", "--labels", "y.txt", *KERNEL, "-o", "m.npz"), {}
+    for positive, options in ("unbound", []), ("bound", ["--positive", "bound"]):
+        note = f"the positive class is {positive}\n"
+        assert cli(*words, *options).stderr.endswith(note)
+        assert cli("explain", "m.npz", "new.fa").stderr.endswith(note)
+        result = cli("predict", "m.npz", "all.fa")
+        assert result.stderr.endswith(note)
+        assert [row[2] for row in rows(result)[1:]] == labels.tolist()
+        scores[positive] = np.array([float(row[1]) for row in rows(result)[1:]])
+    assert ((scores["bound"] > 0) == Y).all()
+    np.testing.assert_allclose(scores["bound"], -scores["unbound"], atol=0.01)
+    assert StringModel.load("m.npz").contributions(["TTGATTACATT"])[0][2:9].min() > 0
+    assert cli("explain", "m.npz", "new.fa", "--class", "unbound").stderr.endswith("positive class is unbound\n")
+
+
+def test_a_class_that_is_a_number_has_any_spelling(cli, trained):
+    Path("y.txt").write_text("\n".join(np.where(Y, "+1", "-1")))
+    for given, positive in ("+1", "1"), ("-1.0", "-1"):
+        result = cli("train", "all.fa", "--labels", "y.txt", "-k", 3, "--positive", given, "-o", "m.npz")
+        assert result.stderr.endswith(f"the positive class is {positive}\n")
 
 
 def test_cross_validation_needs_no_model_file(cli, trained):
@@ -78,7 +122,10 @@ def test_three_classes(cli):
     assert [row[4] for row in found] == labels.tolist()
     assert "--class: at, gc, none" in cli("explain", "model", "x.fa").stderr
     shares = [float(row[3]) for row in rows(cli("explain", "model", "x.fa", "--class", "gc")) if row[0] == "r2"]
-    assert sum(shares) == pytest.approx(float(found[2][2]), abs=1e-6)
+    assert sum(shares) + StringModel.load("model").intercepts[1] == pytest.approx(float(found[2][2]), abs=1e-6)
+    assert (
+        "one of two classes" in cli("train", "x.fa", "--labels", "y.txt", "-k", 5, "--positive", "at", "-o", "m").stderr
+    )
 
 
 def test_regression(cli):
@@ -108,7 +155,11 @@ def test_stopping_early_warns(cli, trained):
         ("train pos.fa neg.fa -k 3 -C -1 -o out", "C must be"),
         ("train pos.fa neg.fa -k 3 --folds 21 -o out", "enough for only 20"),
         ("train pos.fa neg.fa -k 3 -o missing/out", "cannot write"),
-        ("predict all.fa model.npz -o out", "all.fa: this is not a model"),
+        ("train pos.fa neg.fa -k 3 --positive yes -o out", "the classes are 0, 1"),
+        ("train pos.fa neg.fa -k 3 -o out.json", "end the name in .npz"),
+        ("explain model.npz all.fa -o out.npz", "end the name in .tsv or .csv"),
+        ("predict model.npz all.fa -o out.npy", "end the name in .tsv or .csv"),
+        ("predict all.fa model.npz -o out", "all.fa: this is a FASTA file, not a model"),
         ("predict missing all.fa -o out", "missing: No such file"),
         ("explain model.npz -o out", "Give either SEQUENCES"),
         ("explain model.npz all.fa --class 7 -o out", "the classes are 0, 1"),
@@ -117,4 +168,4 @@ def test_stopping_early_warns(cli, trained):
 def test_mistakes_leave_no_output(cli, trained, words, message):
     result = cli(*words.split())
     assert result.exit_code != 0 and message in result.stderr
-    assert not Path("out").exists()
+    assert not list(Path().glob("out*"))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.decomposition import KernelPCA
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.exceptions import ConvergenceWarning, FitFailedWarning, NotFittedError
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -99,6 +99,42 @@ def test_grid_search_over_k_and_m(form):
     assert search.best_score_ > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:One or more of the test scores are non-finite")
+def test_a_search_goes_on_past_fields_that_do_not_fit_together():
+    search = GridSearchCV(KernelClassifier(gk.Gapped(10, 6)), {"kernel__length": [4, 6], "kernel__k": [3, 5]}, cv=2)
+    with pytest.warns(FitFailedWarning, match="k must be a whole number from 1 to 4, not 5"):
+        found = search.fit(X, Y).cv_results_
+    failed = [
+        params for params, score in zip(found["params"], found["mean_test_score"], strict=True) if np.isnan(score)
+    ]
+    assert failed == [{"kernel__length": 4, "kernel__k": 5}]
+
+
+@pytest.mark.parametrize("make", [KernelClassifier, KernelRegressor, StringKernel])
+def test_fields_may_be_set_one_at_a_time(make):
+    estimator = make(gk.Gapped(10, 6)).set_params(kernel__length=4)
+    with pytest.raises(gk.InputError, match="k must be"):
+        clone(estimator).fit(X, Y)
+    with pytest.raises(gk.InputError, match="k must be"):
+        gk.kernel_matrix(X, kernel=estimator.kernel)
+    assert estimator.set_params(kernel__k=3).fit(X, Y).kernel == gk.Gapped(4, 3)
+
+
+def test_labels_and_weights_by_name():
+    names = [f"r{i}" for i in range(len(X))]
+    x, y, weights = (dict(zip(names, values, strict=True)) for values in (X, Y, np.linspace(1, 2, len(X))))
+    fits = [
+        KernelClassifier(KERNEL).fit(x, dict(order(y.items())), dict(order(weights.items())))
+        for order in (iter, reversed)
+    ]
+    assert (fits[0].decision_function(NEW) == fits[1].decision_function(NEW)).all()
+
+
+def test_labels_that_all_lie_within_epsilon_are_not_silent():
+    with pytest.warns(gk.GpukernWarning, match="the model is a constant; lower epsilon"):
+        KernelRegressor(KERNEL).fit(X, Y * 1e-3)
+
+
 def test_a_pipeline_is_searched_in_worker_processes():
     pipeline, grid = make_pipeline(KernelClassifier(normalize=False)), {"kernelclassifier__kernel__k": [3, 4]}
     alone, apart = (GridSearchCV(pipeline, grid, cv=2, scoring="roc_auc", n_jobs=n) for n in (1, 2))
@@ -175,6 +211,38 @@ def test_real_data_scores_as_svc_does(data):
     )
     assert np.abs(found - expected).max() < 0.02
     assert roc_auc_score(test.names, found) > 0.98
+
+
+@pytest.fixture(scope="module")
+def ctcf(data):
+    parts = [gk.read_sequences(data / f"dna/CTCF.{part}.fasta.gz") for part in ("train", "test")]
+    return [(part, np.array(part.names, int)) for part in parts]
+
+
+@pytest.mark.parametrize(
+    ("machine", "unit", "outlier", "expected"),
+    [
+        (KernelRegressor(), 1, 9999999, 0.893),
+        (KernelRegressor(), 1e6, 0, 0.783),
+        (KernelClassifier(C=1e-6), 1, 0, 0.783),
+    ],
+)
+def test_loss_that_no_model_can_remove_does_not_stop_training(ctcf, machine, unit, outlier, expected):
+    (x, y), (test, truth) = ctcf
+    fitted = clone(machine).fit(x, np.append(outlier or y[0] * unit, y[1:] * unit))
+    assert roc_auc_score(truth, fitted.model_.scores(test)) == pytest.approx(expected, abs=0.001)
+
+
+def test_copies_with_the_other_label_do_not_stop_training(ctcf):
+    (x, y), (test, _) = ctcf
+    chosen = np.random.default_rng(0).permutation(len(x))[:500]
+    x, y, kernel = x[np.append(chosen, chosen[:50])], np.append(y[chosen], 1 - y[chosen[:50]]), gk.Mismatch(8, 2)
+    machines = (
+        KernelClassifier(kernel, normalize=False),
+        make_pipeline(StringKernel(kernel, False), SVC(kernel="precomputed")),
+    )
+    found, expected = (machine.fit(x, y).predict(test) for machine in machines)
+    assert (found != expected).mean() < 0.005
 
 
 def test_only_the_estimators_import_scikit_learn():

@@ -55,7 +55,7 @@ def contributions_by_definition(model, record):
             for same in others == own:
                 sharing = same if same.any() else ~same
                 shares[start : start + length] += coefficient * weights[(~same).sum()] * sharing / sharing.sum()
-    return shares * scale(model, record) + model.intercepts[0] / len(record)
+    return shares * scale(model, record)
 
 
 def check_explanations(model, x, **where):
@@ -65,7 +65,7 @@ def check_explanations(model, x, **where):
     found = zip(x, scores, model.contributions(x, **where), model.letter_effects(x, **where), strict=True)
     for record, score, shares, effects in found:
         np.testing.assert_allclose(shares, contributions_by_definition(model, record), **close)
-        np.testing.assert_allclose(shares.sum(), score, **close)
+        np.testing.assert_allclose(shares.sum(), score - model.intercepts[0], **close)
         changed = [
             record[:i] + letter + record[i + 1 :] for i in range(len(record)) for letter in model.alphabet.letters
         ]
@@ -112,6 +112,32 @@ def test_lmer_weights_are_what_windows_score(tables, monkeypatch):
         make_model(gk.Spectrum(16)).lmer_weights()
 
 
+@pytest.mark.parametrize("normalize", [False, True])
+def test_lmer_scores_are_what_windows_score_as_records(device, normalize):
+    model = make_model(normalize=normalize)
+    table = model.lmer_scores(device=device)
+    np.testing.assert_allclose(table.weights, scores_by_definition(model, table.lmers().tolist()), atol=1e-10)
+
+
+def ls_gkm_model(path):
+    """LS-GKM's default kernel, with the support vectors of one of its model files."""
+    header, _, rows = path.read_text().partition("SV\n")
+    coefficients, records = zip(*map(str.split, rows.splitlines()), strict=True)
+    kernel, support = gk.EstimatedLmer(11, 7, max_mismatches=3, both_strands=True), as_sequences(records, "dna")
+    coefficients = np.array(coefficients, float) / np.sqrt(gk.kernel_matrix(support, kernel=kernel).diagonal())
+    rho = float(dict(line.split(" ", 1) for line in header.splitlines())["rho"])
+    return StringModel(kernel, True, support, coefficients[:, None], np.array([-rho]), np.array([0, 1]))
+
+
+def test_contributions_are_gkmexplains(data):
+    model, records = ls_gkm_model(data / "lsgkm/t2.model.txt"), gk.read_sequences(data / "lsgkm/explain.fa")
+    rows = [line.split("\t") for line in (data / "lsgkm/t2.explain_m0.txt").read_text().splitlines()]
+    np.testing.assert_allclose(model.scores(records), [float(row[1]) for row in rows], atol=1e-5)
+    for shares, (_, _, letters) in zip(model.contributions(records), rows, strict=True):
+        expected = np.array([letter.split(",") for letter in letters.split(";")], float).sum(axis=1)
+        np.testing.assert_allclose(shares, expected, rtol=1e-5, atol=1e-9)
+
+
 def test_each_class_has_its_own_explanation():
     model = make_model(classes=("a", "b", "c"))
     x, second = queries(model), model.for_class("b")
@@ -119,6 +145,7 @@ def test_each_class_has_its_own_explanation():
     assert (model.contributions(x)[1][:, 1] == second.contributions(x)[1]).all()
     assert (model.letter_effects(x)[0][:, :, 1] == second.letter_effects(x)[0]).all()
     assert (model.lmer_weights().weights[:, 1] == second.lmer_weights().weights).all()
+    assert (model.lmer_scores().weights[:, 1] == second.lmer_scores().weights).all()
     assert (second.for_class(False).scores(x) == -second.scores(x)).all()
 
 
@@ -141,7 +168,6 @@ def saved(tmp_path_factory):
 @pytest.mark.parametrize(
     ("header", "arrays", "message"),
     [
-        ({"version": 2}, {}, "format version 2"),
         ({"format": "other"}, {}, "not a model from gpukern train"),
         ({"kernel": {"name": "eval"}}, {}, "damaged"),
         ({"classes": [1, 2, 3]}, {}, "do not fit together"),

@@ -12,14 +12,15 @@ from gpukern.cli.options import INPUT, device_options, output_option, read_input
 @output_option()
 @device_options
 def command(model: str, sequences: str, output: str | None, device: str, threads: int | None) -> None:
-    """Score each record with a model from gpukern train, as TSV."""
+    """Score each record with a model from gpukern train, as TSV or CSV."""
     from gpukern.learn import StringModel, outputs
     from gpukern.report import log
     from gpukern.saving import writing
+    from gpukern.suffixes import TABLES, separator_of
 
     loaded = StringModel.load(model)
     batch = read_input(sequences, loaded.alphabet)
     chosen = loaded.choose_device(batch, device, threads)
-    with writing(output) as stream:
-        outputs.write_scores(stream, loaded, batch, chosen)
-    log.info("scored %s, on %r", batch.summary(), chosen)
+    with writing(output, *TABLES) as stream:
+        outputs.write_scores(stream, loaded, batch, chosen, separator_of(output))
+    log.info("scored %s, on %r%s", batch.summary(), chosen, outputs.sign_note(loaded))

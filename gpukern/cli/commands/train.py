@@ -16,11 +16,11 @@ from gpukern.cli.options import (
 )
 
 
-def _check_usage(negatives: str | None, labels: str | None, regression: bool, balanced: bool, epsilon: Any) -> None:
+def _check_usage(negatives: str | None, labels: str | None, regression: bool, for_classes: bool, epsilon: Any) -> None:
     if (negatives is None) == (labels is None):
         raise click.UsageError("Give either a file of positives and one of negatives, or one file and --labels.")
-    if regression and (labels is None or balanced):
-        raise click.UsageError("--regression needs --labels, and has no classes for --balanced.")
+    if regression and (labels is None or for_classes):
+        raise click.UsageError("--regression needs --labels, and has no classes for --balanced or --positive.")
     if epsilon is not None and not regression:
         raise click.UsageError("--epsilon is for --regression.")
 
@@ -29,6 +29,7 @@ def _check_usage(negatives: str | None, labels: str | None, regression: bool, ba
 @click.argument("sequences", type=INPUT)
 @click.argument("negatives", type=INPUT, required=False)
 @click.option("--labels", type=INPUT, help="A label for each record of SEQUENCES, in order or by name.")
+@click.option("--positive", metavar="LABEL", help="The class with positive scores.  [default: the one that sorts last]")
 @kernel_options
 @click.option("--normalize/--no-normalize", default=True, help="Divide by each record's norm.")
 @click.option("-C", "cost", type=float, default=1.0, help="The cost of an error; lower it to regularise more.")
@@ -37,21 +38,22 @@ def _check_usage(negatives: str | None, labels: str | None, regression: bool, ba
 @click.option("--epsilon", type=float, help="In regression, the error that costs nothing.  [default: 0.1]")
 @click.option("--folds", type=click.IntRange(min=2), help="Cross-validate, and print each fold's AUC or correlation.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="The same seed gives the same folds.")
-@click.option("--tol", type=float, default=1e-4, help="Stop when the duality gap is this part of the objective.")
-@click.option("--max-iter", type=int, default=5000, help="Stop, with a warning, after this many iterations.")
+@click.option("--tol", type=float, default=1e-4, help="Stop at this relative error.")
+@click.option("--max-iter", type=int, default=100_000, help="Stop, with a warning, after this many iterations.")
 @alphabet_option
 @reading_options
 @output_option("The model file, such as model.npz. With --folds it may be left out.")
 @device_options
 def command(
-    sequences: str, negatives: str | None, labels: str | None, cost: float, balanced: bool, regression: bool,
-    epsilon: float | None, folds: int | None, seed: int, alphabet: str | None, output: str | None, **options: Any,
+    sequences: str, negatives: str | None, labels: str | None, positive: str | None, cost: float, balanced: bool,
+    regression: bool, epsilon: float | None, folds: int | None, seed: int, alphabet: str | None, output: str | None,
+    **options: Any,
 ) -> None:  # fmt: skip
     """Train a support-vector machine, without the kernel's matrix.
 
     SEQUENCES holds the positives (class 1) if NEGATIVES (class 0) is given, and otherwise all records.
     """
-    _check_usage(negatives, labels, regression, balanced, epsilon)
+    _check_usage(negatives, labels, regression, balanced or positive is not None, epsilon)
     if output == ("-" if folds else None):
         raise click.UsageError("Give a file for the model with -o.")
 
@@ -73,12 +75,14 @@ def command(
     else:
         targets = Targets.of_classes(values, len(batch), cost, "balanced" if balanced else None)
     assigned = None if folds is None else targets.folds(folds, seed)
+    if positive is not None:
+        targets = targets.with_positive(positive)
     # The file is opened first, so that a bad path shows before the work.
-    with nullcontext() if output is None else writing(output) as model_file:
+    with nullcontext() if output is None else writing(output, ".npz") as model_file:
         trainer = Trainer(batch, targets, fits=(folds or 0) + (output is not None), **options)
         if model_file is not None:
             storage.write(trainer.fit(), model_file)
     if assigned is not None:
-        with writing(None) as stream:
+        with writing(None, ".tsv") as stream:
             outputs.write_folds(stream, targets.measure, trainer.cross_validate(assigned))
-    log.info("trained on %s, on %r: %s, %d iterations", batch.summary(), trainer.device, targets, trainer.iterations)
+    log.info("trained on %s, on %r, in %d iterations: %s", batch.summary(), trainer.device, trainer.iterations, targets)
