@@ -83,9 +83,9 @@ class Journal:
         stop, saving, began = threading.Event(), threading.Lock(), time.monotonic()
         missing = self.grid.areas(Tile.whole(self.grid.shape))  # A band may be thinner than a cell.
 
-        def keep_saving() -> None:
+        def keep_saving(saved: np.ndarray) -> None:
             nonlocal began
-            saved, stopping = self.done.copy(), False
+            stopping = False
             while not stopping:
                 stopping = stop.wait(began + SAVE_SECONDS - time.monotonic())
                 with saving:
@@ -108,7 +108,7 @@ class Journal:
             stop.set()
             saver.run()
 
-        saver = Background(keep_saving)
+        saver = Background(keep_saving, self.done.copy())
         with cleaning_up(finish):
             yield record
         saver.result()

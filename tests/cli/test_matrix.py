@@ -11,7 +11,7 @@ EXPECTED = [[5, 9, 0], [9, 18, 0], [0, 0, 9]]
 @pytest.fixture
 def matrix(cli):
     Path("x.fa").write_text(FASTA)
-    return lambda *words, **options: cli("matrix", "x.fa", "-k", 2, *words, **options)
+    return lambda *words, **options: cli("matrix", "x.fa", *["-k", 2] * ("-k" not in words), *words, **options)
 
 
 @pytest.mark.parametrize("method", ["auto", "trie"])

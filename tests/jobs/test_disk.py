@@ -116,6 +116,13 @@ def test_ctrl_c_loses_no_finished_block_and_spares_the_old_file(path, columns):
     assert names(path.parent) == [path.name]
 
 
+def test_finished_blocks_are_recorded_however_late_the_saving_thread_starts(path, monkeypatch):
+    monkeypatch.setattr("gpukern.process.threads._free_thread", lambda: None)
+    first, again = Known(60), Known(60)
+    interrupt(first, path, after=2)
+    assert np.array_equal(write(again, path), again.values) and first.asked[0] not in again.asked
+
+
 @pytest.mark.parametrize("seconds", [(0, np.inf), (np.inf, 0), (0, 0)])
 def test_other_devices_finish_the_job_in_other_blocks(tmp_path, seconds, monkeypatch):
     monkeypatch.setattr(blocks, "_BUFFER_BYTES", 7 * 100 * 8)  # Bands are thinner than cells.
