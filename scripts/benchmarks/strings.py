@@ -78,7 +78,7 @@ def real_sequences(*patterns: str) -> Sequences:
     folder = data_folder()
     paths = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
     records = dict.fromkeys(record.upper() for path in paths for record in gk.read_sequences(path))
-    batch = as_sequences(records)
+    batch = as_sequences(list(records))
     batch = batch[np.add.reduceat(batch.codes == batch.alphabet.size, batch.offsets[:-1]) == 0]
     return batch[np.random.default_rng(0).permutation(len(batch))]
 
