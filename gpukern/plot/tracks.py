@@ -127,7 +127,7 @@ def contributions(
             )
     ax.axhline(0, color="black", linewidth=0.5)
     ax.autoscale_view()
-    ax.set_title(f"score {heights.sum():.3f}", loc="right")
+    ax.set_title(f"score {heights.sum() + model.intercepts[0]:.3f}", loc="right")
     return _along(ax, batch, span, "contribution")
 
 

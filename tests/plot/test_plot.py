@@ -73,6 +73,7 @@ def test_letters_are_as_tall_as_their_contributions():
     fitted = KernelClassifier(kernel=KERNEL).fit(X, LABELS == 0)
     boxes = [patch.get_path().get_extents() for patch in plot.contributions(fitted, X[0]).patches]
     np.testing.assert_allclose([box.y0 + box.y1 for box in boxes], fitted.model_.contributions(X[:1])[0], atol=1e-9)
+    assert plot.contributions(fitted, X[0]).get_title("right") == f"score {fitted.decision_function(X[:1])[0]:.3f}"
     assert len(plot.contributions(fitted, X[0] * 10).patches) == 2
 
 
