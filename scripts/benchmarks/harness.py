@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -68,7 +69,8 @@ class Row:
 
 def _carry_on(error: Exception, device: Device) -> str:
     """Log the error and name it. If it has broken the device, on which nothing more can run, that is raised."""
-    traceback.print_exception(error)
+    if not isinstance(error, ModuleNotFoundError):
+        traceback.print_exception(error)
     device.synchronize()
     return f"{type(error).__name__}: {' '.join(str(error).split())[:150]}"
 
@@ -78,7 +80,7 @@ def peer_may_fail(name: str, device: Device) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        print(f"SKIPPED {name}: {_carry_on(error, device)}", flush=True)
+        print(f"SKIPPED {name}: {_carry_on(error, device)}", file=sys.stderr)
 
 
 def rows_may_fail(job: str, device: Device, rows: Callable[..., Iterable[Row] | Row], *arguments: Any) -> Iterator[Row]:

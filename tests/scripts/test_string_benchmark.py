@@ -50,7 +50,7 @@ def test_a_failing_peer_loses_only_its_row(task, monkeypatch, capsys):
     monkeypatch.setitem(string_peers.PEERS, "broken", lambda task: (lambda: 1 / 0, None))
     (row,) = rows(task, "broken", "int8 cuBLAS")
     assert (row.peer, row.failed) == ("int8 cuBLAS", False)
-    assert "SKIPPED broken: ZeroDivisionError" in capsys.readouterr().out
+    assert "SKIPPED broken: ZeroDivisionError" in capsys.readouterr().err
 
 
 def test_a_result_that_differs_fails_its_row(task, monkeypatch):
