@@ -122,13 +122,12 @@ def _opened(path: FilePath) -> contextlib.AbstractContextManager[BinaryIO]:
 
 
 @contextlib.contextmanager
-def writing(path: FilePath | None, *formats: str) -> Iterator[BinaryIO]:
+def writing(path: FilePath | None, usual_format: str, *other_formats: str) -> Iterator[BinaryIO]:
     """A binary stream to `path`, compressed as its suffix says, or to standard output for None or "-".
 
-    `formats` are the suffixes of what the caller can write. A name that asks for something else is refused.
+    The formats are the suffixes of what the caller can write. A name that asks for something else is refused.
     """
-    if formats:
-        output_format(path, *formats)
+    output_format(path, usual_format, *other_formats)
     compression: Any = split_suffix(path)[1].lstrip(".")
     if sys.stdout and not sys.stdout.closed:
         sys.stdout.flush()  # What was printed comes first, if the two meet.

@@ -20,7 +20,7 @@ from gpukern.suffixes import output_format
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
 def test_a_failed_write_spares_the_old_file_and_leaves_nothing(tmp_path, error):
     (tmp_path / "out").write_text("old")
-    with pytest.raises(error), writing(tmp_path / "out") as stream:
+    with pytest.raises(error), writing(tmp_path / "out", ".tsv") as stream:
         stream.write(b"new")
         raise error
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
@@ -28,14 +28,14 @@ def test_a_failed_write_spares_the_old_file_and_leaves_nothing(tmp_path, error):
 
 def test_writing_follows_links_and_compresses_by_suffix(tmp_path):
     (tmp_path / "link.gz").symlink_to(tmp_path / "real")
-    with writing(tmp_path / "link.gz") as stream:
+    with writing(tmp_path / "link.gz", ".tsv") as stream:
         stream.write(b"new")
     assert gzip.decompress((tmp_path / "real").read_bytes()) == b"new"
 
 
 @pytest.mark.parametrize(("name", "message"), [(".", "it is a folder"), ("absent/out", "No such file")])
 def test_an_impossible_path_is_refused_before_the_work(tmp_path, name, message):
-    with pytest.raises(gk.InputError, match=message), writing(tmp_path / name):
+    with pytest.raises(gk.InputError, match=message), writing(tmp_path / name, ".tsv"):
         pytest.fail("the block ran")
 
 

@@ -34,6 +34,32 @@ def test_options_that_do_not_fit_are_named(cli, words, message):
     assert result.exit_code != 0 and message in result.stderr
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "matrix x.fa -k 3",
+        "neighbors x.fa -k 3 -n 1",
+        "hmm score cpg x.fa",
+        "hmm decode cpg x.fa",
+        "hmm posterior cpg x.fa",
+        "hmm fit cpg x.fa",
+        "hmm sample cpg --length 5",
+        "cpg x.fa",
+        "train x.fa y.fa -k 3",
+        "predict model.npz x.fa",
+        "explain model.npz x.fa",
+        "plot heatmap x.fa -k 3",
+    ],
+)
+def test_no_command_writes_under_the_suffix_of_another_format(cli, words):
+    Path("x.fa").write_text(">a\nACGTACGT\n>b\nACGTTCGT\n")
+    Path("y.fa").write_text(">c\nGGGTAGGG\n>d\nGGGTTGGG\n")
+    if "model.npz" in words:
+        assert cli("train", "x.fa", "y.fa", "-k", 3, "-o", "model.npz").exit_code == 0
+    result = cli(*words.split(), "-o", "out.xlsx")
+    assert result.exit_code == 1 and "out.xlsx" in result.stderr and not Path("out.xlsx").exists()
+
+
 def test_dev_stdout_appends_to_a_log(tmp_path):
     (tmp_path / "x.txt").write_text("ACGT\n")
     (tmp_path / "log.txt").write_text("before\n")
