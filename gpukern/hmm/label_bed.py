@@ -10,6 +10,7 @@ import numpy as np
 
 from gpukern.devices import jit
 from gpukern.errors import InputError, warn
+from gpukern.hmm.gaps import gaps_of
 from gpukern.hmm.parameters import listed
 from gpukern.hmm.results import path_dtype
 from gpukern.report import counted, log
@@ -67,7 +68,9 @@ def paths_from_bed(
         raise InputError(f"the rows cover everything, so their fourth column must be {' or '.join(states)}")
     if background is not None:
         paths[paths < 0] = index[background]
-    elif paths.min(initial=0) < 0:
+        return paths
+    paths[(paths < 0) & gaps_of(batch).mask(batch.offsets)] = 0  # Labels in a gap are not counted, so it needs no row.
+    if paths.min(initial=0) < 0:
         place = int(paths.argmin())
         record = int(np.searchsorted(batch.offsets, place, side="right")) - 1
         raise InputError(

@@ -121,6 +121,12 @@ def test_rows_of_other_chromosomes_are_counted(file, caplog):
         read_labels(file("one\t0\t1\n2\t0\t1\n"), BATCH, "FL", background="F")
 
 
+def test_a_run_of_unknown_letters_needs_no_row(file):
+    batch = gk.sequences.as_sequences({"chr1": "ACGT" + "N" * 10 + "GC"})
+    paths = read_labels(file("chr1\t0\t4\tAT\nchr1\t14\t16\tGC\n"), batch, ["AT", "GC"])
+    assert paths.values[batch.codes < 4].tolist() == [0, 0, 0, 0, 1, 1]
+
+
 def test_gff_is_named(file):
     with pytest.raises(gk.InputError, match="this is a GFF or GTF file, not BED"):
         marked(file("##gff-version 3\nchr1\t.\tCDS\t1\t9\t.\t+\t0\tID=a\n"))

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, settings
 
 import gpukern as gk
-from gpukern.hmm.odds import compared
 from tests.hmm.test_label_files import damaged
 
 STOCKHOLM = "# STOCKHOLM 1.0\n#=GF ID x\n\na ACG-\nb AC..\nc ATGt\n#=GR c SS ....\n\na TA\nb TA\nc TN\n//\n"
@@ -82,7 +81,7 @@ def test_the_globin_profile_ranks_globins_first(data):
     model, null = (gk.HMM.from_alignment(data / "families/globins4.sto.gz"), gk.load_model("protein-background"))
     globins = gk.read_sequences(data / "families/globins45.fa.gz")
     others = gk.read_sequences(data / "protein/uniprot20k.fasta.gz")[:1000]
-    high, low = (compared(model, null, batch)["log_odds"] for batch in (globins, others))
+    high, low = (model.log_odds(batch, null) for batch in (globins, others))
     assert (high[:, None] > low).mean() >= 0.99
 
 
@@ -124,25 +123,25 @@ def test_a_motif_scores_high_in_a_long_record(file):
     null = gk.load_model("dna-background")
     motif, flank = (null.sample(1, length, seed=length)[0][0] for length in (60, 40_000))
     records = [flank[:20_000] + motif + flank[20_000:], flank, flank[:4000], flank[:400], flank[:40], flank[:4]]
-    found = compared(gk.HMM.from_alignment(file(fasta([motif] * 3))), null, gk.sequences.as_sequences(records))
-    assert found["log_odds"][0] > 40
-    assert found["log_odds"][1:].max() < 3
+    odds = gk.HMM.from_alignment(file(fasta([motif] * 3))).log_odds(records, null)
+    assert odds[0] > 40
+    assert odds[1:].max() < 3
 
 
 def test_odds_average_one_under_the_null_at_any_length(file, device):
     model, null = gk.HMM.from_alignment(file(STOCKHOLM)), gk.load_model("dna-background")
     for length in 2, 4:
         every = gk.sequences.as_sequences(np.indices([4] * length).reshape(length, -1).T, "dna")
-        odds = compared(model, null, every, device)["log_odds"]
+        odds = model.log_odds(every, null, device=device)
         assert np.exp(odds).mean() == pytest.approx(1)
-        np.testing.assert_allclose(compared(null, model, every, device)["log_odds"], -odds)
+        np.testing.assert_allclose(null.log_odds(every, model, device=device), -odds)
 
 
 def test_models_without_ends_are_compared_as_they_are():
     model, null, batch = gk.load_model("cpg"), gk.load_model("dna-background"), gk.sequences.as_sequences(["ACGCG"])
-    assert compared(model, null, batch)["log_odds"] == pytest.approx(model.log_likelihood(batch) - 5 * np.log(0.25))
+    assert model.log_odds(batch, null) == pytest.approx(model.log_likelihood(batch) - 5 * np.log(0.25))
 
 
 def test_made1_is_found_in_its_target(data):
     model, target = gk.HMM.from_alignment(data / "families/MADE1.sto.gz"), data / "families/dna_target.fa.gz"
-    assert compared(model, gk.load_model("dna-background"), gk.read_sequences(target))["log_odds"][0] > 25
+    assert model.log_odds(gk.read_sequences(target), gk.load_model("dna-background"))[0] > 25

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import gpukern as gk
+from gpukern.learn import KernelClassifier, StringKernel
 from gpukern.sequences import DNA, PROTEIN, as_sequences, in_record_order
 
 TEXTS, NAMES = ["ACGTNA", "GGCATT", "TTACGA"], ["a", "b", "c"]
@@ -52,6 +53,10 @@ FUNCTIONS = {
     "log_likelihood": lambda x: gk.load_model("cpg").log_likelihood(x),
     "semi-Markov": lambda x: gk.load_model("semi-cpg").log_likelihood(x),
     "fisher_matrix": lambda x: gk.fisher_matrix(gk.load_model("cpg"), x),
+    "StringKernel": lambda x: StringKernel(KERNEL).fit(x).transform(x),
+    "KernelClassifier": lambda x: KernelClassifier(KERNEL).fit(x, [1, 0, 1]).decision_function(x),
+    "fit": lambda x: gk.load_model("dna-background").fit(x).emissions,
+    "find_cpg_islands": lambda x: gk.find_cpg_islands(x).skipped,
 }
 
 
@@ -155,3 +160,13 @@ def test_labels_with_names_are_matched_by_name():
         in_record_order({"a": 1}, batch)
     with pytest.raises(gk.InputError, match="the sequences have no names"):
         in_record_order(by_name, as_sequences(TEXTS))
+
+
+def test_training_takes_labels_by_name():
+    records, classes, paths = NAMED["dict"], {"c": 1, "a": 1, "b": 0}, {"c": [1] * 6, "a": [0] * 6, "b": [0, 1] * 3}
+    for holder in dict, pd.Series:
+        assert KernelClassifier(KERNEL).fit(records, holder(classes)).predict(records).tolist() == [1, 0, 1]
+        by_name, in_order = (
+            gk.HMM.random(2, "dna").fit(records, labels) for labels in (holder(paths), [paths[name] for name in NAMES])
+        )
+        assert_allclose(by_name.emissions, in_order.emissions)
