@@ -10,7 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpukern.devices import DeviceLike
 from gpukern.errors import GpukernWarning, InputError
-from gpukern.learn.model import LmerWeights, StringModel
+from gpukern.learn.lmers import LmerWeights
+from gpukern.learn.model import StringModel
 from gpukern.learn.targets import Targets
 from gpukern.learn.training import MAX_ITER, TOL, Trainer
 from gpukern.sequences import AlphabetLike, Ragged, Sequences, SequencesLike, as_sequences, in_record_order

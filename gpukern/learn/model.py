@@ -1,8 +1,7 @@
 """A trained model: its scores, their explanations and its file."""
 
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from gpukern.devices import CpuDevice, Device, DeviceLike, choose_device
 from gpukern.errors import InputError, LimitError
 from gpukern.files import FilePath
 from gpukern.learn import explaining, storage
+from gpukern.learn.lmers import LmerWeights, lmer_norms
 from gpukern.learn.scoring import Scorer
 from gpukern.learn.targets import class_index
 from gpukern.report import counted
@@ -24,22 +24,6 @@ from gpukern.strings.windows import Side
 MAX_LMERS = 1 << 26
 _LMERS_AT_ONCE = 1 << 22
 _NORM_SECONDS = 1e-8  # For each letter, on one thread.
-
-
-class LmerWeights(NamedTuple):
-    """`weights[i]` belongs to the i-th l-mer in the alphabet's order; `lmers` spells them out."""
-
-    weights: np.ndarray
-    length: int
-    alphabet: Alphabet
-
-    def lmers(self, indices: Any = slice(None)) -> np.ndarray:
-        """The l-mers at these indices, as an array of strings."""
-        places = np.atleast_1d(np.arange(len(self.weights), dtype=np.uint32)[indices])
-        windows = windows_at(places, self.length, self.alphabet)
-        if not self.alphabet.letters:
-            return np.array(list(windows), str)
-        return np.array(list(self.alphabet.letters))[windows.codes].view(f"U{self.length}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,24 +108,25 @@ class StringModel:
 
     def lmer_weights(self, *, device: DeviceLike = "auto", threads: int | None = None) -> LmerWeights:
         """The weight of every possible window. Their sum over a record is its score before the norm and intercept."""
-        return self._for_every_lmer(device, threads, as_records=False)
-
-    def lmer_scores(self, *, device: DeviceLike = "auto", threads: int | None = None) -> LmerWeights:
-        """The score of every possible window as a record of its own: the weights that deltaSVM takes."""
-        return self._for_every_lmer(device, threads, as_records=True)
-
-    def _for_every_lmer(self, device: DeviceLike, threads: int | None, as_records: bool) -> LmerWeights:
         window, total = self.kernel.window, self.alphabet.size**self.kernel.window
         if total * len(self.intercepts) > MAX_LMERS:
             raise LimitError(
                 f"there are {total * len(self.intercepts):,} l-mer weights, and the limit is {MAX_LMERS:,}; "
                 "ask for the effects of single letters, which work for any window"
             )
-        chosen = choose_device(device, threads, total * window * 1e-8)
-        score = partial(self.scores, device=chosen) if as_records else self.scorer(chosen)
+        scorer = self.scorer(choose_device(device, threads, total * window * 1e-8))
         runs = np.array_split(np.arange(total, dtype=np.uint32), 1 + total // _LMERS_AT_ONCE)
-        weights = np.concatenate([score(windows_at(run, window, self.alphabet)) for run in runs])
-        return LmerWeights(self._squeezed(weights.reshape(total, -1)), window, self.alphabet)
+        weights = np.concatenate([scorer(windows_at(run, window, self.alphabet)) for run in runs])
+        return LmerWeights(self._squeezed(weights), window, self.alphabet)
+
+    def lmer_scores(self, *, device: DeviceLike = "auto", threads: int | None = None) -> LmerWeights:
+        """The score of every possible window as a record of its own: the weights that deltaSVM takes."""
+        table = self.lmer_weights(device=device, threads=threads)
+        scores = table.weights.reshape(len(table.weights), -1)
+        if self.normalize:
+            scores /= np.sqrt(lmer_norms(self.kernel, self.alphabet))[:, None]
+        scores += self.intercepts
+        return table._replace(weights=self._squeezed(scores))
 
     def choose_device(
         self, batch: Sequences, device: DeviceLike, threads: int | None, explaining: bool = False

@@ -10,6 +10,7 @@ import numpy as np
 from gpukern.devices import Device
 from gpukern.errors import InputError, warn
 from gpukern.jobs.tiles import spans
+from gpukern.learn.lmers import reverse_complements
 from gpukern.learn.model import StringModel
 from gpukern.sequences import DNA, Sequences
 from gpukern.tables import Column, Decimals, Texts, name_cells, write_header, write_rows
@@ -80,13 +81,13 @@ def write_lmer_scores(stream: BinaryIO, model: StringModel, device: Device, sepa
             "its reverse complement the same; for that script, train with --both-strands"
         )
     rows, rounded = 0, _rounding(table.weights)
+    reverse = reverse_complements(table.length) if model.kernel.both_strands else None
     # deltasvm.pl discards the first line, and other readers skip those that start with #.
     write_header(stream, "#lmer", "weight", separator=separator)
     for span in spans(0, len(table.weights), _ROWS_AT_ONCE):
         kept = np.arange(span.start, span.stop)
-        if model.kernel.both_strands:
-            reverse = sum((~kept >> 2 * at & 3) << 2 * (table.length - 1 - at) for at in range(table.length))
-            kept = kept[kept <= reverse]
+        if reverse is not None:
+            kept = kept[kept <= reverse[span]]
         lmers = name_cells(table.lmers(kept).tolist(), separator)
         write_rows(stream, Texts(lmers, np.arange(len(kept))), rounded(table.weights[kept]), separator=separator)
         rows += len(kept)

@@ -113,9 +113,12 @@ def test_lmer_weights_are_what_windows_score(tables, monkeypatch):
 
 
 @pytest.mark.parametrize("normalize", [False, True])
-def test_lmer_scores_are_what_windows_score_as_records(device, normalize):
-    model = make_model(normalize=normalize)
-    table = model.lmer_scores(device=device)
+@pytest.mark.parametrize(
+    ("alphabet", "kernel"), [*CASES[:3], CASES[5], ("dna", gk.Gapped(3, 2, both_strands=True))], ids=str
+)
+def test_lmer_scores_are_what_windows_score_as_records(alphabet, kernel, normalize):
+    model = make_model(kernel, alphabet, normalize)
+    table = model.lmer_scores()
     np.testing.assert_allclose(table.weights, scores_by_definition(model, table.lmers().tolist()), atol=1e-10)
 
 

@@ -113,7 +113,7 @@ def test_a_method_whose_rounding_would_drown_the_result_is_refused(method, weigh
 @pytest.mark.parametrize("method", ["table", "masks"])
 def test_weights_of_many_orders_keep_eleven_digits_or_are_refused(method):
     rng, errors = np.random.default_rng(0), []
-    for seed in range(60):
+    for seed in range(80):
         kernel = gk.DistanceKernel(rng.integers(4, 10), 10 ** rng.uniform(-12, 0, 3) * rng.choice([1, -1], 3))
         x = random_records(6, unknown=0, seed=seed)
         y = random_records(4, unknown=0, seed=seed + 100) if seed % 2 else x
