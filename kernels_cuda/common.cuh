@@ -62,6 +62,7 @@ __device__ __forceinline__ T* dynamic_shared() {
 
 __device__ __forceinline__ int lane_id() { return threadIdx.x % WARP; }
 __device__ __forceinline__ int warp_id() { return threadIdx.x / WARP; }
+__device__ __forceinline__ u32 lanes_below() { return (1u << lane_id()) - 1; }
 __device__ __forceinline__ i64 thread_id() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 __device__ __forceinline__ f64 infinity() { return __longlong_as_double(0x7ff0000000000000LL); }
 

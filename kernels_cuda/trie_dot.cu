@@ -1,71 +1,101 @@
 // Dot products of rows with a block of columns, through a forest of CSR tries (gpukern/strings/trie.py).
 //
-// A block owns one row and keeps its sums in shared memory. A lane descends one trie with one window. It scans
-// a short leaf itself; the warp scans each long one together, so that the loads are coalesced.
+// A block owns one row and keeps its sums in shared memory. A lane descends one trie with one window, and scans
+// a short range of postings itself. A team of eight lanes scans each long one together, four postings to a lane.
+// KEYED postings are compared with the window, and COUNTED ones stand for several copies.
 #include "windows.cuh"
 
-constexpr int THREADS = 512;
-constexpr int RECORD_BITS = 14, DISTANCE_BITS = 6;
-constexpr u32 SHORT_LEAF = 4;
-enum Layout { KEPT, ROOT_SHIFT, ROOT_MASK, SKIPPED_LOWS, SKIPPED_TOPS, MOVES_END, MOVES };
+constexpr int THREADS = 512, TEAM = 8, AT_ONCE = 4;
+constexpr u32 SHORT_RANGE = 8;
+
+template <typename T>
+struct alignas(sizeof(T) * AT_ONCE < 16 ? sizeof(T) * AT_ONCE : 16) Several {
+    T each[AT_ONCE];
+};
+
+// The first place in a sorted range whose label is not `before`.
+template <typename Before>
+__device__ __forceinline__ u32 bisect(u32 begin, u32 end, Before before) {
+    while (begin < end) {
+        const u32 middle = begin + (end - begin) / 2;
+        if (before(middle)) begin = middle + 1;
+        else end = middle;
+    }
+    return begin;
+}
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) trie_dot(
-    i64 items, Array<const Key> keys, Array<const i32> counts, Array<const i64> row_starts,
-    Array<const i64> row_ends, Array<const i64> limits,
-    Array<const u64, 2> layouts, Array<const u32, 2> children, Array<const Key, 2> labels,
-    Array<const u32, 2> starts, Array<const Key, 2> posting_keys, Array<const u32, 2> posting_words,
-    u64 lows, u64 tops, i32 radius, Array<const Sum> worth, i64 first_column, Array<Sum, 2> sums) {
-    const i64 row = items - 1 - blockIdx.x;  // In a triangle the last rows are the longest: start them first.
+    i64 items, Array<const Key> keys, Array<const i32> counts, Array<const i64> starts, Array<const i64> ends,
+    Array<const i64> limits, Array<const u64, 3> fields, i32 node_shift, Array<const u32, 2> children,
+    Array<const Key, 2> labels, Array<const u16, 2> postings, Array<const Key, 2> posting_keys,
+    Array<const i32, 2> posting_counts, u64 lows, u64 tops, Array<const u64, 2> skipped, Array<const Sum> weights,
+    i64 bands, bool fresh, i64 first_column, Array<Sum, 2> sums) {
+    const i64 row = gridDim.x - 1 - blockIdx.x;  // In a triangle the last rows are the longest: start them first.
     const u32 limit = limits[row];
     if (limit == 0) return;
 
     __shared__ Sum weight_of[WARP + 1];
+    const int n_weights = weights.shape[0];
+    const Sum first_weight = weights[0];
     Sum* row_sums = dynamic_shared<Sum>();
-    for (u32 column = threadIdx.x; column < limit; column += THREADS) row_sums[column] = 0;
-    if (threadIdx.x <= radius) weight_of[threadIdx.x] = worth[1 << DISTANCE_BITS | threadIdx.x];  // For a count of 1.
+    for (u32 column = threadIdx.x; column < limit; column += THREADS)
+        row_sums[column] = fresh ? 0 : sums(row, first_column + column);
+    if (threadIdx.x < n_weights) weight_of[threadIdx.x] = weights[threadIdx.x];
     __syncthreads();
 
-    const i64 first = row_starts[row];
-    const int n_windows = row_ends[row] - first, batches = ceil_div(n_windows, WARP);
-    for (int task = warp_id(); task < batches * layouts.shape[0]; task += THREADS / WARP) {
+    const i64 first = starts[row];
+    const int n_windows = ends[row] - first, batches = ceil_div(n_windows, WARP);
+    for (int task = warp_id(); task < batches * int(fields.shape[0]); task += THREADS / WARP) {
         const int trie = task / batches, window = task % batches * WARP + lane_id();
         Key key = 0;
         u32 begin = 0, end = 0;
-        i32 times = 0;
+        i32 times = 1;
         if (window < n_windows) {
-            const u64 original = keys[first + window];
-            times = counts[first + window];
-            for (int move = MOVES; move < layouts(trie, MOVES_END); move += 2) {
-                const u64 part = original & layouts(trie, move);
-                const int rotation = layouts(trie, move + 1);
-                key |= Key(part << rotation | part >> (-rotation & 63));
+            key = keys[first + window];
+            if constexpr (COUNTED) times = counts[first + window];
+            const Key word = spelled(key, fields, trie);
+            const u32 node = u64(word) >> node_shift;
+            begin = children(trie, node), end = children(trie, node + 1);
+            if (node_shift) {
+                begin = bisect(begin, end, [&](u32 at) { return labels(trie, at) < word; });
+                end = bisect(begin, end, [&](u32 at) { return labels(trie, at) <= word; });
             }
-            const Key label = key & Key(layouts(trie, KEPT));
-            const u32 node = u64(key) >> layouts(trie, ROOT_SHIFT) & layouts(trie, ROOT_MASK);
-            u32 leaf = children(trie, node), siblings = children(trie, node + 1) - leaf;
-            for (; siblings > 1; siblings -= siblings / 2)
-                if (labels(trie, leaf + siblings / 2) <= label) leaf += siblings / 2;
-            if (siblings && labels(trie, leaf) == label) begin = starts(trie, leaf), end = starts(trie, leaf + 1);
         }
 
-        const Key skipped_lows = layouts(trie, SKIPPED_LOWS), skipped_tops = layouts(trie, SKIPPED_TOPS);
-        const auto scan = [&](u32 at, u32 stop, u32 step, Key probe, i32 probe_times) {
-            for (; at < stop; at += step) {
-                const u32 word = __ldg(&posting_words(trie, at)), column = word % (1 << RECORD_BITS);
-                const Key difference = __ldg(&posting_keys(trie, at)) ^ probe;
-                if (column >= limit) break;  // A leaf is sorted by column.
-                const Sum count = word >> (RECORD_BITS + DISTANCE_BITS);
-                const int distance = hamming(difference, Key(lows), Key(tops));
-                if (distance <= radius && nonzero_fields(difference, skipped_lows, skipped_tops) == skipped_tops)
-                    add_atomically(&row_sums[column], weight_of[distance] * count * probe_times);
+        const Key skipped_lows = skipped(trie, 0), skipped_tops = skipped(trie, 1);
+        const auto scan = [&](u32 from, u32 to, u32 offset, u32 step, Key probe, i32 probe_times) {
+            for (u32 at = from / AT_ONCE * AT_ONCE + offset; at < to; at += step) {
+                const auto columns = postings.wide<const Several<u16>>(trie, at);
+                Several<Key> others;
+                if constexpr (KEYED) others = posting_keys.wide<const Several<Key>>(trie, at);
+#pragma unroll
+                for (int i = 0; i < AT_ONCE; ++i) {
+                    bool wanted = at + i - from < to - from && columns.each[i] < limit;
+                    Sum worth = first_weight;
+                    if constexpr (KEYED) {
+                        const Key difference = others.each[i] ^ probe;
+                        const int distance = hamming(difference, Key(lows), Key(tops));
+                        wanted &= distance < n_weights;
+                        wanted &= nonzero_fields(difference, skipped_lows, skipped_tops) == skipped_tops;
+                        worth = weight_of[distance];
+                    }
+                    if (COUNTED && wanted) worth = u64(worth) * probe_times * posting_counts(trie, at + i);
+                    if (wanted) add_in_shared(&row_sums[columns.each[i]], worth);
+                }
+                if (columns.each[AT_ONCE - 1] >= limit) break;  // A range is sorted by column.
             }
         };
-        if (end - begin <= SHORT_LEAF) scan(begin, end, 1, key, times);
-        for_each_lane(end - begin > SHORT_LEAF, [&](int owner) {
-            const u32 at = __shfl_sync(ALL_LANES, begin, owner), stop = __shfl_sync(ALL_LANES, end, owner);
-            const Key probe = __shfl_sync(ALL_LANES, key, owner);
-            scan(at + lane_id(), stop, WARP, probe, __shfl_sync(ALL_LANES, times, owner));
-        });
+        const bool is_long = end - begin > SHORT_RANGE;
+        if (!is_long) scan(begin, end, 0, AT_ONCE, key, times);
+        const u32 long_ones = __ballot_sync(ALL_LANES, is_long);
+#pragma unroll 1
+        for (int owner = 0; owner < TEAM; ++owner) {
+            if ((long_ones >> owner & 0x01010101) == 0) continue;
+            const auto of_owner = [&](auto value) { return __shfl_sync(ALL_LANES, value, owner, TEAM); };
+            const u32 from = of_owner(is_long ? begin : 0), to = of_owner(is_long ? end : 0);
+            const Key probe = KEYED ? of_owner(key) : 0;
+            scan(from, to, lane_id() % TEAM * AT_ONCE, TEAM * AT_ONCE, probe, COUNTED ? of_owner(times) : 1);
+        }
     }
     __syncthreads();
     for (u32 column = threadIdx.x; column < limit; column += THREADS)

@@ -1,4 +1,4 @@
-// Windows packed into integer keys, and sharing a warp between lists of unequal length.
+// Windows packed into integer keys, and adding to integer sums.
 #pragma once
 #include "common.cuh"
 
@@ -19,8 +19,18 @@ __device__ __forceinline__ int hamming(u64 difference, u64 lows, u64 tops) {
 __device__ __forceinline__ void add_atomically(i32* sum, i32 value) { atomicAdd(sum, value); }
 __device__ __forceinline__ void add_atomically(i64* sum, i64 value) { atomicAdd((u64*)sum, u64(value)); }
 
-// Calls visit(lane) on the whole warp, once for each lane where `wanted` holds.
-template <typename Visit>
-__device__ __forceinline__ void for_each_lane(bool wanted, Visit visit) {
-    for (u32 lanes = __ballot_sync(ALL_LANES, wanted); lanes; lanes &= lanes - 1) visit(__ffs(lanes) - 1);
+// Shared memory has a 64-bit atomic addition only as a slow loop, so this adds each half, and carries between them.
+__device__ __forceinline__ void add_in_shared(i32* sum, i32 value) { atomicAdd((u32*)sum, u32(value)); }
+__device__ __forceinline__ void add_in_shared(i64* sum, i64 value) {
+    const u32 low = u32(value), before = atomicAdd((u32*)sum, low);
+    if (const u32 high = u32(value >> 32) + (before + low < low)) atomicAdd((u32*)sum + 1, high);
+}
+
+// The word that a mask spells in a window (gpukern/strings/masks.py).
+template <typename K>
+__device__ __forceinline__ K spelled(K key, const Array<const u64, 3>& fields, int mask) {
+    K word = 0;
+    for (int field = 0; field < fields.shape[1]; ++field)
+        word += (key >> int(fields(mask, field, 0)) & K(fields(mask, field, 1))) * K(fields(mask, field, 2));
+    return word;
 }

@@ -11,6 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from gpukern.devices.simd import has_avx512
+
 _I32, _REGISTER_LANES = ir.IntType(32), 16
 
 
@@ -21,7 +23,7 @@ def _lanes(first: int, count: int) -> Any:
 def _logic(context: Any, builder: Any, table: int, plain: Callable[[], Any], *inputs: Any) -> Any:
     """The function of three vectors with this truth table, which `plain` builds from two-input steps."""
     count = inputs[0].type.count
-    if "+avx512f" not in context.codegen().magic_tuple()[2].split(",") or count not in (16, 32):
+    if not has_avx512(context) or count not in (16, 32):
         return plain()
     register = ir.VectorType(_I32, _REGISTER_LANES)
     signature = ir.FunctionType(register, [register] * 3 + [_I32])

@@ -72,6 +72,7 @@ class CompileCache(caching.NullCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
+        self._is_cacheable = function.__module__ in sys.modules  # Loading imports it, and exec() leaves none.
 
     def _file_name(self, arguments: Any, codegen: Any) -> str:
         function = self._function
@@ -84,6 +85,8 @@ class CompileCache(caching.NullCache):
 
     def load_overload(self, arguments: Any, context: Any) -> Any:
         context.refresh()
+        if not self._is_cacheable:
+            return None
         name = self._file_name(arguments, context.codegen())
         for folder in _folders():
             with contextlib.suppress(OSError):
@@ -94,7 +97,7 @@ class CompileCache(caching.NullCache):
         return None
 
     def save_overload(self, arguments: Any, compiled: Any) -> None:
-        if compiled.library.has_dynamic_globals:  # It holds addresses of this process.
+        if not self._is_cacheable or compiled.library.has_dynamic_globals:  # Those are this process's addresses.
             return
         name, payload = self._file_name(arguments, compiled.codegen), serialize.dumps(compiled._reduce())
         for folder in _folders():

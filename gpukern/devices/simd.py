@@ -9,11 +9,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+REGISTER_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32  # For tuning only.
 _I32 = ir.IntType(32)
 _literal_intrinsic = intrinsic(prefer_literal=True)
 
@@ -337,16 +338,43 @@ def shuffler(*order: int) -> Any:
     return shuffle
 
 
+def has_avx512(context: Any) -> bool:
+    return "+avx512f" in context.codegen().magic_tuple()[2].split(",")
+
+
+def _compressed(context: Any, builder: Any, mask: Any, vector: Any) -> Any:
+    """The lanes where `mask` holds, moved to the front. Without AVX-512 a table gives the order of eight."""
+    wide = vector.type
+    result = ir.Constant(wide, ir.Undefined)
+    if has_avx512(context):
+        return _call(builder, "experimental.vector.compress", wide, wide, vector, mask, result)
+    orders = bytes(lane for chosen in range(256) for lane in sorted(range(8), key=lambda i: ~chosen >> i & 1))
+    table = context.insert_unique_const(builder.module, "lane_orders", cgutils.make_bytearray(orders))
+    row, row_type = builder.zext(builder.bitcast(mask, ir.IntType(8)), _I32), ir.VectorType(ir.IntType(8), 8)
+    order = builder.load(builder.gep(builder.bitcast(table, row_type.as_pointer()), [row]), align=1)
+    order = builder.zext(order, ir.VectorType(_I32, 8))
+    for i in map(_I32, range(8)):  # LLVM makes one permutation of these.
+        result = builder.insert_element(result, builder.extract_element(vector, builder.extract_element(order, i)), i)
+    return result
+
+
 @intrinsic
-def compress(typing: Any, mask: Any, vector: Any) -> Any:
-    """The lanes where `mask` holds, moved to the front. The other lanes are left undefined."""
+def append(typing: Any, array: Any, end: Any, mask: Any, vector: Any) -> Any:
+    """Write the lanes where `mask` holds from `array[end]` on, and give the new end.
+
+    The lanes are a multiple of 16, and the array needs room for all of them.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        wide = values[1].type
-        rest = ir.Constant(wide, ir.Undefined)
-        return _call(builder, "experimental.vector.compress", wide, wide, values[1], values[0], rest)
+        step, at = 16 if has_avx512(context) else 8, values[1]
+        for first in range(0, vector.lanes, step):
+            chosen, part = (builder.shuffle_vector(v, v, _lanes(range(first, first + step))) for v in values[2:])
+            pointer = _pointer(context, builder, signature, [values[0], at], Vector(array.dtype, step))
+            builder.store(_compressed(context, builder, chosen, part), pointer, align=1)
+            at = builder.add(at, builder.ctpop(builder.zext(builder.bitcast(chosen, ir.IntType(step)), at.type)))
+        return at
 
-    return vector(mask, vector), emit
+    return (types.uint64(array, types.uint64, mask, vector), emit) if vector.dtype == array.dtype else None
 
 
 @_literal_intrinsic

@@ -103,7 +103,9 @@ class ClusterArray(ZarrArray):
         super().__init__(path)
         self.client, self._where = client, "a Dask cluster"
 
-    def choose_devices(self, device: DeviceLike, threads: int | None, seconds: Callable[[], float]) -> list[Device]:
+    def choose_devices(
+        self, device: DeviceLike, threads: int | None, seconds: Callable[[Device], float]
+    ) -> list[Device]:
         """The workers choose theirs. This process needs only its CPU."""
         if not isinstance(device, str):
             raise InputError("on a cluster, give the device by its name, such as auto, cpu or cuda")

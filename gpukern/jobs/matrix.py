@@ -20,11 +20,17 @@ class TileMaker(ABC):
     device: Device
     strip_axis: int
     strip_width: int
+    least_length: int = 1  # Along a strip, a tile that is shorter than this repeats too much work.
+    sums_are_values: bool = False  # They have the matrix's dtype, and need no scaling.
     seconds: float = math.inf  # The estimate for the whole matrix, or one triangle if it is symmetric.
 
     @abstractmethod
     def sums(self, rows: slice, columns: slice, lower: bool) -> Array:
         """A new contiguous int32, int64 or float64 array. With `lower`, sums above the diagonal are not valid."""
+
+    def write(self, rows: slice, columns: slice, lower: bool, out: Array) -> None:
+        """Put the sums straight into `out`, which has their dtype and contiguous rows."""
+        out[...] = self.sums(rows, columns, lower)
 
 
 class TiledMatrix(ABC):

@@ -1,11 +1,11 @@
 """Computing a matrix into an array."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from gpukern.devices import Array, CpuDevice, Device, DeviceLike, choose_device
+from gpukern.devices.choice import Estimate
 from gpukern.errors import InputError, LimitError
 from gpukern.jobs.grid import Grid
 from gpukern.jobs.matrix import TiledMatrix
@@ -49,7 +49,7 @@ class GivenArray(Output):
         if any(stride == 0 and length > 1 for stride, length in zip(self.array.strides, shape, strict=True)):
             raise InputError("out is a broadcast view, whose elements share memory")
 
-    def choose_devices(self, device: DeviceLike, threads: int | None, seconds: Callable[[], float]) -> list[Device]:
+    def choose_devices(self, device: DeviceLike, threads: int | None, seconds: Estimate) -> list[Device]:
         return super().choose_devices(self.device if self.device and device == "auto" else device, threads, seconds)
 
     def compute(self, matrix: TiledMatrix, devices: list[Device]) -> Array:

@@ -3,13 +3,13 @@
 import math
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpukern.devices import CpuDevice, Device, DeviceLike, choice, choose_devices
+from gpukern.devices.choice import Estimate
 from gpukern.errors import LimitError
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.report import size_text
@@ -22,10 +22,12 @@ class Output(ABC):
     def check(self, shape: tuple[int, int], dtype: np.dtype, host: CpuDevice) -> None:
         """Refuse, before any work, a matrix that cannot go here."""
 
-    def choose_devices(self, device: DeviceLike, threads: int | None, seconds: Callable[[], float]) -> list[Device]:
-        """This process's devices for the job. `seconds` estimates its time on one thread."""
-        in_doubt = device == "auto" and choice.driver_version() is not None  # Estimating takes a millisecond.
-        return choose_devices(device, threads, seconds() if in_doubt else 0)
+    def choose_devices(self, device: DeviceLike, threads: int | None, seconds: Estimate) -> list[Device]:
+        """This process's devices for the job. `seconds` estimates its time on a device."""
+        if device != "auto" or choice.driver_version() is None:  # Estimating takes a millisecond.
+            return choose_devices(device, threads)
+        cpu = CpuDevice(threads)
+        return choose_devices(device, threads, seconds(cpu) * cpu.workers, seconds)
 
     @abstractmethod
     def compute(self, matrix: TiledMatrix, devices: list[Device]) -> Any:

@@ -44,41 +44,51 @@ def _write(values: Array, target: Array, start: int, stop: int) -> None:
         target[j] = values[j]
 
 
+@inline
+def _store_block(
+    sums: Array, unit: float, row_norms: Array, column_norms: Array, diagonal: int, straight: Array, mirrored: Array,
+    top: int, left: int, band: Array, transposed: Array,
+) -> None:  # fmt: skip
+    """A helper counts no references to its arrays. Each count would wait for the lines on their way to memory."""
+    height = min(_HEIGHT, len(sums) - top)
+    width = min(_WIDTH, sums.shape[1] - left, top + height + diagonal - left)
+    for i in range(height):
+        source, values = sums[top + i, left:], band[i % 8]
+        valid = min(width, top + i + diagonal + 1 - left)
+        for j in range(0, width, 16):
+            simd.prefetch(sums, (top + i + 2, left + j))
+        if len(row_norms):
+            row_norm, norms = row_norms[top + i], column_norms[left:]
+            for j in range(valid):
+                values[j] = source[j] * unit / np.sqrt(row_norm * norms[j])
+        elif unit != 1:
+            for j in range(valid):
+                values[j] = source[j] * unit
+        else:
+            for j in range(valid):
+                values[j] = source[j]
+        if len(straight):
+            _write(values, straight[top + i, left:], 0, valid)
+        if len(mirrored) and (i % 8 == 7 or i == height - 1):
+            for j in range(0, valid, 8):
+                rows = _interleave(8, (_interleave(8, (_interleave(8, (_load_rows(8, (band, j)),)),)),))
+                for row in range(8):
+                    simd.store(transposed, (j + row, i // 8 * 8), rows[row])
+    for j in range(width if len(mirrored) else 0):
+        _write(transposed[j], mirrored[left + j, top:], max(0, left + j - diagonal - top), height)
+
+
 @jit
 def _store(
     first: int, last: int, sums: Array, unit: float, row_norms: Array, column_norms: Array, diagonal: int,
     straight: Array, mirrored: Array,
 ) -> None:  # fmt: skip
     """An item is a block. Row i of `sums` is valid up to column i + diagonal."""
-    band = np.empty((8, _WIDTH + 8), straight.dtype)
-    transposed = np.empty((_WIDTH, _HEIGHT + 8), straight.dtype)
+    band, transposed = np.empty((8, _WIDTH + 8), straight.dtype), np.empty((_WIDTH, _HEIGHT + 8), straight.dtype)
     across = (sums.shape[1] + _WIDTH - 1) // _WIDTH
     for item in range(first, last):
         top, left = item // across * _HEIGHT, item % across * _WIDTH
-        height = min(_HEIGHT, len(sums) - top)
-        width = min(_WIDTH, sums.shape[1] - left, top + height + diagonal - left)
-        for i in range(height):
-            source, values = sums[top + i, left:], band[i % 8]
-            valid = min(width, top + i + diagonal + 1 - left)
-            if len(row_norms):
-                row_norm, norms = row_norms[top + i], column_norms[left:]
-                for j in range(valid):
-                    values[j] = source[j] * unit / np.sqrt(row_norm * norms[j])
-            elif unit != 1:
-                for j in range(valid):
-                    values[j] = source[j] * unit
-            else:
-                for j in range(valid):
-                    values[j] = source[j]
-            if len(straight):
-                _write(values, straight[top + i, left:], 0, valid)
-            if len(mirrored) and (i % 8 == 7 or i == height - 1):
-                for j in range(0, valid, 8):
-                    rows = _interleave(8, (_interleave(8, (_interleave(8, (_load_rows(8, (band, j)),)),)),))
-                    for row in range(8):
-                        simd.store(transposed, (j + row, i // 8 * 8), rows[row])
-        for j in range(width if len(mirrored) else 0):
-            _write(transposed[j], mirrored[left + j, top:], max(0, left + j - diagonal - top), height)
+        _store_block(sums, unit, row_norms, column_norms, diagonal, straight, mirrored, top, left, band, transposed)
 
 
 def _launch(call: Any) -> Launch:
@@ -94,12 +104,13 @@ TILE_STORE = Operation("tile_store", _store, _launch, _variants())
 
 
 def store_tile(
-    device: Device, matrix: TiledMatrix, tile: Tile, sums: Array, straight: Array | None, mirrored: Array | None
-) -> None:
-    """Write a tile's values to `straight`, or their transpose to `mirrored`; to both, just the lower triangle's."""
+    device: Device, matrix: TiledMatrix, tile: Tile, sums: Array, straight: Array | None, mirrored: Array | None,
+    lower: bool,
+) -> None:  # fmt: skip
+    """Write a tile's values to `straight` and their transpose to `mirrored`; with `lower`, the lower triangle's."""
     rows, columns = tile
     norms = (np.empty(0),) * 2 if matrix.norms is None else (matrix.norms[0][rows], matrix.norms[1][columns])
-    diagonal = sums.shape[1] if straight is None or mirrored is None else rows.start - columns.start
+    diagonal = rows.start - columns.start if lower else sums.shape[1]
     given = [target for target in (straight, mirrored) if target is not None]
     targets = [given[0][:0] if target is None else target for target in (straight, mirrored)]
     blocks = ceil_div(sums.shape[0], _HEIGHT) * ceil_div(sums.shape[1], _WIDTH)

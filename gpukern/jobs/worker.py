@@ -28,7 +28,7 @@ class Worker:
             self._maker = matrix.on(device)
         self.strip_axis, self.seconds = self._maker.strip_axis, self._maker.seconds
         self.strip_width = min(self._maker.strip_width, matrix.shape[self.strip_axis])
-        self._tile_values = _TILE_VALUES[device.kind]
+        self._tile_values = max(_TILE_VALUES[device.kind], self._maker.least_length * self.strip_width)
         if math.prod(matrix.shape) > _TILE_VALUES["cpu"]:  # A small job is spared the question.
             self._tile_values = min(self._tile_values, device.free_memory() // 64)
 
@@ -43,6 +43,11 @@ class Worker:
 
         If memory runs out, here or in `use`, `release` is called and that tile is done again in smaller ones.
         """
+        self._each_tile(block, lower, lambda tile: use(tile, self._maker.sums(*tile, lower)), release)
+
+    def _each_tile(
+        self, block: Tile, lower: bool, work: Callable[[Tile], object], release: Callable[[], object]
+    ) -> None:
         axis, todo = self.strip_axis, [block]
         with self.device.active():
             while todo:
@@ -56,16 +61,16 @@ class Worker:
                     todo += reversed(tile.cut(axis, self.strip_width))
                 elif tile.shape[1 - axis] > length:
                     todo += reversed(tile.cut(1 - axis, length))
-                elif self._fits(tile, lower, use):
+                elif self._fits(tile, work):
                     self.advance(tile.lower_size if lower else tile.size)
                 else:
                     release()
                     self._shrink(tile)
                     todo.append(tile)
 
-    def _fits(self, tile: Tile, lower: bool, use: Callable[[Tile, Array], object]) -> bool:
+    def _fits(self, tile: Tile, work: Callable[[Tile], object]) -> bool:
         try:
-            use(tile, self._maker.sums(*tile, lower))
+            work(tile)
         except MemoryError:  # CuPy's OutOfMemoryError is one.
             return False
         return True
@@ -93,7 +98,7 @@ class Worker:
         def store(tile: Tile, sums: Array) -> None:
             place = tile.within(block)
             mirror = None if mirrored is None else mirrored[place[::-1]]
-            store_tile(writer, self.matrix, tile, sums, None if straight is None else straight[place], mirror)
+            store_tile(writer, self.matrix, tile, sums, None if straight is None else straight[place], mirror, lower)
 
         def store_arrived(leave: int = 0) -> None:
             while len(arriving) > leave:
@@ -104,8 +109,19 @@ class Worker:
             arriving.append((tile, self.device.start_download(sums)))
             store_arrived(leave=1)
 
+        def store_in_place(tile: Tile) -> None:
+            if straight is None or not self._maker.sums_are_values:
+                return store(tile, self._maker.sums(*tile, lower))
+            place = tile.within(block)
+            self._maker.write(*tile, lower, straight[place])
+            if mirrored is not None:  # What was written above the diagonal is mirrored over, now or by a later tile.
+                store_tile(writer, self.matrix, tile, straight[place], None, mirrored[place[::-1]], lower)
+
         lower = straight is not None and mirrored is not None
-        self.scan(block, lower, store if writer is self.device else download, store_arrived)
+        if writer is self.device and writer.kind == "cuda":  # The CPU is quicker through a tile in its cache.
+            self._each_tile(block, lower, store_in_place, lambda: None)
+        else:
+            self.scan(block, lower, store if writer is self.device else download, store_arrived)
         store_arrived()
 
 

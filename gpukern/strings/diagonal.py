@@ -50,8 +50,8 @@ RECORD_PAIRS = Operation("record_pairs", _loop, lambda call: Launch(call.items, 
 
 def paired_sums(x: Side, y: Side, partners: Any, weights: Sequence[int], device: Device) -> np.ndarray:
     """The sum of weights between each record of x and its partner in y, by comparing all their windows."""
-    rows = x.listed.on(device)
-    columns = rows if y is x and isinstance(partners, slice) else y.listed[partners].on(device)
+    rows = x.listed_on(device)
+    columns = y.listed_on(device)[partners if isinstance(partners, slice) else device.upload(partners)]
     sums, letters = (
         device.xp.empty(len(x), np.int64),
         (x.bits, x.batch.alphabet.size, *letter_masks(x.window, x.bits)),

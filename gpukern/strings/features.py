@@ -11,9 +11,10 @@ from gpukern.devices import Array, CpuDevice, DeviceLike, jit
 from gpukern.errors import InputError, LimitError
 from gpukern.report import size_text
 from gpukern.sequences import AlphabetLike, Sequences, SequencesLike, as_batches, as_sequences, offsets_of
-from gpukern.strings import trie
 from gpukern.strings.kernels import Kernel, Mismatch, Spectrum
+from gpukern.strings.masks import masks_ignoring, word_fields
 from gpukern.strings.matrix import kernel_matrix
+from gpukern.strings.trie import build_forest
 from gpukern.strings.windows import Side, Windows, letter_masks, nonzero_fields
 
 if TYPE_CHECKING:
@@ -109,12 +110,9 @@ class KmerTrie:
         self.k, self.m, self.alphabet = self._kernel.k, self._kernel.m, self._batch.alphabet
         self._kernel.distance_weights(self.alphabet)
         self._side = side = Side(self._batch, self.k, CpuDevice(1))
-        layouts = trie.make_layouts(self.k, side.bits, parts=1, kept_parts=1, root_bits=8)
-        forest = trie.build_forest(side.distinct, layouts, side.host)
-        leaves = int(forest.children[0, -1])
-        running = offsets_of(forest.posting_words[0, : forest.starts[0, leaves]] >> trie.COUNT_SHIFT)
-        self._keys = forest.labels[0, :leaves]
-        self._counts = np.diff(running[forest.starts[0, : leaves + 1]]).astype(np.int32)
+        fields, leaves = word_fields(side, masks_ignoring(self.k, 0)), side.distinct.sizes[0]
+        forest = build_forest(side.distinct, fields, self.alphabet.size**self.k, with_keys=True, host=side.host)
+        self._keys, self._counts = forest.posting_keys[0, :leaves], forest.posting_counts[0, :leaves]
 
     @staticmethod
     def _as_batch(sequence: Any, alphabet: AlphabetLike | None) -> Sequences:

@@ -50,7 +50,7 @@ class MatrixJob(NamedTuple):
             raise InputError("there are no sequences")
         output.check(shape, dtype, host)
         matrix = KernelMatrix(rows, columns, kernel, dtype, method, host)
-        devices = output.choose_devices(device, threads, matrix.cpu_seconds)
+        devices = output.choose_devices(device, threads, matrix.seconds)
         if normalize:
             matrix.normalize(devices[0])
         return cls(matrix, devices, output)
@@ -82,8 +82,8 @@ def kernel_matrix(
     """The string kernel's value for each record of x with each of y, or of x if y is None.
 
     The result is exact int64, or float64 when it is normalised or the weights are not whole numbers.
-    `normalize` divides K(a, b) by sqrt(K(a, a) K(b, b)). `method` forces "trie", "table" or "planes"; all give
-    the same values.
+    `normalize` divides K(a, b) by sqrt(K(a, a) K(b, b)). `method` forces "trie", "table", "dense" or "planes"; all
+    give the same values.
 
     `out` is a NumPy array to fill, a CuPy array, which keeps the result on the GPU, or a path. A .npy or .zarr
     path may be larger than the memory, resumes if it was interrupted, and is returned opened for reading. For

@@ -1,20 +1,30 @@
 """Choosing the method that will finish soonest."""
 
 import math
+import time
 from dataclasses import replace
 from typing import NamedTuple
 
 from gpukern.devices import Device
 from gpukern.errors import InputError, LimitError
-from gpukern.strings.methods import METHODS, Job, Method
-from gpukern.strings.repeats import Gathered, without_repeats
+from gpukern.report import log
+from gpukern.strings.methods import METHODS, Job, Method, candidates
+from gpukern.strings.repeats import Gathered, worth_gathering
 
 _COPY_SECONDS = {"cpu": 1e-9, "cuda": 1e-11}  # To transpose or gather one sum.
-_HASH_SECONDS = 5e-7, 5e-10  # To look for copies: a record, and a letter.
+_STRIP_SHARE, _STRIP_SECONDS = 1 / 50, 0.5  # The most of a job that one trial takes, and the most time.
+
+
+class _Trials(NamedTuple):
+    least_seconds: float  # A shorter job would not repay them, with the compiling that they may bring.
+    margin: float  # How far estimates may be off. A GPU's come from counts of operations.
+
+
+_TRIALS = {"cpu": _Trials(least_seconds=30, margin=1.5), "cuda": _Trials(least_seconds=2, margin=4)}
 
 
 class Plan(NamedTuple):
-    method: Method | Gathered
+    method: Method
     swapped: bool  # The method indexes the job's rows, and its tiles are transposed.
     seconds: float
 
@@ -27,26 +37,57 @@ def check_method(name: str) -> None:
         raise InputError(f"the method must be auto or one of {', '.join(METHODS)}, not {name!r}")
 
 
-def _cheapest(job: Job, device: Device, name: str, rival: float = math.inf) -> Method:
-    methods = []
-    for kind in METHODS.values() if name == "auto" else [METHODS[name]]:
-        methods.append(kind(job, device, rival))
-        rival = min(rival, methods[-1].seconds)
-    return min(methods, key=lambda method: method.seconds)
-
-
-def plan(job: Job, device: Device, name: str = "auto") -> Plan:
-    """The cheapest plan, among those of the method `name` unless that is auto."""
-    copying = len(job.x) * len(job.y) * job.share * _COPY_SECONDS[device.kind]
-    best = Plan(method := _cheapest(job, device, name), False, method.seconds)
+def _plans(job: Job, device: Device, name: str, margin: float = 1) -> list[Plan]:
+    """The plans whose estimates are within `margin` times the least, quickest first."""
+    plans = [Plan(method, False, method.seconds) for method in candidates(job, device, name, margin=margin)]
     if job.x is not job.y:
-        method = _cheapest(replace(job, x=job.y, y=job.x), device, name, best.seconds)
-        best = min(best, Plan(method, True, method.seconds + 2 * copying), key=lambda plan: plan.seconds)
-    if math.isinf(best.seconds):
+        rival = min((plan.seconds for plan in plans), default=math.inf)
+        copying = 2 * job.size * _COPY_SECONDS[device.kind]
+        swapped = candidates(replace(job, x=job.y, y=job.x), device, name, rival, margin)
+        plans += [Plan(method, True, method.seconds + copying) for method in swapped]
+    if not plans:
         raise LimitError(f"this window and alphabet are too large for the {name} method; leave method as auto")
-    hashing = sum(len(s) * _HASH_SECONDS[0] + len(s.batch.codes) * _HASH_SECONDS[1] for s in {job.x, job.y})
-    if name == "auto" and best.seconds > 3 * copying + 30 * hashing and (reduced := without_repeats(job)):
-        inner = _cheapest(reduced[0], device, name)
+    plans.sort(key=lambda plan: plan.seconds)
+    return [plan for plan in plans if plan.seconds <= margin * plans[0].seconds]
+
+
+def _timed(plan: Plan) -> Plan:
+    """The plan, with its estimate corrected by the time that a strip of its job really takes."""
+    job, device = plan.method.job, plan.method.device
+    share = min(_STRIP_SHARE, _STRIP_SECONDS / plan.seconds)
+    # Evenly spread records. A triangle's column meets half of the rows, and a strip keeps that if it can.
+    column_step = max(1, min(round(1 / share), len(job.y) // max(4 * plan.method.lanes, 256)))
+    row_step = max(1, round(1 / (share * column_step * job.share)))
+    strip = replace(job, x=job.x[::row_step], y=job.y[::column_step])
+    if (method := plan.method.redone(strip)).seconds > plan.seconds / 8:  # A few long records cannot be sampled.
+        return plan
+    plan.method.redone(strip).sums(slice(0, 1), slice(0, 1))  # Compiles.
+    device.synchronize()
+    began = time.perf_counter()
+    for left in range(0, len(strip.y), method.width):
+        columns = slice(left, min(left + method.width, len(strip.y)))
+        height = max(method.height, (1 << 24) // (columns.stop - left))
+        for top in range(0, len(strip.x), height):
+            method.sums(slice(top, min(top + height, len(strip.x))), columns)
+    device.synchronize()
+    ratio = (time.perf_counter() - began) / method.seconds
+    log.debug("a strip by %s took %.2g times its estimate", method, ratio)
+    return plan._replace(seconds=plan.seconds * ratio)
+
+
+def plan(job: Job, device: Device, name: str = "auto", trials: bool = False) -> Plan:
+    """The cheapest plan, among those of the method `name` unless that is auto.
+
+    With `trials`, a long job with close candidates times a strip of each. The device must then be active.
+    """
+    best, *_ = _plans(job, device, name)
+    copying = job.size * job.share * _COPY_SECONDS[device.kind]
+    if name == "auto" and not job.diagonal and (reduced := worth_gathering(job, best.seconds - 3 * copying)):
+        inner = min(candidates(reduced[0], device, name), key=lambda method: method.seconds)
         if inner.seconds + copying < best.seconds:
-            return Plan(Gathered(inner, *reduced[1:]), False, inner.seconds + copying)
+            return Plan(Gathered(job, inner, *reduced[1:]), False, inner.seconds + copying)
+    if trials and best.seconds > _TRIALS[device.kind].least_seconds:
+        close = _plans(job, device, name, _TRIALS[device.kind].margin)
+        if len(close) > 1:
+            return min(map(_timed, close[:3]), key=lambda plan: plan.seconds)
     return best

@@ -10,6 +10,7 @@ from gpukern.strings.methods import Job, Method
 from gpukern.strings.windows import Side
 
 _MOST_BYTES = 512 << 20
+_HASH_SECONDS = 5e-7, 5e-10  # To look for copies: a record, and a letter.
 
 
 def _distinct_records(side: Side) -> tuple[np.ndarray, np.ndarray]:
@@ -19,25 +20,36 @@ def _distinct_records(side: Side) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(firsts, return_inverse=True)
 
 
-def without_repeats(job: Job) -> tuple[Job, np.ndarray, np.ndarray] | None:
-    """The job on distinct records and the place of each row and column in it, if that halves the work."""
-    found = {side: _distinct_records(side) for side in dict.fromkeys((job.x, job.y))}
+def worth_gathering(job: Job, seconds: float) -> tuple[Job, np.ndarray, np.ndarray] | None:
+    """The job on distinct records and the place of each row and column in it, if that halves the work.
+
+    Copies are looked for only if that takes a small part of the `seconds` to be saved, or a sample shows many.
+    """
+    both = dict.fromkeys((job.x, job.y))
+    hashing = sum(len(side) * _HASH_SECONDS[0] + len(side.batch.codes) * _HASH_SECONDS[1] for side in both)
+    if seconds < hashing:
+        return None
+    if seconds < 30 * hashing and all(2 * len(_distinct_records(side.sample)[0]) > len(side.sample) for side in both):
+        return None
+    found = {side: _distinct_records(side) for side in both}
     values = len(found[job.x][0]) * len(found[job.y][0])
-    if 2 * values > len(job.x) * len(job.y) or values * job.sum_type.itemsize > _MOST_BYTES:
+    if 2 * values > job.size or values * job.sum_type.itemsize > _MOST_BYTES:
         return None
     sides = {side: side[firsts] for side, (firsts, _) in found.items()}
     return replace(job, x=sides[job.x], y=sides[job.y]), found[job.x][1], found[job.y][1]
 
 
-class Gathered:
-    """Stands in for a method, with the sums of another on the distinct records."""
+class Gathered(Method):
+    """The sums of another method on the distinct records."""
 
     name = "gathered"
-    lanes = 1
     width = 1024
 
-    def __init__(self, inner: Method, rows: np.ndarray, columns: np.ndarray) -> None:
-        self.inner, self.device, self.rows, self.columns = inner, inner.device, rows, columns
+    def __init__(self, job: Job, inner: Method, rows: np.ndarray, columns: np.ndarray) -> None:
+        self.job, self.inner, self.device, self.rows, self.columns = job, inner, inner.device, rows, columns
+
+    def redone(self, job: Job) -> Method:
+        return self.inner.redone(job)
 
     def __str__(self) -> str:
         return f"{self.inner} on {len(self.inner.job.x):,} × {len(self.inner.job.y):,} distinct records"
@@ -48,6 +60,6 @@ class Gathered:
         sums = self.inner.sums(slice(0, len(job.x)), slice(0, len(job.y)), lower=job.x is job.y)
         return self.device.xp.where(self.device.xp.tri(len(sums), dtype=bool), sums, sums.T) if job.x is job.y else sums
 
-    def sums(self, rows: slice, columns: slice, lower: bool = False) -> Array:
+    def write(self, rows: slice, columns: slice, lower: bool, sums: Array, fresh: bool) -> None:
         strip = self._distinct.take(self.device.upload(self.columns[columns]), axis=1)
-        return strip.take(self.device.upload(self.rows[rows]), axis=0)
+        sums[...] = strip.take(self.device.upload(self.rows[rows]), axis=0)

@@ -1,6 +1,5 @@
 """A string-kernel matrix, as a job sees it."""
 
-import dataclasses
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
@@ -14,12 +13,13 @@ from gpukern.report import counted, log
 from gpukern.sequences import Sequences
 from gpukern.strings.bounds import integer_terms
 from gpukern.strings.diagonal import norms_of
-from gpukern.strings.kernels import Kernel
+from gpukern.strings.kernels import Kernel, kernel_document
 from gpukern.strings.methods import Job
 from gpukern.strings.planner import Plan, check_method, plan
 from gpukern.strings.windows import Side
 
 _STORE_SECONDS = 2e-9  # To write one value of the result, on one thread.
+_FETCH_SECONDS = {"cpu": 0, "cuda": 1e-10}  # To bring it to the host.
 
 
 class WeightedMatrix(TiledMatrix):
@@ -35,11 +35,10 @@ class WeightedMatrix(TiledMatrix):
         self.units, self.jobs = [unit for unit, _ in terms], [Job(x, y, part, strands) for _, part in terms]
         self.unit = self.units[0] if len(terms) == 1 else 1.0
 
-    def cpu_seconds(self) -> float:
-        """The estimated time on one thread."""
-        host = self.sides[0].host
-        summing = sum(plan(job, host).seconds for job in self.jobs) * host.workers
-        return summing + self.shape[0] * self.shape[1] * _STORE_SECONDS
+    def seconds(self, device: Device) -> float:
+        """The estimated time, until the values are in the host's memory."""
+        summing = sum(plan(job, device).seconds for job in self.jobs)
+        return summing + self.jobs[0].size * (_STORE_SECONDS / device.host.workers + _FETCH_SECONDS[device.kind])
 
     def parameters(self) -> dict[str, Any]:
         job = self.jobs[0]
@@ -50,9 +49,9 @@ class WeightedMatrix(TiledMatrix):
         return self.sides[0].batch, self.sides[1].batch
 
     def on(self, device: Device) -> TileMaker:
-        plans = [plan(job, device, self.method) for job in self.jobs]
+        plans = [plan(job, device, self.method, trials=True) for job in self.jobs]
         log.debug("method on %s: %s", device.name, "; ".join(map(str, plans)))
-        return _Tiles(self.dtype, list(zip(self.units, plans, strict=True)))
+        return _Tiles(self, list(zip(self.units, plans, strict=True)))
 
 
 class KernelMatrix(WeightedMatrix):
@@ -73,16 +72,22 @@ class KernelMatrix(WeightedMatrix):
         self.norms = norms[self.sides[0]], norms[self.sides[1]]
 
     def parameters(self) -> dict[str, Any]:
-        kernel = {"name": type(self.kernel).__name__, **dataclasses.asdict(self.kernel)}
+        kernel = kernel_document(self.kernel, self.x.alphabet)
         return {"kernel": kernel, "alphabet": self.x.alphabet.spec, "normalize": self.norms is not None}
 
 
 class _Tiles(TileMaker):
-    def __init__(self, dtype: np.dtype, terms: list[tuple[float, Plan]]) -> None:
-        self.dtype, self.terms = dtype, terms
+    def __init__(self, matrix: TiledMatrix, terms: list[tuple[float, Plan]]) -> None:
+        self.dtype, self.terms = matrix.dtype, terms
         self.seconds = sum(plan.seconds for _, plan in terms)
         method, swapped, _ = terms[0][1]
         self.device, self.strip_axis, self.strip_width = method.device, int(not swapped), method.width
+        self.least_length = method.height
+        is_plain = matrix.unit == 1 and matrix.norms is None and len(terms) == 1 and not swapped
+        self.sums_are_values = is_plain and matrix.dtype == method.job.sum_type
+
+    def write(self, rows: slice, columns: slice, lower: bool, out: Array) -> None:
+        self.terms[0][1].method.sums(rows, columns, lower, out)
 
     def sums(self, rows: slice, columns: slice, lower: bool) -> Array:
         if len(self.terms) > 1:

@@ -6,16 +6,27 @@ from typing import Any
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.devices import Array, CpuDevice, Device, inline, jit, simd
+from gpukern.devices import Array, CpuDevice, Device, Launch, Operation, ceil_div, every, inline, jit, simd
 from gpukern.errors import LimitError
 from gpukern.sequences import Sequences, offsets_of
 from gpukern.strings.kernels import letter_bits
 
 KEY_TYPES = (np.dtype(np.uint32), np.dtype(np.uint64))
-PADDING = 32  # Vector loads may read this far past the last key.
+PADDING = 64  # Vector loads may read this far past the last key.
 MAX_LETTERS = 2**30 - 1  # In one record, so that a count over both strands fits int32.
 _SAMPLE_RECORDS = 256
-_STRETCH = 2048  # Letters that are packed at a time before they are merged.
+_STRETCH = 2048  # The windows of a long record are packed this many at a time.
+_WARPS = 8
+
+
+def cut_spans(starts: np.ndarray, ends: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Spans cut into pieces of at most `most`: each piece's span, start and end. An empty span is one piece."""
+    if (ends - starts).max(initial=0) <= most:
+        return np.arange(len(starts)), starts, ends
+    pieces = np.maximum(ceil_div(ends - starts, most), 1)
+    owners = np.repeat(np.arange(len(pieces)), pieces)
+    starts = starts[owners] + most * (np.arange(len(owners)) - offsets_of(pieces)[owners])
+    return owners, starts, np.minimum(starts + most, ends[owners])
 
 
 @dataclass(frozen=True)
@@ -41,12 +52,6 @@ class Windows:
     def sizes(self) -> Array:
         return self.ends - self.starts
 
-    def on(self, device: Device) -> "Windows":
-        """These records on `device`, without the keys that lie before or after them."""
-        first, last = int(self.starts.min()), int(self.ends.max()) + PADDING
-        parts = self.keys[first:last], self.counts[first:last], self.starts - first, self.ends - first
-        return Windows(*map(device.upload, parts))
-
 
 class Side:
     """The rows or the columns of a job: a batch's windows, each form made when it is first asked for."""
@@ -57,6 +62,9 @@ class Side:
         self.batch, self.window, self.host, self.strands = batch, window, host, strands
         self.bits = letter_bits(batch.alphabet)
         self.key_type = KEY_TYPES[self.bits * window > 32]
+        self._listed: dict[str, Windows] = {}  # By the name of the device.
+        self._distinct: dict[str, Windows] = {}
+        self._letters: dict[str, Array] = {}
 
     def __len__(self) -> int:
         return len(self.batch)
@@ -72,36 +80,65 @@ class Side:
     @cached_property
     def with_reverse(self) -> "Side":
         """The windows of both strands."""
-        return Side(self.batch, self.window, self.host, strands=2)
+        both = Side(self.batch, self.window, self.host, strands=2)
+        both._letters, both._stretches = self._letters, self._stretches
+        return both
+
+    @cached_property
+    def _stretches(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The records in overlapping stretches: each one's record, first letter, end and number of windows."""
+        offsets, overlap = self.batch.offsets, self.window - 1
+        owners, starts, ends = cut_spans(offsets[:-1], np.maximum(offsets[1:] - overlap, offsets[:-1]), _STRETCH)
+        totals, starts, ends = ends - starts, np.array(starts), np.minimum(ends + overlap, offsets[1:][owners])
+        letters = _plain(self.batch.codes), starts, ends, self.window, self.batch.alphabet.size
+        self.host.split(_count_windows, len(owners), *letters, totals)
+        return owners, starts, ends, totals
 
     @cached_property
     def totals(self) -> np.ndarray:
         """Each record's number of windows."""
-        totals = np.maximum(self.batch.lengths - self.window + 1, 0)
-        if self.batch.codes.max(initial=0) == self.batch.alphabet.size:
-            self._each_record(_count_windows, totals)
-        return self.strands * totals
+        owners, _, _, totals = self._stretches
+        return self.strands * np.bincount(owners, totals, len(self)).astype(np.int64)
 
-    @cached_property
+    @property
     def listed(self) -> Windows:
         """Every window, in order."""
-        offsets = offsets_of(self.totals)
-        keys = np.empty(offsets[-1] + PADDING, self.key_type)
-        self._each_record(_list_windows, self.bits, self.strands, offsets, keys)
-        return Windows(keys, np.empty(0, np.int32), offsets[:-1], offsets[1:])
+        return self.listed_on(self.host)
+
+    def listed_on(self, device: Device) -> Windows:
+        """Every window, in order, on `device`. It gets the letters, which are smaller, and packs them itself."""
+        if device.name not in self._listed:
+            if device.name not in self._letters:
+                self._letters[device.name] = device.upload(_plain(self.batch.codes))
+            _, starts, ends, totals = self._stretches
+            places = offsets_of(self.strands * totals)
+            keys = device.xp.empty(int(places[-1]) + PADDING, self.key_type)
+            stretches = self._letters[device.name], *map(device.upload, (starts, ends, places))
+            shape = self.window, self.batch.alphabet.size, self.bits, self.strands
+            device.run(LIST_WINDOWS, len(starts), *stretches, *shape, keys)
+            offsets = device.upload(offsets_of(self.totals))
+            self._listed[device.name] = Windows(keys, device.xp.empty(0, np.int32), offsets[:-1], offsets[1:])
+        return self._listed[device.name]
 
     @cached_property
     def _merged(self) -> tuple[Windows, np.ndarray]:
         offsets = offsets_of(np.minimum(self.totals, min(self.batch.alphabet.size**self.window, 2 * MAX_LETTERS)))
         keys, counts = (np.empty(offsets[-1] + PADDING, dtype) for dtype in (self.key_type, np.int32))
         ends, commonest = np.empty(len(self), np.int64), np.empty(len(self), np.int64)
-        self._each_record(_merge_windows, self.bits, self.strands, offsets, keys, counts, ends, commonest)
+        letters = _plain(self.batch.codes), _plain(self.batch.offsets), self.window, self.batch.alphabet.size
+        merged = offsets, keys, counts, ends, commonest
+        self.host.split(_merge_windows, len(self), *letters, self.bits, self.strands, *merged)
         return Windows(keys, counts, offsets[:-1], ends), commonest
 
     @property
     def distinct(self) -> Windows:
         """Each record's distinct windows, with their counts."""
         return self._merged[0]
+
+    def distinct_on(self, device: Device) -> Windows:
+        if device.name not in self._distinct:
+            self._distinct[device.name] = Windows(*map(device.upload, self.distinct.arrays))
+        return self._distinct[device.name]
 
     @property
     def commonest(self) -> np.ndarray:
@@ -126,20 +163,32 @@ class Side:
         """Whether merging repeats would halve the windows."""
         return bool(self.totals.sum() > 2 * self.n_distinct)
 
-    def _each_record(self, loop: Any, *arguments: Any) -> None:
-        # Another layout would be compiled anew.
-        codes, offsets = (np.require(part, requirements=["C", "W"]) for part in (self.batch.codes, self.batch.offsets))
-        self.host.split(loop, len(self), codes, offsets, self.window, self.batch.alphabet.size, *arguments)
+    @cached_property
+    def has_long_repeats(self) -> bool:
+        """Whether some windows occur so often in their records that pairing the copies one by one would be slow."""
+        surveyed = self if self.totals.max() > _STRETCH else self.sample  # One long record can be enough.
+        return self.is_repetitive or bool(surveyed.commonest.mean() > 8)
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    """Contiguous and writable, since a loop would be compiled anew for another kind of array."""
+    return np.require(array, requirements=["C", "W"])
 
 
 @jit
-def _count_windows(first: int, last: int, codes: Array, offsets: Array, window: int, size: int, totals: Array) -> None:
-    for record in range(first, last):
-        known = total = 0
-        for code in codes[offsets[record] : offsets[record + 1]]:
-            known = known + 1 if code < size else 0
-            total += known >= window
-        totals[record] = total
+def _count_windows(
+    first: int, last: int, codes: Array, starts: Array, ends: Array, window: int, size: int, totals: Array
+) -> None:
+    """Correct the totals of the stretches that hold an unknown letter."""
+    for stretch in range(first, last):
+        letters, unknown = codes[starts[stretch] : ends[stretch]], False
+        for i in range(len(letters)):
+            unknown |= letters[i] == np.uint8(size)
+        if unknown:
+            known = totals[stretch] = 0
+            for code in letters:
+                known = known + 1 if code < size else 0
+                totals[stretch] += known >= window
 
 
 @inline
@@ -162,11 +211,16 @@ def _pack(codes: Array, window: int, size: int, bits: int, strands: int, keys: A
 
 @jit
 def _list_windows(
-    first: int, last: int, codes: Array, offsets: Array, window: int, size: int, bits: int, strands: int,
-    starts: Array, keys: Array,
+    first: int, last: int, codes: Array, starts: Array, ends: Array, places: Array,
+    window: int, size: int, bits: int, strands: int, keys: Array,
 ) -> None:  # fmt: skip
-    for record in range(first, last):
-        _pack(codes[offsets[record] : offsets[record + 1]], window, size, bits, strands, keys[starts[record] :])
+    for stretch in range(first, last):
+        _pack(codes[starts[stretch] : ends[stretch]], window, size, bits, strands, keys[places[stretch] :])
+
+
+LIST_WINDOWS = Operation(
+    "list_windows", _list_windows, lambda call: Launch(ceil_div(call.items, _WARPS), 32 * _WARPS), every(Key=KEY_TYPES)
+)
 
 
 @inline
@@ -194,7 +248,7 @@ def _merge_windows(
         one, found, most = np.uint64(1), np.uint64(0), 0
         for begin in range(0, len(letters) - window + 1, _STRETCH):
             for i in range(_pack(letters[begin : begin + _STRETCH + window - 1], window, size, bits, strands, stretch)):
-                simd.prefetch(slots, _hashed(stretch[i + np.uint64(PADDING)], slot_bits))
+                simd.prefetch(slots, _hashed(stretch[i + np.uint64(PADDING // 2)], slot_bits))
                 key, at = stretch[i], _hashed(stretch[i], slot_bits)
                 while slots[at] and own_keys[slots[at] - one] != key:
                     at = (at + one) & np.uint64((1 << slot_bits) - 1)
@@ -205,7 +259,7 @@ def _merge_windows(
                     own_keys[found], own_counts[found] = key, 1
                     found += one
                     slots[at] = found
-        ends[record], commonest[record] = start + np.int64(found), max(most, found > 0)
+        ends[record], commonest[record] = start + np.int64(found), max(most, np.int64(found > 0))
 
 
 def field_masks(widths: list[int], shifts: list[int]) -> tuple[np.uint64, np.uint64]:

@@ -24,8 +24,9 @@ def is_right(method):
     ("method", "name", "old", "new"),
     [
         ("trie", "trie_dot", "    }\n    __syncthreads();", "    }"),
-        ("trie", "trie_dot", "starts(trie, leaf + 1)", "starts(trie + 1, leaf + 1)"),
-        ("table", "table_expand", "    __syncthreads();\n\n", ""),
+        ("trie", "trie_dot", "children(trie, node + 1)", "children(trie + 1, node + 1)"),
+        ("table", "table_expand", "    __syncthreads();\n\n    // A thread", "    // A thread"),
+        ("dense", "count_words", "    __syncthreads();\n\n    u32 most", "    u32 most"),
         ("table", "table_dot", "row >= starts.shape[0]", "row > starts.shape[0]"),
         ("planes", "planes_dot", "__syncthreads();", ""),
     ],

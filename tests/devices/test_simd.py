@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from gpukern.devices import inline, jit, simd
 
@@ -49,3 +50,18 @@ def test_integers_keep_their_width_until_converted():
     a, out = np.random.default_rng(0).integers(0, 256, 64, np.uint8), np.zeros((3, 64), np.int64)
     assert on_integers(a, out) == (a.view(np.uint64)[1], 3, 3)
     np.testing.assert_array_equal(out, [(a * 3 >> 1) ^ 5, a.astype(int) * 300 - 7, np.bitwise_count(a)])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_append_keeps_the_chosen_lanes_in_order(seed):
+    @jit
+    def keep_odd(values, kept):
+        end = np.uint64(0)
+        for at in range(0, len(values), 16):
+            some = simd.load(values, at, 16)
+            end = simd.append(kept, end, some & 1 == 1, some)
+        return end
+
+    values = np.random.default_rng(seed).integers(0, 1000, 4096, np.uint32)
+    kept = np.empty_like(values)
+    assert kept[: keep_odd(values, kept)].tolist() == values[values % 2 == 1].tolist()

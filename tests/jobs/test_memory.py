@@ -94,7 +94,7 @@ def test_out_on_a_gpu_settles_auto_and_takes_any_other_device(emulated_cuda, nam
         ({"out": np.lib.stride_tricks.as_strided(np.zeros(50), (50, 50), (0, 8))}, "share memory"),
         ({"out": [[0]]}, "not list"),
         ({"out": "K.h5"}, "cannot tell the format"),
-        ({"out": "K.npy.gz"}, "cannot tell the format"),
+        ({"out": "K.npy.gz"}, "cannot be compressed"),
         ({"out": "no/such/K.npy"}, "folder is missing"),
         ({"out": "K.libsvm"}, "needs a label"),
         ({"out": "K.libsvm", "labels": [1, 0]}, "there are 50 rows"),

@@ -71,7 +71,7 @@ def test_records_without_a_window_score_zero_and_are_named_once(device):
         (["ACGTA"], {"normalize": True, "dtype": int}, "not whole numbers"),
         (["ACGTA"], {"dtype": np.int8}, "dtype must be"),
         (["ACGTA"], {"kernel": "mismatch"}, "must be a string kernel"),
-        (["ACGTA"], {"method": "quick"}, "table, planes, trie"),
+        (["ACGTA"], {"method": "quick"}, "table, planes, trie, dense"),
         (["A" * 40], {"kernel": gk.Spectrum(20), "method": "table"}, "too large for the table"),
         (["ACGTA"], {"kernel": gk.DistanceKernel(3, [-1]), "normalize": True}, "record 1 scores -3"),
     ],

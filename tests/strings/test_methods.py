@@ -1,6 +1,6 @@
 """Every method, forced, against the definition."""
 
-import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,13 +8,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpukern as gk
-from gpukern.devices import CpuDevice
+from gpukern.devices import CpuDevice, choose_device
+from gpukern.jobs import worker
 from gpukern.sequences import PROTEIN, as_batches
-from gpukern.strings import diagonal
-from gpukern.strings.methods import METHODS, Job, base
+from gpukern.strings import diagonal, planner, tiled, trie, windows
+from gpukern.strings.masks import word_fields
+from gpukern.strings.methods import METHODS, Job, TableMethod, TrieMethod, base, candidates, int8
+from gpukern.strings.methods.counting import WordCounter
+from gpukern.strings.methods.planes import PlanesMethod
+from gpukern.strings.methods.split import Split
 from gpukern.strings.planner import plan
 from gpukern.strings.windows import Side
-from tests.strings.definition import by_distance, random_strings, related_strings
+from tests.emulator.storage import memory
+from tests.strings.definition import by_distance, random_strings, related_strings, reverse_complement
+from tests.strings.definition import windows as windows_of
 
 every_method = pytest.mark.parametrize("method", METHODS)
 
@@ -22,6 +29,10 @@ every_method = pytest.mark.parametrize("method", METHODS)
 def make_job(x, y, k, weights, letters="ACGT", strands=1):
     sides = [Side(batch, k, CpuDevice()) for batch in as_batches(x, *[y] * bool(y), alphabet=letters)]
     return Job(sides[0], sides[-1], weights, strands)
+
+
+def every_way(job, device, method):
+    return candidates(job, device, method, margin=np.inf)
 
 
 def sums_of(method, rows, columns, lower=False):
@@ -58,9 +69,9 @@ def test_each_cut_of_the_window_finds_each_pair_once(device, k, radius, letters)
     x, weights = related_strings(0, 5, k + 12, letters), [1000, 100, 10, 1][: radius + 1]
     expected = by_distance(x, x, k, weights, letters)
     for parts in radius, radius + 1, radius + 2, 7:
-        trie = METHODS["trie"](make_job(x, None, k, weights, letters), device)
-        trie.parts, trie.kept_parts = parts, parts - radius
-        assert sums_of(trie, slice(0, 5), slice(0, 5)).tolist() == expected
+        forest = TrieMethod(make_job(x, None, k, weights, letters), device)
+        forest.parts, forest.kept_parts, forest.merges_rows = parts, parts - radius, parts % 2 == 1
+        assert sums_of(forest, slice(0, 5), slice(0, 5)).tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -72,6 +83,13 @@ def test_each_cut_of_the_window_finds_each_pair_once(device, k, radius, letters)
         ("table", 5, [5, -7, 2], "ACGT"),
         ("table", 5, [2**40, 1, 3], "ACGT"),
         ("table", 3, [58, 20, 2], PROTEIN.letters),
+        ("table", 7, [9, 4, 1], "CG"),
+        ("table", 3, [9, 4, 1], "123456"),
+        ("dense", 1, [3, 1], "ACGT"),
+        ("dense", 5, [5, -7, 2], "ACGT"),
+        ("dense", 5, [2**40, 1, 3], "ACGT"),
+        ("dense", 4, [67, 36, 18, 6], "123"),
+        ("dense", 3, [58, 20, 2], PROTEIN.letters),
         ("planes", 5, [6, 5, 4, 3, 2, 1], "123456"),
         ("planes", 32, list(range(20, 0, -1)), "ACGT"),
         ("planes", 12, [2**40, -5, 3, 2, 1], PROTEIN.letters),
@@ -83,26 +101,27 @@ def test_wide_values_and_other_shapes(device, method, k, weights, letters):
     assert matrix.tolist() == by_distance(x, x, k, weights, letters)
 
 
-@pytest.mark.parametrize(("k", "letters"), [(6, "ACGT"), (7, "CG")])
-def test_each_way_to_expand_on_the_cpu(k, letters):
-    x = random_strings(0, 35, k, 30, letters)
-    for weights, suffix in itertools.product([[7, 2], [50, 9, 0, 1], list(range(k + 1, 0, -1))], range(5)):
-        table = METHODS["table"](make_job(x, None, k, weights, letters), CpuDevice())
-        table.suffix = suffix
-        assert sums_of(table, slice(0, 5), slice(0, 35)).tolist() == by_distance(x[:5], x, k, weights, letters)
+@pytest.mark.parametrize("weights", [[7, 2], [50, 9, 0, 1], list(range(8, 0, -1)), [3, -5, 1], [2**40, 3, 1]])
+@pytest.mark.parametrize("repeats", [0, 3000])
+def test_each_way_to_expand(device, weights, repeats):
+    x = [*random_strings(0, 35, 7, 70), "ACG" * repeats]
+    for sparse in [True, False][: 1 + (device.kind == "cpu")]:
+        table = TableMethod(make_job(x[:5], x, 7, weights), device)
+        table.sparse = sparse
+        assert sums_of(table, slice(0, 5), slice(0, 36)).tolist() == by_distance(x[:5], x, 7, weights, "ACGT")
 
 
 @pytest.mark.parametrize(("k", "letters", "weights"), [(1, "ACGT", [5, 1]), (4, "ACGT", [100, 4]), (3, "123", [7])])
 def test_looking_up_two_windows_at_once(k, letters, weights):
     x = [*random_strings(0, 40, 0, 30, "ACGTACGTN" if letters == "ACGT" else letters), letters[0] * 300]
-    table = METHODS["table"](make_job(x, None, k, weights, letters), CpuDevice())
-    table.paired = True
+    table = TableMethod(make_job(x, None, k, weights, letters), CpuDevice())
+    table.paired, table.merges_rows = True, False
     assert sums_of(table, slice(0, 41), slice(0, 41)).tolist() == by_distance(x, x, k, weights, letters)
 
 
 def test_rare_distances_are_counted_too():
     x = related_strings(0, 6, 60)
-    planes = METHODS["planes"](make_job(x, None, 5, [16, 8, 4, 2, 1]), CpuDevice())
+    planes = PlanesMethod(make_job(x, None, 5, [16, 8, 4, 2, 1]), CpuDevice())
     planes.rare = 4
     assert sums_of(planes, slice(0, 6), slice(0, 6)).tolist() == by_distance(x, x, 5, [16, 8, 4, 2, 1], "ACGT")
 
@@ -110,8 +129,73 @@ def test_rare_distances_are_counted_too():
 @every_method
 def test_repeats_do_not_overflow(device, method):
     x = ["A" * 700, "AC" * 400, "AAAAC" * 300, *random_strings(2, 2, 50, 50)]
-    matrix = gk.kernel_matrix(x, kernel=gk.DistanceKernel(5, [100, 4, 2]), device=device, method=method)
-    assert matrix.tolist() == by_distance(x, x, 5, [100, 4, 2], "ACGT")
+    for weights in [100, 4, 2], [16, 4, 2]:
+        for chosen in every_way(make_job(x, None, 5, weights), device, method):
+            assert sums_of(chosen, slice(0, 5), slice(0, 5)).tolist() == by_distance(x, x, 5, weights, "ACGT")
+
+
+@pytest.mark.parametrize("method", ["dense", "trie"])
+def test_counts_of_many_digits(device, method, monkeypatch):
+    monkeypatch.setattr(int8, "_EXACT_FEATURES", 16)
+    x = ["ACGTT", "A" * 70_000, "AC" * 100, "CCAAAC", "A" * 130 + "C" * 17_000]
+    counts = np.array(
+        [[windows_of(s, 3, "ACGT").count(a + b + c) for a in "AC" for b in "AC" for c in "AC"] for s in x]
+    )
+    matrix = gk.kernel_matrix(x[1:], x, gk.Spectrum(3), device=device, method=method)
+    assert (matrix == counts[1:] @ counts.T).all()
+
+
+@given(
+    x=st.lists(st.text("AAAACDEW", min_size=4, max_size=40), min_size=1, max_size=6),
+    weights=st.lists(st.integers(-(2**27), 2**27), min_size=1, max_size=4),
+    dense=st.lists(st.booleans(), min_size=5, max_size=5),
+)
+def test_any_split_of_the_terms(device, x, weights, dense):
+    job = make_job(x, None, 4, [*weights, 1], "ACDEW")
+    ways = [every_way(job, device, name)[0].terms for name in ("trie", "dense")]
+    split = Split([pair[is_dense] for *pair, is_dense in zip(*ways, dense, strict=False)])
+    assert sums_of(split, slice(0, len(x)), slice(0, len(x))).tolist() == by_distance(x, x, 4, job.weights, "ACDEW")
+
+
+@given(x=st.lists(st.text("ACGTTTTN", max_size=80), min_size=1, max_size=4), k=st.integers(1, 32), both=st.booleans())
+def test_a_device_lists_the_windows_from_the_letters(device, x, k, both):
+    with pytest.MonkeyPatch.context() as patch, device.active():
+        patch.setattr(windows, "_STRETCH", 37)
+        side = make_job(x, None, k, [1]).x
+        keys, _, starts, ends = map(device.download, (side.with_reverse if both else side).listed_on(device).arrays)
+    for record, start, end in zip(x, starts, ends, strict=True):
+        expected = [
+            form for own in windows_of(record, k, "ACGT") for form in (own, reverse_complement(own))[: 1 + both]
+        ]
+        assert keys[start:end].tolist() == [int(own.translate(str.maketrans("ACGT", "0123")), 4) for own in expected]
+
+
+def test_words_are_counted_with_their_changes(device):
+    x = ["ACGTACGTT", "A" * 300, "AC"]
+    side = make_job(x, None, 3, [1]).x
+    expected = np.zeros((4, 2, 16), int)
+    for record, text in enumerate(x):
+        for a, b, c in (map("ACGT".index, own) for own in windows_of(text, 3, "ACGT")):
+            for last in c, c ^ 1:
+                expected[record, [0, 1], [4 * a + last, 4 * b + last]] += 1
+    with device.active():
+        counter = WordCounter(word_fields(side, [(0, 2), (1, 2)]), np.array([0, 1], np.uint32), 16, device)
+        low, high = (device.download(counter.features(side.listed_on(device), digit)) for digit in (0, 1))
+        assert counter.largest(side.listed_on(device)).tolist() == expected.max(axis=(1, 2))[:3].tolist()
+    assert (low + 128 * high.astype(int) == expected.reshape(4, -1)).all()
+
+
+@pytest.mark.parametrize(("k", "letters"), [(6, "ACGT"), (15, "ACGT"), (32, "ACGT"), (12, PROTEIN.letters)])
+def test_all_threads_build_one_sorted_trie(k, letters):
+    side = make_job([*random_strings(0, 30, 0, 9000, letters), letters[-1] * 3000], None, k, [1], letters).x
+    keys, fields = side.listed.keys[: side.totals.sum()], word_fields(side, [tuple(range(k))])
+    forest = trie.build_forest(side.listed, fields, len(letters) ** k, True, CpuDevice(3))
+    order = np.argsort(keys, kind="stable")
+    assert (forest.posting_keys[0, : len(keys)] == keys[order]).all()
+    assert (forest.postings[0, : len(keys)] == np.repeat(np.arange(31), side.totals)[order]).all()
+    words = sum((keys >> shift & bits) * factor for shift, bits, factor in fields[0])[order]
+    nodes = np.arange(forest.children.shape[1])
+    assert (forest.children[0] == np.searchsorted((words >> forest.node_shift).astype(np.int64), nodes)).all()
 
 
 @every_method
@@ -119,12 +203,15 @@ def test_blocks_tiles_and_pieces_change_nothing(device, method, monkeypatch):
     x = random_strings(3, 150, 0, 30)
     expected = np.array(by_distance(x, x, 5, [16, 4, 2], "ACGT", both_strands=True))
     monkeypatch.setitem(base._PIECE, device.kind, 16)
-    chosen = METHODS[method](make_job(x, None, 5, [16, 4, 2], strands=2), device)
-    chosen.width, chosen.block_windows = 64, 1500
-    for rows, columns in itertools.product([slice(0, 150), slice(101, 139)], [slice(0, 150), slice(67, 120)]):
-        lower = np.tril(np.ones((150, 150), bool))[rows, columns]
-        assert (sums_of(chosen, rows, columns, lower=True) == expected[rows, columns])[lower].all()
-    assert (sums_of(chosen, slice(3, 9), slice(0, 150)) == expected[3:9]).all()
+    monkeypatch.setattr(base, "_PIECE_VALUES", 64 * 20)
+    monkeypatch.setattr(int8, "_BAND", 50)
+    for chosen in every_way(make_job(x, None, 5, [16, 4, 2], strands=2), device, method):
+        for part in getattr(chosen, "terms", [chosen]):
+            part.width, part.block_windows = 64, 1500
+        for rows, columns in (slice(0, 150), slice(0, 150)), (slice(101, 139), slice(67, 120)):
+            lower = np.tril(np.ones((150, 150), bool))[rows, columns]
+            assert (sums_of(chosen, rows, columns, lower=True) == expected[rows, columns])[lower].all()
+        assert (sums_of(chosen, slice(3, 9), slice(0, 150)) == expected[3:9]).all()
 
 
 @every_method
@@ -153,10 +240,63 @@ def test_the_diagonal_by_all_pairs_and_by_an_index(device, strands, indexed, mon
 )
 def test_the_planner_takes_the_method_that_suits(n, k, weights, expected):
     x = np.random.default_rng(0).integers(0, 4, (n, 100))
-    assert plan(make_job(x, None, k, weights), CpuDevice(2)).method.name == expected
+    assert str(plan(make_job(x, None, k, weights), CpuDevice(2)).method).startswith(expected)
 
 
 def test_the_planner_indexes_the_smaller_side():
     x = np.random.default_rng(0).integers(0, 4, (20_000, 100))
     job = make_job(x[:64], list(x), 8, [25, 4, 2], letters="dna")
     assert plan(job, CpuDevice(2)).swapped
+
+
+def test_protein_goes_to_dense_counts_and_tries(device):
+    x = np.random.default_rng(0).integers(0, 20, (10_000, 300))
+    chosen = plan(make_job(x, None, 5, [96, 20, 2], letters="protein"), device).method
+    assert str(chosen) == "dense (80,000 features) + trie (a forest of 5) + trie (a forest of 1)"
+
+
+@pytest.mark.parametrize("slow", [TableMethod, PlanesMethod])
+def test_a_timed_strip_decides_between_close_plans(slow, monkeypatch):
+    """The clock is a stand-in, on which one method takes far longer than its estimate."""
+    job, clock = make_job(np.random.default_rng(0).integers(0, 4, (4000, 20)), None, 5, [16, 4, 2]), [0.0]
+    for kind in TableMethod, PlanesMethod:
+
+        def write(self, *arguments, inner=kind.write, **options):
+            clock[0] += 1000 if type(self) is slow else 1e-9
+            inner(self, *arguments, **options)
+
+        monkeypatch.setattr(kind, "write", write)
+    monkeypatch.setattr(planner, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(
+        planner, "candidates", lambda job, device, *_, **__: [TableMethod(job, device), PlanesMethod(job, device)]
+    )
+    monkeypatch.setitem(planner._TRIALS, "cpu", planner._Trials(least_seconds=0, margin=1000))
+    assert type(plan(job, CpuDevice(2), trials=True).method) is ({TableMethod, PlanesMethod} - {slow}).pop()
+
+
+def test_the_diagonal_of_copies_is_not_taken_from_their_triangle():
+    side = make_job(random_strings(0, 20, 12_000, 12_000) * 2, None, 16, [1]).x
+    assert plan(Job(side, side, [9, 3, 1], 1), CpuDevice(2)).method.name == "gathered"
+    assert plan(Job(side, side, [9, 3, 1], 1, diagonal=True), CpuDevice(2)).method.name != "gathered"
+
+
+@pytest.mark.parametrize("method", ["table", "dense", "trie", "planes"])
+def test_a_result_on_the_gpu_is_written_in_place(gpu, method, monkeypatch):
+    x, kernel = random_strings(6, 44, 5, 25), gk.Mismatch(4, 1)
+    monkeypatch.setitem(worker._TILE_VALUES, "cuda", 500)
+    monkeypatch.setattr(tiled._Tiles, "sums", None)
+    for y in None, x[:23]:
+        with gpu.active():
+            out = gpu.xp.empty((44, 48), np.int32)[:, 4 : 4 + len(y or x)]
+        monkeypatch.setitem(planner._COPY_SECONDS, "cuda", 1)  # So that the sides are not swapped.
+        gk.kernel_matrix(x, y, kernel, out=out, device=gpu, method=method)
+        assert gpu.download(out).tolist() == by_distance(x, y or x, 4, [13, 4, 2], "ACGT")
+
+
+def test_the_pieces_of_long_rows_are_added_in_bounded_batches(emulated_cuda, monkeypatch):
+    x, probes = random_strings(7, 3, 900, 1000), random_strings(8, 20, 8, 8)
+    monkeypatch.setitem(base._PIECE, "cuda", 16)
+    monkeypatch.setattr(base, "_PIECE_VALUES", 400)
+    monkeypatch.setattr(memory, "longest_scan", 401)
+    forest = TrieMethod(make_job(x, probes, 4, [1]), choose_device("cuda"), ignored=0)
+    assert sums_of(forest, slice(0, 3), slice(0, 20)).tolist() == by_distance(x, probes, 4, [1], "ACGT")

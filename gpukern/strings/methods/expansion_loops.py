@@ -1,10 +1,4 @@
-"""Mismatch expansion on the CPU, where adding a whole vector of entries costs as little as scattering a few.
-
-A string kernel is a sum of spectra that each ignore some positions. So take the block of keys that share a
-beginning: each child block's result is its own, plus that of all the children together with this position
-ignored. Both loops walk that tree depth first, which keeps it in the cache, with one scratch block a level.
-Entries may wrap around on the way: only the final ones have to fit.
-"""
+"""Mismatch expansion on the CPU. Entries may wrap around on the way: only the final ones have to fit."""
 
 import functools
 from typing import Any
@@ -12,29 +6,44 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Array, inline, jit, simd
+from gpukern.strings.windows import nonzero_fields
 
-_LANE_NUMBERS = np.arange(8)
+# The sparse loop cuts a key into a prefix, four letters that may be wildcards, and two that are a vector's lanes.
+WILD_LETTERS, BLOCK_LETTERS = 4, 6
+_VECTOR, _MIDDLES, _CELLS = 16, 256, 625
+_BLOCK = _MIDDLES * _VECTOR
+_SCANNED = 64
+_STREAMED_BYTES = 1 << 24  # A larger table leaves the cache before it is read.
+_MASKS = np.array(sorted(range(16), key=int.bit_count))
+_MASK_EDGES = 0, 1, 5, 11, 15, 16  # Of those with each number of wildcards.
+_DIGITS = np.arange(_MIDDLES)[:, None, None] >> 2 * np.arange(4) & 3
+_CELL_OF = (np.where(_MASKS[:, None] >> np.arange(4) & 1, 4, _DIGITS) @ 5 ** np.arange(4) * _VECTOR).astype(np.uint16)
 
 
 @jit
-def _aligned_like(table: Array, size: int) -> Array:
-    values = np.empty(size + 64, table.dtype)
-    return values[np.int64(-values.ctypes.data & 63) // values.itemsize :]
+def aligned_like(like: Array, size: int) -> Array:
+    """An uninitialised array that starts on a cache line."""
+    values = np.empty(size + 64, like.dtype)
+    return values[np.int64(-values.ctypes.data & 63) // values.itemsize :][:size]
 
 
 @functools.cache
 def dense_loop(lanes: int, bits: int) -> Any:
-    """Works on the counts in place, so its cost does not depend on the number of windows."""
+    """Works on the counts in place, with any letter a wildcard, so its cost does not depend on the windows.
+
+    Take the block of keys that share a beginning: each child block's result is its own, plus that of all the
+    children together with this position ignored. Walking that tree depth first keeps it in the cache, with one
+    scratch block a level.
+    """
     radix = 1 << bits
 
     @jit
     def expand(
         first: int, last: int, keys: Array, counts: Array, starts: Array, ends: Array,
-        window: int, lows: int, tops: int, weights: Array, leaf_weights: Array, neighbours: Array, reach: Array,
-        table: Array,
+        window: int, lows: int, tops: int, cell_weights: Array, table: Array,
     ) -> None:  # fmt: skip
-        size, radius, zero = table.shape[1] * lanes, len(weights) - 1, simd.full(lanes, 0, table)
-        scratch = _aligned_like(table, size // (radix - 1) if radius else 0)
+        size, radius, zero = table.shape[1] * lanes, len(cell_weights) - 1, simd.full(lanes, 0, table)
+        scratch = aligned_like(table, size // (radix - 1) if radius else 0)
         # For each number of letters left: where the block is, its ignored positions, and its next child.
         stack = np.empty((3, window + 1), np.int64)
         blocks, ignores, nexts = stack[0], stack[1], stack[2]
@@ -53,14 +62,14 @@ def dense_loop(lanes: int, bits: int) -> Any:
                 total_at = (step - lanes) // (radix - 1)  # Each level has its own part of `scratch`.
                 if ignored == radius:
                     for at in range(block, block + radix * step, lanes):
-                        simd.store(values, at, simd.load(values, at, lanes) * leaf_weights[ignored, 0])
+                        simd.store(values, at, simd.load(values, at, lanes) * cell_weights[0, ignored])
                 elif left == 1:
                     total = zero
                     for letter in range(radix):
                         total += simd.load(values, block + letter * lanes, lanes)
-                    total *= leaf_weights[ignored + 1, 0]
+                    total *= cell_weights[0, ignored + 1]
                     for at in range(block, block + radix * lanes, lanes):
-                        simd.store(values, at, simd.load(values, at, lanes) * leaf_weights[ignored, 0] + total)
+                        simd.store(values, at, simd.load(values, at, lanes) * cell_weights[0, ignored] + total)
                 else:
                     if child < 0:
                         for at in range(0, step, lanes):
@@ -85,82 +94,114 @@ def dense_loop(lanes: int, bits: int) -> Any:
 
 
 @inline
-def _with_letter(items: Array, n: int, shift: int, radix: int, letter: int, kept: Array) -> int:
-    found, lane_numbers = 0, simd.load(_LANE_NUMBERS, 0, 8)
-    for at in range(0, n, 8):
-        some = simd.load(items, at, 8)
-        wanted = (some >> shift & radix - 1 == letter) & (lane_numbers < n - at)
-        simd.store(kept, found, simd.compress(wanted, some))
-        found += int(np.int64(simd.popcount(simd.bits(wanted))))
-    return found
+def _fold(source: Array, at: int, step: int, target: Array, to: int, to_step: int, clear: bool) -> None:
+    """From the 25 cells of two letters that may be wildcards, the 16 sums for two plain letters."""
+    both = simd.load(source, at + 24 * step, _VECTOR)
+    by_low = _wild_high(4, (source, at, step, both))
+    for high in range(4):
+        by_high = simd.load(source, at + (5 * high + 4) * step, _VECTOR)
+        for low in range(4):
+            own = simd.load(source, at + (5 * high + low) * step, _VECTOR)
+            simd.store(target, to + (4 * high + low) * to_step, own + by_high + by_low[low])
+    for cell in range(25 if clear else 0):
+        simd.store(source, at + cell * step, both & 0)
+
+
+@simd.unrolled
+@inline
+def _wild_high(low: int, source: Array, at: int, step: int, both: Any) -> Any:
+    return simd.load(source, at + (20 + low) * step, _VECTOR) + both
+
+
+def _interleaver(run: int, half: int) -> Any:
+    """Takes runs of lanes from two vectors in turn, within each eight lanes, which is what processors can do."""
+    firsts = [eight + 4 * half + at for eight in (0, 8) for at in range(0, 4, run)]
+    return simd.shuffler(*(first + other + i for first in firsts for other in (0, _VECTOR) for i in range(run)))
+
+
+def _transposing_round(run: int) -> Any:
+    lows, highs = _interleaver(run, 0), _interleaver(run, 1)
+
+    @simd.unrolled
+    @inline
+    def interleave(i: int, rows: Any) -> Any:
+        first = i // (2 * run) * 2 * run + i % (2 * run) // 2
+        return highs(rows[first], rows[first + run]) if i % 2 else lows(rows[first], rows[first + run])
+
+    return interleave
+
+
+_ones, _twos, _fours = map(_transposing_round, (1, 2, 4))
+_low_half, _high_half = simd.shuffler(*range(8)), simd.shuffler(*range(8, 16))
+
+
+@simd.unrolled
+@inline
+def _eight_columns(i: int, by_column: Array, first: int, at: int) -> Any:
+    return simd.load(by_column, (first + i, at), _VECTOR)
 
 
 @functools.cache
-def sparse_loop(lanes: int, bits: int) -> Any:
-    """Takes lists of windows down the tree, and writes each leaf block once: its ancestors' shares, then its own."""
-    radix, lane_bits, wide = 1 << bits, lanes.bit_length() - 1, min(4, 1 << bits) * lanes
+def sparse_loop(lanes: int, counted: bool) -> Any:
+    """For DNA. An item is the keys of one prefix in one group, whose columns are made in turn and then transposed."""
 
     @jit
     def expand(
         first: int, last: int, keys: Array, counts: Array, starts: Array, ends: Array,
-        window: int, lows: int, tops: int, weights: Array, leaf_weights: Array, neighbours: Array, reach: Array,
-        table: Array,
+        window: int, lows: int, tops: int, cell_weights: Array, table: Array,
     ) -> None:  # fmt: skip
-        size, leaf, radius = table.shape[1] * lanes, len(neighbours) * lanes, len(weights) - 1
-        leaf_bits = np.int64(simd.lowest_bit(leaf))
-        top = window - (leaf_bits - lane_bits) // bits
-        scratch = _aligned_like(table, size // (radix - 1))
-        # For each level: its list and the list's length, its ignored positions, the level whose scratch
-        # block it writes (`top` for the table) and its place there, and its next child.
-        stack, shares = np.empty((6, top + 1), np.int64), np.empty(top, np.int64)
-        lists, lengths, ignores, owners, places, nexts = (stack[0], stack[1], stack[2], stack[3], stack[4], stack[5])
-        for group in range(first, last):
-            columns, n = range(group * lanes, min(group * lanes + lanes, len(starts))), 0
-            for column in columns:
-                n += ends[column] - starts[column]
-            entries, items, n = table[group].reshape(size), np.empty((top + 1, n + 8), np.int64), 0
-            for column in columns:
-                for i in range(starts[column], ends[column]):
-                    items[top, n] = (
-                        np.int64(counts[i] if len(counts) else 1) << 32 | np.int64(keys[i]) * lanes + column % lanes
-                    )
-                    n += 1
-            level = top
-            lists[top], lengths[top], ignores[top], owners[top], places[top], nexts[top] = (top, n, 0, top, 0, -1)
-            while level <= top:
-                own, n, ignored, child = items[lists[level]], lengths[level], ignores[level], nexts[level]
-                if level and child < radix:
-                    nexts[level] = child + 1
-                    if child < 0 and ignored == radius:
-                        continue
-                    level -= 1
-                    ignores[level], nexts[level] = ignored + (child < 0), -1
-                    if child < 0:
-                        lists[level], lengths[level], owners[level], places[level] = (lists[level + 1], n, level, 0)
-                    else:
-                        lengths[level] = _with_letter(own, n, leaf_bits + bits * level, radix, child, items[level])
-                        lists[level], owners[level], places[level] = (
-                            level,
-                            owners[level + 1],
-                            places[level + 1] * radix + child,
+        radius, prefixes, prefix_tops = len(cell_weights) - 1, table.shape[1] // _BLOCK, tops // _BLOCK * _BLOCK
+        # What a window adds to a cell's vector: by its mismatches in the prefix, its last two letters, and wildcards.
+        patterns = aligned_like(table, (radius + 1) * _VECTOR * 5 * _VECTOR).reshape(radius + 1, _VECTOR, 5, _VECTOR)
+        for used, own, wildcards, other in np.ndindex(patterns.shape):
+            distance = used + ((own ^ other) & 3 != 0) + ((own ^ other) & 12 != 0)
+            patterns[used, own, wildcards, other] = cell_weights[distance, wildcards] if distance <= radius else 0
+        cells, halfway = aligned_like(table, _CELLS * _VECTOR), aligned_like(table, 25 * 16 * _VECTOR)
+        by_column = aligned_like(table, lanes * (_BLOCK + 32)).reshape(lanes, _BLOCK + 32)  # Padded, or they alias.
+        lines = aligned_like(table, 16 * _VECTOR * lanes)
+        streamed = table.nbytes > _STREAMED_BYTES
+        cells.fill(0)
+        for item in range(first, last):
+            group, prefix = divmod(item, prefixes)
+            for lane in range(lanes):
+                column = min(group * lanes + lane, len(starts) - 1)
+                for batch in range(starts[column], ends[column], _SCANNED):
+                    differences = simd.load(keys, batch, _SCANNED) ^ prefix * _BLOCK
+                    mismatches = simd.convert(simd.popcount(nonzero_fields(differences, lows, prefix_tops)), np.uint8)
+                    present = ~np.uint64(0) >> np.uint64(max(0, batch + _SCANNED - ends[column]))
+                    for used in range(radius + 1):
+                        chosen = simd.bits(mismatches == used) & present
+                        while chosen:
+                            at, chosen = np.uint64(batch) + simd.lowest_bit(chosen), chosen & chosen - np.uint64(1)
+                            middle, own = keys[at] >> 4 & _MIDDLES - 1, keys[at] & _VECTOR - 1
+                            for wildcards in range(5):
+                                if used + wildcards > radius:
+                                    break
+                                added = simd.load(patterns, (used, own, wildcards, 0), _VECTOR)
+                                if counted:
+                                    added *= counts[at]
+                                for mask in range(_MASK_EDGES[wildcards], _MASK_EDGES[wildcards + 1]):
+                                    cell = _CELL_OF[np.uint64(middle), mask]
+                                    simd.store(cells, cell, simd.load(cells, cell, _VECTOR) + added)
+                for outer in range(25):
+                    _fold(cells, outer * 25 * _VECTOR, _VECTOR, halfway, outer * 16 * _VECTOR, _VECTOR, True)
+                for inner in range(0, 16 * _VECTOR, _VECTOR):
+                    _fold(halfway, inner, 16 * _VECTOR, by_column[lane], inner, 16 * _VECTOR, False)
+            for start in range(0, _BLOCK, 16 * _VECTOR):
+                for at in range(0, 16 * _VECTOR, _VECTOR):
+                    for lane in range(0, lanes, 8):
+                        rows = _fours(8, (_twos(8, (_ones(8, (_eight_columns(8, (by_column, lane, start + at)),)),)),))
+                        for key in range(8):
+                            simd.store(lines, (at + key) * lanes + lane, _low_half(rows[key], rows[key]))
+                            simd.store(lines, (at + key + 8) * lanes + lane, _high_half(rows[key], rows[key]))
+                for at in range(0, len(lines), lanes):
+                    if streamed:
+                        simd.stream(
+                            table, (group, prefix * _BLOCK + start + at // lanes, 0), simd.load(lines, at, lanes)
                         )
-                    continue
-                if level == 0:
-                    start, n_shares = 0, owners[0] if ignored < radius else 0
-                    for above in range(owners[0]):
-                        shares[above] = start + (places[0] * leaf & (leaf << bits * above) - 1)
-                        start += leaf << bits * above
-                    values = (scratch[start:] if ignored else entries)[places[0] * leaf :]
-                    for at in range(0, leaf, wide):
-                        total = simd.full(wide, 0, table)
-                        for above in range(n_shares):
-                            total += simd.load(scratch, shares[above] + at, wide)
-                        simd.store(values, at, total)
-                    worth = leaf_weights[ignored]
-                    for item in own[:n]:
-                        place, count = item & leaf - 1, item >> 32
-                        for j in range(reach[radius - ignored]):
-                            values[np.uint64(place ^ np.int64(neighbours[j]) * lanes)] += worth[j] * count
-                level += 1
+                    else:
+                        simd.store(
+                            table, (group, prefix * _BLOCK + start + at // lanes, 0), simd.load(lines, at, lanes)
+                        )
 
     return expand

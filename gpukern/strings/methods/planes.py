@@ -13,7 +13,7 @@ from gpukern.devices import Array, Launch, Operation, ceil_div, jit, simd
 from gpukern.sequences import offsets_of
 from gpukern.strings.bit_planes import WORD, fill_word, weigh
 from gpukern.strings.kernels import MAX_WINDOW
-from gpukern.strings.methods.base import SUM_TYPES, Method
+from gpukern.strings.methods.base import SUM_TYPES, WIDE_VECTORS, WindowMethod
 from gpukern.strings.windows import KEY_TYPES, Windows
 
 _STRIP_WORDS = {"cpu": 32, "cuda": 64}  # A word belongs to one column.
@@ -83,10 +83,11 @@ class _Costs(NamedTuple):
     rare_chance: float  # Distances that a pair has with less than this chance are worth a branch.
 
 
-_COSTS = {"cpu": _Costs(1.0, 0.75, 0.75, 40, 1e-4), "cuda": _Costs(1.0, 2.0, 2.4, 40, 0)}
+_CPU_STEP = (0.8, 0.8) if WIDE_VECTORS else (2.2, 5.0)
+_COSTS = {"cpu": _Costs(1.0, *_CPU_STEP, 40, 1e-4), "cuda": _Costs(1.0, 2.0, 2.4, 40, 0)}
 
 
-class PlanesMethod(Method):
+class PlanesMethod(WindowMethod):
     name = "planes"
     width = 4096
     block_windows = 1 << 23
@@ -111,12 +112,6 @@ class PlanesMethod(Method):
         fill = words * self._n_planes * costs.fill / self.device.host.workers
         self.seconds = (fill + compare / self.device.workers) * 1e-9
 
-    def _row_windows(self) -> Windows:
-        return self.job.x.listed
-
-    def _column_sizes(self) -> np.ndarray:
-        return self.job.y.totals * self.job.strands
-
     @cached_property
     def _weights(self) -> Array:
         padded = [*self.job.weights, *[0] * (self._classes - len(self.job.weights))]
@@ -136,7 +131,7 @@ class PlanesMethod(Method):
         )
         return self.device.upload(planes), self.device.upload(owners.astype(np.int32).reshape(-1, words))
 
-    def _add(self, rows: Windows, limits: Array, index: tuple[Array, Array], first_column: int, sums: Array) -> None:
+    def _dot(self, rows: Windows, limits: Array, index: Any, first_column: int, sums: Array, fresh: bool) -> None:
         if first_column == 0:  # A column's words may lie in several strips, which each add to its sums.
             sums.fill(0)
         arguments = rows.keys, rows.starts, rows.ends, limits, *index, self.job.x.bits, self._weights

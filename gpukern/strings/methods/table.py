@@ -13,16 +13,25 @@ import numpy as np
 from gpukern.cached import cached_property
 from gpukern.devices import Array, Launch, Operation, ceil_div, every, jit, simd
 from gpukern.strings.bounds import window_bounds
-from gpukern.strings.methods.base import SUM_TYPES, Method, by_size
-from gpukern.strings.methods.expansion import ENTRY_TYPES, GROUP_BYTES, TABLE_EXPAND, describe_expansion
+from gpukern.strings.methods.base import SUM_TYPES, WindowMethod, by_size
+from gpukern.strings.methods.expansion import (
+    CUDA_SUFFIX,
+    ENTRY_TYPES,
+    GROUP_BYTES,
+    LEAST_KEY_BITS,
+    TABLE_EXPAND,
+    cell_weights,
+)
+from gpukern.strings.methods.expansion_loops import BLOCK_LETTERS, WILD_LETTERS
 from gpukern.strings.methods.table_costs import COSTS
 from gpukern.strings.methods.table_pairs import pair_entries, paired_windows
-from gpukern.strings.windows import PADDING, Windows
+from gpukern.strings.windows import Windows, letter_masks
 
 _MAX_KEY_BITS = 26
 _ROWS_PER_ITEM = 32
 _SMALL_ENTRY = 2**11  # A tighter bound than this saves less than finding it costs.
 _PAIRED_BYTES = 1 << 19
+_PREFETCHED = 32  # Windows ahead.
 _NEAR_BYTES = 1 << 21  # A larger table is not in the core's own cache, and is prefetched.
 
 
@@ -53,7 +62,7 @@ def _dot_loop(lanes: int, counted: bool, far: bool) -> Any:
                         part = simd.full(lanes, 0, table)
                         for i in range(np.uint64(begin), np.uint64(min(begin + run, ends[row]))):
                             if far:
-                                simd.prefetch(entries, (keys[i + np.uint64(PADDING)], 0))
+                                simd.prefetch(entries, (keys[i + np.uint64(_PREFETCHED)], 0))
                             part += simd.load(entries, (keys[i], 0), lanes)
                         total += simd.convert(part, sums)
                 if group * lanes + lanes <= limits[row]:
@@ -83,34 +92,37 @@ TABLE_DOT = Operation(
 )
 
 
-class TableMethod(Method):
+class TableMethod(WindowMethod):
     name = "table"
 
     def _plan(self) -> None:
         job, device, costs = self.job, self.device, COSTS[self.device.kind]
         self._line = GROUP_BYTES[device.kind]
-        self._group_bytes = self._line << job.x.window * job.x.bits
+        self._group_bytes = self._line << max(job.x.window * job.x.bits, LEAST_KEY_BITS[device.kind])
         fitting = device.free_memory() // 3 // self._group_bytes
         if job.x.window * job.x.bits > _MAX_KEY_BITS or not fitting:
             return
-        # Workers that cannot share a group want one each, within 64 MB a worker or 512 MB in all.
-        affordable = max(512 << 20, device.workers << 26) // self._group_bytes
-        at_once = 1 if costs.shares_groups else max(1, min(device.workers, fitting, affordable))
-        rounds = min(costs.block_groups, costs.block_bytes // self._group_bytes, fitting) // at_once
-        self._groups = at_once * max(1, rounds)
-
         # Entries are as narrow as each block allows, so that one repetitive record slows only its own block.
         sizes = self._entry_sizes(window_bounds(job.y, job.weights, job.strands, enough=2**16 - 1))
         self.lanes = self._line // int(sizes.min())
+        group_windows = job.strands * job.y.n_distinct / ceil_div(len(job.y), self.lanes)
+        expanding, self.sparse = costs.expanding(job, group_windows, self.lanes)
+        # Workers share a sparse expansion. Otherwise they want a group each, within 64 MB a worker or 512 MB in all.
+        affordable = max(512 << 20, device.workers << 26) // self._group_bytes
+        at_once = 1 if self.sparse else max(1, min(device.workers, fitting, affordable))
+        rounds = (
+            min(costs.block_groups, max(2, device.workers * costs.block_bytes // self._group_bytes), fitting) // at_once
+        )
+        self._groups = at_once * max(1, rounds)
         self.width = self._groups * self.lanes
         firsts = np.arange(0, len(job.y), self.width)
         block_bytes = np.maximum.reduceat(sizes, firsts) * np.diff(firsts, append=len(job.y))
         all_groups = int(ceil_div(block_bytes, self._line).sum())
         self._groups = min(self._groups, all_groups)
 
-        expanding, self.suffix = costs.expanding(job, job.strands * job.y.n_distinct / all_groups)
-        expanding /= device.workers if costs.shares_groups else min(at_once, all_groups)
-        lookups = job.x.n_distinct * 2 if job.x.is_repetitive else int(job.x.totals.sum())
+        self.merges_rows = job.x.is_repetitive
+        expanding /= device.workers if self.sparse else min(at_once, all_groups)
+        lookups = job.x.n_distinct * 2 if self.merges_rows else int(job.x.totals.sum())
         looking = lookups * job.share * by_size(self._group_bytes, costs.lookup)
         paired_bytes = self._group_bytes * (1 + (1 << job.x.bits))
         in_pairs = lookups * job.share * by_size(paired_bytes, costs.lookup) / 2 + paired_bytes * costs.paired_byte
@@ -122,7 +134,7 @@ class TableMethod(Method):
     def _can_pair(self) -> bool:
         job = self.job
         bound = window_bounds(job.y, job.weights, job.strands, enough=2**15 - 1).max()
-        return bound < 2**15 and min(job.weights) >= 0 and not job.x.is_repetitive
+        return bound < 2**15 and min(job.weights) >= 0 and not self.merges_rows
 
     def _entry_sizes(self, bounds: np.ndarray) -> np.ndarray:
         """The bytes that an entry needs, for each of these bounds."""
@@ -131,9 +143,8 @@ class TableMethod(Method):
 
     @cached_property
     def _bounds(self) -> np.ndarray:
-        return window_bounds(
-            self.job.y, self.job.weights, self.job.strands, enough=2**15 - 1 if self.paired else _SMALL_ENTRY
-        )
+        enough = 2**15 - 1 if self.paired else _SMALL_ENTRY
+        return window_bounds(self.job.y, self.job.weights, self.job.strands, enough)
 
     def _entry_type(self, columns: slice) -> np.dtype:
         size = self._entry_sizes(self._bounds[columns]).max()
@@ -144,13 +155,8 @@ class TableMethod(Method):
             step = self._groups * self._line // self._entry_type(block).itemsize
             yield from (slice(at, min(at + step, block.stop)) for at in range(block.start, block.stop, step))
 
-    def _row_windows(self) -> Windows:
-        if self.paired:
-            return paired_windows(self.job.x)
-        return self.job.x.distinct if self.job.x.is_repetitive else self.job.x.listed
-
-    def _column_sizes(self) -> np.ndarray:
-        return self.job.y.totals
+    def _row_windows(self) -> tuple[Windows, np.ndarray]:
+        return (pairs := paired_windows(self.job.x), pairs.sizes) if self.paired else super()._row_windows()
 
     @cached_property
     def _memory(self) -> list[Array]:
@@ -160,21 +166,22 @@ class TableMethod(Method):
         return [self.device.aligned_empty((self._groups, size, self._line), np.uint8) for size in sizes]
 
     def _index(self, columns: slice) -> tuple[Array, Array]:
-        job, entry_type = self.job, self._entry_type(columns)
-        lanes = self._line // entry_type.itemsize
-        windows = (job.columns.distinct if job.y.is_repetitive else job.columns.listed)[columns].on(self.device)
+        job, device, entry_type = self.job, self.device, self._entry_type(columns)
+        window, bits, lanes, counted = job.x.window, job.x.bits, self._line // entry_type.itemsize, job.y.is_repetitive
+        windows = (job.columns.distinct_on(device) if counted else job.columns.listed_on(device))[columns]
         table, paired = (room[: ceil_div(len(windows), lanes)].view(entry_type) for room in self._memory)
-        expansion = describe_expansion(job.x.window, job.x.bits, self.suffix, tuple(job.weights), entry_type)
-        parts = [self.device.upload(part) if isinstance(part, np.ndarray) else part for part in expansion]
-        shape = {"lanes": lanes, "bits": job.x.bits, "sparse": self.suffix > 0}
-        self.device.run(TABLE_EXPAND, len(table), *windows.arrays, *parts, table, **shape)
+        wild = CUDA_SUFFIX[bits] if device.kind == "cuda" else WILD_LETTERS if self.sparse else window
+        weights = device.upload(cell_weights(wild, tuple(job.weights)))
+        items = len(table) * 4 ** max(window - BLOCK_LETTERS, 0) if self.sparse else len(table)
+        shape = {"lanes": lanes, "bits": bits, "sparse": self.sparse, "counted": counted, "suffix": wild}
+        device.run(TABLE_EXPAND, items, *windows.arrays, window, *letter_masks(window, bits), weights, table, **shape)
         if self.paired:
-            return paired, pair_entries(table, job.x.bits, paired, self.device.host)
+            return paired, pair_entries(table, bits, paired, device.host)
         largest = np.maximum.reduceat(self._bounds[columns], np.arange(0, len(windows), lanes)).clip(min=1)
-        return table, self.device.upload((np.iinfo(entry_type).max / largest).clip(1, 1 << 30).astype(np.int64))
+        return table, device.upload((np.iinfo(entry_type).max / largest).clip(1, 1 << 30).astype(np.int64))
 
-    def _add(self, rows: Windows, limits: Array, index: tuple[Array, Array], first_column: int, sums: Array) -> None:
+    def _dot(self, rows: Windows, limits: Array, index: Any, first_column: int, sums: Array, fresh: bool) -> None:
         table, runs = index
         items = len(table) * ceil_div(len(rows), _ROWS_PER_ITEM)
-        shape = {"lanes": table.shape[2], "counted": len(rows.counts) > 0, "far": self._group_bytes > _NEAR_BYTES}
+        shape = {"lanes": table.shape[2], "counted": self.merges_rows, "far": self._group_bytes > _NEAR_BYTES}
         self.device.run(TABLE_DOT, items, *rows.arrays, limits, table, runs, first_column, sums, **shape)

@@ -1,0 +1,43 @@
+"""A kernel as the sum of its terms (see masks.py), each done by the method that suits it.
+
+A term whose masks spell few words is dense, and one whose masks spell many belongs in tries.
+"""
+
+import math
+from collections.abc import Sequence
+
+from gpukern.devices import Array, Device
+from gpukern.strings.methods.base import IndexMethod, Job, Method
+
+
+class Split(Method):
+    name = "split"
+
+    def __init__(self, terms: Sequence[Method]) -> None:
+        self.terms, self.job, self.device = terms, terms[0].job, terms[0].device
+        self.seconds = sum(term.seconds for term in terms)
+        if self.seconds < math.inf:
+            self.width, self.height = min(term.width for term in terms), max(term.height for term in terms)
+
+    @classmethod
+    def cheapest(cls, job: Job, device: Device, kinds: Sequence[type[IndexMethod]], rival: float) -> "Split":
+        """With the quickest of these kinds for each term. It gives up once it is sure to exceed `rival` seconds."""
+        terms: list[Method] = []
+        for ignored in reversed(job.terms):  # Dense terms first: a GPU multiplies while the host builds the tries.
+            left, tried = rival - sum(term.seconds for term in terms), list[Method]()
+            for kind in kinds:
+                tried.append(kind(job, device, min([left, *(method.seconds for method in tried)]), ignored))
+            terms.append(min(tried, key=lambda method: method.seconds))
+            if terms[-1].seconds == math.inf:
+                break
+        return cls(terms)
+
+    def __str__(self) -> str:
+        return " + ".join(map(str, self.terms))
+
+    def redone(self, job: Job) -> "Split":
+        return Split([term.redone(job) for term in self.terms])
+
+    def write(self, rows: slice, columns: slice, lower: bool, sums: Array, fresh: bool) -> None:
+        for term in self.terms:
+            term.write(rows, columns, lower, sums, fresh and term is self.terms[0])
