@@ -133,9 +133,10 @@ class MaskProduct(Product):
     @staticmethod
     def term_sizes(task: Task) -> list[Fraction]:
         """A pair's weight is the sum over the masks that hide its mismatches, whose signs may differ."""
-        sizes: list[Any] = list(map(abs, mask_weights(task.window, task.weights)))
+        sizes = list(map(abs, mask_weights(task.window, task.weights)))
         return [
-            sum(sizes[j] * math.comb(task.window - h, j - h) for j in range(h, len(sizes))) for h in range(len(sizes))
+            Fraction(sum(sizes[j] * math.comb(task.window - h, j - h) for j in range(h, len(sizes))))
+            for h in range(len(sizes))
         ]
 
     def times(self, vector: Array) -> Array:
