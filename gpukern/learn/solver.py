@@ -73,7 +73,7 @@ class _Solver:
         signs = device.upload(np.random.default_rng(0).choice([-1.0, 1.0], len(used)) * used)
         # Hutchinson's estimate.
         self.diagonal = abs(self.sums(signs * multiply(signs))[0]) / used.sum() or 1.0
-        self.largest_sigma = _FIRST_SIGMA / self.diagonal
+        self.largest_sigma, self.usual_sigma = _FIRST_SIGMA / self.diagonal, _USUAL_SIGMA / self.diagonal
         self.sigma: Any = self.largest_sigma  # One for all records, or one for each.
 
     def sums(self, *vectors: Array) -> list[float]:
@@ -160,16 +160,16 @@ class _Solver:
             return 0.0  # The best model is a constant, beside which no error would be small.
         return max(_ratio(distance, square), _ratio(breach, self.score_scale(alpha)) ** 2)
 
-    def move_centre(self, alpha: Array) -> None:
-        """Move it to alpha, and raise sigma.
+    def move_centre(self, alpha: Array, growth: float) -> None:
+        """Move it to alpha, and change sigma by this factor.
 
         An alpha moves by sigma times its breach, so one that has far to go needs a large sigma. But a large sigma
         slows the conjugate gradients. So it passes its usual limit only for alphas that are far from zero and their
         bounds.
         """
-        xp, usual = self.xp, _USUAL_SIGMA / self.diagonal
-        self.centre, self.largest_sigma = alpha, self.largest_sigma * _SIGMA_GROWTH
-        self.sigma = self.largest_sigma
+        xp, usual = self.xp, self.usual_sigma
+        self.centre = alpha
+        self.sigma = self.largest_sigma = max(self.largest_sigma * growth, min(self.largest_sigma, usual))
         if self.sigma > usual and (scale := self.score_scale(alpha)):
             room = xp.minimum(xp.minimum(self.highs - alpha, alpha - self.lows), abs(alpha))
             self.sigma = xp.clip(_USUAL_SIGMA * room / scale, usual, self.sigma)
@@ -188,7 +188,7 @@ class _Solver:
         zeros = self.xp.zeros(len(self.beta))
         alpha, multiplied, k_alpha = self.descend(zeros, zeros, 0, 0), zeros, zeros
         direction = k_direction = last_k_steepest = zeros
-        last_norm = math.inf
+        last_norm, last_move = math.inf, 0.0
         for iteration in range(1, max_iter + 1):
             k_alpha, multiplied = k_alpha + self.multiply(alpha - multiplied), alpha
             steepest, k_steepest = alpha - self.beta, k_alpha - self.k_beta
@@ -213,9 +213,12 @@ class _Solver:
             # The centre moves once the smooth problem's error is small beside that move (Rockafellar's rule), and
             # sooner if it is also a small part of the gap.
             move = self.sums((alpha - self.centre) ** 2 / self.sigma)[0]
-            if norm <= (4 if norm <= 0.6 * gap else 0.5) * move:
-                self.move_centre(alpha)
-                alpha, last_norm = self.descend(zeros, zeros, 0, 0), math.inf
+            solved = norm <= (4 if norm <= 0.6 * gap else 0.5) * move
+            # When the move collapses, the alphas that had far to go have arrived, and sigma can fall with it.
+            arrived = self.largest_sigma > self.usual_sigma and move < 0.01 * last_move
+            if solved or arrived:
+                self.move_centre(alpha, move / last_move if arrived else _SIGMA_GROWTH)
+                alpha, last_norm, last_move = self.descend(zeros, zeros, 0, 0), math.inf, move
             bar.update()
         return error, iteration
 
@@ -234,15 +237,18 @@ def _line_search(at: Callable[[np.ndarray], _Point], start: _Point, step: np.nda
         if abs(slope) <= -0.1 * first_slope or short > long * (1 - 1e-6):
             break
         length -= slope / (step @ point.hessian @ step)
+        # Where the slope has hardly changed, Newton's steps would crawl.
+        if math.isinf(long) and slope < 0.9 * first_slope:
+            length = max(length, 2 * short)
         if not short < length < long:
             length = 2 * short if math.isinf(long) else (short + long) / 2
     return point
 
 
 def _standardised(loss: Loss) -> tuple[Loss, float]:
-    """The same problem with the targets' median as their zero and a typical deviation as their unit; and that unit."""
+    """The same problem with the best constant as zero and a typical deviation from it as the unit; and that unit."""
     used = loss.highs > loss.lows
-    targets = np.where(used, loss.targets - np.median(loss.targets[used]), 0)
+    targets = np.where(used, loss.targets - _best_intercept(loss, np.zeros(len(used))), 0)
     deviations = np.abs(targets[targets != 0]) if targets.any() else np.ones(1)
     unit = float(max(np.median(deviations), loss.epsilon, 1e-50 * deviations.max()))
     return Loss(targets / unit, loss.lows / unit, loss.highs / unit, loss.epsilon / unit), unit

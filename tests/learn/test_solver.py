@@ -105,6 +105,7 @@ def test_the_default_tolerance_gives_libsvms_scores_at_any_scale(seed):
     found, error = scaled_error(seed)
     assert found.gap <= TOL
     assert error < 0.02
+    assert found.iterations < 2000
 
 
 def test_the_best_model_may_be_a_constant():
@@ -112,6 +113,15 @@ def test_the_best_model_may_be_a_constant():
     found = solved(features @ features.T, Targets.of_classes(np.arange(200) < 20, 200, 1.0).loss(1), tol=TOL)
     assert found.gap <= TOL
     np.testing.assert_allclose(found.scores, -1, atol=1e-5)
+
+
+@pytest.mark.parametrize("outlier", [1e7, -1e12, 1e40])
+def test_an_outlier_with_most_of_the_weight_takes_the_intercept_with_it(outlier):
+    matrix, values = problem()
+    targets = Targets.of_numbers([outlier, *values[1:]], 40, 1e-3, 0.1, [100] + [1] * 39)
+    found = solved(matrix, targets.loss(0), tol=TOL, max_iter=100)
+    assert found.gap <= TOL
+    assert found.intercept == pytest.approx(outlier, rel=1e-6)
 
 
 def test_a_hard_margin_converges():
