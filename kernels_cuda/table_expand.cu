@@ -33,13 +33,12 @@ __device__ __forceinline__ int cell_of(int letters, int wildcards) {
     return cell;
 }
 
-// Where a suffix's own cell starts. It is cell_of(suffix, 0) × PITCH, in fewer steps.
-__device__ __forceinline__ int home_of(int suffix) {
-    int home = suffix * PITCH;
+// The same as cell_of<SUFFIX>(suffix, 0), in fewer steps: a digit in base BASE is worth one more than in base RADIX.
+__device__ __forceinline__ int own_cell(int suffix) {
+    int extra = 0;
 #pragma unroll
-    for (int position = 1, step = PITCH; position < SUFFIX; ++position, step *= BASE)
-        home += (suffix >> BITS * position) * step;
-    return home;
+    for (int position = SUFFIX - 1; position > 0; --position) extra = extra * BASE + (suffix >> BITS * position);
+    return suffix + extra;
 }
 
 // What a window adds to a word: its weight, as often as the window occurs, in its column's half.
@@ -58,7 +57,7 @@ __device__ __forceinline__ void add_wildcards(Block& block, int place, int radiu
     const auto& queue = block.queues[warp_id()];
     const u32 waiting = queue[0][place], times = COUNTED ? queue[COUNTED][place] : 1;
     const int suffix = waiting & 255, used = waiting >> 8 & 255, column = waiting >> 16;
-    Word* home = block.cells + home_of(suffix) + column / PER_WORD;
+    Word* home = block.cells + own_cell(suffix) * PITCH + column / PER_WORD;
     int gaps[SUFFIX];  // From a letter's cell to the wildcard's.
 #pragma unroll
     for (int position = 0, step = PITCH; position < SUFFIX; ++position, step *= BASE)
@@ -108,7 +107,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Word) == 8 ? 2 : 4)
             const int differing = hamming(key ^ first_key, u32(lows), prefix_tops);
             const int used = at + lane_id() < n_windows ? differing : WARP - 1;
             const Word value = worth(block.weights[0][used], times, column);
-            if (used <= radius) add_in_shared(block.cells + home_of(suffix) + column / PER_WORD, value);
+            Word* home = block.cells + own_cell(suffix) * PITCH + column / PER_WORD;
+            if (used <= radius) add_in_shared(home, value);
             const u32 joining = __ballot_sync(ALL_LANES, used < radius);
             const int place = queued + __popc(joining & lanes_below());
             if (used < radius) queue[0][place] = suffix + (used << 8) + (column << 16);
