@@ -11,6 +11,8 @@ from .errors import GpukernError as GpukernError
 from .errors import GpukernWarning as GpukernWarning
 from .errors import InputError as InputError
 from .errors import LimitError as LimitError
+from .formats import read_labels as read_labels
+from .formats import read_sequences as read_sequences
 from .genomics import find_cpg_islands as find_cpg_islands
 from .genomics import find_genes as find_genes
 from .hmm import HMM as HMM
@@ -19,8 +21,6 @@ from .hmm import load_model as load_model
 from .learn import fisher_matrix as fisher_matrix
 from .sequences import Alphabet as Alphabet
 from .sequences import Sequences as Sequences
-from .sequences import read_labels as read_labels
-from .sequences import read_sequences as read_sequences
 from .strings import DistanceKernel as DistanceKernel
 from .strings import EstimatedLmer as EstimatedLmer
 from .strings import Gapped as Gapped

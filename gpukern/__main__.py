@@ -4,8 +4,7 @@ import atexit
 import gc
 import os
 
-from gpukern.process.resources import spare_address_space, usable_cores
-from gpukern.process.signals import end_on_signals
+from gpukern.process import end_on_signals, spare_address_space, usable_cores
 
 
 def run() -> None:

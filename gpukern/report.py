@@ -4,7 +4,7 @@ import logging
 
 from tqdm import tqdm
 
-from gpukern.process.forks import ProcessLock
+from gpukern.process import ProcessLock
 
 log = logging.getLogger("gpukern")
 

@@ -19,11 +19,11 @@ from gpukern import GpukernError, read_sequences
 from gpukern.devices import CpuDevice
 from gpukern.genomics.cpg import BLOCKED_RUN, ISLAND, readable_letters
 from gpukern.genomics.stretches import packed, stretches_of
-from gpukern.hmm import Ragged, read_labels
+from gpukern.hmm import read_labels
 from gpukern.hmm.data import Data
 from gpukern.hmm.semi import Geometric, SemiHMM, Smoothed
 from gpukern.hmm.training import from_labels
-from gpukern.sequences import DNA, Sequences
+from gpukern.sequences import DNA, Ragged, Sequences
 
 STATES = ("background", ISLAND)
 TABLE_WIDTH = 256  # Island lengths are close to geometric from here on, and a wider table only costs time.

@@ -18,7 +18,8 @@ class SkipWithoutPackage:
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector):
         report = yield
-        return _skip_if_missing(report, report.call.excinfo and report.call.excinfo.value, collector.path)
+        raised = getattr(getattr(report, "call", None), "excinfo", None)  # --last-failed makes reports without a call.
+        return _skip_if_missing(report, raised and raised.value, collector.path)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item, call):

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpukern as gk
-from gpukern.files import read_text
-from gpukern.saving import table_cell, writing
-from gpukern.suffixes import output_format
+from gpukern.formats.saving import table_cell, writing
+from gpukern.formats.suffixes import output_format
+from gpukern.formats.text import read_text
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])

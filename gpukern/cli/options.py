@@ -93,7 +93,7 @@ reading_options = together(
 
 def read_inputs(*paths: str, alphabet: "AlphabetLike | None" = None) -> "list[Sequences]":
     """A command's sequence files over one alphabet, read as its `reading_options` say."""
-    from gpukern.sequences import read_together
+    from gpukern.formats import read_together
 
     return read_together(*paths, alphabet=alphabet, **click.get_current_context().meta["reading"])
 

@@ -1,21 +1,5 @@
 """The seam between the algorithms and the hardware: arrays, transfers and operations."""
 
-from gpukern.devices.choice import DeviceLike, choose_device, choose_devices
-from gpukern.devices.compiling import inline, jit
-from gpukern.devices.cpu import CpuDevice
-from gpukern.devices.device import Array, Device, Launch, Operation, ceil_div, every
+import lazy_loader
 
-__all__ = [
-    "Array",
-    "CpuDevice",
-    "Device",
-    "DeviceLike",
-    "Launch",
-    "Operation",
-    "ceil_div",
-    "choose_device",
-    "choose_devices",
-    "every",
-    "inline",
-    "jit",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # The names are in __init__.pyi.

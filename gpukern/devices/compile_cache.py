@@ -53,7 +53,7 @@ def _ingredients(value: Any, packages: set[str], seen: set[FunctionType]) -> Ite
             used += [constant for constant in code.co_consts if not isinstance(constant, CodeType)]
             for named in (value.__globals__[name] for name in code.co_names if name in value.__globals__):
                 is_ours = isinstance(named, ModuleType) and named.__name__.partition(".")[0] in packages
-                used += [vars(named).get(name) for name in code.co_names] if is_ours else [named]
+                used += [getattr(named, name, None) for name in code.co_names] if is_ours else [named]
         value = used
     if isinstance(value, tuple | list):
         yield len(value)

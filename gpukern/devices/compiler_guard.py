@@ -11,7 +11,7 @@ from llvmlite.binding import ffi
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
-from gpukern.process.forks import awaited_locks
+from gpukern.process import awaited_locks
 
 awaited_locks += [global_compiler_lock, ffi.lib._lock]
 

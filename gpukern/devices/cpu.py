@@ -16,8 +16,7 @@ import numpy as np
 
 from gpukern.devices.device import Array, Device, Operation, ceil_div
 from gpukern.errors import whole_number
-from gpukern.process.resources import free_memory, spare_address_space, threads_that_fit, usable_cores
-from gpukern.process.threads import Background
+from gpukern.process import Background, free_memory, spare_address_space, threads_that_fit, usable_cores
 
 MAX_THREADS = 1024
 _CACHE_LINE = 64

@@ -1,6 +1,5 @@
 """Genome annotation: CpG islands, and the genes of bacteria and archaea."""
 
-from gpukern.genomics.cpg import Island, Islands, find_cpg_islands
-from gpukern.genomics.genes import Gene, GeneModel, Genes, find_genes
+import lazy_loader
 
-__all__ = ["Gene", "GeneModel", "Genes", "Island", "Islands", "find_cpg_islands", "find_genes"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # The names are in __init__.pyi.

@@ -8,17 +8,12 @@ import numpy as np
 
 from gpukern.devices import Device, DeviceLike
 from gpukern.errors import InputError, whole_number
-from gpukern.files import FilePath
+from gpukern.formats import Decimals, FilePath, Texts, write_rows, writing
 from gpukern.genomics.features import Features
 from gpukern.genomics.stretches import Stretches, holds_any, packed, stretches_of
-from gpukern.hmm import Model, load_model
-from gpukern.hmm.copies import originals_of
-from gpukern.hmm.outputs import bed_names
-from gpukern.hmm.results import segments_of
+from gpukern.hmm import Model, bed_names, load_model, originals_of, segments_of
 from gpukern.report import counted, progress
-from gpukern.saving import writing
 from gpukern.sequences import DNA, Ragged, Sequences, SequencesLike, as_sequences
-from gpukern.tables import Decimals, Texts, write_rows
 
 ISLAND = "island"  # The state's name.
 BLOCKED_RUN = 100  # An island may bridge fewer masked or unknown letters than this, as missing observations.

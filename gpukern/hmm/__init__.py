@@ -1,28 +1,5 @@
 """Hidden Markov models, batched on the device."""
 
-from gpukern.hmm.base import Model
-from gpukern.hmm.decoding import Decoding
-from gpukern.hmm.gaps import Gaps
-from gpukern.hmm.label_files import read_labels
-from gpukern.hmm.model import HMM
-from gpukern.hmm.results import Counts, Segments
-from gpukern.hmm.semi import Geometric, LengthTable, NegativeBinomial, SemiHMM, Smoothed
-from gpukern.hmm.storage import load_model
-from gpukern.sequences import Ragged
+import lazy_loader
 
-__all__ = [
-    "HMM",
-    "Counts",
-    "Decoding",
-    "Gaps",
-    "Geometric",
-    "LengthTable",
-    "Model",
-    "NegativeBinomial",
-    "Ragged",
-    "Segments",
-    "SemiHMM",
-    "Smoothed",
-    "load_model",
-    "read_labels",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # The names are in __init__.pyi.

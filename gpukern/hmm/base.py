@@ -10,22 +10,20 @@ import numpy as np
 from gpukern.cached import cached_property
 from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import InputError, whole_number
-from gpukern.files import FilePath
+from gpukern.formats import FilePath, writing
 from gpukern.hmm import parameters, sampling, stretches, training
 from gpukern.hmm.copies import originals_of, with_copies
 from gpukern.hmm.costs import Cost
 from gpukern.hmm.data import Data, check_room, warn_of_impossible
 from gpukern.hmm.decoding import Chosen, Decoding
 from gpukern.hmm.emissions import checked_emissions
-from gpukern.hmm.engine.graph import Graph
 from gpukern.hmm.gaps import without_last_gaps
 from gpukern.hmm.odds import compared
 from gpukern.hmm.parameters import StateLike, distributions, estimate, numbers_array, random_rows, weighted_logs
+from gpukern.hmm.plain import Graph, silent_order
 from gpukern.hmm.results import Counts
-from gpukern.hmm.silent import silent_order
 from gpukern.hmm.spans import grouped
 from gpukern.report import counted
-from gpukern.saving import writing
 from gpukern.sequences import AlphabetLike, Ragged, Sequences, SequencesLike, as_alphabet, as_sequences, offsets_of
 
 _VALUES_AT_ONCE = 1 << 25

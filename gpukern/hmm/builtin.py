@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpukern.hmm.model import HMM
-from gpukern.hmm.profile import background
+from gpukern.hmm.plain import HMM, background
 from gpukern.sequences import DNA, PROTEIN
 
 # From Durbin, Eddy, Krogh and Mitchison: the next base (A, C, G, T) after each, inside islands and outside.

@@ -7,8 +7,8 @@ import numpy as np
 from gpukern.devices import jit
 from gpukern.hmm.data import Data
 from gpukern.hmm.emissions import emission_counts, emission_table
-from gpukern.hmm.engine.graph import Graph
 from gpukern.hmm.parameters import log
+from gpukern.hmm.plain import Graph
 from gpukern.hmm.results import Counts
 
 

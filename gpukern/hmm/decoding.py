@@ -6,14 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.files import FilePath
+from gpukern.formats import FilePath, writing
 from gpukern.hmm import outputs
 from gpukern.hmm.copies import originals_of, with_copies
 from gpukern.hmm.gaps import Gaps, gaps_of
 from gpukern.hmm.parameters import StateLike
 from gpukern.hmm.results import NO_STATE, Segments, segments_of
 from gpukern.report import counted
-from gpukern.saving import writing
 from gpukern.sequences import Ragged, Sequences
 
 Chosen = Iterable[StateLike] | StateLike | None

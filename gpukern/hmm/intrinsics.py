@@ -8,7 +8,7 @@ from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-from gpukern.devices.simd import Vector
+from gpukern.devices import Vector
 
 HAS_AVX512 = "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES)
 _I32 = ir.IntType(32)

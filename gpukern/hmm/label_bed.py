@@ -10,12 +10,12 @@ import numpy as np
 
 from gpukern.devices import jit
 from gpukern.errors import InputError, warn
+from gpukern.formats import NUMBER
 from gpukern.hmm.gaps import gaps_of
 from gpukern.hmm.parameters import listed
 from gpukern.hmm.results import path_dtype
 from gpukern.report import counted, log
 from gpukern.sequences import Sequences
-from gpukern.sequences.table import NUMBER
 
 ROW = re.compile(r'(\S+)\s+"?(\d{1,18})"?\s+"?(\d{1,18})"?(?:\s+([^\t]*)(.*)|$)')
 HEADER = re.compile(r'("?#?bin"?\s+)?\S+\s+\S*start"?\s+\S*(end|stop)"?(\s|$)', re.IGNORECASE)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukern.devices import jit
 from gpukern.errors import InputError
-from gpukern.files import FilePath, display_name, format_of, read_text, refuse_format
+from gpukern.formats import FilePath, display_name, format_of, read_text, refuse_format
 from gpukern.hmm import label_bed
 from gpukern.hmm.labels import as_paths
 from gpukern.hmm.parameters import listed

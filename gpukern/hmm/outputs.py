@@ -9,14 +9,21 @@ import numpy as np
 
 from gpukern.devices import Device, DeviceLike
 from gpukern.errors import warn
-from gpukern.files import FilePath
+from gpukern.formats import (
+    TABLES,
+    Decimals,
+    FilePath,
+    Texts,
+    name_cells,
+    separator_of,
+    write_header,
+    write_rows,
+    writing,
+)
 from gpukern.hmm.gaps import gaps_of
 from gpukern.hmm.odds import compared
 from gpukern.hmm.results import NO_STATE, path_dtype, segments_of
-from gpukern.saving import writing
 from gpukern.sequences import Ragged, Sequences
-from gpukern.suffixes import TABLES, separator_of
-from gpukern.tables import Decimals, Texts, name_cells, write_header, write_rows
 
 if TYPE_CHECKING:
     from gpukern.hmm.base import Model

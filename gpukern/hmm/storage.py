@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from gpukern.errors import InputError, whole_number
-from gpukern.files import FilePath
+from gpukern.formats import HMM_FORMAT, FilePath, read_json
 from gpukern.hmm.base import Model
 from gpukern.hmm.emissions import context_name, emission_shape
 from gpukern.hmm.parameters import listed, state_names
 from gpukern.sequences import Alphabet, as_alphabet
-from gpukern.stored import HMM_FORMAT, read_json
 
 # Each is "module:name", so that only the kind in use is imported.
-KINDS = {"hmm": "gpukern.hmm.model:HMM", "semi-markov": "gpukern.hmm.semi:SemiHMM"}
+KINDS = {"hmm": "gpukern.hmm.plain.model:HMM", "semi-markov": "gpukern.hmm.semi:SemiHMM"}
 BUILT_IN = {
     "casino": "gpukern.hmm.builtin:casino",
     "cpg": "gpukern.hmm.builtin:cpg",

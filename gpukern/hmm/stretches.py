@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpukern.hmm.data import Data
-from gpukern.hmm.engine import inference
-from gpukern.hmm.engine.graph import Graph
 from gpukern.hmm.gaps import Gaps
 from gpukern.hmm.parameters import log
+from gpukern.hmm.plain import Graph, inference
 from gpukern.hmm.results import path_dtype
 from gpukern.sequences import Sequences, offsets_of
 

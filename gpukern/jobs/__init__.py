@@ -1,6 +1,5 @@
 """Any matrix that is made tile by tile: tiling, devices and where the result goes."""
 
-from gpukern.jobs.choice import choose_output
-from gpukern.jobs.matrix import TiledMatrix, TileMaker
+import lazy_loader
 
-__all__ = ["TileMaker", "TiledMatrix", "choose_output"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # The names are in __init__.pyi.

@@ -4,3 +4,6 @@ from .estimators import StringKernel as StringKernel
 from .fisher import fisher_matrix as fisher_matrix
 from .fisher import fisher_scores as fisher_scores
 from .model import StringModel as StringModel
+from .targets import Targets as Targets
+from .targets import join_examples as join_examples
+from .training import Trainer as Trainer

@@ -15,8 +15,7 @@ from gpukern.learn.model import StringModel
 from gpukern.learn.targets import Targets
 from gpukern.learn.training import MAX_ITER, TOL, Trainer
 from gpukern.sequences import AlphabetLike, Ragged, Sequences, SequencesLike, as_sequences, in_record_order
-from gpukern.strings.kernels import Kernel, as_kernel
-from gpukern.strings.matrix import DEFAULT_KERNEL, kernel_matrix
+from gpukern.strings import DEFAULT_KERNEL, Kernel, as_kernel, kernel_matrix
 
 
 class NotConvergedWarning(GpukernWarning, ConvergenceWarning):

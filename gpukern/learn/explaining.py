@@ -16,9 +16,7 @@ from gpukern.errors import LimitError
 from gpukern.learn.scoring import Scorer
 from gpukern.report import progress, size_text
 from gpukern.sequences import Sequences
-from gpukern.strings.bounds import integer_terms
-from gpukern.strings.diagonal import paired_sums
-from gpukern.strings.windows import Side
+from gpukern.strings import Side, integer_terms, paired_sums
 
 if TYPE_CHECKING:
     from gpukern.learn.model import StringModel

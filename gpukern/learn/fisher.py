@@ -5,10 +5,10 @@ import numpy as np
 from gpukern.devices import CpuDevice, DeviceLike, choose_device
 from gpukern.errors import InputError, LimitError
 from gpukern.hmm import HMM, Counts
-from gpukern.jobs.tiles import spans
+from gpukern.jobs import spans
 from gpukern.report import size_text
 from gpukern.sequences import Sequences, SequencesLike, as_sequences
-from gpukern.strings.operator.explicit import blas_threads
+from gpukern.strings.operator import blas_threads
 
 _VALUES_AT_ONCE = 1 << 24
 _MULTIPLY_SECONDS = 4e-11  # On one thread.

@@ -6,8 +6,8 @@ import numpy as np
 
 from gpukern.errors import InputError
 from gpukern.sequences import Alphabet
-from gpukern.strings.kernels import Kernel
-from gpukern.strings.operator.table import windows_at
+from gpukern.strings import Kernel
+from gpukern.strings.operator import windows_at
 
 
 class LmerWeights(NamedTuple):

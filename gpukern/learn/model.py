@@ -7,19 +7,15 @@ import numpy as np
 
 from gpukern.devices import CpuDevice, Device, DeviceLike, choose_device
 from gpukern.errors import InputError, LimitError
-from gpukern.files import FilePath
+from gpukern.formats import FilePath, writing
 from gpukern.learn import explaining, storage
 from gpukern.learn.lmers import LmerWeights, lmer_norms
 from gpukern.learn.scoring import Scorer
 from gpukern.learn.targets import class_index
 from gpukern.report import counted
-from gpukern.saving import writing
 from gpukern.sequences import Alphabet, Ragged, Sequences, SequencesLike, as_sequences
-from gpukern.strings.kernels import Kernel
-from gpukern.strings.operator.base import scales_of
-from gpukern.strings.operator.table import windows_at
-from gpukern.strings.tiled import check_windows
-from gpukern.strings.windows import Side
+from gpukern.strings import Kernel, Side, check_windows
+from gpukern.strings.operator import scales_of, windows_at
 
 MAX_LMERS = 1 << 26
 _LMERS_AT_ONCE = 1 << 22

@@ -9,11 +9,11 @@ import numpy as np
 
 from gpukern.devices import Device
 from gpukern.errors import InputError, warn
-from gpukern.jobs.tiles import spans
+from gpukern.formats import Column, Decimals, Texts, name_cells, write_header, write_rows
+from gpukern.jobs import spans
 from gpukern.learn.lmers import reverse_complements
 from gpukern.learn.model import StringModel
 from gpukern.sequences import DNA, Sequences
-from gpukern.tables import Column, Decimals, Texts, name_cells, write_header, write_rows
 
 _DIGITS = 9  # Significant, in the largest value of a table.
 _ROWS_AT_ONCE = 1 << 20

@@ -7,10 +7,8 @@ import numpy as np
 
 from gpukern.devices import Array, Device
 from gpukern.sequences import Sequences
-from gpukern.strings.operator.base import Product, Task
-from gpukern.strings.operator.planner import cheapest
-from gpukern.strings.operator.table import TableProduct, window_lists
-from gpukern.strings.windows import Side
+from gpukern.strings import Side
+from gpukern.strings.operator import Product, TableProduct, Task, cheapest, window_lists
 
 # Up to this many entries, tables are made whatever the batch, as later ones gain too.
 _SMALL_TABLES = 1 << 24

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from gpukern.errors import InputError
-from gpukern.files import FilePath, display_name, refuse_format
+from gpukern.formats import SVM_FORMAT, FilePath, display_name, refuse_format
 from gpukern.sequences import Sequences, as_alphabet, offsets_of
-from gpukern.stored import SVM_FORMAT
-from gpukern.strings.kernels import kernel_document, kernel_from_document
+from gpukern.strings import kernel_document, kernel_from_document
 
 if TYPE_CHECKING:
     from gpukern.learn.model import StringModel

@@ -12,12 +12,8 @@ from gpukern.learn.solver import Loss, Solution, solve
 from gpukern.learn.targets import Targets, real_number
 from gpukern.report import log
 from gpukern.sequences import Sequences
-from gpukern.strings.kernels import Kernel, as_kernel
-from gpukern.strings.operator.base import Task, scales_of
-from gpukern.strings.operator.planner import device_for, make_product
-from gpukern.strings.operator.table import weighted_counts, windows_at
-from gpukern.strings.operator.transform import eigenvalues
-from gpukern.strings.tiled import check_windows
+from gpukern.strings import Kernel, as_kernel, check_windows
+from gpukern.strings.operator import Task, device_for, eigenvalues, make_product, scales_of, weighted_counts, windows_at
 
 TOL, MAX_ITER = 1e-4, 100_000
 _PRODUCTS = 100  # About what one solution takes.

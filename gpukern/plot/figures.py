@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from gpukern.errors import InputError
-from gpukern.saving import writing
+from gpukern.formats import writing
 
 # Okabe and Ito's palette, which suits colour-blind readers. Grey is for whatever else there is.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000"]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpukern.errors import InputError
-from gpukern.sequences import DNA, Sequences, read_labels
-from gpukern.stored import MATRIX_FORMAT
+from gpukern.formats import MATRIX_FORMAT, read_labels
+from gpukern.sequences import DNA, Sequences
 from gpukern.strings import Kernel
 
 

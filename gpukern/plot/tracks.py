@@ -14,9 +14,7 @@ from matplotlib.transforms import Affine2D, Bbox, BboxTransform
 
 from gpukern.devices import DeviceLike
 from gpukern.errors import InputError, whole_number
-from gpukern.hmm import Model
-from gpukern.hmm.copies import originals_of, with_copies
-from gpukern.hmm.parameters import state_indices
+from gpukern.hmm import Model, originals_of, state_indices, with_copies
 from gpukern.plot.figures import COLOURS, OTHER, axes, legend, plain
 from gpukern.sequences import DNA, Alphabet, Sequences, as_sequences
 

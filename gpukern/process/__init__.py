@@ -1,1 +1,5 @@
 """Living with the operating system: threads, signals, forks, locks on files, and limits on memory and cores."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # The names are in __init__.pyi.

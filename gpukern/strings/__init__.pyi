@@ -1,3 +1,6 @@
+from .bounds import integer_terms as integer_terms
+from .check import check_device as check_device
+from .diagonal import paired_sums as paired_sums
 from .features import KmerTrie as KmerTrie
 from .features import feature_matrix as feature_matrix
 from .kernels import DistanceKernel as DistanceKernel
@@ -6,6 +9,15 @@ from .kernels import Gapped as Gapped
 from .kernels import Kernel as Kernel
 from .kernels import Mismatch as Mismatch
 from .kernels import Spectrum as Spectrum
+from .kernels import as_kernel as as_kernel
+from .kernels import kernel_document as kernel_document
+from .kernels import kernel_from_document as kernel_from_document
+from .matrix import DEFAULT_KERNEL as DEFAULT_KERNEL
+from .matrix import MatrixJob as MatrixJob
 from .matrix import kernel_matrix as kernel_matrix
+from .neighbors import Neighbors as Neighbors
 from .neighbors import nearest_neighbors as nearest_neighbors
+from .neighbors import write_neighbors as write_neighbors
 from .operator import kernel_operator as kernel_operator
+from .tiled import check_windows as check_windows
+from .windows import Side as Side

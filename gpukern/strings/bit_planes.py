@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices import Array, inline, simd
-from gpukern.devices.bit_logic import bit_sum, equalities
+from gpukern.devices import Array, bit_sum, equalities, inline, simd
 
 WORD = 32  # Windows in a word of a plane.
 

@@ -6,9 +6,8 @@ import numpy as np
 
 from gpukern.devices import Array, CpuDevice, Device, DeviceLike
 from gpukern.errors import InputError
-from gpukern.jobs import choose_output
-from gpukern.jobs.output import Output
-from gpukern.jobs.storing import VALUE_TYPES
+from gpukern.jobs import VALUE_TYPES, choose_output
+from gpukern.jobs.outputs import Output
 from gpukern.sequences import Alphabet, AlphabetLike, SequencesLike, as_batches
 from gpukern.strings.kernels import Kernel, Mismatch, as_kernel
 from gpukern.strings.tiled import KernelMatrix

@@ -6,14 +6,13 @@ import numpy as np
 
 from gpukern.devices import CpuDevice, Device, DeviceLike
 from gpukern.errors import InputError, LimitError, warn, whole_number
-from gpukern.jobs.best import best_of_rows
-from gpukern.jobs.matrix import TiledMatrix
-from gpukern.jobs.output import Output
+from gpukern.formats import Texts, name_cells, write_header, write_rows
+from gpukern.jobs import TiledMatrix, best_of_rows
+from gpukern.jobs.outputs import Output
 from gpukern.report import counted, size_text
 from gpukern.sequences import AlphabetLike, Sequences, SequencesLike
 from gpukern.strings.kernels import Kernel
 from gpukern.strings.matrix import DEFAULT_KERNEL, MatrixJob
-from gpukern.tables import Texts, name_cells, write_header, write_rows
 
 _BYTES_PER_MATCH = 56  # In a heap, and in the copies that sorting makes.
 

@@ -20,7 +20,7 @@ import numpy as np
 
 import gpukern as gk
 from gpukern.devices import CpuDevice, Device
-from gpukern.files import read_text
+from gpukern.formats.text import read_text
 from gpukern.genomics import Genes
 from gpukern.genomics.genes.codons import codon_letters, stop_codons
 from gpukern.hmm import read_labels

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpukern as gk
+from gpukern.formats.sequence_files import parse_sequences
 from gpukern.genomics.genes.annotation import read_annotation
 from gpukern.sequences import as_sequences
-from gpukern.sequences.reading import parse_sequences
 from scripts.benchmarks.genomics import calls_of, f1_scores, simulated_genome
 
 TEXT, TRUE = simulated_genome(100, seed=2)

@@ -17,7 +17,7 @@ from gpukern.genomics.genes import standard
 from gpukern.genomics.genes.candidates import find_candidates
 from gpukern.genomics.genes.codons import amino_acids, codon_letters
 from gpukern.genomics.genes.parsing import GAP_KINDS, best_genes
-from gpukern.hmm.semi import pieces
+from gpukern.hmm.semi import chunks as pieces
 from gpukern.sequences import as_sequences
 from scripts.benchmarks.genomics import (
     GENOMES,

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpukern as gk
 from gpukern.hmm.copies import originals_of
-from gpukern.hmm.engine import parts
+from gpukern.hmm.plain import parts
 
 CASINO = gk.load_model("casino")
 MODEL = CASINO.with_lengths("loaded", [0] * 9 + [1 / 21] * 21)

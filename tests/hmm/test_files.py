@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpukern as gk
-from gpukern.hmm import Ragged, outputs, read_labels, storage
-from gpukern.sequences import Sequences, offsets_of
-from gpukern.tables import Decimals, Texts, write_rows
+from gpukern.formats.columns import Decimals, Texts, write_rows
+from gpukern.hmm import outputs, read_labels, storage
+from gpukern.sequences import Ragged, Sequences, offsets_of
 from tests.hmm.reference import random_model
 
 HAND_WRITTEN = """{"version": 1, "alphabet": "HT", "comment": "a coin", "states": [

@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpukern as gk
-from gpukern.hmm.engine import cuts, pieces
-from gpukern.hmm.engine.tuning import TUNING
+from gpukern.hmm.plain import chunks as pieces
+from gpukern.hmm.plain import cuts
+from gpukern.hmm.plain.tuning import TUNING
 from tests.emulator import emulated_gpu
 from tests.emulator.arrays import memory
 from tests.hmm.reference import random_batch, random_model, records, textbook

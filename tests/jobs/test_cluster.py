@@ -9,7 +9,7 @@ import pytest
 import zarr
 
 import gpukern as gk
-from gpukern.jobs import cluster
+from gpukern.jobs.outputs import dask as cluster
 from tests import emulator
 from tests.strings.definition import random_strings
 
@@ -35,7 +35,8 @@ def before_each_write(client):
 
     def install(hook):
         def patch():
-            from gpukern.jobs import chunks, cluster
+            from gpukern.jobs.outputs import dask as cluster
+            from gpukern.jobs.outputs import zarr as chunks
 
             written = []
 

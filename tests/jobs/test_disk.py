@@ -18,10 +18,11 @@ from hypothesis import strategies as st
 
 import gpukern as gk
 from gpukern.devices import CpuDevice, choose_devices
-from gpukern.jobs import blocks, choose_output, claim, npy, resume
-from gpukern.jobs.chunks import ZarrArray
+from gpukern.jobs import choose_output
 from gpukern.jobs.grid import Grid
-from gpukern.jobs.npy import NpyFile
+from gpukern.jobs.outputs import blocks, claim, npy, resume
+from gpukern.jobs.outputs.npy import NpyFile
+from gpukern.jobs.outputs.zarr import ZarrArray
 from tests.jobs.known import Known
 from tests.strings.definition import random_strings
 
@@ -203,7 +204,7 @@ def test_values_that_could_not_be_flushed_are_not_recorded(tmp_path, monkeypatch
         raise OSError(errno.EIO, "Input/output error")
 
     with monkeypatch.context() as patch, pytest.raises(gk.LimitError, match="Input/output error"):
-        patch.setattr("gpukern.jobs.disk.flush", fail)
+        patch.setattr("gpukern.jobs.outputs.disk.flush", fail)
         write(Known(40), tmp_path / "K.npy")
     assert not any(any(done.read_bytes()) for done in tmp_path.glob("*/*/done"))
 

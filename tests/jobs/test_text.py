@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 
 import gpukern as gk
 from gpukern.devices import CpuDevice
-from gpukern.jobs import choose_output, text
-from gpukern.tables import Decimals, columns, name_cells, write_rows
+from gpukern.formats import columns
+from gpukern.formats.columns import Decimals, name_cells, write_rows
+from gpukern.jobs import choose_output
+from gpukern.jobs.outputs import text
 from tests.jobs.known import Known
 
 

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpukern import GpukernWarning, InputError
-from gpukern.sequences import DNA, Sequences, read_labels
+from gpukern.formats.labels import read_labels
+from gpukern.sequences import DNA, Sequences
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpukern as gk
-from gpukern.sequences import as_sequences, read_together
-from gpukern.sequences.reading import parse_sequences
+from gpukern.formats.sequence_files import parse_sequences, read_together
+from gpukern.sequences import as_sequences
 
 CLEAN = b">one\nACGTACGT\n>two\nGGNCC\n"
 SAME_AS_CLEAN = {

@@ -10,7 +10,7 @@ import pytest
 import zarr
 
 import gpukern as gk
-from gpukern import stored
+from gpukern.formats import versions as stored
 from gpukern.learn import KernelClassifier, StringModel
 from gpukern.sequences import DNA
 from gpukern.strings.kernels import kernel_document

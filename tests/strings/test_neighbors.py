@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import gpukern as gk
 from gpukern.devices import CpuDevice
 from gpukern.jobs import worker
-from gpukern.jobs.best import best_of_rows
+from gpukern.jobs.top_n import best_of_rows
 from tests.emulator.arrays import memory
 from tests.jobs.known import Known
 from tests.strings.definition import random_strings

@@ -21,9 +21,9 @@ def command(genome: str, output: str | None, **options: Any) -> None:
     The columns are the record, start, end, CpG count, 1,000 × the posterior, strand (.), length, GC content,
     observed/expected CpG and the posterior.
     """
-    from gpukern.genomics.cpg import find_cpg_islands
+    from gpukern.formats import output_format
+    from gpukern.genomics import find_cpg_islands
     from gpukern.report import log
-    from gpukern.suffixes import output_format
 
     output_format(output, ".bed")
     batch = read_input(genome, "dna")

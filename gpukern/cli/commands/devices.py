@@ -7,7 +7,7 @@ def command() -> None:
     from gpukern.devices import choice, choose_device
     from gpukern.errors import DeviceError
     from gpukern.report import size_text
-    from gpukern.strings.check import check_device
+    from gpukern.strings import check_device
 
     names, failed = ["cpu"], False
     try:

@@ -26,10 +26,9 @@ def command(
         raise click.UsageError("Give either SEQUENCES, with or without --effects, or --weights alone.")
 
     from gpukern.devices import choose_device
+    from gpukern.formats import TABLES, separator_of, writing
     from gpukern.learn import StringModel, outputs
     from gpukern.report import counted, log
-    from gpukern.saving import writing
-    from gpukern.suffixes import TABLES, separator_of
 
     loaded = outputs.one_output(StringModel.load(model), label)
     with writing(output, *TABLES) as stream:

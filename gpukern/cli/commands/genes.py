@@ -26,9 +26,9 @@ def command(genome: str, save_model: str | None, proteins: str | None, output: s
 
     GENOME holds the contigs of one organism. The model trains itself on them, unless one is given.
     """
-    from gpukern.genomics.genes.finder import find_genes
+    from gpukern.formats import output_format
+    from gpukern.genomics.genes import find_genes
     from gpukern.report import log
-    from gpukern.suffixes import output_format
 
     if [output or "-", proteins, save_model].count("-") > 1:
         raise click.UsageError("-o, --proteins and --save-model each need a file of their own")

@@ -86,10 +86,8 @@ def decode(
     output: str | None, **where: Any,
 ) -> None:  # fmt: skip
     """The state of each symbol, as BED or as paths. BED leaves out long runs of unknown letters."""
-    from gpukern.hmm.gaps import LEAST_GAP
-    from gpukern.hmm.outputs import PATH_FORMATS
-    from gpukern.hmm.parameters import state_indices
-    from gpukern.suffixes import output_format
+    from gpukern.formats import output_format
+    from gpukern.hmm import LEAST_GAP, PATH_FORMATS, state_indices
 
     if form == "paths" and (states or join_tied):
         raise click.UsageError("--states and --join-tied shape BED, so they do not go with --format paths")
@@ -152,8 +150,8 @@ def fit(
     order: int | None, alphabet: str | None, output: str | None, **options: Any,
 ) -> None:  # fmt: skip
     """Train MODEL, or a random model if MODEL is a number of states. Writes JSON."""
+    from gpukern.formats import writing
     from gpukern.hmm import HMM, load_model, read_labels, storage
-    from gpukern.saving import writing
 
     is_number = model.isdecimal() and not os.path.isfile(model)
     if not is_number and (order is not None or alphabet is not None):
@@ -181,9 +179,9 @@ def fit(
 @output_option()
 def sample(model: str, number: int, length: int | None, paths_file: str | None, seed: int, output: str | None) -> None:
     """Random sequences, as FASTA."""
+    from gpukern.formats import writing
     from gpukern.hmm import load_model, outputs
     from gpukern.report import log
-    from gpukern.saving import writing
 
     if paths_file == (output or "-") == "-":
         raise click.UsageError("the sequences and their --paths need different files")

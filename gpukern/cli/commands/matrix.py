@@ -51,12 +51,11 @@ def command(
     SEQUENCES is FASTA, FASTQ, a table or one sequence per line. Without -o, the values go to standard output, a line
     for each record. If a .npy or .zarr job is interrupted, the same command carries on from where it stopped.
     """
+    from gpukern.formats import read_labels
     from gpukern.jobs import choose_output
-    from gpukern.jobs.disk import DiskOutput
-    from gpukern.jobs.output import describe
+    from gpukern.jobs.outputs import DiskOutput, describe
     from gpukern.report import log
-    from gpukern.sequences.labels import read_labels
-    from gpukern.strings.matrix import MatrixJob
+    from gpukern.strings import MatrixJob
 
     if output and output.endswith(".zarr"):
         _import_zarr_alone()

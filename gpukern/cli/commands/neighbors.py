@@ -23,11 +23,9 @@ from gpukern.cli.options import INPUT, alphabet_option, device_options, output_o
 @device_options
 def command(sequences: str, against: str | None, alphabet: str | None, n: int, output: str | None, **job: Any) -> None:
     """Find each record's best matches, as TSV or CSV, without holding the matrix."""
+    from gpukern.formats import TABLES, separator_of, writing
     from gpukern.report import counted, log
-    from gpukern.saving import writing
-    from gpukern.strings.matrix import MatrixJob
-    from gpukern.strings.neighbors import Neighbors, write_neighbors
-    from gpukern.suffixes import TABLES, separator_of
+    from gpukern.strings import MatrixJob, Neighbors, write_neighbors
 
     x, *y = read_inputs(sequences, *[] if against is None else [against], alphabet=alphabet)
     with writing(output, *TABLES) as stream:

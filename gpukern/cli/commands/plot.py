@@ -49,8 +49,7 @@ _track_options = together(
 
 def _draw_matrix(name: str, source: str, alphabet: str | None, labels: str | None, output: str, **options: Any) -> None:
     from gpukern import plot
-    from gpukern.plot.figures import saving
-    from gpukern.plot.sources import read_source
+    from gpukern.plot import read_source, saving
     from gpukern.report import counted, log
 
     with saving(output):
@@ -69,8 +68,7 @@ def _draw_track(
     **options: Any,
 ) -> None:
     from gpukern import plot
-    from gpukern.plot.figures import saving
-    from gpukern.plot.sources import choose_record
+    from gpukern.plot import choose_record, saving
     from gpukern.report import log
 
     with saving(output):

@@ -13,10 +13,9 @@ from gpukern.cli.options import INPUT, device_options, output_option, read_input
 @device_options
 def command(model: str, sequences: str, output: str | None, device: str, threads: int | None) -> None:
     """Score each record with a model from gpukern train, as TSV or CSV."""
+    from gpukern.formats import TABLES, separator_of, writing
     from gpukern.learn import StringModel, outputs
     from gpukern.report import log
-    from gpukern.saving import writing
-    from gpukern.suffixes import TABLES, separator_of
 
     loaded = StringModel.load(model)
     batch = read_input(sequences, loaded.alphabet)

@@ -59,12 +59,9 @@ def command(
 
     from contextlib import nullcontext
 
-    from gpukern.learn import outputs, storage
-    from gpukern.learn.targets import Targets, join_examples
-    from gpukern.learn.training import Trainer
+    from gpukern.formats import read_labels, writing
+    from gpukern.learn import Targets, Trainer, join_examples, outputs, storage
     from gpukern.report import log
-    from gpukern.saving import writing
-    from gpukern.sequences.labels import read_labels
 
     if labels is None:
         batch, values = join_examples(*read_inputs(sequences, str(negatives), alphabet=alphabet))

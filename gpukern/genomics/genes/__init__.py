@@ -1,7 +1,5 @@
 """A gene finder for bacteria and archaea, on the semi-Markov engine."""
 
-from gpukern.genomics.genes.finder import find_genes
-from gpukern.genomics.genes.model import GeneModel
-from gpukern.genomics.genes.results import Gene, Genes
+import lazy_loader
 
-__all__ = ["Gene", "GeneModel", "Genes", "find_genes"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # The names are in __init__.pyi.

@@ -8,10 +8,10 @@ from urllib.parse import unquote
 import numpy as np
 
 from gpukern.errors import InputError, warn
-from gpukern.files import FilePath, display_name, read_text
+from gpukern.formats import FilePath, display_name, read_text
 from gpukern.genomics.genes.candidates import Candidates
 from gpukern.genomics.genes.codons import amino_acids
-from gpukern.hmm.parameters import listed
+from gpukern.hmm import listed
 from gpukern.report import counted, log
 from gpukern.sequences import Sequences
 

@@ -8,7 +8,7 @@ from gpukern.devices import CpuDevice, jit
 from gpukern.genomics.genes.candidates import SHORTEST, Candidates
 from gpukern.genomics.genes.codons import WORDS, word_at
 from gpukern.genomics.genes.parsing import GAP_KINDS, Layout
-from gpukern.hmm.semi.durations import LengthTable, NegativeBinomial, Smoothed
+from gpukern.hmm.semi import LengthTable, NegativeBinomial, Smoothed
 
 _GENE_TABLE, _GAP_TABLE = 1500, 200  # Longer genes and gaps are in a geometric tail.
 # Gaps are counted in these bins, which are single letters where stop and start codons interlock.

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import InputError, warn
-from gpukern.files import FilePath
+from gpukern.formats import FilePath
 from gpukern.genomics.genes import evidence, generic
 from gpukern.genomics.genes.annotation import Annotation, matching_starts, read_annotation
 from gpukern.genomics.genes.candidates import Candidates, find_candidates

@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 
 from gpukern.errors import InputError
-from gpukern.files import FilePath
+from gpukern.formats import GENE_FORMAT, FilePath, read_json, writing
 from gpukern.genomics.genes import standard, textbook
 from gpukern.genomics.genes.candidates import SHORTEST
 from gpukern.genomics.genes.codons import amino_acids
 from gpukern.genomics.genes.parsing import Layout
-from gpukern.hmm.parameters import distributions, numbers_array
-from gpukern.hmm.semi.durations import as_duration, duration_document
-from gpukern.saving import writing
-from gpukern.stored import GENE_FORMAT, read_json
+from gpukern.hmm import distributions, numbers_array
+from gpukern.hmm.semi import as_duration, duration_document
 
 _KIND = "genes"
 _FIELDS = ("design", "table", "parameters", "gene_lengths", "gap_lengths", "same_strand")

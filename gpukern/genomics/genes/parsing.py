@@ -12,10 +12,8 @@ import numpy as np
 
 from gpukern.devices import Device
 from gpukern.genomics.genes.candidates import SHORTEST, SHORTEST_PARTIAL, Candidates
-from gpukern.hmm.parameters import log
-from gpukern.hmm.semi.durations import LengthTable
-from gpukern.hmm.semi.lattice import MAY_BEGIN, MAY_END, Grammar, Sites
-from gpukern.hmm.semi.viterbi import viterbi
+from gpukern.hmm import log
+from gpukern.hmm.semi import MAY_BEGIN, MAY_END, Grammar, LengthTable, Sites, best_paths
 from gpukern.sequences import offsets_of
 
 _GENE_STATES = 6  # State 3 × strand + frame. The gap from strand a to strand b is state 6 + 2a + b.
@@ -108,6 +106,6 @@ def best_genes(device: Device, layout: Layout, candidates: Candidates, scores: n
         device.upload(site_scores),
         spacing=origins[-1] / len(order) if len(order) else 1.0,
     )
-    path = device.download(viterbi(device, grammar, sites)[0])
+    path = device.download(best_paths(device, grammar, sites)[0])
     switches = order[np.flatnonzero(np.diff(path < _GENE_STATES)) + 1]
     return usable[switches[switches < len(usable)]]

@@ -10,13 +10,12 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.errors import warn
-from gpukern.files import FilePath
+from gpukern.formats import FilePath, writing
 from gpukern.genomics.features import Features
 from gpukern.genomics.genes.codons import UNKNOWN, amino_acids
 from gpukern.genomics.genes.model import GeneModel
-from gpukern.hmm.spans import spread
+from gpukern.hmm import spread
 from gpukern.report import counted
-from gpukern.saving import writing
 from gpukern.sequences import Sequences, offsets_of
 
 _PLAIN_NAME = re.compile(r"\w[\w.:|-]*", re.ASCII)  # It needs no escaping.

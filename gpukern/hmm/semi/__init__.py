@@ -1,6 +1,5 @@
 """Semi-Markov models, and the engine that they share with the gene finder."""
 
-from gpukern.hmm.semi.durations import Geometric, LengthTable, NegativeBinomial, Smoothed
-from gpukern.hmm.semi.model import SemiHMM
+import lazy_loader
 
-__all__ = ["Geometric", "LengthTable", "NegativeBinomial", "SemiHMM", "Smoothed"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # The names are in __init__.pyi.

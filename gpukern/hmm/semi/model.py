@@ -13,14 +13,14 @@ from gpukern.hmm.costs import Cost
 from gpukern.hmm.counting import count_paths
 from gpukern.hmm.data import Data, check_room
 from gpukern.hmm.emissions import emission_counts, emission_table
-from gpukern.hmm.engine.graph import Graph
 from gpukern.hmm.parameters import StateLike, log
+from gpukern.hmm.plain import Graph
 from gpukern.hmm.results import NO_STATE, Counts, most_probable, segments_of
-from gpukern.hmm.semi import sums
+from gpukern.hmm.semi import forward_backward as sums
+from gpukern.hmm.semi.chunks import block_per_slot, first_margin
 from gpukern.hmm.semi.durations import LengthCounts, LengthPrior, LengthTable, as_durations, duration_document
 from gpukern.hmm.semi.lattice import MAX_STATES, Grammar, Sites
-from gpukern.hmm.semi.pieces import block_per_slot, first_margin
-from gpukern.hmm.semi.viterbi import viterbi
+from gpukern.hmm.semi.viterbi import best_paths
 from gpukern.sequences import AlphabetLike, Ragged
 
 
@@ -94,7 +94,7 @@ class SemiHMM(Model):
         return sums.log_likelihood(data.device, self.grammar, _sites(data))
 
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        paths, log_probs = viterbi(data.device, self.grammar, _sites(data))
+        paths, log_probs = best_paths(data.device, self.grammar, _sites(data))
         return data.device.download(paths), log_probs
 
     def _stretch_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -103,7 +103,7 @@ class SemiHMM(Model):
         grammar = replace(
             self.grammar, start=np.zeros(len(self.states)), steps=np.vstack([self.grammar.steps, log_rows])
         )
-        paths, log_probs = viterbi(data.device, grammar, replace(_sites(data), opens=opens))
+        paths, log_probs = best_paths(data.device, grammar, replace(_sites(data), opens=opens))
         return data.device.download(paths), log_probs
 
     def _table(self, data: Data, table: Table) -> tuple[np.ndarray, np.ndarray]:

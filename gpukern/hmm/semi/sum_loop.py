@@ -18,8 +18,8 @@ import numpy as np
 from gpukern.devices import inline, jit, simd
 from gpukern.hmm.intrinsics import keep_loops
 from gpukern.hmm.semi import wide
+from gpukern.hmm.semi.chunks import FORWARD, KEEP_FROM, KEEP_TO, OPENS, ORIGIN, RIGHT_SEAM, RUN_FROM, RUN_TO
 from gpukern.hmm.semi.lattice import LANES, LENGTH, SURVIVAL
-from gpukern.hmm.semi.pieces import FORWARD, KEEP_FROM, KEEP_TO, OPENS, ORIGIN, RIGHT_SEAM, RUN_FROM, RUN_TO
 
 LIKELIHOOD, FORWARD_TABLE, BACKWARD_TABLE, POSTERIOR, COUNTS = range(5)  # The jobs.
 OVERHANG = 2  # After LENGTH and SURVIVAL: the expected length still to come, times SURVIVAL.

@@ -14,8 +14,7 @@ import numpy as np
 
 from gpukern.devices import Array, Device, Operation, inline, jit, simd
 from gpukern.hmm.intrinsics import keep_loops
-from gpukern.hmm.semi.lattice import LANES, LENGTH, MAY_BEGIN, MAY_END, SURVIVAL, Grammar, Sites, padded, upload_aligned
-from gpukern.hmm.semi.pieces import (
+from gpukern.hmm.semi.chunks import (
     BACKWARD,
     FORWARD,
     KEEP_FROM,
@@ -29,6 +28,7 @@ from gpukern.hmm.semi.pieces import (
     block_per_slot,
     run_in_pieces,
 )
+from gpukern.hmm.semi.lattice import LANES, LENGTH, MAY_BEGIN, MAY_END, SURVIVAL, Grammar, Sites, padded, upload_aligned
 
 _UNIT = 2.0**-34
 _REBASE_EVERY = 1024
@@ -271,7 +271,7 @@ def _fixed(scores: Array) -> Array:
     return (scores / _UNIT).round() * _UNIT
 
 
-def viterbi(device: Device, grammar: Grammar, sites: Sites) -> tuple[Array, np.ndarray]:
+def best_paths(device: Device, grammar: Grammar, sites: Sites) -> tuple[Array, np.ndarray]:
     """The state that follows each site on the best path, as int8 on the device, and each record's score."""
     xp, states = device.xp, grammar.states
     everything = np.full(grammar.steps.shape, MAY_END | MAY_BEGIN, np.uint8)

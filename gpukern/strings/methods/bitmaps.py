@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.devices import Array, ceil_div, inline, jit, simd
-from gpukern.devices.bit_logic import bit_sum
+from gpukern.devices import Array, bit_sum, ceil_div, inline, jit, simd
 from gpukern.strings.masks import SPELLED_AT_ONCE, masks_ignoring, spell, word_fields
 from gpukern.strings.methods.base import WIDE_VECTORS, IndexMethod, by_size
 from gpukern.strings.methods.counting import WordCounter

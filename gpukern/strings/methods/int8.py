@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.devices import Array, ceil_div
-from gpukern.devices.cuda import CudaDevice
+from gpukern.devices import Array, CudaDevice, ceil_div
 from gpukern.sequences import Alphabet
 from gpukern.strings.kernels import Mismatch
 from gpukern.strings.masks import masks_ignoring, word_fields

@@ -1,2 +1,14 @@
+from .base import Product as Product
+from .base import Task as Task
+from .base import scales_of as scales_of
+from .explicit import blas_threads as blas_threads
 from .linear import KernelOperator as KernelOperator
 from .linear import kernel_operator as kernel_operator
+from .planner import cheapest as cheapest
+from .planner import device_for as device_for
+from .planner import make_product as make_product
+from .table import TableProduct as TableProduct
+from .table import weighted_counts as weighted_counts
+from .table import window_lists as window_lists
+from .table import windows_at as windows_at
+from .transform import eigenvalues as eigenvalues

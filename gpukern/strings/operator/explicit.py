@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Array, Device
-from gpukern.jobs.memory import GivenArray
-from gpukern.jobs.tiles import Tile
-from gpukern.jobs.worker import working
+from gpukern.jobs import Tile, working
+from gpukern.jobs.outputs import GivenArray
 from gpukern.strings.operator.base import Cost, Product, Task
 from gpukern.strings.planner import plan
 from gpukern.strings.tiled import WeightedMatrix

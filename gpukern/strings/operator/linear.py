@@ -7,7 +7,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from gpukern.devices import CpuDevice, DeviceLike
 from gpukern.errors import InputError, whole_number
-from gpukern.process.forks import ProcessLock
+from gpukern.process import ProcessLock
 from gpukern.sequences import AlphabetLike, Sequences, SequencesLike, as_batches
 from gpukern.strings.kernels import Kernel, as_kernel
 from gpukern.strings.matrix import DEFAULT_KERNEL

@@ -8,7 +8,8 @@ from scipy.special import logsumexp
 
 from gpukern import HMM, GpukernWarning
 from gpukern.devices import CpuDevice
-from gpukern.hmm.semi import Geometric, LengthTable, SemiHMM, pieces
+from gpukern.hmm.semi import Geometric, LengthTable, SemiHMM
+from gpukern.hmm.semi import chunks as pieces
 from tests.hmm.semi import reference
 from tests.hmm.semi.reference import random_model
 

@@ -1,0 +1,144 @@
+"""Writing rows of text and numbers quickly: BED, bedGraph, TSV, CSV and LIBSVM's format."""
+
+import functools
+import re
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from gpukern.devices import CpuDevice, jit
+from gpukern.errors import LimitError
+from gpukern.formats.digits import MOST_CHARACTERS, SPILL, U, powers_of_ten, put_decimal, put_float, put_number
+from gpukern.formats.saving import table_cell
+from gpukern.process import Background
+from gpukern.sequences import offsets_of
+
+_INTEGER, _TEXT, _EXACT = 0, -1, -2  # The kinds of column. That of decimals is 10 ** places.
+_NOT_FINITE = (b"nan", b"inf", b"-inf")  # The first texts of the pool.
+_MINUS, _COLON = b"-:"
+_CELLS_AT_ONCE = 1 << 17  # For one thread.
+
+
+class Texts(NamedTuple):
+    """A column whose row i is `texts[index[i]]`, written as it is."""
+
+    texts: Sequence[str]
+    index: np.ndarray  # type: ignore[assignment]
+
+
+class Decimals(NamedTuple):
+    """A column of numbers, or a 2-D array of such columns, rounded and without trailing zeros."""
+
+    values: np.ndarray
+    places: int = 6
+
+
+Column = Texts | Decimals | np.ndarray  # A plain array's numbers read back exactly.
+
+
+@functools.cache
+def _formatter(float_bytes: int) -> Any:
+    """The loop for tables whose exact floats have this size. For 0 there are none, which compiles sooner."""
+    n_fraction, bias = (23, 127) if float_bytes == 4 else (52, 1023)
+
+    def format_rows(
+        cells: np.ndarray, kinds: np.ndarray, pool: np.ndarray, bounds: np.ndarray, separator: int, ending: int,
+        numbered: bool, powers: np.ndarray, text: np.ndarray,
+    ) -> int:  # fmt: skip
+        """A cell is an integer, a text's index or a float64's bits. Returns the length, or -1 for a huge decimal."""
+        at = 0
+        for i in range(len(cells)):
+            for j in range(len(kinds)):
+                cell, kind = cells[i, j], kinds[j]
+                real = np.int64(cell).view(np.float64)
+                if numbered and j:
+                    at = put_number(text, at, U(j - 1)) + 1
+                    text[U(at - 1)] = _COLON
+                if kind == _INTEGER:
+                    text[U(at)] = _MINUS
+                    at = put_number(text, at + (cell < 0), U(abs(cell)))
+                elif kind == _TEXT or not np.isfinite(real):
+                    index = U(cell if kind == _TEXT else (real > 0) + 2 * (real < 0))
+                    for place in range(U(bounds[index]), U(bounds[index + U(1)])):
+                        text[U(at)], at = pool[place], at + 1
+                elif float_bytes and kind == _EXACT:
+                    size = abs(real)
+                    bits = U(np.float32(size).view(np.uint32)) if float_bytes == 4 else np.float64(size).view(U)
+                    text[U(at)] = _MINUS
+                    at = put_float(text, at + (cell < 0), bits, n_fraction, bias, powers)
+                else:
+                    scaled = np.rint(real * kind)
+                    if abs(scaled) >= 2.0**63:
+                        return -1
+                    text[U(at)] = _MINUS
+                    at = put_decimal(text, at + (scaled < 0), U(abs(scaled)), U(kind))
+                text[U(at)], at = separator, at + 1
+            text[U(at - 1)] = ending
+            at -= ending == 0
+        return at
+
+    return jit(format_rows)
+
+
+def name_cells(names: Sequence[str], separator: str = "\t") -> Sequence[str]:
+    """Users' names as cells of a TSV or CSV file. One search spares most files a call for each name."""
+    joined = "\0" + "\0".join(names)
+    plain = not any(mark in joined for mark in f'"\r\n{separator}') and not re.search(r"\0[-+=@\s]", joined)
+    return names if plain else [table_cell(name, separator) for name in names]
+
+
+def write_header(stream: BinaryIO, *titles: str, separator: str = "\t") -> None:
+    stream.write((separator.join(name_cells(titles, separator)) + "\n").encode())
+
+
+def write_rows(
+    stream: BinaryIO, *columns: Column, separator: str = "\t", ending: str = "\n", numbered: bool = False,
+    threads: int | None = None,
+) -> None:  # fmt: skip
+    """Write columns of equal lengths. With `numbered`, those after the first are marked 0:, 1: and so on."""
+    encoded, float_bytes = list(_NOT_FINITE), 0
+    parts = []  # For each column: its values as 2-D, their kind, and where its texts begin in the pool.
+    for column in columns:
+        first_text = len(encoded)
+        if isinstance(column, Texts):
+            values, kind = column.index, _TEXT
+            encoded += map(str.encode, column.texts)
+        elif isinstance(column, Decimals):
+            values, kind = column.values, 10**column.places
+        elif column.dtype.kind == "f":
+            values, kind, float_bytes = column, _EXACT, max(float_bytes, column.itemsize)
+        else:
+            values, kind = column, _INTEGER
+        parts.append((values if values.ndim == 2 else values[:, None], kind, first_text))
+    pool, bounds = np.frombuffer(bytearray().join(encoded), np.uint8), offsets_of(map(len, encoded))
+    kinds = np.concatenate([np.full(values.shape[1], kind) for values, kind, _ in parts])
+    lengths, n_rows, step = np.diff(bounds), len(parts[0][0]), max(1, _CELLS_AT_ONCE // len(kinds))
+    powers = powers_of_ten() if float_bytes else np.empty((0, 2), U)
+    loop, marks = _formatter(float_bytes), (ord(separator), ord(ending or "\0"), numbered)
+
+    def as_text(first: int) -> memoryview:
+        cells, left = np.empty((min(step, n_rows - first), len(kinds)), np.int64), 0
+        room = cells.size * (MOST_CHARACTERS + numbered * len(f"{len(kinds)}:")) + SPILL
+        for values, kind, first_text in parts:
+            own, left = cells[:, left : left + values.shape[1]], left + values.shape[1]
+            (own if kind in (_INTEGER, _TEXT) else own.view(np.float64))[:] = values[first : first + step]
+            if kind == _TEXT:
+                own += first_text
+                room += lengths[own].sum()
+        text = np.empty(room, np.uint8)
+        if (end := loop(cells, kinds, pool, bounds, *marks, powers, text)) < 0:
+            raise LimitError("a number is too large to write with a fixed number of decimal places")
+        return text[:end].data
+
+    if n_rows <= step:
+        stream.write(as_text(0))
+        return
+    workers, waiting = CpuDevice(threads).workers, deque[Background[memoryview]]()
+    for first in range(0, n_rows, step):
+        text = waiting.popleft().result() if len(waiting) == workers else b""
+        waiting.append(Background(as_text, first))
+        stream.write(text)
+    for block in waiting:
+        stream.write(block.result())

@@ -1,0 +1,179 @@
+"""Reading a label for each record."""
+
+import re
+
+import numpy as np
+
+from gpukern.errors import InputError, warn
+from gpukern.formats.tables import NUMBER, SAMPLE, Columns, columns_of, separator_of, table_lines
+from gpukern.formats.text import FilePath, display_name, format_of, read_text, refuse_format
+from gpukern.report import counted
+from gpukern.sequences import GAPS, LABEL_TITLES, NAME_TITLES, Sequences, listed_columns, titled
+
+_MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>"}
+_GROUPED_NUMBER = re.compile(r"[-+]?\d[\d.,\s]*(e[-+]?\d+)?", re.IGNORECASE)  # Such as 1.200,5.
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?", re.ASCII)
+_THOUSANDS = re.compile(r"[-+]?([1-9]\d{0,2},\d{3}|\d+)", re.ASCII)
+_INTEGER = re.compile(r"[-+]?\d{1,18}", re.ASCII)
+
+
+def read_labels(path: FilePath, sequences: Sequences) -> np.ndarray:
+    """Each record's label: int64 or float64 if all are numbers, and otherwise strings.
+
+    The file has one label a line, in the records' order, or columns of names and labels in any order, or is the
+    table that the sequences came from. Where several columns could be the labels, one is titled "label".
+    """
+    text = read_text(path).replace("−", "-")
+    try:
+        columns, separator = _columns(text, sequences)
+        return _typed(_with_decimal_points(_labels(columns, sequences), separator), sequences)
+    except InputError as error:
+        if format_of(text) != "a BED file" and not re.match(r"\s*>.*[\t,;]", text):  # Those may be tables of labels.
+            refuse_format(text, display_name(path), "a file of labels")
+        raise InputError(f"{display_name(path)}: {error}") from None
+
+
+def _columns(text: str, sequences: Sequences) -> tuple[Columns, str | None]:
+    """The columns that hold anything, and what separates them."""
+    names = set(sequences.names if "#" in text or " " in text else ())
+    lines = table_lines(text, names)
+    if not lines:
+        raise InputError("there are no labels: the file is empty")
+    separator = separator_of(lines)
+    if separator and not all(separator in line for line in lines[-SAMPLE:][1:]):
+        separator = separator if separator in lines[-1] and not (separator == "\t" and " " in text) else None
+    # A space may also be part of a label, so it separates columns only beside a record's name or sequence.
+    if separator is None and " " in text:
+        words = (line.replace('"', "").split() for line in lines)
+        last = _bare(sequences[-1]) if len(sequences) else b""
+        beside_sequence = len(cells := lines[-1].replace('"', "").split()) > 1 and last in map(_bare, cells)
+        if beside_sequence or any(len(cells) > 1 and _name(cells[0]) in names for cells in words):
+            separator = " "
+    columns = columns_of(lines, separator)
+    columns = list(filter(any, columns)) or columns[:1]
+    corner, *counting = columns[0]
+    if not corner and len(columns) > 1:  # Perhaps the row numbers that pandas and R write.
+        columns = columns[any(counting == list(map(str, range(at, at + len(counting)))) for at in (0, 1)) :]
+    return columns, separator
+
+
+def _name(cell: str) -> str:
+    """A record's name from a cell that may hold its whole FASTA header."""
+    return (cell.removeprefix(">").split(None, 1) or [""])[0]
+
+
+def _bare(letters: str) -> bytes:
+    return letters.upper().encode().translate(None, GAPS + b" ")
+
+
+def _labels(columns: Columns, sequences: Sequences) -> list[str]:
+    if (labels := _beside_sequences(columns, sequences)) is not None:
+        return labels
+    if len(columns) == 1:
+        return _in_order(columns[0], len(sequences))
+    titles = [column[0] for column in columns]
+    found = _label_columns(titles)
+    if len(columns) > 2 and len(found) != 1:
+        raise InputError(f'there are {len(columns)} columns; keep names and labels, or title one column "label"')
+    column, first = found[0] if len(found) == 1 else 1, int(bool(found))
+    cells = columns[next((c for c in titled(titles, NAME_TITLES) if c != column), column == 0)][first:]
+    whole = set(sequences.names) if any(" " in name for name in sequences.names[:SAMPLE]) else set()
+    return _by_name([cell if cell in whole else _name(cell) for cell in cells], columns[column][first:], sequences)
+
+
+def _label_columns(titles: list[str]) -> list[int]:
+    return titled(titles, ["label"]) or [column for column, title in enumerate(titles) if title.lower() in LABEL_TITLES]
+
+
+def _beside_sequences(columns: Columns, sequences: Sequences) -> list[str] | None:
+    """The labels, if a column holds the sequences themselves."""
+    first = len(columns[0]) - len(sequences)
+    if first < 0 or not len(sequences.codes):
+        return None
+    own = [all(_bare(a) == _bare(b) for a, b in zip(cells[first:], sequences, strict=True)) for cells in columns]
+    if not any(own):
+        return None
+    others = [cells for cells, is_own in zip(columns, own, strict=True) if not is_own]
+    titles = [cells[first - 1] if first else "" for cells in others]
+    names = sequences.names
+    found = _label_columns(titles) or [
+        column
+        for column, cells in enumerate(others)
+        if not titled(titles[column : column + 1], NAME_TITLES)
+        and (sequences.given_names is None or [cell.removeprefix(">") for cell in cells[first:]] != names)
+    ]
+    if len(found) != 1:
+        listed = listed_columns([cells[max(first - 1, 0)] for cells in columns])
+        advice = 'title the one that holds the labels "label"' if found else "none holds labels"
+        raise InputError(f"its columns are {listed}; {advice}")
+    return others[found[0]][first:]
+
+
+def _with_decimal_points(labels: list[str], separator: str | None) -> list[str]:
+    """1,5 is 1.5. So is 1,500 between semicolons; elsewhere it needs another label to show that it is not 1500."""
+    distinct = set(labels)
+    numbers = [label for label in distinct if label.lower() not in _MISSING]
+    if not any("," in label for label in numbers) or not all(map(_DECIMAL_COMMA.fullmatch, numbers)):
+        return labels
+    if separator != ";" and all(map(_THOUSANDS.fullmatch, numbers)):
+        return labels
+    return [label.replace(",", ".") for label in labels]
+
+
+def _in_order(labels: list[str], n_records: int) -> list[str]:
+    first, rest = labels[0], labels[1:]
+    is_word = not NUMBER.fullmatch(first) and first.lower() not in _MISSING and first not in rest
+    above_numbers = is_word and bool(rest) and all(map(NUMBER.fullmatch, rest))
+    header = above_numbers or (is_word and (first.lower() in set(LABEL_TITLES) - {"y"} or len(rest) == n_records))
+    if len(labels) - header != n_records:
+        below = f" below the header {first!r}" if header else ""
+        raise InputError(f"it has {counted(len(labels) - header, 'label')}{below}, for {counted(n_records, 'record')}")
+    return labels[header:]
+
+
+def _by_name(names: list[str], labels: list[str], sequences: Sequences) -> list[str]:
+    for first in 0, 1:  # In the records' own order, names may repeat.
+        if names[first:] == sequences.names:
+            return labels[first:]
+    found = dict(zip(names, labels, strict=True))
+    if len(found) < len(names):
+        wanted = set(sequences.names)
+        for name, label in zip(names, labels, strict=True):
+            if name in wanted and found[name] != label:
+                raise InputError(f"{name!r} has two labels, {label!r} and {found[name]!r}")
+    try:
+        return [found[name] for name in sequences.names]
+    except KeyError:
+        missing = [record for record, name in enumerate(sequences.names) if name not in found]
+        more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
+        raise InputError(f"no row has the name of {sequences.label(missing[0])}{more}") from None
+
+
+def _typed(labels: list[str], sequences: Sequences) -> np.ndarray:
+    distinct = set(labels)
+    if missing := {label for label in distinct if label.lower() in _MISSING}:
+        record = next(record for record, label in enumerate(labels) if label in missing)
+        raise InputError(f"the label of {sequences.label(record)} is missing: {labels[record]!r}")
+    if all(map(_INTEGER.fullmatch, distinct)):
+        return np.array(list(map(int, labels)), np.int64)
+    if all(map(NUMBER.fullmatch, distinct)):
+        if too_large := [label for label in distinct if np.isinf(float(label))]:
+            raise InputError(f"the label {too_large[0]} is too large")
+        return np.array(list(map(float, labels)))
+    numeric = [bool(NUMBER.fullmatch(label)) for label in labels]
+    with_commas = all(map(_GROUPED_NUMBER.fullmatch, distinct)) and any("," in label for label in distinct)
+    if 2 * sum(numeric) > len(labels) or with_commas:
+        odd = [record for record, is_number in enumerate(numeric) if not is_number]
+        record = next((record for record in odd if not _DECIMAL_COMMA.fullmatch(labels[record])), odd[0])
+        raise InputError(
+            f"the label of {sequences.label(record)}, {labels[record]!r}, is not a plain number such as -1.5; "
+            "correct it, or give every class a word as its name"
+        )
+    if len(distinct) == len(labels) > 2 and distinct == set(sequences.names):
+        raise InputError("it holds only the records' names; add a column of labels")
+    spellings = dict[str, str]()
+    for label in sorted(distinct):
+        if (other := spellings.setdefault(label.casefold(), label)) != label:
+            warn(f"the labels {other!r} and {label!r} differ only in case, and are two classes")
+            break
+    return np.array(labels)

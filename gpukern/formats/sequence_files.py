@@ -1,0 +1,170 @@
+"""Reading FASTA, FASTQ, tables and files of one sequence per line.
+
+The parser is compiled, because any that makes a Python object for each line takes longer than most jobs do.
+"""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from gpukern.devices import Array, inline, jit, simd
+from gpukern.errors import InputError, whole_number
+from gpukern.formats.tables import SAMPLE, doubtful_title, sequence_column
+from gpukern.formats.text import FilePath, display_name, format_of, read_text, refuse_format
+from gpukern.sequences import Alphabet, AlphabetLike, Sequences, Text, as_alphabet, as_batches, is_title
+
+_FIRST_LINE = re.compile(r"(?m)^[\0-\t\v- ]*([^\0- ;].{0,200})")
+_LANES = 32
+_NEWLINE, _SPACE, _FASTA, _FASTQ, _QUALITY, _COMMENT = b"\n >@+;"
+_WHOLE, _LATE_HEADER, _NO_HEADER, _CUT_SHORT, _LONG_QUALITY = range(5)
+_FASTQ_FAULTS = {
+    _NO_HEADER: "does not begin with '@'",
+    _CUT_SHORT: "is cut short",
+    _LONG_QUALITY: "is cut short or damaged: its quality and its sequence differ in length",
+}
+
+
+def read_sequences(path: FilePath, alphabet: AlphabetLike | None = None, column: str | int | None = None) -> Sequences:
+    """Read FASTA, FASTQ, a table or one sequence per line; plain or compressed; "-" is standard input.
+
+    `column` is the title of a table's sequences, or their column's number from 1. The title "sequence" needs none.
+    """
+    return read_together(path, alphabet=alphabet, column=column)[0]
+
+
+def read_together(
+    *paths: FilePath, alphabet: AlphabetLike | None = None, column: str | int | None = None
+) -> list[Sequences]:
+    """Read several files over one alphabet, which is chosen from all of them if not given."""
+    if paths.count("-") > 1:
+        raise InputError("standard input can stand for only one file")
+    if column is not None and (not isinstance(column, str) or column.isdecimal()):
+        column = whole_number("a column's number", int(column) if isinstance(column, str) else column, 1)
+    given = None if alphabet is None else as_alphabet(alphabet)
+    texts = [parse_sequences(read_text(path), display_name(path), column, given) for path in paths]
+    if column is not None and not any(text.is_column for text in texts):
+        raise InputError(f"{texts[0].origin}there is no column {column!r}: this is not a table with such a column")
+    return as_batches(*texts, alphabet=given)
+
+
+def parse_sequences(
+    text: str, file_name: str, column: str | int | None = None, alphabet: Alphabet | None = None
+) -> Text:
+    """The records in a file's text."""
+    origin = f"{file_name}: "
+    first = _FIRST_LINE.search(text)
+    if first is None:
+        raise InputError(f"{origin}there are no sequences: the file is empty")
+    if first[1][0] in ">@":
+        found = _parse_text(text, first[1][0], origin)
+        if not found.letters and re.search(r"[\t,;][A-Za-z]{4}", first[1]):
+            raise InputError(f"{origin}every record is empty; a sequence belongs on the line below its header")
+        is_fastq = first[1][0] == "@" and (alphabet is None or alphabet.name)  # There a dot is a base not called.
+        return replace(found, letters=found.letters.replace(b".", b"N")) if is_fastq else found
+    if column is None and format_of(text) not in (None, "a BED file"):  # Any table may look like BED.
+        refuse_format(text, file_name, "a file of sequences")
+    if ">" in text and "\n>" in text and not re.search(r"[\t,;]", first[1]):
+        return _parse_text(text, "\n", origin)  # It names the line of the late header.
+    try:
+        return _without_headers(text, column, alphabet, origin)
+    except InputError as error:
+        raise InputError(origin + str(error).removeprefix(origin)) from None
+
+
+def _without_headers(text: str, column: str | int | None, alphabet: Alphabet | None, origin: str) -> Text:
+    """The records of a table, or of a sequence on each line with perhaps a title above them."""
+    own_letters = alphabet.letters if alphabet and not alphabet.name else ""
+    if any(mark in text and mark not in own_letters for mark in '\t,;"# '):
+        found = sequence_column(text, column, origin) if set(own_letters).isdisjoint(',;"#') else [text]
+        if isinstance(found, Text):
+            return found
+        text = "\n".join(found)
+    first, _, rest = text.lstrip().partition("\n")
+    first, others = first.strip(), rest[: 50 * SAMPLE].strip()
+    is_asked = isinstance(column, str) and first.casefold() == column.strip().casefold()
+    is_own = own_letters and set(first.upper()) <= set(own_letters.upper() + " ") and first.lower() != "sequence"
+    has_title = is_asked or (not is_own and is_title(first, others))
+    if has_title is None:
+        raise doubtful_title(first)
+    found = _parse_text(rest if has_title else text, "\n", origin)
+    return replace(found, is_column=is_asked or column == 1)
+
+
+def _parse_text(text: str, mark: str, origin: str) -> Text:
+    """The records under headers that begin with `mark`, or on a line each if it is a newline."""
+    data = np.frombuffer(text.encode(), np.uint8)
+    letters, names = bytearray(len(data)), np.empty(len(data) + 1, np.uint8)
+    offsets = np.empty(len(data) // 2 + 2, np.int64)
+    outputs = np.frombuffer(letters, np.uint8), names, offsets
+    fault, at, records, n_names = _parse(data, ord(mark), *outputs)
+    line = 1 + np.count_nonzero(data[:at] == _NEWLINE) if fault else 0
+    if fault == _LATE_HEADER:
+        first = text.lstrip()[:40].partition("\n")[0]
+        raise InputError(f"{origin}there is text before the first '>' header, on line {line}: {first!r}")
+    if fault:
+        raise InputError(
+            f"{origin}FASTQ record {records + (fault == _NO_HEADER)} {_FASTQ_FAULTS[fault]}, at line {line}"
+        )
+    if not records:
+        raise InputError(f"{origin}there are no sequences, only a title or comments")
+    found = None if mark == "\n" else names[: n_names - 1].tobytes().decode().split("\n")
+    return Text(letters[: offsets[records]], offsets[: records + 1].copy(), found, origin)
+
+
+@inline
+def _copy_line(data: Array, at: int, out: Array, end: int) -> tuple[int, int]:
+    """Copy up to the end of the line, without blanks, to `out[end]`. Gives where both have got to."""
+    while at < len(data) and data[at] != _NEWLINE:
+        if data[at] <= _SPACE:
+            at += 1
+        elif at + _LANES > len(data):
+            out[end], at, end = data[at], at + 1, end + 1
+        else:
+            some = simd.load(data, at, _LANES)
+            simd.store(out, end, some)
+            run = int(np.int64(simd.lowest_bit(simd.bits(some <= _SPACE) | np.uint64(1 << _LANES))))
+            at, end = at + run, end + run
+    return at, end
+
+
+@jit
+def _parse(data: Array, mark: int, letters: Array, names: Array, offsets: Array) -> tuple[int, int, int, int]:
+    """Fill in the letters, the names (one to a line) and the offsets, for headers that begin with `mark`.
+
+    Gives any fault, where it is, and how many records and bytes of names there are.
+    """
+    at = records = n_letters = n_names = 0
+    in_sequence, owed = False, 0  # In FASTQ: whether the '+' line is still to come, and how much quality is.
+    while at < len(data):
+        first = data[at]
+        if first <= _SPACE:
+            at += 1
+        elif owed:
+            at, end = _copy_line(data, at, letters, n_letters)  # Room that is not yet used serves for discarding.
+            owed -= end - n_letters
+            if owed < 0:
+                return _LONG_QUALITY, at, records, n_names
+        elif first == mark and not in_sequence:
+            at += 1
+            while at < len(data) and data[at] <= _SPACE and data[at] != _NEWLINE:
+                at += 1
+            while at < len(data) and data[at] > _SPACE:
+                names[n_names], n_names, at = data[at], n_names + 1, at + 1
+            names[n_names], n_names = _NEWLINE, n_names + 1
+            offsets[records], records, in_sequence = n_letters, records + 1, mark == _FASTQ
+            at = _copy_line(data, at, letters, n_letters)[0]
+        elif first == _COMMENT or (first == _QUALITY and in_sequence):
+            if first == _QUALITY:
+                in_sequence, owed = False, n_letters - offsets[records - 1]
+            at = _copy_line(data, at, letters, n_letters)[0]
+        elif mark == _FASTQ and (not in_sequence or first == _FASTQ):
+            return _CUT_SHORT if in_sequence else _NO_HEADER, at, records, n_names
+        elif mark == _NEWLINE and first == _FASTA:
+            return _LATE_HEADER, at, records, n_names
+        else:
+            if mark == _NEWLINE:
+                offsets[records], records = n_letters, records + 1
+            at, n_letters = _copy_line(data, at, letters, n_letters)
+    offsets[records] = n_letters
+    return _CUT_SHORT if in_sequence or owed else _WHOLE, at, records, n_names

@@ -1,0 +1,77 @@
+"""The formats that gpukern stores, and the one rule for their versions.
+
+A file of an older version opens for ever, through migrations. One of a newer version is refused. To change a format,
+add a migration to it here, and keep a file of the new version in tests/stored/.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from gpukern.errors import GpukernError, InputError, whole_number
+from gpukern.formats.text import FilePath, display_name, format_of, read_text, refuse_format
+
+Document = dict[str, Any]
+_Built = TypeVar("_Built")
+
+
+@dataclass
+class StoredFormat:
+    """`migrations[0]` turns a document of version 1 into one of version 2, and so on."""
+
+    name: str
+    version_field: str = "version"
+    migrations: tuple[Callable[[Document], Document], ...] = ()
+
+    @property
+    def version(self) -> int:
+        """The newest, which is the one that is written."""
+        return 1 + len(self.migrations)
+
+    @property
+    def stamp(self) -> Document:
+        """The field that gives a new document its version."""
+        return {self.version_field: self.version}
+
+    def upgraded(self, document: Document) -> Document:
+        """The document as the newest version would hold it."""
+        version = whole_number(f"the {self.name}'s version", document.get(self.version_field), 1)
+        if version > self.version:
+            raise InputError(
+                f"the {self.name} has format version {version}, which needs a newer gpukern; "
+                f"this one reads up to version {self.version}"
+            )
+        for migrate in self.migrations[version - 1 :]:
+            document = migrate(document)
+        return document | self.stamp
+
+
+HMM_FORMAT = StoredFormat("model")  # Plain and semi-Markov.
+GENE_FORMAT = StoredFormat("gene model")
+SVM_FORMAT = StoredFormat("trained model")  # Its document is the header's fields and the arrays.
+MATRIX_FORMAT = StoredFormat("matrix", "format_version")  # Its document is the Zarr attribute "gpukern".
+
+
+def read_json(source: FilePath, build: Callable[[Any], _Built]) -> _Built:
+    """`build(document)` for the JSON in a file, with errors that name the file."""
+    text, name = read_text(source), display_name(source)
+    try:
+        return build(json.loads(text, object_pairs_hook=_without_repeats))
+    except json.JSONDecodeError as error:
+        if format_of(text) != "a JSON file":
+            refuse_format(text, name, "a JSON model file")
+        cause = f"{error.msg}, on line {error.lineno}, column {error.colno}"
+        raise InputError(f"{name}: this is not a JSON model file ({cause})") from None
+    except RecursionError:
+        raise InputError(f"{name}: the JSON is nested too deeply to be a model") from None
+    except GpukernError as error:
+        raise type(error)(f"{name}: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Document:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise InputError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is given twice in one object")
+    return fields

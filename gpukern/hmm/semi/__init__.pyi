@@ -1,0 +1,12 @@
+from .durations import Geometric as Geometric
+from .durations import LengthTable as LengthTable
+from .durations import NegativeBinomial as NegativeBinomial
+from .durations import Smoothed as Smoothed
+from .durations import as_duration as as_duration
+from .durations import duration_document as duration_document
+from .lattice import MAY_BEGIN as MAY_BEGIN
+from .lattice import MAY_END as MAY_END
+from .lattice import Grammar as Grammar
+from .lattice import Sites as Sites
+from .model import SemiHMM as SemiHMM
+from .viterbi import best_paths as best_paths

@@ -1,0 +1,5 @@
+"""Where a matrix goes: an array, a .npy, Zarr or text file, or a Dask cluster."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # The names are in __init__.pyi.

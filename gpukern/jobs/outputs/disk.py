@@ -1,0 +1,193 @@
+"""Computing a matrix into a file in bounded memory, so that an interrupted job can carry on."""
+
+import math
+import os
+import shutil
+import sys
+import threading
+from abc import abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukern.devices import CpuDevice, Device
+from gpukern.errors import InputError, LimitError, warn
+from gpukern.formats import FilePath, check_writable, copy_permissions
+from gpukern.jobs.grid import Grid
+from gpukern.jobs.matrix import TiledMatrix
+from gpukern.jobs.outputs.base import Output, check_disk, describe
+from gpukern.jobs.outputs.blocks import BlockBuffer, Piece, block_values
+from gpukern.jobs.outputs.claim import Claim
+from gpukern.jobs.outputs.resume import Journal, Record, fingerprint, flush, jobs_in, partial_folder
+from gpukern.jobs.tiles import Tile
+from gpukern.jobs.worker import Worker, share
+from gpukern.process import Background, cleaning_up
+from gpukern.report import log, progress, size_text
+
+_WORTH_ANNOUNCING = 10**9
+
+
+class Plan(NamedTuple):
+    blocks: list[Tile]
+    n_values: int
+    compute: Callable[[BlockBuffer, Worker, Tile], list[Piece]]
+
+
+def buffer_values(workers: list[Worker], grid: Grid) -> int:
+    first = workers[0]
+    return block_values(grid, first.matrix.dtype, first.device.host.free_memory(), len(workers) + 1)
+
+
+def plan_blocks(workers: list[Worker], done: np.ndarray, least_width: int = 0) -> Plan:
+    first = workers[0]
+    grid = Grid(first.matrix.shape, first.matrix.symmetric)
+    pending, most = grid.pending(done), buffer_values(workers, grid)
+    blocks = grid.blocks(pending, first.strip_axis, first.strip_width, len(workers), most, least_width)
+    return Plan(blocks, grid.size(pending), BlockBuffer.compute)
+
+
+def _bytes_on_disk(file: os.stat_result) -> int:
+    return file.st_blocks * 512 if hasattr(file, "st_blocks") else file.st_size
+
+
+class DiskOutput(Output):
+    """The matrix grows at a draft's path in the partial folder, and gets its name when it is whole."""
+
+    opens_result = True
+
+    def __init__(self, path: FilePath) -> None:
+        self.name, self.target = os.fspath(path), Path(path).resolve()
+
+    @abstractmethod
+    def _check_replaceable(self) -> None:
+        """Refuse to take the place of what is at the target."""
+
+    @abstractmethod
+    def _least_bytes(self, n_bytes: int) -> int:
+        """What any matrix of this size takes on disk."""
+
+    def _likely_bytes(self, matrix: TiledMatrix, device: Device) -> int:
+        return math.prod(matrix.shape) * matrix.dtype.itemsize
+
+    @abstractmethod
+    def _create(self, draft: Path, matrix: TiledMatrix, grid: Grid) -> None: ...
+
+    @abstractmethod
+    def _intact(self, draft: Path, matrix: TiledMatrix, grid: Grid) -> np.ndarray:
+        """For each cell, whether the draft still has its place. Scratch disks lose files."""
+
+    @abstractmethod
+    def _write(self, draft: Path, matrix: TiledMatrix, pieces: list[Piece]) -> None: ...
+
+    @abstractmethod
+    def _publish(self, draft: Path, matrix: TiledMatrix) -> None:
+        """Move the whole draft to the target."""
+
+    @abstractmethod
+    def _result(self) -> Any:
+        """The target, open for reading."""
+
+    def check(self, shape: tuple[int, int], dtype: np.dtype, host: CpuDevice) -> None:
+        if not self.target.parent.is_dir() or not os.access(self.target.parent, os.W_OK):
+            raise InputError(f"cannot write {self.name}: its folder is missing or read-only")
+        if self.target.exists():
+            self._check_replaceable()
+            check_writable(self.name)
+        block_values(Grid(shape, lower=False), dtype, host.free_memory(), 2)
+        if not partial_folder(self.target).exists():
+            check_disk(self.target, shape, dtype, self._least_bytes(math.prod(shape) * dtype.itemsize))
+
+    def compute(self, matrix: TiledMatrix, devices: list[Device]) -> Any:
+        grid, claim = Grid(matrix.shape, lower=False), Claim(partial_folder(self.target), self.target)
+        with claim.held():
+            job = claim.folder / fingerprint(matrix, grid.side)
+            draft = job / f"matrix{self.target.suffix}"
+            journal = Journal(job / "done", grid, claim.check)
+            kept = f"the same job carries on from what is kept in {claim.folder}"
+
+            def leave() -> None:
+                if not journal.done.any() and claim.is_held():  # The draft would only hold the disk's space.
+                    shutil.rmtree(job, ignore_errors=True)
+                elif draft.exists() and not isinstance(sys.exception(), Exception):
+                    log.info("interrupted; %s", kept)
+
+            with cleaning_up(leave):
+                try:
+                    self._open(draft, matrix, journal, devices[0])
+                    with journal.recording(lambda: flush(draft)) as record:
+                        if not journal.done.all():
+                            self._fill(draft, matrix, devices, journal.done.copy(), record)
+                    claim.check()
+                    self._publish(draft, matrix)
+                except (OSError, RuntimeError) as error:
+                    if isinstance(error, RuntimeError) and str(error) != "can't start new thread":  # One of Zarr's.
+                        raise
+                    more = f". Once that is fixed, {kept}" if journal.done.any() else ""
+                    reason = getattr(error, "strerror", None) or error
+                    raise LimitError(f"cannot write {self.name}: {reason}{more}") from error
+                flush(self.target.parent)
+                for finished in jobs_in(claim.folder):
+                    shutil.rmtree(finished, ignore_errors=True)
+        return self._result() if self.opens_result else None
+
+    def _open(self, draft: Path, matrix: TiledMatrix, journal: Journal, device: Device) -> None:
+        """Take up what an earlier run of this job left, or make a new draft."""
+        job, n_bytes = draft.parent, math.prod(matrix.shape) * matrix.dtype.itemsize
+        kept = journal.done
+        kept &= self._intact(draft, matrix, journal.grid)
+        if not kept.any() and job.exists():
+            shutil.rmtree(job)
+        if any(other != job for other in jobs_in(job.parent)):
+            warn(
+                f"{job.parent} holds an unfinished matrix of other sequences or parameters; "
+                "it is not used, and is removed once this one is whole"
+            )
+        held = sum(_bytes_on_disk(file.stat()) for file in job.rglob("*"))
+        if n_bytes - held > shutil.disk_usage(job.parent).free:
+            check_disk(self.target, matrix.shape, matrix.dtype, self._likely_bytes(matrix, device), held)
+        if n_bytes >= _WORTH_ANNOUNCING:
+            log.info("the %s has %s", describe(matrix.shape, matrix.dtype), size_text(n_bytes))
+        if kept.any():
+            log.info("resuming %s, of which %d%% is done", self.name, 100 * kept.mean())
+        else:
+            job.mkdir()
+            self._create(draft, matrix, journal.grid)
+            copy_permissions(self.target, draft)
+        journal.write(kept)
+
+    def _plan(self, workers: list[Worker], done: np.ndarray) -> Plan:
+        return plan_blocks(workers, done)
+
+    def _fill(self, draft: Path, matrix: TiledMatrix, devices: list[Device], done: np.ndarray, record: Record) -> None:
+        """Compute and write the cells that are not done. Each block is written while the next is computed."""
+        buffers = SimpleQueue[tuple[BlockBuffer, Background[None] | None]]()
+        one_writer, writes = threading.Lock(), list[Background[None]]()
+        for _ in range(len(devices) + 1):
+            buffers.put((BlockBuffer(), None))
+
+        def write(pieces: list[Piece]) -> None:
+            with one_writer:
+                self._write(draft, matrix, pieces)
+                record(tile for tile, _ in pieces)
+
+        def compute(worker: Worker, block: Tile) -> None:
+            buffer, writing = buffers.get()
+            if writing:
+                writing.result()
+            writes.append(writing := Background(write, plan.compute(buffer, worker, block)))
+            buffers.put((buffer, writing))
+
+        try:
+            with progress(None, "matrix", " values") as bar:
+                workers = [Worker(matrix, device, bar.update) for device in devices]
+                plan = self._plan(workers, done)
+                bar.total = plan.n_values
+                share(workers, plan.blocks, compute)
+        finally:
+            for writing in writes:  # Even after Ctrl-C, what was computed is written.
+                writing.run()
+        for writing in writes:
+            writing.result()

@@ -1,0 +1,138 @@
+"""A matrix as a .npy file.
+
+It is written with system calls and not mapped: a mapping turns a full disk into a crash, and is slower.
+"""
+
+import contextlib
+import errno
+import io
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+
+from gpukern.errors import InputError, warn
+from gpukern.formats import copy_permissions
+from gpukern.jobs.grid import Grid, runs
+from gpukern.jobs.matrix import TiledMatrix
+from gpukern.jobs.outputs.blocks import PAGE, BlockBuffer, Piece
+from gpukern.jobs.outputs.disk import DiskOutput, Plan, buffer_values, plan_blocks
+from gpukern.jobs.tiles import Tile, spans
+from gpukern.jobs.worker import Worker
+from gpukern.process import total_memory
+
+# A mirror image lands in short runs all over the file. That costs each byte this much more than whole rows do,
+# in a file that the system's cache can hold and in one that it cannot.
+_SCATTER_SECONDS = 0.5e-9, 1e-9
+_LEAST_BAND_VALUES = 1 << 22
+_FAST_WIDTH = 4096  # Each row of a block is one system call.
+
+
+def _header(matrix: TiledMatrix) -> bytes:
+    stream = io.BytesIO()
+    fields = {"descr": matrix.dtype.str, "fortran_order": False, "shape": matrix.shape}
+    np.lib.format.write_array_header_1_0(stream, fields)
+    return stream.getvalue()
+
+
+def _offset(matrix: TiledMatrix, row: int, column: int = 0) -> int:
+    return len(_header(matrix)) + (row * matrix.shape[1] + column) * matrix.dtype.itemsize
+
+
+def _file_size(matrix: TiledMatrix) -> int:
+    return _offset(matrix, matrix.shape[0])
+
+
+def _outgrows_cache(matrix: TiledMatrix) -> bool:
+    return _file_size(matrix) > total_memory() // 4
+
+
+def _seek_and_write(descriptor: int, data: memoryview, offset: int) -> int:
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    return os.write(descriptor, data)
+
+
+def _write_all(descriptor: int, data: np.ndarray, offset: int) -> None:
+    pwrite = getattr(os, "pwrite", _seek_and_write)
+    written = pwrite(descriptor, data.data, offset)
+    while written < len(data):
+        written += pwrite(descriptor, data[written:].data, offset + written)
+
+
+def _write_past_cache(path: Path, data: np.ndarray, offset: int) -> slice:
+    """Let the disk fetch the whole pages itself, which takes no CPU time. Returns the bytes that it took."""
+    first = -offset % PAGE
+    pages = slice(first, first + max(0, len(data) - first) // PAGE * PAGE)
+    if hasattr(os, "O_DIRECT") and (data.ctypes.data - offset) % PAGE == 0:
+        with contextlib.suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_DIRECT), "wb", 0) as file:
+            _write_all(file.fileno(), data[pages], offset + first)
+            return pages
+    return slice(0, 0)  # Not every file system can. A real fault shows again in the ordinary write.
+
+
+class NpyFile(DiskOutput):
+    def _check_replaceable(self) -> None:
+        if not self.target.is_file():
+            raise InputError(f"cannot write {self.name}: it is a folder, a pipe or a device")
+
+    def _least_bytes(self, n_bytes: int) -> int:
+        return n_bytes
+
+    def _create(self, draft: Path, matrix: TiledMatrix, grid: Grid) -> None:
+        # In append mode, the C library does not imitate reserving space by writing the whole file.
+        with open(draft, "ab") as file:
+            file.write(_header(matrix))
+            file.truncate(_file_size(matrix))
+            try:
+                if hasattr(os, "posix_fallocate"):
+                    os.posix_fallocate(file.fileno(), 0, _file_size(matrix))
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+
+    def _intact(self, draft: Path, matrix: TiledMatrix, grid: Grid) -> np.ndarray:
+        return grid.needed() & (draft.is_file() and draft.stat().st_size == _file_size(matrix))
+
+    def _plan(self, workers: list[Worker], done: np.ndarray) -> Plan:
+        """Long runs, if the computing that they add is quicker than scattering short ones."""
+        matrix, width = workers[0].matrix, workers[0].strip_width
+        grid, n = Grid(matrix.shape, lower=False), matrix.shape[1]
+        seconds = workers[0].seconds / len(workers)
+        saved = _file_size(matrix) * _SCATTER_SECONDS[_outgrows_cache(matrix)]
+        height = min(buffer_values(workers, grid) // n, math.ceil(_LEAST_BAND_VALUES / n / width) * width)
+        if not matrix.symmetric or height == 0 or seconds * max(1, width / height) > saved:
+            return plan_blocks(workers, done, _FAST_WIDTH if seconds < saved else 0)
+
+        def compute(buffer: BlockBuffer, worker: Worker, band: Tile) -> list[Piece]:
+            return buffer.turned(worker, band, _offset(matrix, band.rows.start))
+
+        pending = (grid.values(run, 0) for run in runs(~done))
+        bands = [Tile(rows, slice(0, n)) for run in pending for rows in spans(run.start, run.stop, height)]
+        return Plan(bands, sum(band.size for band in bands), compute)
+
+    def _write(self, draft: Path, matrix: TiledMatrix, pieces: list[Piece]) -> None:
+        step = matrix.shape[1] * matrix.dtype.itemsize
+        with open(draft, "r+b", buffering=0) as file:
+            descriptor = file.fileno()
+            for (rows, columns), values in pieces:
+                offset = _offset(matrix, rows.start, columns.start)
+                if values.shape[1] < matrix.shape[1]:
+                    for i, row in enumerate(values.view(np.uint8)):
+                        _write_all(descriptor, row, offset + i * step)
+                    continue
+                data = values.ravel().view(np.uint8)
+                taken = _write_past_cache(draft, data, offset) if _outgrows_cache(matrix) else slice(0, 0)
+                _write_all(descriptor, data[: taken.start], offset)
+                _write_all(descriptor, data[taken.stop :], offset + taken.stop)
+
+    def _publish(self, draft: Path, matrix: TiledMatrix) -> None:
+        copy_permissions(self.target, draft)
+        draft.replace(self.target)
+
+    def _result(self) -> np.ndarray | None:
+        try:
+            return np.load(self.target, mmap_mode="r")
+        except OSError as error:  # It is larger than ulimit -v allows, or the file system maps no files.
+            warn(f"{self.name} is whole, but None is returned, since it cannot be mapped into memory: {error.strerror}")
+            return None

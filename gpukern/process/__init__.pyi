@@ -1,0 +1,11 @@
+from .forks import ProcessLock as ProcessLock
+from .forks import awaited_locks as awaited_locks
+from .locks import try_lock as try_lock
+from .resources import free_memory as free_memory
+from .resources import spare_address_space as spare_address_space
+from .resources import threads_that_fit as threads_that_fit
+from .resources import total_memory as total_memory
+from .resources import usable_cores as usable_cores
+from .signals import cleaning_up as cleaning_up
+from .signals import end_on_signals as end_on_signals
+from .threads import Background as Background
