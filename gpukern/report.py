@@ -6,7 +6,7 @@ from tqdm import tqdm
 
 from gpukern.process import ProcessLock
 
-log = logging.getLogger("gpukern")
+logger = logging.getLogger("gpukern")
 
 
 class _Bar(tqdm):

@@ -22,17 +22,17 @@ from gpukern.errors import GpukernError, GpukernWarning
 
 @contextmanager
 def _messages_on_stderr() -> Iterator[None]:
-    log, handler = logging.getLogger("gpukern"), logging.StreamHandler(sys.stderr)
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
+    logger, handler = logging.getLogger("gpukern"), logging.StreamHandler(sys.stderr)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", GpukernWarning)
-            warnings.showwarning = lambda message, *_, **__: log.warning("Warning: %s", message)
+            warnings.showwarning = lambda message, *_, **__: logger.warning("Warning: %s", message)
             yield
     finally:
-        log.removeHandler(handler)
-        log.setLevel(logging.NOTSET)
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)
 
 
 class _Commands(click.Group):

@@ -8,7 +8,7 @@ from numba.core import event
 
 from gpukern.devices.compile_cache import CompileCache
 from gpukern.devices.compiler_guard import guarded
-from gpukern.report import log
+from gpukern.report import logger
 
 
 def jit(function: Callable[..., Any]) -> Any:
@@ -32,7 +32,7 @@ class _Announcer(event.Listener):
     def on_start(self, started: Any) -> None:
         if not self.said and str(started.data["dispatcher"].py_func.__module__).startswith("gpukern."):
             self.said = True
-            log.info("compiling for this processor; later runs start sooner")
+            logger.info("compiling for this processor; later runs start sooner")
 
     def on_end(self, ended: Any) -> None:
         pass

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import LimitError
-from gpukern.report import log, size_text
+from gpukern.report import logger, size_text
 
 _INSTRUCTIONS_PER_SECOND = 4e9  # Of warps, on one multiprocessor.
 _WAIT_SECONDS = 4e-9  # For an instruction that needs the result of the one before.
@@ -49,7 +49,7 @@ class Cost(NamedTuple):
         chosen = choose_device(device, threads, host_seconds + passes * lengths.sum() * self.cpu_seconds, gpu_seconds)
         if passes and chosen.kind == "cuda" and (lack := self._lack_of_room(chosen, lengths, result_bytes, at_once)):
             raise LimitError(lack)
-        log.debug("running on %r", chosen)
+        logger.debug("running on %r", chosen)
         return chosen
 
     def _gpu_seconds(self, gpu: Device, lengths: np.ndarray, passes: float, result_bytes: int) -> float:

@@ -14,7 +14,7 @@ from gpukern.formats import NUMBER
 from gpukern.hmm.gaps import gaps_of
 from gpukern.hmm.parameters import listed
 from gpukern.hmm.results import path_dtype
-from gpukern.report import counted, log
+from gpukern.report import counted, logger
 from gpukern.sequences import Sequences
 
 ROW = re.compile(r'(\S+)\s+"?(\d{1,18})"?\s+"?(\d{1,18})"?(?:\s+([^\t]*)(.*)|$)')
@@ -128,7 +128,7 @@ def _report_strangers(strangers: Counter[str], spans: np.ndarray, batch: Sequenc
     if bare := np.flatnonzero(~has_rows & (batch.lengths > 0)).tolist():
         warn(f"{message}, and no row is on {batch.label(bare[0])}")
     else:
-        log.info("%s", message)
+        logger.info("%s", message)
 
 
 def _label(column: str, spellings: dict[str, str]) -> str:

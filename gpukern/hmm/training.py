@@ -12,7 +12,7 @@ from gpukern.hmm.labels import as_paths
 from gpukern.hmm.parameters import non_negative
 from gpukern.hmm.results import Counts
 from gpukern.hmm.stretches import best_paths
-from gpukern.report import counted, log, progress
+from gpukern.report import counted, logger, progress
 from gpukern.sequences import Ragged
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def _climb(model: AnyModel, data: Data, options: Options, title: str) -> AnyMode
             if len(history) > 1:
                 gain = (history[-1] - history[-2]) / symbols
                 bar.set_postfix_str(f"gain {gain:.2g} a symbol", refresh=False)
-            log.debug("%s: iteration %d, objective %.6f", title, len(history), history[-1])
+            logger.debug("%s: iteration %d, objective %.6f", title, len(history), history[-1])
             bar.update()
     model.history, model.converged = history, bool(gain < options.tol)
     iterations = counted(len(history), "iteration")
@@ -108,7 +108,7 @@ def _climb(model: AnyModel, data: Data, options: Options, title: str) -> AnyMode
     else:
         still = f", still gaining {gain:.2g} a symbol" if len(history) > 1 else ""
         model.stop_reason = f"not converged: stopped at the limit of {iterations}{still}"
-    log.debug("%s: %s", title, model.stop_reason)
+    logger.debug("%s: %s", title, model.stop_reason)
     return model
 
 

@@ -12,7 +12,7 @@ from gpukern.jobs.grid import Grid
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.storing import store_tile
 from gpukern.jobs.tiles import Tile
-from gpukern.report import log, progress, size_text
+from gpukern.report import logger, progress, size_text
 
 _TILE_VALUES = {"cpu": 1 << 22, "cuda": 1 << 27}
 
@@ -85,7 +85,7 @@ class Worker:
         self._tile_values = tile.size // 2
         if tile.shape[self.strip_axis] >= tile.shape[1 - self.strip_axis]:
             self.strip_width = tile.shape[self.strip_axis] // 2
-        log.debug("%s is out of memory; tiles now have %d values", self.device.name, self._tile_values)
+        logger.debug("%s is out of memory; tiles now have %d values", self.device.name, self._tile_values)
 
     def fill(self, block: Tile, straight: Array | None, mirrored: Array | None = None) -> None:
         """Write a block's values to `straight` and their transpose to `mirrored`, on the device or the host.

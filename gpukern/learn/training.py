@@ -10,7 +10,7 @@ from gpukern.errors import GpukernWarning, warn, whole_number
 from gpukern.learn.model import StringModel
 from gpukern.learn.solver import Loss, Solution, solve
 from gpukern.learn.targets import Targets, real_number
-from gpukern.report import log
+from gpukern.report import logger
 from gpukern.sequences import Sequences
 from gpukern.strings import Kernel, as_kernel, check_windows
 from gpukern.strings.operator import Task, device_for, eigenvalues, make_product, scales_of, weighted_counts, windows_at
@@ -59,7 +59,7 @@ class Trainer:
     def _solve(self, loss: Loss) -> Solution:
         solution = solve(self._multiply, loss, self.tol, self.max_iter, self.device)
         self.iterations = max(self.iterations, solution.iterations)
-        log.debug("%d products, to a relative error of %.1e", solution.iterations, solution.gap)
+        logger.debug("%d products, to a relative error of %.1e", solution.iterations, solution.gap)
         if not solution.gap <= self.tol:
             advice = "" if self.normalize else "normalise, "
             message = (

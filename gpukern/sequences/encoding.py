@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpukern.errors import InputError
-from gpukern.report import log
+from gpukern.report import logger
 from gpukern.sequences.alphabet import DNA, PROTEIN, Alphabet, AlphabetLike, as_alphabet, guess_alphabet
 from gpukern.sequences.batch import Sequences
 from gpukern.sequences.objects import gather
@@ -69,7 +69,7 @@ def _choose_alphabet(inputs: list[Any]) -> tuple[Alphabet, bool]:
         raise InputError(f"{texts[0].origin}the sequences are neither DNA nor protein; {ASK_FOR_ALPHABET}")
     if alphabet == PROTEIN and _mostly_dna(texts):
         alphabet = DNA  # The other records then get a message, and do not make protein of these.
-    log.debug("alphabet chosen from the letters: %s", alphabet)
+    logger.debug("alphabet chosen from the letters: %s", alphabet)
     return alphabet, True
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpukern.errors import InputError
-from gpukern.report import counted, log
+from gpukern.report import counted, logger
 from gpukern.sequences.alphabet import DNA, GAPS, INVALID, Alphabet
 from gpukern.sequences.batch import Sequences, offsets_of, record_label
 
@@ -59,7 +59,7 @@ class Text:
             are_gaps = np.isin(np.frombuffer(self.letters, np.uint8)[places], list(GAPS) if alphabet.name else [])
             if not are_gaps.all():
                 raise self._invalid(int(places[are_gaps.argmin()]), alphabet, guessed)
-            log.info("%sleft out %s", self.origin, counted(len(places), "alignment gap"))
+            logger.info("%sleft out %s", self.origin, counted(len(places), "alignment gap"))
             offsets = self.offsets - np.searchsorted(places, self.offsets)
             text = replace(self, letters=self.letters.translate(None, GAPS), offsets=offsets)
             codes = alphabet.encode(text.letters)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpukern.devices import Device
 from gpukern.errors import InputError, LimitError
-from gpukern.report import log
+from gpukern.report import logger
 from gpukern.strings.methods import METHODS, Job, Method, candidates
 from gpukern.strings.repeats import Gathered, worth_gathering
 
@@ -71,7 +71,7 @@ def _timed(plan: Plan) -> Plan:
             method.sums(slice(top, min(top + height, len(strip.x))), columns)
     device.synchronize()
     ratio = (time.perf_counter() - began) / method.seconds
-    log.debug("a strip by %s took %.2g times its estimate", method, ratio)
+    logger.debug("a strip by %s took %.2g times its estimate", method, ratio)
     return plan._replace(seconds=plan.seconds * ratio)
 
 

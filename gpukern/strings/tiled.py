@@ -9,7 +9,7 @@ import numpy as np
 from gpukern.devices import Array, CpuDevice, Device
 from gpukern.errors import InputError, LimitError, warn
 from gpukern.jobs import TiledMatrix, TileMaker
-from gpukern.report import counted, log
+from gpukern.report import counted, logger
 from gpukern.sequences import Sequences
 from gpukern.strings.bounds import integer_terms
 from gpukern.strings.diagonal import norms_of
@@ -50,7 +50,7 @@ class WeightedMatrix(TiledMatrix):
 
     def on(self, device: Device) -> TileMaker:
         plans = [plan(job, device, self.method, trials=True) for job in self.jobs]
-        log.debug("method on %s: %s", device.name, "; ".join(map(str, plans)))
+        logger.debug("method on %s: %s", device.name, "; ".join(map(str, plans)))
         return _Tiles(self, list(zip(self.units, plans, strict=True)))
 
 

@@ -23,11 +23,11 @@ def command(genome: str, output: str | None, **options: Any) -> None:
     """
     from gpukern.formats import output_format
     from gpukern.genomics import find_cpg_islands
-    from gpukern.report import log
+    from gpukern.report import logger
 
     output_format(output, ".bed")
     batch = read_input(genome, "dna")
     islands = find_cpg_islands(batch, **options)
     islands.write_bed(output)
     skipped = f"skipped {islands.skipped:,} masked or unknown letters"
-    log.info("found %s in %s, on %s; %s", islands.summary(), batch.summary(), islands.device, skipped)
+    logger.info("found %s in %s, on %s; %s", islands.summary(), batch.summary(), islands.device, skipped)

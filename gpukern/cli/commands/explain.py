@@ -28,7 +28,7 @@ def command(
     from gpukern.devices import choose_device
     from gpukern.formats import TABLES, separator_of, writing
     from gpukern.learn import StringModel, outputs
-    from gpukern.report import counted, log
+    from gpukern.report import counted, logger
 
     loaded = outputs.one_output(StringModel.load(model), label)
     with writing(output, *TABLES) as stream:
@@ -41,4 +41,4 @@ def command(
             chosen = loaded.choose_device(batch, device, threads, explaining=True)
             outputs.write_letters(stream, loaded, batch, effects, chosen, separator_of(output))
             done = f"explained {batch.summary()}"
-    log.info("%s, on %r%s", done, chosen, outputs.sign_note(loaded, label))
+    logger.info("%s, on %r%s", done, chosen, outputs.sign_note(loaded, label))

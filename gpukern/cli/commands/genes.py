@@ -28,7 +28,7 @@ def command(genome: str, save_model: str | None, proteins: str | None, output: s
     """
     from gpukern.formats import output_format
     from gpukern.genomics.genes import find_genes
-    from gpukern.report import log
+    from gpukern.report import logger
 
     if [output or "-", proteins, save_model].count("-") > 1:
         raise click.UsageError("-o, --proteins and --save-model each need a file of their own")
@@ -41,4 +41,4 @@ def command(genome: str, save_model: str | None, proteins: str | None, output: s
     if proteins:
         genes.write_proteins(proteins)
     genes.write_gff(output)
-    log.info("found %s in %s, on %s", genes.summary(), batch.summary(), genes.device)
+    logger.info("found %s in %s, on %s", genes.summary(), batch.summary(), genes.device)

@@ -38,9 +38,9 @@ def _open(source: str, sequences: str) -> tuple[Any, Any]:
 
 
 def _summarise(done: str, batch: Any, device: Any, more: str = "") -> None:
-    from gpukern.report import log
+    from gpukern.report import logger
 
-    log.info("%s %s, on %s%s", done, batch.summary(), device, more)
+    logger.info("%s %s, on %s%s", done, batch.summary(), device, more)
 
 
 @click.group()
@@ -181,7 +181,7 @@ def sample(model: str, number: int, length: int | None, paths_file: str | None, 
     """Random sequences, as FASTA."""
     from gpukern.formats import writing
     from gpukern.hmm import load_model, outputs
-    from gpukern.report import log
+    from gpukern.report import logger
 
     if paths_file == (output or "-") == "-":
         raise click.UsageError("the sequences and their --paths need different files")
@@ -193,7 +193,7 @@ def sample(model: str, number: int, length: int | None, paths_file: str | None, 
                 files.enter_context(writing(paths_file, *outputs.PATH_FORMATS)), batch, paths, loaded.states
             )
         outputs.write_fasta(files.enter_context(writing(output, ".fa")), batch)
-    log.info("sampled %s", batch.summary())
+    logger.info("sampled %s", batch.summary())
 
 
 @command.command()
@@ -206,8 +206,8 @@ def profile(alignment: str, alphabet: str | None, output: str | None) -> None:
     Score it --against protein-background or dna-background.
     """
     from gpukern.hmm import HMM
-    from gpukern.report import counted, log
+    from gpukern.report import counted, logger
 
     model = HMM.from_alignment(alignment, alphabet)
     model.save(output or "-")
-    log.info("a profile of %s, alphabet %s", counted(len(model.silent), "match column"), model.alphabet)
+    logger.info("a profile of %s, alphabet %s", counted(len(model.silent), "match column"), model.alphabet)

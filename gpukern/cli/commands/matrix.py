@@ -54,7 +54,7 @@ def command(
     from gpukern.formats import read_labels
     from gpukern.jobs import choose_output
     from gpukern.jobs.outputs import DiskOutput, describe
-    from gpukern.report import log
+    from gpukern.report import logger
     from gpukern.strings import MatrixJob
 
     if output and output.endswith(".zarr"):
@@ -67,4 +67,4 @@ def command(
         target.opens_result = False
     prepared = MatrixJob.prepare(x, y[0] if y else None, target, **job)
     prepared.run()
-    log.info("wrote a %s %s", describe(prepared.matrix.shape, prepared.matrix.dtype), prepared.summary())
+    logger.info("wrote a %s %s", describe(prepared.matrix.shape, prepared.matrix.dtype), prepared.summary())

@@ -24,7 +24,7 @@ from gpukern.cli.options import INPUT, alphabet_option, device_options, output_o
 def command(sequences: str, against: str | None, alphabet: str | None, n: int, output: str | None, **job: Any) -> None:
     """Find each record's best matches, as TSV or CSV, without holding the matrix."""
     from gpukern.formats import TABLES, separator_of, writing
-    from gpukern.report import counted, log
+    from gpukern.report import counted, logger
     from gpukern.strings import MatrixJob, Neighbors, write_neighbors
 
     x, *y = read_inputs(sequences, *[] if against is None else [against], alphabet=alphabet)
@@ -32,4 +32,4 @@ def command(sequences: str, against: str | None, alphabet: str | None, n: int, o
         prepared = MatrixJob.prepare(x, y[0] if y else None, Neighbors(n), **job)
         index, value = prepared.run()
         write_neighbors(stream, x, y[0] if y else x, index, value, separator_of(output))
-    log.info("found %s each %s", counted(index.shape[1], "neighbour"), prepared.summary())
+    logger.info("found %s each %s", counted(index.shape[1], "neighbour"), prepared.summary())

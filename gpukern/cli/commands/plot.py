@@ -50,12 +50,12 @@ _track_options = together(
 def _draw_matrix(name: str, source: str, alphabet: str | None, labels: str | None, output: str, **options: Any) -> None:
     from gpukern import plot
     from gpukern.plot import read_source, saving
-    from gpukern.report import counted, log
+    from gpukern.report import counted, logger
 
     with saving(output):
         x, found = read_source(source, options["kernel"], partial(read_input, alphabet=alphabet), labels)
         getattr(plot, name)(x, labels=found, **{key: value for key, value in options.items() if value is not None})
-    log.info("drew %s from %s", output, counted(x.shape[0], "record"))
+    logger.info("drew %s from %s", output, counted(x.shape[0], "record"))
 
 
 def _draw_track(
@@ -69,12 +69,12 @@ def _draw_track(
 ) -> None:
     from gpukern import plot
     from gpukern.plot import choose_record, saving
-    from gpukern.report import log
+    from gpukern.report import logger
 
     with saving(output):
         batch = choose_record(read_input(sequences, model.alphabet), record, sequences)
         getattr(plot, name)(model, batch, **dict(zip(("start", "end"), region or (), strict=False)), **options)
-    log.info("drew %s from %s", output, batch.summary())
+    logger.info("drew %s from %s", output, batch.summary())
 
 
 @click.group()

@@ -15,11 +15,11 @@ def command(model: str, sequences: str, output: str | None, device: str, threads
     """Score each record with a model from gpukern train, as TSV or CSV."""
     from gpukern.formats import TABLES, separator_of, writing
     from gpukern.learn import StringModel, outputs
-    from gpukern.report import log
+    from gpukern.report import logger
 
     loaded = StringModel.load(model)
     batch = read_input(sequences, loaded.alphabet)
     chosen = loaded.choose_device(batch, device, threads)
     with writing(output, *TABLES) as stream:
         outputs.write_scores(stream, loaded, batch, chosen, separator_of(output))
-    log.info("scored %s, on %r%s", batch.summary(), chosen, outputs.sign_note(loaded))
+    logger.info("scored %s, on %r%s", batch.summary(), chosen, outputs.sign_note(loaded))

@@ -61,7 +61,7 @@ def command(
 
     from gpukern.formats import read_labels, writing
     from gpukern.learn import Targets, Trainer, join_examples, outputs, storage
-    from gpukern.report import log
+    from gpukern.report import logger
 
     if labels is None:
         batch, values = join_examples(*read_inputs(sequences, str(negatives), alphabet=alphabet))
@@ -82,4 +82,6 @@ def command(
     if assigned is not None:
         with writing(None, ".tsv") as stream:
             outputs.write_folds(stream, targets.measure, trainer.cross_validate(assigned))
-    log.info("trained on %s, on %r, in %d iterations: %s", batch.summary(), trainer.device, trainer.iterations, targets)
+    logger.info(
+        "trained on %s, on %r, in %d iterations: %s", batch.summary(), trainer.device, trainer.iterations, targets
+    )

@@ -12,7 +12,7 @@ from gpukern.formats import FilePath, display_name, read_text
 from gpukern.genomics.genes.candidates import Candidates
 from gpukern.genomics.genes.codons import amino_acids
 from gpukern.hmm import listed
-from gpukern.report import counted, log
+from gpukern.report import counted, logger
 from gpukern.sequences import Sequences
 
 _COORDINATE = re.compile(r"[0-9]{1,15}")
@@ -57,7 +57,7 @@ def read_annotation(path: FilePath, batch: Sequences, table: int | None = None) 
     if not rows:
         raise InputError(f"{origin}: there are no CDS rows; is this GFF3?")
     if strangers:
-        log.info(
+        logger.info(
             "%s: left out %s of other records, such as %r", origin, counted(len(strangers), "CDS row"), strangers[0]
         )
     return Annotation(origin, np.unique(np.array(rows, np.int64), axis=0), _genetic_code(origin, codes, table))

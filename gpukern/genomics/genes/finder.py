@@ -15,7 +15,7 @@ from gpukern.genomics.genes.model import DESIGNS, GeneModel
 from gpukern.genomics.genes.parsing import Layout, best_genes
 from gpukern.genomics.genes.results import Genes
 from gpukern.genomics.genes.scoring import Scorer, Scoring
-from gpukern.report import counted, log
+from gpukern.report import counted, logger
 from gpukern.sequences import DNA, Sequences, SequencesLike, as_sequences
 
 LEAST_LETTERS, LEAST_GENES = 20_000, 10  # To train on.
@@ -158,7 +158,7 @@ def _train(scoring: Scoring, first: np.ndarray, name: str, table: int, annotatio
     for done in range(_ROUNDS):
         if model is not None and genes is not known:
             genes = _parse(scoring, design.scorer(model.parameters, table), model.layout)[0]
-        log.debug("training round %d: %s", done + 1, counted(len(genes), "gene"))
+        logger.debug("training round %d: %s", done + 1, counted(len(genes), "gene"))
         if len(genes) < LEAST_GENES:
             raise InputError(
                 f"too little to train on: {counted(len(genes), 'likely gene')}, and {LEAST_GENES} are needed; "
@@ -178,7 +178,7 @@ def _annotated(found: Candidates, annotation: Annotation) -> np.ndarray:
             f"{origin}: only {share}; training needs a third of them, and {LEAST_GENES}. "
             "Are the assembly and the genetic code the right ones?"
         )
-    log.info("%s: %s, and are trained on", origin, share)
+    logger.info("%s: %s, and are trained on", origin, share)
     return known
 
 

@@ -18,7 +18,7 @@ from gpukern.hmm.plain.semirings import LOG, MAX, SCALED
 from gpukern.hmm.plain.tuning import TUNING
 from gpukern.hmm.results import most_probable, path_dtype
 from gpukern.hmm.spans import ranges
-from gpukern.report import counted, log
+from gpukern.report import counted, logger
 
 
 def _summed(graph: Graph, data: Data, cell_bytes: int, work: Callable[[Passes, Chain, Part], Any]) -> np.ndarray:
@@ -30,7 +30,7 @@ def _summed(graph: Graph, data: Data, cell_bytes: int, work: Callable[[Passes, C
             records = part.filled
             if part.underflows.any():
                 records = records[part.underflows[records] == (ring == LOG)]
-                log.debug("%s %s", counted(len(records), "record"), "in log space" if ring == LOG else "scaled")
+                logger.debug("%s %s", counted(len(records), "record"), "in log space" if ring == LOG else "scaled")
             elif ring == LOG:
                 continue
             if len(records):

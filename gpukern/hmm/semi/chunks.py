@@ -15,7 +15,7 @@ from gpukern.devices import Array, Device, Launch, ceil_div
 from gpukern.errors import LimitError
 from gpukern.hmm.semi.lattice import Grammar, Sites
 from gpukern.hmm.spans import cut_evenly
-from gpukern.report import log, size_text
+from gpukern.report import logger, size_text
 from gpukern.sequences import offsets_of
 
 # The columns of the table of pieces, as in semi.cuh. A seam is a row of `seams`, or −1 at a record's end.
@@ -87,7 +87,7 @@ def run_in_pieces(
             failed = failed[~agreed[rows[failed]]]
             if not len(failed):
                 return _outcome(pieces, records[standing], len(sites.offsets) - 1, device.download(ends), gaps)
-            log.debug("%d of %d seams disagree at a margin of %d sites", len(failed), len(seams), margin)
+            logger.debug("%d of %d seams disagree at a margin of %d sites", len(failed), len(seams), margin)
             if attempt == 0 and len(failed) > 2 + len(seams) // 4:
                 break
             if attempt == _PATIENCE:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from gpukern.errors import InputError
 from gpukern.process import Background, cleaning_up, try_lock
-from gpukern.report import log
+from gpukern.report import logger
 
 BEAT_SECONDS = 1.0
 _BEATS_WATCHED = 6
@@ -55,7 +55,7 @@ class Claim:
             return
         host = first[0].partition(" ")[0]
         if not (locked and host in ("", self._host)):  # Or the lock has shown that it is dead.
-            log.info("checking that the earlier job on %s has ended", host or "this output")
+            logger.info("checking that the earlier job on %s has ended", host or "this output")
             for _ in range(_BEATS_WATCHED):
                 time.sleep(BEAT_SECONDS)
                 if _last_beat(self._owner) not in (first, None):

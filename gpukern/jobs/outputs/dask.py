@@ -24,7 +24,7 @@ from gpukern.jobs.outputs.resume import Record
 from gpukern.jobs.outputs.zarr import ZarrArray, write_chunks
 from gpukern.jobs.tiles import Tile
 from gpukern.jobs.worker import Worker
-from gpukern.report import counted, log, progress
+from gpukern.report import counted, logger, progress
 
 try:
     import distributed
@@ -123,7 +123,7 @@ class ClusterArray(ZarrArray):
         client, grid = self._connected, Grid(matrix.shape, matrix.symmetric)
         pending = grid.pending(done)
         if not client.nthreads():
-            log.info("waiting for a worker to join %s", client.scheduler.address)
+            logger.info("waiting for a worker to join %s", client.scheduler.address)
         # Unlike scattered data, a task's result can be made again when every worker that held it is lost.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")

@@ -25,7 +25,7 @@ from gpukern.jobs.outputs.resume import Journal, Record, fingerprint, flush, job
 from gpukern.jobs.tiles import Tile
 from gpukern.jobs.worker import Worker, share
 from gpukern.process import Background, cleaning_up
-from gpukern.report import log, progress, size_text
+from gpukern.report import logger, progress, size_text
 
 _WORTH_ANNOUNCING = 10**9
 
@@ -112,7 +112,7 @@ class DiskOutput(Output):
                 if not journal.done.any() and claim.is_held():  # The draft would only hold the disk's space.
                     shutil.rmtree(job, ignore_errors=True)
                 elif draft.exists() and not isinstance(sys.exception(), Exception):
-                    log.info("interrupted; %s", kept)
+                    logger.info("interrupted; %s", kept)
 
             with cleaning_up(leave):
                 try:
@@ -149,9 +149,9 @@ class DiskOutput(Output):
         if n_bytes - held > shutil.disk_usage(job.parent).free:
             check_disk(self.target, matrix.shape, matrix.dtype, self._likely_bytes(matrix, device), held)
         if n_bytes >= _WORTH_ANNOUNCING:
-            log.info("the %s has %s", describe(matrix.shape, matrix.dtype), size_text(n_bytes))
+            logger.info("the %s has %s", describe(matrix.shape, matrix.dtype), size_text(n_bytes))
         if kept.any():
-            log.info("resuming %s, of which %d%% is done", self.name, 100 * kept.mean())
+            logger.info("resuming %s, of which %d%% is done", self.name, 100 * kept.mean())
         else:
             job.mkdir()
             self._create(draft, matrix, journal.grid)

@@ -4,7 +4,7 @@ import math
 
 from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import InputError, LimitError, warn
-from gpukern.report import log
+from gpukern.report import logger
 from gpukern.strings.operator.base import Product, Task
 from gpukern.strings.operator.explicit import MatrixProduct, TileProduct
 from gpukern.strings.operator.masks import MaskProduct
@@ -49,7 +49,7 @@ def device_for(task: Task, device: DeviceLike, products: int) -> Device:
 def make_product(task: Task, device: Device, products: int, method: str = "auto") -> Product:
     """Prepare for about this many products. Call it, and use its result, with the device active."""
     way, seconds = cheapest(task, device, products, method)
-    log.debug("products on %s: by %s, about %.2g s for %d", device.name, way.name, seconds, products)
+    logger.debug("products on %s: by %s, about %.2g s for %d", device.name, way.name, seconds, products)
     if way is TileProduct and products > 1 and seconds > _LONG_SECONDS:
         warn(
             f"neither a table of all windows nor the matrix fits in memory, so each product takes about "
