@@ -11,7 +11,7 @@ from gpukern.cached import cached_property
 from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import InputError, whole_number
 from gpukern.formats import FilePath, writing
-from gpukern.hmm import parameters, sampling, stretches, training
+from gpukern.hmm import contigs, parameters, sampling, training
 from gpukern.hmm.copies import originals_of, with_copies
 from gpukern.hmm.costs import Cost
 from gpukern.hmm.data import Data, check_room, warn_of_impossible
@@ -20,9 +20,10 @@ from gpukern.hmm.emissions import checked_emissions
 from gpukern.hmm.gaps import without_last_gaps
 from gpukern.hmm.odds import compared
 from gpukern.hmm.parameters import StateLike, distributions, estimate, numbers_array, random_rows, weighted_logs
-from gpukern.hmm.plain import Graph, silent_order
+from gpukern.hmm.plain import Graph
 from gpukern.hmm.results import Counts
 from gpukern.hmm.spans import grouped
+from gpukern.hmm.topology import silent_order
 from gpukern.report import counted
 from gpukern.sequences import AlphabetLike, Ragged, Sequences, SequencesLike, as_alphabet, as_sequences, offsets_of
 
@@ -136,7 +137,7 @@ class Model(ABC):
         The paths through a gap, which is a run of 10 or more unknown letters, are summed over.
         """
         with self._data(sequences, device, threads, passes=2, result_bytes=1) as data:
-            return self._decoding(data, *stretches.best_paths(self, data))
+            return self._decoding(data, *contigs.best_paths(self, data))
 
     def posterior_decode(
         self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
@@ -304,7 +305,7 @@ class Model(ABC):
         """The paths, of `path_dtype`, with every unknown letter read through."""
 
     @abstractmethod
-    def _stretch_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _contig_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The paths of stretches that may start and stop in any state. Those that follow a gap are not `opens`.
 
         `log_rows` holds the emissions of further observations. Row i is that of stretch i's first symbol.

@@ -17,7 +17,7 @@ def _by_state(graph: Graph, counts: np.ndarray, states: int) -> np.ndarray:
     if counts.shape[-1] == states:
         return counts
     widened = np.zeros((*counts.shape[:-1], states))
-    widened[..., graph.labels] = counts
+    widened[..., graph.node_states] = counts
     return widened
 
 
@@ -30,8 +30,10 @@ def from_posteriors(graph: Graph, emissions: np.ndarray, found: Any, empty: np.n
     states, count = graph.nodes, len(graph.sources)
     arriving = _by_state(graph, first, states + 1)
     arriving[:, -1] = empty * graph.has_end
-    start, opening = graph.onward.spread(graph.log_start[None], arriving, best=False, summed=False)
-    end, closing = graph.back.spread(graph.log_end[None], _by_state(graph, last, states), best=False, summed=False)
+    start, opening = graph.forward_routes.spread(graph.log_start[None], arriving, best=False, summed=False)
+    end, closing = graph.backward_routes.spread(
+        graph.log_end[None], _by_state(graph, last, states), best=False, summed=False
+    )
     if graph.silent:
         edges = edges + opening[:, :count] + closing
         end[:, graph.silent] += opening[:, count:]
@@ -71,7 +73,7 @@ def from_paths(graph: Graph, emissions: np.ndarray, data: Data, paths: np.ndarra
         direct = np.full(moves.shape, -np.inf)
         direct[graph.sources, graph.targets] = log(graph.probabilities)
         direct[:-1, -1], direct[-1] = graph.log_end, graph.log_start
-        moves, (used,) = graph.onward.spread(direct, moves, best=not labelled, summed=True)
+        moves, (used,) = graph.forward_routes.spread(direct, moves, best=not labelled, summed=True)
         moves[graph.sources, graph.targets] += used[:count]
         moves[graph.silent, -1] += used[count:]
     return Counts(moves[-1, :-1], moves[:-1, :-1], emitted, moves[:-1, -1])

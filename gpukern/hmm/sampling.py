@@ -10,6 +10,7 @@ from gpukern.errors import InputError
 from gpukern.hmm.data import check_room
 from gpukern.hmm.parameters import log
 from gpukern.hmm.results import path_dtype
+from gpukern.hmm.topology import reachable
 from gpukern.sequences import offsets_of
 
 _SYMBOLS_AT_ONCE = 1 << 18
@@ -69,14 +70,6 @@ def _sparse_rows(rows: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
     columns = [np.flatnonzero(row) for row in rows]
     cumulative = [row[some].cumsum() for row, some in zip(rows, columns, strict=True)]
     return offsets_of(map(len, columns)), np.concatenate(columns), np.concatenate(cumulative)
-
-
-def reachable(moves: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-    reached = fresh = seeds
-    while fresh.any():
-        fresh = moves[fresh].any(axis=0) & ~reached
-        reached = reached | fresh
-    return reached
 
 
 def check_ends(start: np.ndarray, transitions: np.ndarray, end: np.ndarray, names: Sequence[str]) -> None:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from gpukern.errors import InputError, warn, whole_number
+from gpukern.hmm.contigs import best_paths
 from gpukern.hmm.copies import along_copies
 from gpukern.hmm.data import Data, impossible_records
 from gpukern.hmm.labels import as_paths
 from gpukern.hmm.parameters import non_negative
 from gpukern.hmm.results import Counts
-from gpukern.hmm.stretches import best_paths
 from gpukern.report import counted, logger, progress
 from gpukern.sequences import Ragged
 

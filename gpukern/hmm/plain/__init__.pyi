@@ -1,4 +1,3 @@
 from .graph import Graph as Graph
 from .model import HMM as HMM
 from .profile import background as background
-from .silent import silent_order as silent_order

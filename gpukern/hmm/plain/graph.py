@@ -50,23 +50,23 @@ class Graph:
         self.nodes, self.emitting = len(start), len(start) - len(silent)
         emits = np.ones(self.nodes, bool)
         emits[silent] = False
-        self.labels = np.flatnonzero(emits).astype(np.int32)  # The state of each emitting node.
-        self.columns = np.argsort([*self.labels.tolist(), *silent]).astype(np.int32)  # Each state's node.
-        self.table = np.ascontiguousarray(table[:, self.labels])
-        self.log_rows = self.table[:0]  # Further observations' emissions, as logarithms.
+        self.node_states = np.flatnonzero(emits).astype(np.int32)  # The state of each emitting node.
+        self.columns = np.argsort([*self.node_states.tolist(), *silent]).astype(np.int32)  # Each state's node.
+        self.emission_table = np.ascontiguousarray(table[:, self.node_states])
+        self.log_rows = self.emission_table[:0]  # Further observations' emissions, as logarithms.
         self.sources, self.targets = np.nonzero(transitions)
         self.probabilities = transitions[self.sources, self.targets]
         self.has_end, self.silent = end is not None, silent
         # The end is one more target, after the states.
         self.log_start, self.log_end = log(np.append(start, 0)), log(emits * 1.0 if end is None else end)
         weights, ending = log(self.probabilities), np.array(silent, np.int64)
-        self.onward = Routes(
+        self.forward_routes = Routes(
             np.append(self.sources, ending),
             np.append(self.targets, np.full(len(ending), self.nodes)),
             np.append(weights, self.log_end[ending]),
             silent,
         )
-        self.back = Routes(self.targets, self.sources, weights, silent[::-1])
+        self.backward_routes = Routes(self.targets, self.sources, weights, silent[::-1])
         self._layouts: dict[int, Layout] = {}
         self._boundaries: dict[int, Boundaries] = {}
 
@@ -80,20 +80,20 @@ class Graph:
 
     def emissions(self, ring: int) -> np.ndarray:
         """Observations × emitting nodes."""
-        return np.vstack([rings.from_probabilities(ring, self.table), rings.from_logs(ring, self.log_rows)])
+        return np.vstack([rings.from_probabilities(ring, self.emission_table), rings.from_logs(ring, self.log_rows)])
 
     def boundaries(self, ring: int) -> Boundaries:
         if ring not in self._boundaries:
-            start = self.onward.arrivals(self.log_start[None], ring == MAX)[0]
-            end = self.back.arrivals(self.log_end[None], ring == MAX)[0]
+            start = self.forward_routes.arrivals(self.log_start[None], ring == MAX)[0]
+            end = self.backward_routes.arrivals(self.log_end[None], ring == MAX)[0]
             empty = float(start[-1]) if self.has_end else 0.0
             self._boundaries[ring] = Boundaries(self._boundary(ring, start), self._boundary(ring, end), empty)
         return self._boundaries[ring]
 
     def _boundary(self, ring: int, logs: np.ndarray) -> Boundary:
-        top = float(logs[self.labels].max())
+        top = float(logs[self.node_states].max())
         top = top if top > -np.inf and ring != MAX else 0.0
-        return Boundary(rings.from_logs(ring, logs[self.labels] - top), top, logs)
+        return Boundary(rings.from_logs(ring, logs[self.node_states] - top), top, logs)
 
     def layout(self, interleave: int) -> Layout:
         if interleave not in self._layouts:

@@ -95,7 +95,7 @@ def span_weights(graph: Graph, data: Data, bounds: np.ndarray) -> tuple[np.ndarr
     is the log of what they lack together. Last come the records' log-likelihoods.
     """
     spans, (start, end, _) = len(bounds) - 1, graph.boundaries(MAX)
-    entering, leaving = (np.tile(boundary.logs[graph.labels], (spans, 1)) for boundary in (start, end))
+    entering, leaving = (np.tile(boundary.logs[graph.node_states], (spans, 1)) for boundary in (start, end))
     scales = np.zeros((2, spans))
 
     def work(passes: Passes, uncut: Chain, part: Part) -> np.ndarray:
@@ -138,7 +138,7 @@ def posteriors(graph: Graph, data: Data, output: int, out: np.ndarray, chosen: n
         (vectors, swept), scores = _both_ways(passes, chain), passes.xp.empty(len(chain))
 
         def write(order: Order, origin: int, slab: Array) -> None:
-            passes.smooth(chain, order, vectors, scores, output, slab, origin, chosen[graph.labels])
+            passes.smooth(chain, order, vectors, scores, output, slab, origin, chosen[graph.node_states])
 
         fill(passes, chain, out[part.places], write)
         return _checked(chain, swept, passes.device.download(scores))
@@ -177,7 +177,7 @@ def expected_counts(graph: Graph, data: Data, per_record: bool) -> tuple[Any, np
     An impossible record counts nothing.
     """
     edge_columns = graph.layout(TUNING[data.device.kind].interleave).counted
-    bounds = np.cumsum([graph.emitting, graph.emitting, graph.table.size])
+    bounds = np.cumsum([graph.emitting, graph.emitting, graph.emission_table.size])
     total = np.zeros((len(data.batch) if per_record else 1, bounds[-1] + edge_columns.max(initial=-1) + 1))
 
     def work(passes: Passes, chain: Chain, part: Part) -> np.ndarray:
@@ -185,7 +185,7 @@ def expected_counts(graph: Graph, data: Data, per_record: bool) -> tuple[Any, np
 
     result = _summed(graph, data, 8, work)
     first, last, emitted, edges = np.split(total, bounds, axis=1)
-    return (first, last, emitted.reshape(-1, *graph.table.shape), edges[:, edge_columns]), result
+    return (first, last, emitted.reshape(-1, *graph.emission_table.shape), edges[:, edge_columns]), result
 
 
 def _pieces_of(chain: Chain, good: np.ndarray) -> Order:

@@ -117,7 +117,7 @@ class HMM(Model):
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         return inference.best_paths(self._graph, data)
 
-    def _stretch_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _contig_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return inference.best_paths(self._graph.unbounded(log_rows), data)
 
     def _table(self, data: Data, table: Table) -> tuple[np.ndarray, np.ndarray]:
@@ -135,7 +135,7 @@ class HMM(Model):
 
     def _edge_counts(self, data: Data, per_record: bool) -> tuple[Counts, np.ndarray]:
         graph, rows = self._graph, len(data.batch) if per_record else 1
-        size = 2 * graph.table.size + 4 * len(graph.sources)
+        size = 2 * graph.emission_table.size + 4 * len(graph.sources)
         check_room(data.device, 8 * rows * size, "the counts", "Give fewer records at a time")
         found, log_likelihoods = inference.expected_counts(graph, data, per_record)
         empty = (data.batch.lengths == 0) & (log_likelihoods > -np.inf)

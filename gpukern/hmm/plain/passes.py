@@ -51,7 +51,7 @@ class Passes:
 
     @cached_property
     def labels(self) -> Array:
-        return self.device.upload(self.graph.labels)
+        return self.device.upload(self.graph.node_states)
 
     @cached_property
     def log_emissions(self) -> Array:
@@ -76,7 +76,7 @@ class Passes:
         added = (
             self.log_emissions
             if table and direction > 0
-            else self.xp.zeros(self.graph.table.shape if table else (0, 0))
+            else self.xp.zeros(self.graph.emission_table.shape if table else (0, 0))
         )
         for part, slots, _ in self._launches(order):
             arguments = direction, self.columns, added, bases, origin, out

@@ -1,27 +1,6 @@
 """Silent states: their order, and the routes through them."""
 
-import graphlib
-from collections.abc import Sequence
-
 import numpy as np
-
-from gpukern.errors import InputError
-
-
-def silent_order(transitions: np.ndarray, silent: Sequence[int], names: Sequence[str]) -> list[int]:
-    """The silent states, each after those that lead to it."""
-    if len(silent) == 0:
-        return []
-    states = np.array(silent)
-    before = {state: states[transitions[states, state] > 0].tolist() for state in silent}
-    try:
-        order = list(graphlib.TopologicalSorter(before).static_order())
-    except graphlib.CycleError as error:
-        cycle = " -> ".join(names[state] for state in error.args[1])
-        raise InputError(f"the silent states {cycle} form a cycle, in which no symbol is emitted") from None
-    if len(silent) == len(names):
-        raise InputError("every state is silent; a model needs one that emits")
-    return order
 
 
 class Routes:

@@ -97,7 +97,7 @@ class SemiHMM(Model):
         paths, log_probs = best_paths(data.device, self.grammar, _sites(data))
         return data.device.download(paths), log_probs
 
-    def _stretch_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _contig_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # After a gap, Viterbi gives the first segment whichever age suits it best. Scaled, that is a distribution.
         log_rows[np.flatnonzero(~opens)] -= log([_sum_over_best_ages(d) for d in self.grammar.durations])
         grammar = replace(

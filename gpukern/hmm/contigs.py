@@ -57,7 +57,7 @@ def _by_stretches(model: "Model", data: Data, gaps: Gaps) -> tuple[np.ndarray, n
         return _weighted(graph, data, observations, offsets_of(sizes[chosen]), entering[chosen], leaving[chosen])
 
     opens = bounds[:-1] == offsets[records]
-    found, scores = model._stretch_viterbi(*weighted(~is_gap), opens[~is_gap])
+    found, scores = model._contig_viterbi(*weighted(~is_gap), opens[~is_gap])
     paths, in_gap = np.empty(len(data.batch.codes), found.dtype), gaps.mask(offsets)
     paths[~in_gap] = found
     in_gaps, rows = weighted(is_gap)
@@ -75,8 +75,8 @@ def _weighted(
 
     A span of one symbol has both its weights in the first of its rows.
     """
-    firsts, lasts, usual = offsets[:-1], offsets[1:] - 1, len(graph.table)
-    rows = log(graph.table[observations[np.append(firsts, lasts)]])
+    firsts, lasts, usual = offsets[:-1], offsets[1:] - 1, len(graph.emission_table)
+    rows = log(graph.emission_table[observations[np.append(firsts, lasts)]])
     rows += np.vstack([entering + np.where((firsts == lasts)[:, None], leaving, 0), leaving])
     if usual + len(rows) > 256:
         observations = observations.astype(np.int32, copy=False)
