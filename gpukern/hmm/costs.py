@@ -26,7 +26,7 @@ class Cost(NamedTuple):
     cpu_seconds: float  # On one thread.
     instructions: float  # What a warp runs, one after another.
     warps: float  # How many warps run them. It is below 1 if a warp works on several pieces.
-    piece: float  # A longer record is cut into pieces, which run side by side.
+    chunk: float  # A longer record is cut into pieces, which run side by side.
     device_bytes: int  # Of the GPU's memory.
     holds_batch: bool  # Whether the whole batch and its result are there at once, and not just a record.
     shared_bytes: int = 0
@@ -56,7 +56,7 @@ class Cost(NamedTuple):
         symbols = int(lengths.sum())
         slowness = 1 if getattr(gpu, "capability", None) in _QUICK_FLOAT64 else _SLOW_FLOAT64
         busy = slowness * symbols * self.warps / (gpu.workers * _INSTRUCTIONS_PER_SECOND)
-        waiting = min(lengths.max(initial=0), self.piece) * _WAIT_SECONDS
+        waiting = min(lengths.max(initial=0), self.chunk) * _WAIT_SECONDS
         copying = symbols * (self.device_bytes + result_bytes) * _HOST_SECONDS_PER_BYTE
         return passes * self.instructions * max(busy, waiting) + copying
 

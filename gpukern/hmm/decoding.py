@@ -1,6 +1,5 @@
 """A state for each symbol, and the segments that those make."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,14 +7,11 @@ import numpy as np
 from gpukern.cached import cached_property
 from gpukern.formats import FilePath, writing
 from gpukern.hmm import outputs
-from gpukern.hmm.copies import originals_of, with_copies
 from gpukern.hmm.gaps import Gaps, gaps_of
-from gpukern.hmm.parameters import StateLike
 from gpukern.hmm.results import NO_STATE, Segments, segments_of
+from gpukern.hmm.states import Chosen, originals_of, with_copies
 from gpukern.report import counted
 from gpukern.sequences import Ragged, Sequences
-
-Chosen = Iterable[StateLike] | StateLike | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -17,7 +17,7 @@ import numpy as np
 
 from gpukern.devices import CpuDevice, jit
 from gpukern.errors import InputError, LimitError
-from gpukern.hmm.parameters import distributions, numbers_array
+from gpukern.hmm.probabilities import distributions, numbers_array
 from gpukern.sequences import Alphabet, Sequences
 
 MAX_EMISSIONS = 1 << 27  # states × contexts × symbols

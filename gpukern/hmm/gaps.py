@@ -2,7 +2,7 @@
 
 The best path through one is merely the cheapest, whatever lies there: in the CpG model it is an island, which also
 draws in the letters on both sides. So nothing rests on it. Decoding sums over the paths through a gap
-(contigs.py), and counts along paths, segments, tracks and pictures leave gaps out.
+(plain/contigs.py), and counts along paths, segments, tracks and pictures leave gaps out.
 """
 
 from typing import Any, NamedTuple

@@ -12,8 +12,8 @@ from gpukern.devices import jit
 from gpukern.errors import InputError, warn
 from gpukern.formats import NUMBER
 from gpukern.hmm.gaps import gaps_of
-from gpukern.hmm.parameters import listed
 from gpukern.hmm.results import path_dtype
+from gpukern.hmm.states import listed
 from gpukern.report import counted, logger
 from gpukern.sequences import Sequences
 

@@ -11,8 +11,8 @@ from gpukern.devices import jit
 from gpukern.errors import InputError
 from gpukern.formats import FilePath, display_name, format_of, read_text, refuse_format
 from gpukern.hmm import label_bed
-from gpukern.hmm.labels import as_paths
-from gpukern.hmm.parameters import listed
+from gpukern.hmm.paths import as_paths
+from gpukern.hmm.states import listed
 from gpukern.sequences import Ragged, Sequences
 
 # A line that is not blank, a comment, or a genome browser's setting.

@@ -1,118 +1,163 @@
-"""Checking a model's states and probabilities, and estimating probabilities from counts."""
+"""A model's probabilities."""
 
-import math
-import numbers
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from gpukern.errors import InputError, LimitError
+from gpukern.cached import cached_property
+from gpukern.errors import InputError, whole_number
+from gpukern.hmm.emissions import checked_emissions
+from gpukern.hmm.probabilities import distributions, estimate, numbers_array, random_rows, weighted_logs
+from gpukern.hmm.results import Counts
+from gpukern.hmm.states import StateLike, listed, originals_of, state_indices, state_names, tied_groups
+from gpukern.hmm.topology import silent_order
+from gpukern.report import counted
+from gpukern.sequences import AlphabetLike, as_alphabet
 
-MAX_STATES = 10_000  # The transition matrix is dense: 800 MB at this size.
-ROUNDING = 0.01  # A row that misses 1 by no more than this was rounded by whoever wrote it.
-
-StateLike = int | str
-
-
-def state_names(states: Iterable[str] | None, count: int) -> tuple[str, ...]:
-    """Distinct names for `count` states; their numbers if none are given."""
-    if count > MAX_STATES:
-        raise LimitError(f"a model may have up to {MAX_STATES:,} states, not {count:,}")
-    if states is None:
-        return tuple(map(str, range(count)))
-    names = tuple(states) if isinstance(states, Iterable) else ()
-    if len(names) != count:
-        raise InputError(f"states must give {count} names, one for each state, not {repr(states)[:60]}")
-    for name in names:
-        if not isinstance(name, str) or not name or not name.isprintable() or name != name.strip():
-            raise InputError(f"a state's name must be printable text without outer spaces, not {name!r}")
-    if len(set(names)) < count:
-        raise InputError(f"two states are named {Counter(names).most_common(1)[0][0]!r}")
-    return tuple(map(str, names))
+# A pseudocount for every probability, or a model whose rows are the pseudocounts: one count in all for each row.
+Prior: TypeAlias = "float | Parameters"
 
 
-def state_indices(role: str, chosen: Iterable[StateLike] | StateLike, names: Sequence[str]) -> tuple[int, ...]:
-    """The sorted indices of states that were given by index or by name."""
-    index = {name: i for i, name in enumerate(names)} | {i: i for i in range(len(names))}
-    found = set()
-    for state in chosen if isinstance(chosen, Iterable) and not isinstance(chosen, str) else [chosen]:
-        if isinstance(state, bool) or not isinstance(state, str | numbers.Integral) or state not in index:
-            raise InputError(f"{role}: there is no state {state!r}; the states are {listed(names)}")
-        found.add(index[state])
-    return tuple(sorted(found))
+class Parameters:
+    """States that start, follow one another and emit symbols."""
+
+    kind: ClassVar[str]  # As the model file names it.
+    state_fields: ClassVar[dict[str, str]] = {}  # Further fields of a state in the file, and their arguments.
+
+    history: Sequence[float] = ()  # After `fit`: the objective at the start of each iteration.
+    converged: bool | None = None
+    stop_reason: str | None = None
+    device: str | None = None  # Where it was fitted.
+
+    def __init__(
+        self,
+        start: Any,
+        transitions: Any,
+        emissions: Any,
+        alphabet: AlphabetLike | None = None,
+        states: Iterable[str] | None = None,
+        end: Any = None,
+        silent: Iterable[StateLike] = (),
+        tied: Iterable[Iterable[StateLike]] = (),
+        order: int = 0,
+    ) -> None:
+        start = numbers_array("start", start)
+        if start.ndim != 1 or not start.size:
+            raise InputError(f"start must hold one probability for each state, not the shape {start.shape}")
+        count = len(start)
+        self.states = names = state_names(states, count)
+        self.order = whole_number("order", order)
+        self.silent = state_indices("silent", silent, names)
+        self.tied = tied_groups(tied, names)
+        self.alphabet = as_alphabet(_implied_alphabet(emissions) if alphabet is None else alphabet)
+        self.start = distributions(start, lambda: "the start probabilities")
+        moves = numbers_array("transitions", transitions, (count, count), "states × states")
+        if end is not None:
+            moves = np.column_stack([moves, numbers_array("end", end, (count,), "states")])
+        what = "the transitions" if end is None else "the transitions and end"
+        self._moves = distributions(moves, lambda state: f"{what} of state {names[state]!r}")
+        self.emissions = checked_emissions(emissions, names, self.alphabet, self.order, self.silent, self.tied)
+        self._silent_order = silent_order(self.transitions, self.silent, names)
+        self._freeze()
+
+    def _freeze(self) -> None:
+        for array in self.start, self._moves, self.emissions:
+            array.flags.writeable = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._freeze()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) and name in self._arguments():  # What was derived from it would not follow.
+            raise AttributeError(f"a model never changes; use model.replace({name}=...)")
+        super().__setattr__(name, value)
+
+    @property
+    def transitions(self) -> np.ndarray:
+        return self._moves[:, : len(self.states)]
+
+    @property
+    def end(self) -> np.ndarray | None:
+        return self._moves[:, -1] if self._moves.shape[1] > len(self.states) else None
+
+    def __repr__(self) -> str:
+        parts = [
+            f"{counted(len(self.states), 'state')} ({listed(self.states)})",
+            f"{len(self.silent)} silent" if self.silent else "",
+            f"alphabet {self.alphabet}",
+            f"order {self.order}" if self.order else "",
+            self.stop_reason,
+        ]
+        return f"<{type(self).__name__}: {', '.join(filter(None, parts))}>"
+
+    def replace(self, **changes: Any) -> Self:
+        """A model like this one, with some arguments of the constructor changed."""
+        return type(self)(**(self._arguments() | changes))
+
+    @cached_property
+    def _originals(self) -> np.ndarray:
+        return originals_of(self.states, self.tied)
+
+    def _segment_lengths(self) -> list[tuple[np.ndarray, float]]:
+        """For each state, the probabilities of the lengths 1, 2, ..., and that of the last one growing by 1."""
+        return [(np.ones(1), 0.0)] * len(self.states)
+
+    def _arguments(self) -> dict[str, Any]:
+        """The constructor's arguments. Those that a model does without are left out."""
+        optional = {"end": self.end, "silent": self.silent or None, "tied": self.tied or None}
+        return {
+            "start": self.start,
+            "transitions": self.transitions,
+            "emissions": self.emissions,
+            "alphabet": self.alphabet,
+            "states": self.states,
+            "order": self.order,
+        } | {name: value for name, value in optional.items() if value is not None}
+
+    def _estimates(self, counts: Counts, prior: Prior) -> dict[str, Any]:
+        """The arguments of the constructor that the counts change."""
+        emitted = counts.emissions.astype(np.float64)
+        for group in map(list, self.tied):
+            emitted[group] = emitted[group].sum(axis=0)
+        moved = counts.transitions if self.end is None else np.column_stack([counts.transitions, counts.end])
+        to_start, to_moves, to_emissions = _pseudocounts(prior)
+        return self._split_moves(estimate(self._moves, moved, to_moves)) | {
+            "start": estimate(self.start, counts.start, to_start),
+            "emissions": estimate(self.emissions, emitted, to_emissions),
+        }
+
+    def _random_values(self, rng: np.random.Generator) -> dict[str, Any]:
+        """Arguments of the constructor for a random start with the same topology."""
+        emissions = random_rows(self.emissions, rng)
+        for first, *others in self.tied:
+            emissions[others] = emissions[first]
+        # States that persist can tell stretches apart at once. With even transitions, EM starts on a plateau.
+        weights = rng.standard_exponential(self._moves.shape) * (self._moves > 0)
+        np.fill_diagonal(weights, weights.sum(axis=1) * rng.uniform(1, 20, len(weights)))
+        moves = self._split_moves(estimate(self._moves, weights, 0.0))
+        return moves | {"start": random_rows(self.start, rng), "emissions": emissions}
+
+    def _split_moves(self, moves: np.ndarray) -> dict[str, Any]:
+        return {"transitions": moves} if self.end is None else {"transitions": moves[:, :-1], "end": moves[:, -1]}
+
+    def _log_prior(self, prior: Prior) -> float:
+        """The log of the prior that these pseudocounts stand for, up to a constant."""
+        distinct = self.emissions.copy()
+        distinct[[state for group in self.tied for state in group[1:]]] = 0
+        return sum(map(weighted_logs, (self.start, self._moves, distinct), _pseudocounts(prior)))
+
+    def _saved_fields(self, state: int) -> dict[str, Any]:
+        """The values of `state_fields` for one state, as JSON holds them."""
+        return {}
 
 
-def tied_groups(tied: Iterable[Iterable[StateLike]], names: Sequence[str]) -> tuple[tuple[int, ...], ...]:
-    groups = list(tied) if isinstance(tied, Iterable) else [tied]
-    if not all(isinstance(group, Iterable) and not isinstance(group, str) for group in groups):
-        raise InputError(f"tied must be a list of groups of states, such as [[0, 1]], not {repr(tied)[:60]}")
-    indices = [state_indices("tied", group, names) for group in groups]
-    for state, times in Counter(state for group in indices for state in group).most_common(1):
-        if times > 1:
-            raise InputError(f"state {names[state]!r} is in more than one tied group")
-    return tuple(sorted(group for group in indices if len(group) > 1))
+def _pseudocounts(prior: Prior) -> tuple[Any, ...]:
+    """Those of the start, the moves and the emissions."""
+    return (prior.start, prior._moves, prior.emissions) if isinstance(prior, Parameters) else (prior,) * 3
 
 
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
-
-
-def numbers_array(name: str, values: Any, shape: tuple[int, ...] | None = None, meaning: str = "") -> np.ndarray:
-    """A float64 copy of `values`. `meaning` says what the axes of `shape` are."""
-    try:
-        array = np.array(values, np.float64, order="C")
-    except (TypeError, ValueError, OverflowError):
-        raise InputError(f"{name} must be an array of numbers, with rows of equal length") from None
-    if shape is not None and array.shape != shape:
-        raise InputError(f"{name} must have the shape {shape} ({meaning}), not {array.shape}")
-    return array
-
-
-def distributions(rows: np.ndarray, describe: Callable[..., str]) -> np.ndarray:
-    """Check that the last axis holds probabilities, and undo their rounding, in place.
-
-    `describe(*index)` names a row, as in "the transitions of state 'fair'".
-    """
-    invalid = ~((rows >= 0) & (rows <= 1 + ROUNDING))
-    if invalid.any():
-        index = tuple(np.argwhere(invalid)[0])
-        raise InputError(f"{describe(*index[:-1])} hold {rows[index]:g}, which is not a probability")
-    sums = rows.sum(axis=-1, keepdims=True)
-    wrong = np.abs(sums - 1) > ROUNDING + 1e-9
-    if wrong.any():
-        index = tuple(np.argwhere(wrong)[0])
-        raise InputError(f"{describe(*index[:-1])} sum to {sums[index]:.6g}, not 1")
-    # Rows that are right already keep their bits, so that saving and loading changes nothing.
-    return np.divide(rows, sums, out=rows, where=np.abs(sums - 1) > 1e-13)
-
-
-def non_negative(name: str, value: object) -> float:
-    if isinstance(value, numbers.Real) and 0 <= float(value) < math.inf:
-        return float(value)
-    raise InputError(f"{name} must be a number of at least 0, not {value!r}")
-
-
-def weighted_logs(probabilities: np.ndarray, weights: np.ndarray | float) -> float:
-    """The sum of weight × log p, over the probabilities that are not zero."""
-    possible = probabilities > 0
-    return float((np.log(probabilities[possible]) * np.broadcast_to(weights, possible.shape)[possible]).sum())
-
-
-def estimate(old: np.ndarray, counts: np.ndarray, pseudocount: np.ndarray | float) -> np.ndarray:
-    """Rows in proportion to the counts. Zeros stay zero, and a row without counts stays as it was."""
-    counts = np.where(old > 0, counts + pseudocount, 0.0)
-    sums = counts.sum(axis=-1, keepdims=True)
-    return np.divide(counts, sums, out=old.copy(), where=sums > 0)
-
-
-def random_rows(old: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Random distributions that are zero where `old` is."""
-    return estimate(old, rng.standard_exponential(old.shape), 0.0)
-
-
-def log(probabilities: Any) -> np.ndarray:
-    """The natural logarithm, with −inf for zero and no warning."""
-    with np.errstate(divide="ignore"):
-        return np.log(probabilities)
+def _implied_alphabet(emissions: Any) -> str | int:
+    symbols = np.atleast_1d(numbers_array("emissions", emissions)).shape[-1]
+    return "dna" if symbols == 4 else "protein" if symbols == 20 else symbols

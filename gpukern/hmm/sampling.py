@@ -8,7 +8,7 @@ import numpy as np
 from gpukern.devices import CpuDevice, inline, jit
 from gpukern.errors import InputError
 from gpukern.hmm.data import check_room
-from gpukern.hmm.parameters import log
+from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import path_dtype
 from gpukern.hmm.topology import reachable
 from gpukern.sequences import offsets_of

@@ -1,49 +1,25 @@
 """The JSON model file."""
 
-import importlib
 import json
-import os
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gpukern.errors import InputError, whole_number
-from gpukern.formats import HMM_FORMAT, FilePath, read_json
-from gpukern.hmm.base import Model
+from gpukern.formats import HMM_FORMAT
 from gpukern.hmm.emissions import context_name, emission_shape
-from gpukern.hmm.parameters import listed, state_names
+from gpukern.hmm.parameters import Parameters
+from gpukern.hmm.states import listed, state_names
 from gpukern.sequences import Alphabet, as_alphabet
 
-# Each is "module:name", so that only the kind in use is imported.
-KINDS = {"hmm": "gpukern.hmm.plain.model:HMM", "semi-markov": "gpukern.hmm.semi:SemiHMM"}
-BUILT_IN = {
-    "casino": "gpukern.hmm.builtin:casino",
-    "cpg": "gpukern.hmm.builtin:cpg",
-    "semi-casino": "gpukern.hmm.semi.builtin:casino",
-    "semi-cpg": "gpukern.hmm.semi.builtin:cpg",
-    "dna-background": "gpukern.hmm.builtin:dna_background",
-    "protein-background": "gpukern.hmm.builtin:protein_background",
-}
+AnyModel = TypeVar("AnyModel", bound=Parameters)
 
 _MODEL_FIELDS = ("version", "kind", "alphabet", "order", "states", "comment")
 _STATE_FIELDS = ("name", "start", "transitions", "end", "emissions", "tied_to", "silent", "comment")
 
 
-def _imported(place: str) -> Any:
-    module, name = place.split(":")
-    return getattr(importlib.import_module(module), name)
-
-
-def load_model(source: FilePath) -> Model:
-    """The model in a JSON file, or the built-in model of that name."""
-    if isinstance(source, str) and source in BUILT_IN and not os.path.isfile(source):
-        return _imported(BUILT_IN[source])()
-    if source != "-" and not os.path.exists(source):
-        raise InputError(f"{source}: no such file, and the built-in models are {', '.join(BUILT_IN)}")
-    return read_json(source, from_document)
-
-
-def to_json(model: Model) -> str:
+def to_json(model: Parameters) -> str:
     """The file's text, with each of a state's fields on a line."""
     *head, (_, states) = to_document(model).items()
     blocks = [",\n".join(f'      "{k}": {_dumps(v)}' for k, v in state.items()) for state in states]
@@ -56,7 +32,7 @@ def _dumps(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def to_document(model: Model) -> dict[str, Any]:
+def to_document(model: Parameters) -> dict[str, Any]:
     leader = {state: group[0] for group in model.tied for state in group[1:]}
     silent, states = set(model.silent), []
     for s, name in enumerate(model.states):
@@ -78,15 +54,15 @@ def to_document(model: Model) -> dict[str, Any]:
     return head | {"states": states}
 
 
-def from_document(document: Any) -> Model:
+def from_document(document: Any, kinds: Mapping[str, Callable[[], type[AnyModel]]]) -> AnyModel:
     if not isinstance(document, dict) or "version" not in document:
         raise InputError(f'a model file is a JSON object with "version": {HMM_FORMAT.version}, "alphabet" and "states"')
     document = HMM_FORMAT.upgraded(document)
     kind = document.get("kind", "hmm")
-    if not isinstance(kind, str) or kind not in KINDS:
-        raise InputError(f"the kind must be {' or '.join(KINDS)}, not {kind!r}")
+    if not isinstance(kind, str) or kind not in kinds:
+        raise InputError(f"the kind must be {' or '.join(kinds)}, not {kind!r}")
     _check_fields(document, _MODEL_FIELDS, ("alphabet", "states"), "the model")
-    model_class, states = _imported(KINDS[kind]), document["states"]
+    model_class, states = kinds[kind](), document["states"]
     if not isinstance(states, list) or not states or not all(isinstance(s, dict) and "name" in s for s in states):
         raise InputError('"states" must be a list of objects, each with a "name"')
     names = state_names([state["name"] for state in states], len(states))

@@ -1,31 +1,28 @@
 """Fitting any kind of model: from labels, by Baum-Welch or by Viterbi training."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gpukern.errors import InputError, warn, whole_number
-from gpukern.hmm.contigs import best_paths
-from gpukern.hmm.copies import along_copies
 from gpukern.hmm.data import Data, impossible_records
-from gpukern.hmm.labels import as_paths
-from gpukern.hmm.parameters import non_negative
+from gpukern.hmm.engine import Engine
+from gpukern.hmm.parameters import Prior
+from gpukern.hmm.paths import along_copies, as_paths
+from gpukern.hmm.probabilities import non_negative
 from gpukern.hmm.results import Counts
 from gpukern.report import counted, logger, progress
 from gpukern.sequences import Ragged
 
-if TYPE_CHECKING:
-    from gpukern.hmm.base import Model, Prior
-
-AnyModel = TypeVar("AnyModel", bound="Model")
+AnyModel = TypeVar("AnyModel", bound=Engine)
 
 METHODS = ("baum-welch", "viterbi")
 
 
 class Options(NamedTuple):
     method: str
-    prior: "Prior"
+    prior: Prior
     max_iter: int
     tol: float
     restarts: int
@@ -33,7 +30,7 @@ class Options(NamedTuple):
 
     @classmethod
     def checked(
-        cls, model: "Model", method: Any, pseudocount: Any, max_iter: Any, tol: Any, restarts: Any, seed: Any
+        cls, model: Engine, method: Any, pseudocount: Any, max_iter: Any, tol: Any, restarts: Any, seed: Any
     ) -> "Options":
         if method not in METHODS:
             raise InputError(f"the method must be {' or '.join(METHODS)}, not {method!r}")
@@ -51,7 +48,7 @@ def symbols_outside_gaps(data: Data) -> int:
     return len(data.batch.codes) - int(data.gaps.lengths.sum())
 
 
-def from_labels(model: AnyModel, data: Data, labels: Iterable[Any], prior: "Prior") -> AnyModel:
+def from_labels(model: AnyModel, data: Data, labels: Iterable[Any], prior: Prior) -> AnyModel:
     given = Ragged(as_paths(labels, data.batch, model.states, model.silent), data.batch.offsets)
     paths = along_copies(data.gaps.blanked(given), model._originals, model.transitions)
     counts = model._path_counts(data, paths, labelled=True)
@@ -61,7 +58,7 @@ def from_labels(model: AnyModel, data: Data, labels: Iterable[Any], prior: "Prio
     return fitted
 
 
-def _check_allowed(model: "Model", counts: Counts) -> None:
+def _check_allowed(model: Engine, counts: Counts) -> None:
     """Refuse labels that use a probability of zero, which training would keep at zero."""
     names = model.states
     for state in np.flatnonzero((counts.start > 0) & (model.start == 0)):
@@ -112,8 +109,8 @@ def _climb(model: AnyModel, data: Data, options: Options, title: str) -> AnyMode
     return model
 
 
-def _expectation(model: "Model", data: Data, method: str) -> tuple[Counts, float]:
-    found, log_probs = best_paths(model, data) if method == "viterbi" else model._expected_counts(data)
+def _expectation(model: Engine, data: Data, method: str) -> tuple[Counts, float]:
+    found, log_probs = model._viterbi(data) if method == "viterbi" else model._expected_counts(data)
     if named := impossible_records(data.batch, log_probs):
         raise InputError(f"cannot train: the model cannot emit {named}")
     if not isinstance(found, Counts):

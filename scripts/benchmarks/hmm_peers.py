@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 import gpukern as gk
-from gpukern.hmm.parameters import log
+from gpukern.hmm.probabilities import log
 from gpukern.process.resources import usable_cores
 
 Work = Callable[[], list]

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpukern as gk
-from gpukern.hmm.copies import originals_of
 from gpukern.hmm.plain import parts
+from gpukern.hmm.states import originals_of
 
 CASINO = gk.load_model("casino")
 MODEL = CASINO.with_lengths("loaded", [0] * 9 + [1 / 21] * 21)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpukern as gk
 from gpukern.formats.columns import Decimals, Texts, write_rows
-from gpukern.hmm import outputs, read_labels, storage
+from gpukern.hmm import builtin, outputs, read_labels, storage
 from gpukern.sequences import Ragged, Sequences, offsets_of
 from tests.hmm.reference import random_model
 
@@ -78,7 +78,7 @@ def test_any_value_in_a_model_file_gives_a_model_or_a_message(place, field, valu
     document = json.loads(HAND_WRITTEN)
     [*document["states"], document][place][field] = value
     with contextlib.suppress(gk.GpukernError):
-        assert storage.from_document(document).start.sum() == pytest.approx(1)
+        assert storage.from_document(document, builtin.KINDS).start.sum() == pytest.approx(1)
 
 
 def written(write, *arguments):

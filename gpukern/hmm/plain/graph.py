@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukern.hmm.parameters import log
 from gpukern.hmm.plain import semirings as rings
 from gpukern.hmm.plain.semirings import LOG, MAX, SCALED
 from gpukern.hmm.plain.silent import Routes
+from gpukern.hmm.probabilities import log
 from gpukern.sequences import offsets_of
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukern.errors import InputError
-from gpukern.hmm.parameters import StateLike, state_indices, state_names
+from gpukern.hmm.states import StateLike, state_indices, state_names
 
 if TYPE_CHECKING:
     from gpukern.hmm.plain.model import HMM

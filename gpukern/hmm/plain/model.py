@@ -9,19 +9,20 @@ from gpukern.cached import cached_property
 from gpukern.devices import DeviceLike
 from gpukern.errors import InputError, whole_number
 from gpukern.formats import FilePath
-from gpukern.hmm import counting
-from gpukern.hmm.base import Model, Table
+from gpukern.hmm.base import Model
 from gpukern.hmm.costs import Cost
 from gpukern.hmm.data import Data, check_room, warn_of_impossible
 from gpukern.hmm.emissions import emission_shape, emission_table
-from gpukern.hmm.parameters import MAX_STATES, StateLike, distributions, numbers_array
-from gpukern.hmm.plain import inference
+from gpukern.hmm.engine import Trellis
+from gpukern.hmm.plain import contigs, counting, inference
 from gpukern.hmm.plain.forward_backward import TABLE, TRACK
 from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.lengths import chain_arguments
 from gpukern.hmm.plain.profile import profile_arguments
 from gpukern.hmm.plain.tuning import TUNING, WARP, cut_bytes, shared_bytes, team_of
+from gpukern.hmm.probabilities import distributions, numbers_array
 from gpukern.hmm.results import Counts
+from gpukern.hmm.states import MAX_STATES, StateLike
 from gpukern.sequences import AlphabetLike, SequencesLike, as_alphabet
 
 
@@ -98,6 +99,9 @@ class HMM(Model):
     def _graph(self) -> Graph:
         return Graph(self.start, self.transitions, self.end, emission_table(self.emissions), self._silent_order)
 
+    def _remembered_length(self) -> float:
+        return 0
+
     def cost(self) -> Cost:
         graph = self._graph
         edges, silent, team = len(graph.sources), len(self.silent), team_of(graph.emitting, graph.nodes)
@@ -105,7 +109,7 @@ class HMM(Model):
             cpu_seconds=1e-9 + 5e-11 * (edges + 4 * graph.nodes),
             instructions=30 + 5 * team**2 if team else 230 + 0.14 * edges + 28 * silent,
             warps=1 / WARP if team else 1,
-            piece=np.inf if silent else TUNING["cuda"].uncut,  # A profile's pieces have to run in turn.
+            chunk=np.inf if silent else TUNING["cuda"].uncut,  # A profile's pieces have to run in turn.
             device_bytes=(4 if self.order else 1) + 2 + cut_bytes(graph.emitting) // TUNING["cuda"].longest,
             holds_batch=False,
             shared_bytes=shared_bytes(graph.nodes, graph.emitting),
@@ -115,12 +119,15 @@ class HMM(Model):
         return inference.log_likelihoods(self._graph, data)
 
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
+        return contigs.best_paths(self, data)
+
+    def _gapless_viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         return inference.best_paths(self._graph, data)
 
     def _contig_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return inference.best_paths(self._graph.unbounded(log_rows), data)
 
-    def _table(self, data: Data, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    def _trellis(self, data: Data, table: Trellis) -> tuple[np.ndarray, np.ndarray]:
         out = np.empty((len(data.batch.codes), len(self.states)))
         if table == "posterior":
             return out, inference.posteriors(self._graph, data, TABLE, out, self.start)

@@ -7,7 +7,6 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, Operation, ceil_div
-from gpukern.hmm.parameters import log
 from gpukern.hmm.plain import semirings as rings
 from gpukern.hmm.plain.chunks import Order, Pieces
 from gpukern.hmm.plain.forward import SWEEP
@@ -16,6 +15,7 @@ from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.semirings import LOG, SCALED
 from gpukern.hmm.plain.tuning import TALLY_STEPS, TUNING, team_of
 from gpukern.hmm.plain.viterbi import TRACE
+from gpukern.hmm.probabilities import log
 
 _WORK_PER_THREAD = 300_000  # Symbols × edges that repay the waking of a thread.
 

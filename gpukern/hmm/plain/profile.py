@@ -11,7 +11,7 @@ import numpy as np
 
 from gpukern.errors import InputError, LimitError
 from gpukern.formats import Alignment, FilePath, display_name, read_alignment
-from gpukern.hmm.parameters import MAX_STATES
+from gpukern.hmm.states import MAX_STATES
 from gpukern.sequences import PROTEIN, Alphabet, AlphabetLike
 
 # Parts per thousand, in the order of the alphabet, among 20,000 UniProt proteins.

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import convert, fma, full, inline, reinterpret, where
-from gpukern.hmm.parameters import log
+from gpukern.hmm.probabilities import log
 
 SCALED, LOG, MAX = range(3)
 LANES = 16  # The pieces that a thread works on at once.

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.errors import GpukernError, InputError, LimitError, whole_number
-from gpukern.hmm.parameters import distributions, log, numbers_array, weighted_logs
+from gpukern.hmm.probabilities import distributions, log, numbers_array, weighted_logs
 
 MAX_WIDTH = 100_000
 MAX_MEAN = 1e12

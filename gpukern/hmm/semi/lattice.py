@@ -16,7 +16,7 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, ceil_div
-from gpukern.hmm.parameters import log
+from gpukern.hmm.probabilities import log
 from gpukern.hmm.semi.durations import LengthTable
 
 MAX_STATES = 128

@@ -8,19 +8,22 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.errors import InputError, LimitError
-from gpukern.hmm.base import Model, Prior, Table
+from gpukern.hmm.base import Model
 from gpukern.hmm.costs import Cost
-from gpukern.hmm.counting import count_paths
 from gpukern.hmm.data import Data, check_room
 from gpukern.hmm.emissions import emission_counts, emission_table
-from gpukern.hmm.parameters import StateLike, log
-from gpukern.hmm.plain import Graph
+from gpukern.hmm.engine import Trellis
+from gpukern.hmm.parameters import Prior
+from gpukern.hmm.paths import count_paths
+from gpukern.hmm.plain import Graph, contigs
+from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import NO_STATE, Counts, most_probable, segments_of
 from gpukern.hmm.semi import forward_backward as sums
 from gpukern.hmm.semi.chunks import block_per_slot, first_margin
 from gpukern.hmm.semi.durations import LengthCounts, LengthPrior, LengthTable, as_durations, duration_document
 from gpukern.hmm.semi.lattice import MAX_STATES, Grammar, Sites
 from gpukern.hmm.semi.viterbi import best_paths
+from gpukern.hmm.states import StateLike
 from gpukern.sequences import AlphabetLike, Ragged
 
 
@@ -85,7 +88,7 @@ class SemiHMM(Model):
             cpu_seconds=4e-8 + 1e-8 * states + 1e-10 * widths.sum(),
             instructions=300 + 20 * states + 20 * widths.max() * states / threads,
             warps=threads / 32,
-            piece=6 * first_margin(self.grammar) if self.grammar.forgets else np.inf,  # With its two margins.
+            chunk=6 * first_margin(self.grammar) if self.grammar.forgets else np.inf,  # With its two margins.
             device_bytes=5,
             holds_batch=True,
         )
@@ -94,6 +97,9 @@ class SemiHMM(Model):
         return sums.log_likelihood(data.device, self.grammar, _sites(data))
 
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
+        return contigs.best_paths(self, data)
+
+    def _gapless_viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         paths, log_probs = best_paths(data.device, self.grammar, _sites(data))
         return data.device.download(paths), log_probs
 
@@ -106,7 +112,7 @@ class SemiHMM(Model):
         paths, log_probs = best_paths(data.device, grammar, replace(_sites(data), opens=opens))
         return data.device.download(paths), log_probs
 
-    def _table(self, data: Data, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    def _trellis(self, data: Data, table: Trellis) -> tuple[np.ndarray, np.ndarray]:
         return sums.table(data.device, self.grammar, _sites(data), table)
 
     def _posterior_track(self, data: Data, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -116,7 +122,7 @@ class SemiHMM(Model):
     def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         n_bytes = (9 * len(self.states) + 17) * len(data.batch.codes)
         check_room(data.device, n_bytes, "the posteriors", "Give fewer records at a time, or use Viterbi")
-        table, log_probs = self._table(data, "posterior")
+        table, log_probs = self._trellis(data, "posterior")
         return most_probable(table, self._originals).astype(np.int8), log_probs
 
     def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from gpukern.hmm.parameters import estimate, log
 from gpukern.hmm.plain import parts
+from gpukern.hmm.probabilities import estimate, log
 from tests.hmm.reference import all_paths, count_paths, emitting_part, random_batch, random_model, records
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model cannot emit")

@@ -9,26 +9,49 @@ A semi-Markov model takes its weights from the plain model whose states last as 
 of a segment's age, so a gap that the length tables can span is read through, as single unknown letters are.
 """
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from gpukern.hmm.data import Data
 from gpukern.hmm.gaps import Gaps
-from gpukern.hmm.parameters import log
-from gpukern.hmm.plain import Graph, inference
+from gpukern.hmm.plain import inference
+from gpukern.hmm.plain.graph import Graph
+from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import path_dtype
 from gpukern.sequences import Sequences, offsets_of
 
-if TYPE_CHECKING:
-    from gpukern.hmm.base import Model
+
+class Decoder(Protocol):
+    """What a kind of model supplies, to be decoded around gaps."""
+
+    states: tuple[str, ...]
+
+    @property
+    def _originals(self) -> np.ndarray: ...
+
+    @property
+    def _graph(self) -> Graph:
+        """The plain model whose states last as long as this one's on average."""
+
+    def _remembered_length(self) -> float:
+        """About how long a gap may be, for a segment's age on one side to matter on the other."""
+
+    def _gapless_viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
+        """The paths, with every unknown letter read through."""
+
+    def _contig_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The paths of contigs that may start and stop in any state. Those that follow a gap are not `opens`.
+
+        `log_rows` holds the emissions of further observations. Row i is that of contig i's first symbol.
+        """
 
 
-def best_paths(model: "Model", data: Data) -> tuple[np.ndarray, np.ndarray]:
+def best_paths(model: Decoder, data: Data) -> tuple[np.ndarray, np.ndarray]:
     """The paths, and each record's log-likelihood plus the log probability of each stretch's path given the record."""
     batch, gaps = data.batch, _summed_gaps(model, data)
     if not len(gaps.records):
-        return model._viterbi(data)
+        return model._gapless_viterbi(data)
     has_gap = np.bincount(gaps.records, minlength=len(batch)) > 0
     if has_gap.all():
         return _by_stretches(model, data, gaps)
@@ -39,12 +62,12 @@ def best_paths(model: "Model", data: Data) -> tuple[np.ndarray, np.ndarray]:
     return paths, log_probs
 
 
-def _summed_gaps(model: "Model", data: Data) -> Gaps:
+def _summed_gaps(model: Decoder, data: Data) -> Gaps:
     gaps = data.gaps
     return gaps.where((gaps.lengths > model._remembered_length()) | (gaps.ends == data.batch.lengths[gaps.records]))
 
 
-def _by_stretches(model: "Model", data: Data, gaps: Gaps) -> tuple[np.ndarray, np.ndarray]:
+def _by_stretches(model: Decoder, data: Data, gaps: Gaps) -> tuple[np.ndarray, np.ndarray]:
     """The gaps cut each record into spans, which are stretches and gaps in turn."""
     offsets, graph = data.batch.offsets, model._graph
     bounds = np.union1d(offsets, gaps.bounds(offsets))

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices import jit
 from gpukern.hmm.data import Data
-from gpukern.hmm.emissions import emission_counts, emission_table
-from gpukern.hmm.parameters import log
-from gpukern.hmm.plain import Graph
+from gpukern.hmm.emissions import emission_counts
+from gpukern.hmm.paths import count_paths
+from gpukern.hmm.plain.graph import Graph
+from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import Counts
 
 
@@ -38,31 +38,6 @@ def from_posteriors(graph: Graph, emissions: np.ndarray, found: Any, empty: np.n
         edges = edges + opening[:, :count] + closing
         end[:, graph.silent] += opening[:, count:]
     return Counts(start[:, :-1], edges, emission_counts(_by_state(graph, emitted, states), emissions), end)
-
-
-@jit
-def _count_paths(offsets: Any, paths: Any, observations: Any, pairs: Any, emitted: Any) -> None:
-    gap, outside = np.uint64(len(pairs) - 1), np.uint64(len(pairs) - 2)
-    for record in range(len(offsets) - 1):
-        previous = outside
-        for place in range(np.uint64(offsets[record]), np.uint64(offsets[record + 1])):
-            state = min(np.uint64(np.int64(paths[place])), gap)  # NO_STATE wraps around.
-            pairs[previous, state] += 1
-            emitted[np.uint64(observations[place]), state] += 1
-            previous = state
-        pairs[previous, outside] += 1
-
-
-def count_paths(data: Data, paths: np.ndarray, emissions: np.ndarray, labelled: bool) -> tuple[np.ndarray, ...]:
-    """How often each state follows each, with the start as a last row and the end as a last column; and emissions.
-
-    No step into or out of NO_STATE is counted.
-    """
-    states, observations = len(emissions), len(emission_table(emissions[:1]))
-    pairs, emitted = np.zeros((states + 2, states + 2), np.int64), np.zeros((observations, states + 2), np.int64)
-    _count_paths(data.batch.offsets, paths, data.host_observations, pairs, emitted)
-    shaped = emission_counts(emitted[:, :states].astype(np.float64), emissions, share_unknown=not labelled)
-    return pairs[:-1, :-1].astype(np.float64), shaped
 
 
 def from_paths(graph: Graph, emissions: np.ndarray, data: Data, paths: np.ndarray, labelled: bool) -> Counts:

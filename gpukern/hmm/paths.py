@@ -1,0 +1,100 @@
+"""Checking the known paths that a model is trained on."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpukern.devices import jit
+from gpukern.errors import InputError
+from gpukern.hmm.data import Data
+from gpukern.hmm.emissions import emission_counts, emission_table
+from gpukern.hmm.results import NO_STATE, path_dtype, segments_of
+from gpukern.hmm.spans import spread
+from gpukern.hmm.states import listed
+from gpukern.report import counted
+from gpukern.sequences import Ragged, Sequences, in_record_order
+
+
+def as_paths(labels: Iterable[Any], batch: Sequences, states: Sequence[str], silent: Sequence[int]) -> np.ndarray:
+    """A path for each record, of state indices or names, as indices laid end to end."""
+    labels = in_record_order(labels, batch)
+    if isinstance(labels, str) or not isinstance(labels, Iterable):
+        raise InputError(f"labels must hold one path for each record, not {repr(labels)[:60]}")
+    if not isinstance(labels, Ragged):
+        index: dict[Any, int] = {key: i for i, name in enumerate(states) for key in (name, i)}
+        arrays = [_indices(path, index, record) for record, path in enumerate(labels)]
+        offsets = np.cumsum([0, *map(len, arrays)])
+        labels = Ragged(np.concatenate([np.zeros(0, np.int8), *arrays]), offsets)
+    if len(labels) != len(batch):
+        raise InputError(f"there are {counted(len(labels), 'path')} for {counted(len(batch), 'record')}")
+    for record in np.flatnonzero(np.diff(labels.offsets) != batch.lengths).tolist():
+        raise InputError(
+            f"{batch.label(record)} has {counted(batch.lengths[record], 'symbol')}, "
+            f"but its path has {counted(len(labels[record]), 'state')}"
+        )
+    paths = labels.values
+    for state in paths.min(initial=0), paths.max(initial=0):
+        if not 0 <= state < len(states):
+            raise InputError(f"the labels hold {state}, but the states are numbered 0 to {len(states) - 1}")
+    if silent:
+        for state in paths[np.isin(paths, silent)][:1]:
+            raise InputError(f"the labels hold the silent state {states[state]!r}; give one state for each symbol")
+    return paths.astype(path_dtype(len(states)), copy=False)
+
+
+def _indices(path: Any, index: dict[Any, int], record: int) -> np.ndarray:
+    if not isinstance(path, Iterable):
+        raise InputError(f"path {record + 1} must be a list of states, not {path!r}")
+    if isinstance(path, np.ndarray) and path.ndim == 1 and path.dtype.kind in "iub":
+        return path.astype(np.int64) if path.dtype == np.uint64 else path
+    try:
+        return np.fromiter(map(index.__getitem__, path), np.int16)
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f"path {record + 1}: there is no state {error}; the states are {listed(list(index)[::2])}"
+        ) from None
+
+
+def along_copies(labels: Ragged, originals: np.ndarray, transitions: np.ndarray) -> np.ndarray:
+    """The paths, with each run of a state that has copies led through them in turn.
+
+    Just after a gap there is no telling which copy is due, so such a run is given no state.
+    """
+    chained = [state for state in np.flatnonzero(np.bincount(originals) > 1) if not transitions[state, state]]
+    if not chained:
+        return labels.values
+    paths, runs = labels.values.copy(), segments_of(labels)
+    after_gap = (np.roll(runs.values, 1) == NO_STATE) & (runs.starts > 0)
+    for state in chained:
+        chain = np.append(state, np.setdiff1d(np.flatnonzero(originals == state), state))
+        found = np.flatnonzero(runs.values == state)
+        owners, ranks = spread((runs.ends - runs.starts)[found])
+        places = (labels.offsets[runs.records] + runs.starts)[found][owners] + ranks
+        paths[places] = np.where(after_gap[found][owners], NO_STATE, chain[ranks.clip(max=len(chain) - 1)])
+    return paths
+
+
+@jit
+def _count_paths(offsets: Any, paths: Any, observations: Any, pairs: Any, emitted: Any) -> None:
+    gap, outside = np.uint64(len(pairs) - 1), np.uint64(len(pairs) - 2)
+    for record in range(len(offsets) - 1):
+        previous = outside
+        for place in range(np.uint64(offsets[record]), np.uint64(offsets[record + 1])):
+            state = min(np.uint64(np.int64(paths[place])), gap)  # NO_STATE wraps around.
+            pairs[previous, state] += 1
+            emitted[np.uint64(observations[place]), state] += 1
+            previous = state
+        pairs[previous, outside] += 1
+
+
+def count_paths(data: Data, paths: np.ndarray, emissions: np.ndarray, labelled: bool) -> tuple[np.ndarray, ...]:
+    """How often each state follows each, with the start as a last row and the end as a last column; and emissions.
+
+    No step into or out of NO_STATE is counted.
+    """
+    states, observations = len(emissions), len(emission_table(emissions[:1]))
+    pairs, emitted = np.zeros((states + 2, states + 2), np.int64), np.zeros((observations, states + 2), np.int64)
+    _count_paths(data.batch.offsets, paths, data.host_observations, pairs, emitted)
+    shaped = emission_counts(emitted[:, :states].astype(np.float64), emissions, share_unknown=not labelled)
+    return pairs[:-1, :-1].astype(np.float64), shaped
