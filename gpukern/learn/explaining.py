@@ -16,7 +16,7 @@ from gpukern.errors import LimitError
 from gpukern.learn.scoring import Scorer
 from gpukern.report import progress, size_text
 from gpukern.sequences import Sequences
-from gpukern.strings import Side, integer_terms, paired_sums
+from gpukern.strings import Problem, paired_values
 
 if TYPE_CHECKING:
     from gpukern.learn.model import StringModel
@@ -94,15 +94,6 @@ def contributions(model: "StringModel", batch: Sequences, scales: np.ndarray, de
     return shares
 
 
-def _paired(model: "StringModel", x: Side, y: Side, partners: np.ndarray, device: Device) -> np.ndarray:
-    """The kernel's value for each record of x with its partner in y."""
-    weights, strands = model.kernel.distance_weights(model.alphabet), 1 + model.kernel.both_strands
-    columns = y.with_reverse if strands == 2 else y
-    with device.active():
-        terms = integer_terms(x, y, weights, strands)
-        return np.sum([unit * paired_sums(x, columns, partners, part, device) for unit, part in terms], axis=0)
-
-
 class _NormChanges:
     """K(x', x') − K(x, x), where x' is x with the context c' in place of c: 2 K(c' − c, x) + K(c' − c, c' − c)."""
 
@@ -112,23 +103,22 @@ class _NormChanges:
 
     def __call__(self, contexts: _Contexts) -> np.ndarray:
         model, device, codes = self.model, self.device, self.batch.alphabet.size + 1
-        side = Side(contexts.variants, model.kernel.window, device.host)
+        problem = Problem.of(model.kernel, contexts.variants, None, device.host)
         originals = np.repeat(contexts.originals, codes)
-        with_record = self._with_record(side, np.repeat(contexts.owners, codes))
-        with_itself = _paired(model, side, side, np.arange(len(side)), device)
-        with_original = _paired(model, side, side, originals, device)
+        with_record = self._with_record(problem, np.repeat(contexts.owners, codes))
+        with_itself = paired_values(problem, np.arange(len(problem.x)), device)
+        with_original = paired_values(problem, originals, device)
         changes = 2 * (with_record - with_record[originals] - with_original) + with_itself + with_itself[originals]
         return changes.reshape(-1, codes)
 
-    def _with_record(self, side: Side, owners: np.ndarray) -> np.ndarray:
+    def _with_record(self, problem: Problem, owners: np.ndarray) -> np.ndarray:
         model, first, last = self.model, int(owners[0]), int(owners[-1])
-        records = self.batch[first : last + 1]
+        records = Problem.of(model.kernel, self.batch[first : last + 1], None, problem.host)
         if self.batch.lengths[first] <= _LONG_RECORD:
-            return _paired(model, side, Side(records, side.window, side.host), owners - first, self.device)
+            return paired_values(problem.between(problem.x, records.y), owners - first, self.device)
         if first not in self._long:
-            shape = side.window, model.kernel.distance_weights(model.alphabet), 1 + model.kernel.both_strands
-            self._long = {first: Scorer(records, np.ones((1, 1)), *shape, self.device)}
-        return self._long[first](side.batch)[:, 0]
+            self._long = {first: Scorer(records, np.ones((1, 1)), self.device)}
+        return self._long[first](problem.x.batch)[:, 0]
 
 
 def letter_effects(model: "StringModel", batch: Sequences, scales: np.ndarray, device: Device) -> np.ndarray:

@@ -14,8 +14,8 @@ from gpukern.learn.scoring import Scorer
 from gpukern.learn.targets import class_index
 from gpukern.report import counted
 from gpukern.sequences import Alphabet, Ragged, Sequences, SequencesLike, as_sequences
-from gpukern.strings import Kernel, Side, check_windows
-from gpukern.strings.operator import scales_of, windows_at
+from gpukern.strings import Kernel, Problem, normalized
+from gpukern.strings.operator import windows_at
 
 MAX_LMERS = 1 << 26
 _LMERS_AT_ONCE = 1 << 22
@@ -138,8 +138,8 @@ class StringModel:
         """What sums the coefficients times the kernel, or times other weights for the same window."""
         weights = tuple(self.kernel.distance_weights(self.alphabet) if weights is None else weights)
         if (key := (weights, repr(device))) not in self._scorers:
-            shape = self.kernel.window, weights, 1 + self.kernel.both_strands
-            self._scorers[key] = Scorer(self.support, self.coefficients, *shape, device)
+            support = Problem.of(self.kernel, self.support, None, device.host).with_weights(weights)
+            self._scorers[key] = Scorer(support, self.coefficients, device)
         return self._scorers[key]
 
     def _prepare(
@@ -149,8 +149,9 @@ class StringModel:
         if not len(batch):
             raise InputError("there are no sequences")
         chosen = self.choose_device(batch, device, threads, explaining)
-        check_windows(side := Side(batch, self.kernel.window, chosen.host))
-        return batch, chosen, scales_of(side, self.kernel, self.normalize, chosen)
+        problem = Problem.of(self.kernel, batch, None, chosen.host)
+        problem.check_windows()
+        return batch, chosen, (normalized(problem, chosen) if self.normalize else problem).scales[0]
 
     def _squeezed(self, values: np.ndarray) -> np.ndarray:
         return values[..., 0] if len(self.intercepts) == 1 else values

@@ -12,8 +12,8 @@ from gpukern.learn.solver import Loss, Solution, solve
 from gpukern.learn.targets import Targets, real_number
 from gpukern.report import logger
 from gpukern.sequences import Sequences
-from gpukern.strings import Kernel, as_kernel, check_windows
-from gpukern.strings.operator import Task, device_for, eigenvalues, make_product, scales_of, weighted_counts, windows_at
+from gpukern.strings import Kernel, Problem, as_kernel, normalized
+from gpukern.strings.operator import device_for, eigenvalues, make_product, weighted_counts, windows_at
 
 TOL, MAX_ITER = 1e-4, 100_000
 _PRODUCTS = 100  # About what one solution takes.
@@ -39,18 +39,18 @@ class Trainer:
         self.kernel, self.normalize = as_kernel(kernel), bool(normalize)
         self.tol, self.max_iter = real_number("tol", tol), whole_number("max_iter", max_iter, 1)
         self.unconverged, self.iterations = unconverged, 0
-        task = Task.of(batch, None, kernel, CpuDevice(threads))
-        check_windows(task.x)
-        if min(eigenvalues(task.window, task.size, task.weights)) < 0:
+        problem = Problem.of(kernel, batch, None, CpuDevice(threads))
+        problem.check_windows()
+        if min(eigenvalues(problem.window, problem.alphabet.size, problem.weights)) < 0:
             warn(
                 f"the weights of {kernel!r} can make a matrix indefinite, and then a fit is not the best one; "
                 "without max_mismatches (-d), the built-in kernels never do"
             )
         products = _PRODUCTS * fits * len(targets.scored_classes)
-        self.device = device_for(task, device, products)
-        self._scales = scales_of(task.x, kernel, self.normalize, self.device)
+        self.device = device_for(problem, device, products)
+        self._scales = (normalized(problem, self.device) if self.normalize else problem).scales[0]
         with self.device.active():
-            self._product = make_product(task, self.device, products)
+            self._product = make_product(problem, self.device, products)
             self._device_scales = self.device.upload(self._scales)
 
     def _multiply(self, vector: Array) -> Array:

@@ -1,6 +1,6 @@
-from .bounds import integer_terms as integer_terms
 from .check import check_device as check_device
-from .diagonal import paired_sums as paired_sums
+from .diagonal import normalized as normalized
+from .diagonal import paired_values as paired_values
 from .features import KmerTrie as KmerTrie
 from .features import feature_matrix as feature_matrix
 from .kernels import DistanceKernel as DistanceKernel
@@ -19,5 +19,4 @@ from .neighbors import Neighbors as Neighbors
 from .neighbors import nearest_neighbors as nearest_neighbors
 from .neighbors import write_neighbors as write_neighbors
 from .operator import kernel_operator as kernel_operator
-from .tiled import check_windows as check_windows
-from .windows import Side as Side
+from .problem import Problem as Problem

@@ -42,11 +42,11 @@ def value_bound(x: Side, y: Side, weights: Sequence[int], strands: int, enough: 
     return bound
 
 
-def integer_terms(x: Side, y: Side, weights: Sequence[Fraction], strands: int) -> list[tuple[float, list[int]]]:
+def fixed_point(x: Side, y: Side, weights: Sequence[Fraction], strands: int) -> list[tuple[float, list[int]]]:
     """The weights as a sum of (unit × integer weights), each of whose totals fits int64.
 
     Integer weights stay as they are. Fractions become fixed point, so that the order of summing cannot
-    matter, and take several terms only when their digits and a long sequence's counts pass 63 bits together.
+    matter, and take several parts only when their digits and a long sequence's counts pass 63 bits together.
     """
     if all(weight.denominator == 1 for weight in weights):
         integers = list(map(int, weights))
@@ -63,8 +63,8 @@ def integer_terms(x: Side, y: Side, weights: Sequence[Fraction], strands: int) -
     if max(map(abs, integers)) <= INT64_MAX and value_bound(x, y, integers, strands) <= INT64_MAX:
         return [(math.ldexp(1, -exponent), integers)]
     digit_bits = max(1, 63 - int(value_bound(x, y, [1] * len(weights), strands, enough=0) + 1).bit_length())
-    terms = [
+    parts = [
         (math.ldexp(1, shift - exponent), [(abs(v) >> shift) % 2**digit_bits * (1 if v > 0 else -1) for v in integers])
         for shift in range(0, max(map(abs, integers)).bit_length(), digit_bits)
     ]
-    return [(unit, digits) for unit, digits in terms if any(digits)]
+    return [(unit, digits) for unit, digits in parts if any(digits)]

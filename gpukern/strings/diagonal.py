@@ -1,8 +1,7 @@
 """K(x, x) for each record, which normalising needs, without the rest of the matrix."""
 
 import functools
-from collections.abc import Sequence
-from fractions import Fraction
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,9 @@ import numpy as np
 from gpukern.devices import Array, Device, Launch, Operation, every, jit, simd
 from gpukern.errors import InputError
 from gpukern.strings.bit_planes import WORD, fill_word, weigh
-from gpukern.strings.bounds import integer_terms
-from gpukern.strings.kernels import Kernel
-from gpukern.strings.methods import Job
 from gpukern.strings.planner import plan
-from gpukern.strings.windows import KEY_TYPES, Side, letter_masks
+from gpukern.strings.problem import Problem
+from gpukern.strings.windows import KEY_TYPES, letter_masks
 
 _WORDS = 8
 _PART_LETTERS = {"cpu": 1 << 21, "cuda": 1 << 26}  # Records are taken in parts, which bounds the memory.
@@ -48,59 +45,69 @@ def _loop(window: int, classes: int) -> Any:
 RECORD_PAIRS = Operation("record_pairs", _loop, lambda call: Launch(call.items, 128), every(Key=KEY_TYPES))
 
 
-def paired_sums(x: Side, y: Side, partners: Any, weights: Sequence[int], device: Device) -> np.ndarray:
-    """The sum of weights between each record of x and its partner in y, by comparing all their windows."""
-    rows = x.listed_on(device)
-    columns = y.listed_on(device)[partners if isinstance(partners, slice) else device.upload(partners)]
-    sums, letters = (
-        device.xp.empty(len(x), np.int64),
-        (x.bits, x.batch.alphabet.size, *letter_masks(x.window, x.bits)),
-    )
+def _compare_windows(problem: Problem, partners: slice | np.ndarray, device: Device) -> np.ndarray:
+    """For integer weights, each row's sum with its partner among the columns, by comparing all their windows."""
+    x, rows = problem.x, problem.x.listed_on(device)
+    columns = problem.columns.listed_on(device)[partners if isinstance(partners, slice) else device.upload(partners)]
+    sums, weights = device.xp.empty(len(x), np.int64), device.upload(np.array(problem.weights, np.int64))
+    letters = x.bits, problem.alphabet.size, *letter_masks(x.window, x.bits)
     windows = rows.keys, rows.starts, rows.ends, columns.keys, columns.starts, columns.ends
-    shape = {"window": x.window, "classes": len(weights)}
-    device.run(RECORD_PAIRS, len(x), *windows, *letters, device.upload(np.array(weights, np.int64)), sums, **shape)
+    device.run(RECORD_PAIRS, len(x), *windows, *letters, weights, sums, window=x.window, classes=len(weights))
     return device.download(sums)
 
 
-def _by_index(job: Job, device: Device) -> np.ndarray:
+def paired_values(problem: Problem, partners: np.ndarray, device: Device) -> np.ndarray:
+    """The value of row i with column `partners[i]`, for each i."""
+    with device.active():
+        return np.sum([unit * _compare_windows(part, partners, device) for unit, part in problem.integer_parts()], 0)
+
+
+def _by_index(problem: Problem, device: Device) -> np.ndarray:
     """The diagonals of the small squares along the diagonal."""
-    method = plan(job, device).method
-    squares = [slice(at, min(at + method.lanes, len(job.x))) for at in range(0, len(job.x), method.lanes)]
+    method, n = plan(problem, device).method, len(problem.x)
+    squares = [slice(at, min(at + method.lanes, n)) for at in range(0, n, method.lanes)]
     return np.concatenate([device.download(method.sums(square, square).diagonal()) for square in squares])
 
 
-def _integer_diagonal(side: Side, weights: Sequence[int], strands: int, device: Device) -> np.ndarray:
-    sums = np.zeros(len(side), np.int64)
-    all_pairs = side.totals.astype(float) ** 2 * strands * _PAIR_SECONDS[device.kind]
-    indexed = all_pairs > _INDEXING_SECONDS * device.workers
+def _integer_diagonal(problem: Problem, device: Device) -> np.ndarray:
+    """Comparing all windows takes the square of a record's length, so long records go through an index."""
+    side, sums = problem.x, np.zeros(len(problem.x), np.int64)
+    comparing = side.totals.astype(float) ** 2 * problem.strands * _PAIR_SECONDS[device.kind]
+    indexed = comparing > _INDEXING_SECONDS * device.workers
     if indexed.any():
         long = side if indexed.all() else side[indexed]
-        job = Job(long, long, weights, strands, diagonal=True)
-        unindexed = max(all_pairs[indexed].sum() / device.workers, all_pairs.max())
-        if plan(job, device).seconds + len(long) * _INDEXING_SECONDS < unindexed:
-            sums[indexed] = _by_index(job, device)
+        of_long = replace(problem.between(long, long), only_diagonal=True)
+        unindexed = max(comparing[indexed].sum() / device.workers, comparing.max())
+        if plan(of_long, device).seconds + len(long) * _INDEXING_SECONDS < unindexed:
+            sums[indexed] = _by_index(of_long, device)
         else:
             indexed[:] = False
     short = np.flatnonzero(~indexed)
     part_numbers = np.cumsum(side.batch.lengths[short]) // _PART_LETTERS[device.kind]
     for records in np.split(short, np.flatnonzero(np.diff(part_numbers)) + 1) if len(short) else []:
         part = side if len(records) == len(side) else side[records]
-        sums[records] = paired_sums(part, part.with_reverse if strands == 2 else part, slice(None), weights, device)
+        sums[records] = _compare_windows(problem.between(part, part), slice(None), device)
     return sums
 
 
-def diagonal(side: Side, weights: Sequence[Fraction], strands: int, device: Device) -> np.ndarray:
-    """Each record's value with itself, as float64."""
+def diagonal(problem: Problem, device: Device) -> np.ndarray:
+    """Each row's value with itself, as float64."""
     with device.active():
-        terms = integer_terms(side, side, weights, strands)
-        return np.sum([unit * _integer_diagonal(side, part, strands, device) for unit, part in terms], axis=0)
+        parts = problem.between(problem.x, problem.x).integer_parts()
+        return np.sum([unit * _integer_diagonal(part, device) for unit, part in parts], axis=0)
 
 
-def norms_of(side: Side, kernel: Kernel, device: Device) -> np.ndarray:
-    """Each record's value with itself; infinite for one without windows, so that dividing gives zero."""
-    norms = diagonal(side, kernel.distance_weights(side.batch.alphabet), 1 + kernel.both_strands, device)
-    norms[side.totals == 0] = np.inf
+def row_norms(problem: Problem, device: Device) -> np.ndarray:
+    """Each row's value with itself; infinite for one without windows, so that dividing gives zero."""
+    norms = diagonal(problem, device)
+    norms[problem.x.totals == 0] = np.inf
     if (norms <= 0).any():
         record = int(norms.argmin())
-        raise InputError(f"cannot normalise: {side.batch.label(record)} scores {norms[record]:g} with itself")
+        raise InputError(f"cannot normalise: {problem.x.batch.label(record)} scores {norms[record]:g} with itself")
     return norms
+
+
+def normalized(problem: Problem, device: Device) -> Problem:
+    """The problem with its norms."""
+    rows = row_norms(problem, device)
+    return replace(problem, norms=(rows, rows if problem.symmetric else row_norms(problem.transposed(), device)))

@@ -8,15 +8,17 @@ from gpukern.devices import Array, CpuDevice, Device, DeviceLike
 from gpukern.errors import InputError
 from gpukern.jobs import VALUE_TYPES, choose_output
 from gpukern.jobs.outputs import Output
-from gpukern.sequences import Alphabet, AlphabetLike, SequencesLike, as_batches
-from gpukern.strings.kernels import Kernel, Mismatch, as_kernel
+from gpukern.sequences import AlphabetLike, SequencesLike
+from gpukern.strings.diagonal import normalized
+from gpukern.strings.kernels import Kernel, Mismatch
+from gpukern.strings.problem import Problem
 from gpukern.strings.tiled import KernelMatrix
 
 DEFAULT_KERNEL = Mismatch(5, 1)
 
 
-def value_type(kernel: Kernel, alphabet: Alphabet, normalize: bool, dtype: Any) -> np.dtype:
-    whole = not normalize and all(weight.denominator == 1 for weight in kernel.distance_weights(alphabet))
+def _value_type(problem: Problem, normalize: bool, dtype: Any) -> np.dtype:
+    whole = not normalize and all(weight.denominator == 1 for weight in problem.weights)
     if dtype is None:
         return np.dtype(np.int64 if whole else np.float64)
     allowed = VALUE_TYPES if whole else VALUE_TYPES[2:]
@@ -40,28 +42,23 @@ class MatrixJob(NamedTuple):
         alphabet: AlphabetLike | None = None, normalize: bool = False, dtype: Any = None,
         device: DeviceLike = "auto", threads: int | None = None, method: str = "auto",
     ) -> "MatrixJob":  # fmt: skip
-        kernel, host = as_kernel(kernel), CpuDevice(threads)
-        rows, *others = as_batches(*([x] if y is None or y is x else [x, y]), alphabet=alphabet)
-        columns = others[0] if others else None
-        shape = len(rows), len(rows if columns is None else columns)
-        dtype = value_type(kernel, rows.alphabet, normalize, output.dtype if dtype is None else dtype)
-        if 0 in shape:
-            raise InputError("there are no sequences")
-        output.check(shape, dtype, host)
-        matrix = KernelMatrix(rows, columns, kernel, dtype, method, host)
+        problem = Problem.from_user(kernel, x, y, alphabet, CpuDevice(threads))
+        dtype = _value_type(problem, normalize, output.dtype if dtype is None else dtype)
+        output.check(problem.shape, dtype, problem.host)
+        matrix = KernelMatrix(problem, dtype, method)
         devices = output.choose_devices(device, threads, matrix.seconds)
-        if normalize:
-            matrix.normalize(devices[0])
-        return cls(matrix, devices, output)
+        return cls(
+            KernelMatrix(normalized(problem, devices[0]), dtype, method) if normalize else matrix, devices, output
+        )
 
     def run(self) -> Any:
         return self.output.compute(self.matrix, self.devices)
 
     def summary(self) -> str:
-        matrix = self.matrix
-        inputs = " against ".join(batch.summary() for batch in (matrix.x, matrix.y) if batch is not None)
+        problem = self.matrix.problem
+        inputs = " against ".join(side.batch.summary() for side in problem.sides)
         devices = self.output.where(self.devices)
-        return f"by {matrix.kernel!r} for {inputs}, on {devices}"
+        return f"by {problem.kernel!r} for {inputs}, on {devices}"
 
 
 def kernel_matrix(

@@ -2,13 +2,13 @@
 
 import math
 import time
-from dataclasses import replace
 from typing import NamedTuple
 
-from gpukern.devices import Device
+from gpukern.devices import Array, Device
 from gpukern.errors import InputError, LimitError
 from gpukern.report import logger
-from gpukern.strings.methods import METHODS, Job, Method, candidates
+from gpukern.strings.methods import METHODS, Method, candidates
+from gpukern.strings.problem import Problem
 from gpukern.strings.repeats import Gathered, worth_gathering
 
 _COPY_SECONDS = {"cpu": 1e-9, "cuda": 1e-11}  # To transpose or gather one sum.
@@ -25,11 +25,16 @@ _TRIALS = {"cpu": _Trials(least_seconds=30, margin=1.5), "cuda": _Trials(least_s
 
 class Plan(NamedTuple):
     method: Method
-    swapped: bool  # The method indexes the job's rows, and its tiles are transposed.
+    swapped: bool  # The method indexes the problem's rows, and its tiles are transposed.
     seconds: float
 
     def __str__(self) -> str:
         return f"{self.method}, about {self.seconds:.2g} s"
+
+    def sums(self, rows: slice, columns: slice, lower: bool) -> Array:
+        if self.swapped:
+            return self.method.device.xp.ascontiguousarray(self.method.sums(columns, rows).T)
+        return self.method.sums(rows, columns, lower)
 
 
 def check_method(name: str) -> None:
@@ -37,13 +42,13 @@ def check_method(name: str) -> None:
         raise InputError(f"the method must be auto or one of {', '.join(METHODS)}, not {name!r}")
 
 
-def _plans(job: Job, device: Device, name: str, margin: float = 1) -> list[Plan]:
+def _plans(problem: Problem, device: Device, name: str, margin: float = 1) -> list[Plan]:
     """The plans whose estimates are within `margin` times the least, quickest first."""
-    plans = [Plan(method, False, method.seconds) for method in candidates(job, device, name, margin=margin)]
-    if job.x is not job.y:
+    plans = [Plan(method, False, method.seconds) for method in candidates(problem, device, name, margin=margin)]
+    if not problem.symmetric:
         rival = min((plan.seconds for plan in plans), default=math.inf)
-        copying = 2 * job.size * _COPY_SECONDS[device.kind]
-        swapped = candidates(replace(job, x=job.y, y=job.x), device, name, rival, margin)
+        copying = 2 * problem.size * _COPY_SECONDS[device.kind]
+        swapped = candidates(problem.transposed(), device, name, rival, margin)
         plans += [Plan(method, True, method.seconds + copying) for method in swapped]
     if not plans:
         raise LimitError(f"this window and alphabet are too large for the {name} method; leave method as auto")
@@ -52,13 +57,13 @@ def _plans(job: Job, device: Device, name: str, margin: float = 1) -> list[Plan]
 
 
 def _timed(plan: Plan) -> Plan:
-    """The plan, with its estimate corrected by the time that a strip of its job really takes."""
-    job, device = plan.method.job, plan.method.device
+    """The plan, with its estimate corrected by the time that a strip of its problem really takes."""
+    problem, device = plan.method.problem, plan.method.device
     share = min(_STRIP_SHARE, _STRIP_SECONDS / plan.seconds)
     # Evenly spread records. A triangle's column meets half of the rows, and a strip keeps that if it can.
-    column_step = max(1, min(round(1 / share), len(job.y) // max(4 * plan.method.lanes, 256)))
-    row_step = max(1, round(1 / (share * column_step * job.share)))
-    strip = replace(job, x=job.x[::row_step], y=job.y[::column_step])
+    column_step = max(1, min(round(1 / share), len(problem.y) // max(4 * plan.method.lanes, 256)))
+    row_step = max(1, round(1 / (share * column_step * problem.share)))
+    strip = problem.between(problem.x[::row_step], problem.y[::column_step])
     if (method := plan.method.redone(strip)).seconds > plan.seconds / 8:  # A few long records cannot be sampled.
         return plan
     plan.method.redone(strip).sums(slice(0, 1), slice(0, 1))  # Compiles.
@@ -75,19 +80,23 @@ def _timed(plan: Plan) -> Plan:
     return plan._replace(seconds=plan.seconds * ratio)
 
 
-def plan(job: Job, device: Device, name: str = "auto", trials: bool = False) -> Plan:
+def plan(problem: Problem, device: Device, name: str = "auto", trials: bool = False) -> Plan:
     """The cheapest plan, among those of the method `name` unless that is auto.
 
     With `trials`, a long job with close candidates times a strip of each. The device must then be active.
     """
-    best, *_ = _plans(job, device, name)
-    copying = job.size * job.share * _COPY_SECONDS[device.kind]
-    if name == "auto" and not job.diagonal and (reduced := worth_gathering(job, best.seconds - 3 * copying)):
+    best, *_ = _plans(problem, device, name)
+    copying = problem.size * problem.share * _COPY_SECONDS[device.kind]
+    if (
+        name == "auto"
+        and not problem.only_diagonal
+        and (reduced := worth_gathering(problem, best.seconds - 3 * copying))
+    ):
         inner = min(candidates(reduced[0], device, name), key=lambda method: method.seconds)
         if inner.seconds + copying < best.seconds:
-            return Plan(Gathered(job, inner, *reduced[1:]), False, inner.seconds + copying)
+            return Plan(Gathered(problem, inner, *reduced[1:]), False, inner.seconds + copying)
     if trials and best.seconds > _TRIALS[device.kind].least_seconds:
-        close = _plans(job, device, name, _TRIALS[device.kind].margin)
+        close = _plans(problem, device, name, _TRIALS[device.kind].margin)
         if len(close) > 1:
             return min(map(_timed, close[:3]), key=lambda plan: plan.seconds)
     return best

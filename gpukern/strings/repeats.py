@@ -1,12 +1,11 @@
-"""Jobs in which many records are copies: sum the distinct ones once, and gather from those."""
-
-from dataclasses import replace
+"""Problems in which many records are copies: sum the distinct ones once, and gather from those."""
 
 import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.devices import Array
-from gpukern.strings.methods import Job, Method
+from gpukern.strings.methods import Method
+from gpukern.strings.problem import Problem
 from gpukern.strings.windows import Side
 
 _MOST_BYTES = 512 << 20
@@ -20,23 +19,23 @@ def _distinct_records(side: Side) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(firsts, return_inverse=True)
 
 
-def worth_gathering(job: Job, seconds: float) -> tuple[Job, np.ndarray, np.ndarray] | None:
-    """The job on distinct records and the place of each row and column in it, if that halves the work.
+def worth_gathering(problem: Problem, seconds: float) -> tuple[Problem, np.ndarray, np.ndarray] | None:
+    """The problem on distinct records and the place of each row and column in it, if that halves the work.
 
     Copies are looked for only if that takes a small part of the `seconds` to be saved, or a sample shows many.
     """
-    both = dict.fromkeys((job.x, job.y))
+    both = problem.sides
     hashing = sum(len(side) * _HASH_SECONDS[0] + len(side.batch.codes) * _HASH_SECONDS[1] for side in both)
     if seconds < hashing:
         return None
     if seconds < 30 * hashing and all(2 * len(_distinct_records(side.sample)[0]) > len(side.sample) for side in both):
         return None
     found = {side: _distinct_records(side) for side in both}
-    values = len(found[job.x][0]) * len(found[job.y][0])
-    if 2 * values > job.size or values * job.sum_type.itemsize > _MOST_BYTES:
+    values = len(found[problem.x][0]) * len(found[problem.y][0])
+    if 2 * values > problem.size or values * problem.sum_type.itemsize > _MOST_BYTES:
         return None
     sides = {side: side[firsts] for side, (firsts, _) in found.items()}
-    return replace(job, x=sides[job.x], y=sides[job.y]), found[job.x][1], found[job.y][1]
+    return problem.between(sides[problem.x], sides[problem.y]), found[problem.x][1], found[problem.y][1]
 
 
 class Gathered(Method):
@@ -45,20 +44,22 @@ class Gathered(Method):
     name = "gathered"
     width = 1024
 
-    def __init__(self, job: Job, inner: Method, rows: np.ndarray, columns: np.ndarray) -> None:
-        self.job, self.inner, self.device, self.rows, self.columns = job, inner, inner.device, rows, columns
+    def __init__(self, problem: Problem, inner: Method, rows: np.ndarray, columns: np.ndarray) -> None:
+        self.problem, self.inner, self.device, self.rows, self.columns = problem, inner, inner.device, rows, columns
 
-    def redone(self, job: Job) -> Method:
-        return self.inner.redone(job)
+    def redone(self, problem: Problem) -> Method:
+        return self.inner.redone(problem)
 
     def __str__(self) -> str:
-        return f"{self.inner} on {len(self.inner.job.x):,} × {len(self.inner.job.y):,} distinct records"
+        return f"{self.inner} on {len(self.inner.problem.x):,} × {len(self.inner.problem.y):,} distinct records"
 
     @cached_property
     def _distinct(self) -> Array:
-        job = self.inner.job
-        sums = self.inner.sums(slice(0, len(job.x)), slice(0, len(job.y)), lower=job.x is job.y)
-        return self.device.xp.where(self.device.xp.tri(len(sums), dtype=bool), sums, sums.T) if job.x is job.y else sums
+        problem = self.inner.problem
+        sums = self.inner.sums(slice(0, len(problem.x)), slice(0, len(problem.y)), lower=problem.symmetric)
+        return (
+            self.device.xp.where(self.device.xp.tri(len(sums), dtype=bool), sums, sums.T) if problem.symmetric else sums
+        )
 
     def write(self, rows: slice, columns: slice, lower: bool, sums: Array, fresh: bool) -> None:
         strip = self._distinct.take(self.device.upload(self.columns[columns]), axis=1)

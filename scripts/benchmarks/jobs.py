@@ -25,6 +25,7 @@ import gpukern as gk
 from gpukern.devices import CpuDevice, Device
 from gpukern.jobs.tiles import Tile
 from gpukern.jobs.worker import Worker
+from gpukern.strings import Problem, normalized
 from gpukern.strings.tiled import KernelMatrix
 from scripts.benchmarks.harness import Row, data_folder, print_table, random_sequences, rows_may_fail, timed
 
@@ -43,9 +44,8 @@ def once(work: Callable[[], Any]) -> float:
 
 def compute_only(x: gk.Sequences, kernel: Any, device: Device, normalize: bool = False) -> None:
     """One triangle's sums, which are stored nowhere."""
-    matrix = KernelMatrix(x, None, kernel, np.dtype(np.int64), "auto", device.host)
-    if normalize:
-        matrix.normalize(device)
+    problem = Problem.of(kernel, x, None, device.host)
+    matrix = KernelMatrix(normalized(problem, device) if normalize else problem, np.dtype(np.int64))
     Worker(matrix, device).scan(Tile.whole(matrix.shape), True, lambda tile, sums: None)
     device.synchronize()
 

@@ -17,7 +17,7 @@ from gpukern.devices import Device, choose_device
 from gpukern.sequences import Sequences, offsets_of
 from gpukern.strings.methods import METHODS
 from gpukern.strings.planner import plan
-from gpukern.strings.tiled import KernelMatrix
+from gpukern.strings.problem import Problem
 from scripts.benchmarks.harness import data_folder, random_sequences, timed
 
 _HOPELESS = 8  # A method estimated at this many times the best is not run.
@@ -30,7 +30,7 @@ def cut_records(source: Sequences, n: int, length: int, rng: np.random.Generator
     return Sequences(codes, offsets_of(lengths), source.alphabet)
 
 
-def random_job(sources: list[Sequences], rng: np.random.Generator, device: Device) -> KernelMatrix:
+def random_problem(sources: list[Sequences], rng: np.random.Generator, device: Device) -> Problem:
     protein = rng.random() < 0.35
     k = int(rng.integers(2, 10) if protein else rng.integers(3, 17))
     options = {"both_strands": bool(not protein and rng.random() < 0.3)}
@@ -43,7 +43,7 @@ def random_job(sources: list[Sequences], rng: np.random.Generator, device: Devic
     n, m, length = (int(np.exp(rng.uniform(np.log(a), np.log(b)))) for a, b in [(30, 6000), (1, 6000), (40, 4000)])
     x = cut_records(sources[protein], n, length, rng)
     y = cut_records(sources[protein], m, length, rng) if rng.random() < 0.35 else None
-    return KernelMatrix(x, y, kernel, np.dtype(np.int64), "auto", device.host)
+    return Problem.of(kernel, x, y, device.host).integer_parts()[0][1]
 
 
 @click.command(help=__doc__)
@@ -61,25 +61,32 @@ def main(seed: int, jobs: int, name: str, longest: float) -> None:
         else [random_sequences(1, 10**7, a) for a in ("dna", "protein")]
     )
     while len(ratios) < jobs:
-        matrix, plans = random_job(sources, rng, device), {}
+        problem, plans = random_problem(sources, rng, device), {}
         for method in METHODS:
             with contextlib.suppress(gk.LimitError):
-                plans[method] = plan(matrix.jobs[0], device, method)
+                plans[method] = plan(problem, device, method)
         chosen = min(plans, key=lambda method: plans[method].seconds)
         if not longest / 100 < plans[chosen].seconds < longest:
             continue
-        seconds = {}
+        seconds, x = {}, problem.x.batch
         for method, planned in plans.items():
             if planned.seconds < _HOPELESS * plans[chosen].seconds:
-                work = partial(gk.kernel_matrix, matrix.x, matrix.y, matrix.kernel, device=device, method=method)
+                work = partial(
+                    gk.kernel_matrix,
+                    x,
+                    None if problem.symmetric else problem.y.batch,
+                    problem.kernel,
+                    device=device,
+                    method=method,
+                )
                 seconds[method] = min(timed(work, 1)[0], timed(work, 2, 0.1)[0])  # The first run may compile.
         ratios.append(seconds[chosen] / min(seconds.values()))
         times = ", ".join(
             f"{plans[m].method} {s * 1e3:.0f} ms ({plans[m].seconds * 1e3:.0f})" for m, s in seconds.items()
         )
-        columns = "itself" if matrix.symmetric else matrix.shape[1]
-        shape = f"{matrix.shape[0]} × {columns} × {matrix.x.lengths.mean():.0f}"
-        print(f"{ratios[-1]:.2f} {matrix.x.alphabet} {matrix.kernel}, {shape}: {times}", flush=True)
+        columns = "itself" if problem.symmetric else problem.shape[1]
+        shape = f"{problem.shape[0]} × {columns} × {x.lengths.mean():.0f}"
+        print(f"{ratios[-1]:.2f} {x.alphabet} {problem.kernel}, {shape}: {times}", flush=True)
     print(f"Chosen over best, {jobs} shapes: worst {max(ratios):.2f}×, mean {np.mean(ratios):.2f}×")
 
 

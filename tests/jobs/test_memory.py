@@ -11,6 +11,7 @@ from gpukern.jobs import choose_output, worker
 from gpukern.jobs.grid import Grid
 from gpukern.jobs.tiles import Tile
 from gpukern.sequences import DNA, Sequences
+from gpukern.strings import Problem
 from gpukern.strings import matrix as kernel_matrix_module
 from tests.emulator import cupy
 from tests.emulator.arrays import memory
@@ -124,7 +125,7 @@ def test_the_last_row_of_46341_records_equals_that_row_alone(tmp_path):
     n, host = 46_341, CpuDevice()
     x = Sequences(np.random.default_rng(0).integers(0, 4, n * 8, np.uint8), np.arange(n + 1) * 8, DNA)
     out = np.asarray(np.lib.format.open_memmap(tmp_path / "K.npy", "w+", np.int64, (n, n)))
-    matrix = kernel_matrix_module.KernelMatrix(x, None, KERNEL, out.dtype, "auto", host)
+    matrix = kernel_matrix_module.KernelMatrix(Problem.of(KERNEL, x, None, host), out.dtype)
     last, corner = Tile(slice(n - 3, n), slice(0, n)), Tile(slice(n - 3, n), slice(n - 100, n))
     worker.Worker(matrix, host).fill(last, out[tuple(last)])
     worker.Worker(matrix, host).fill(corner, out[tuple(corner)], out[tuple(corner.mirror)])

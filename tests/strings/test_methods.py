@@ -1,5 +1,6 @@
 """Every method, forced, against the definition."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,12 +14,12 @@ from gpukern.jobs import worker
 from gpukern.sequences import PROTEIN, as_batches
 from gpukern.strings import diagonal, planner, tiled, trie, windows
 from gpukern.strings.masks import word_fields
-from gpukern.strings.methods import METHODS, Job, TableMethod, TrieMethod, base, candidates, int8
+from gpukern.strings.methods import METHODS, TableMethod, TrieMethod, base, candidates, int8
 from gpukern.strings.methods.counting import WordCounter
 from gpukern.strings.methods.planes import PlanesMethod
 from gpukern.strings.methods.split import Split
 from gpukern.strings.planner import plan
-from gpukern.strings.windows import Side
+from gpukern.strings.problem import Problem
 from tests.emulator.storage import memory
 from tests.strings.definition import by_distance, random_strings, related_strings, reverse_complement
 from tests.strings.definition import windows as windows_of
@@ -26,13 +27,14 @@ from tests.strings.definition import windows as windows_of
 every_method = pytest.mark.parametrize("method", METHODS)
 
 
-def make_job(x, y, k, weights, letters="ACGT", strands=1):
-    sides = [Side(batch, k, CpuDevice()) for batch in as_batches(x, *[y] * bool(y), alphabet=letters)]
-    return Job(sides[0], sides[-1], weights, strands)
+def make_problem(x, y, k, weights, letters="ACGT", strands=1):
+    kernel = gk.DistanceKernel(k, weights, both_strands=strands == 2)
+    rows, *columns = as_batches(x, *[y] * bool(y), alphabet=letters)
+    return Problem.of(kernel, rows, columns[0] if y else None, CpuDevice()).with_weights(weights)
 
 
-def every_way(job, device, method):
-    return candidates(job, device, method, margin=np.inf)
+def every_way(problem, device, method):
+    return candidates(problem, device, method, margin=np.inf)
 
 
 def sums_of(method, rows, columns, lower=False):
@@ -69,7 +71,7 @@ def test_each_cut_of_the_window_finds_each_pair_once(device, k, radius, letters)
     x, weights = related_strings(0, 5, k + 12, letters), [1000, 100, 10, 1][: radius + 1]
     expected = by_distance(x, x, k, weights, letters)
     for parts in radius, radius + 1, radius + 2, 7:
-        forest = TrieMethod(make_job(x, None, k, weights, letters), device)
+        forest = TrieMethod(make_problem(x, None, k, weights, letters), device)
         forest.parts, forest.kept_parts, forest.merges_rows = parts, parts - radius, parts % 2 == 1
         assert sums_of(forest, slice(0, 5), slice(0, 5)).tolist() == expected
 
@@ -106,7 +108,7 @@ def test_wide_values_and_other_shapes(device, method, k, weights, letters):
 def test_each_way_to_expand(device, weights, repeats):
     x = [*random_strings(0, 35, 7, 70), "ACG" * repeats]
     for sparse in [True, False][: 1 + (device.kind == "cpu")]:
-        table = TableMethod(make_job(x[:5], x, 7, weights), device)
+        table = TableMethod(make_problem(x[:5], x, 7, weights), device)
         table.sparse = sparse
         assert sums_of(table, slice(0, 5), slice(0, 36)).tolist() == by_distance(x[:5], x, 7, weights, "ACGT")
 
@@ -114,14 +116,14 @@ def test_each_way_to_expand(device, weights, repeats):
 @pytest.mark.parametrize(("k", "letters", "weights"), [(1, "ACGT", [5, 1]), (4, "ACGT", [100, 4]), (3, "123", [7])])
 def test_looking_up_two_windows_at_once(k, letters, weights):
     x = [*random_strings(0, 40, 0, 30, "ACGTACGTN" if letters == "ACGT" else letters), letters[0] * 300]
-    table = TableMethod(make_job(x, None, k, weights, letters), CpuDevice())
+    table = TableMethod(make_problem(x, None, k, weights, letters), CpuDevice())
     table.paired, table.merges_rows = True, False
     assert sums_of(table, slice(0, 41), slice(0, 41)).tolist() == by_distance(x, x, k, weights, letters)
 
 
 def test_rare_distances_are_counted_too():
     x = related_strings(0, 6, 60)
-    planes = PlanesMethod(make_job(x, None, 5, [16, 8, 4, 2, 1]), CpuDevice())
+    planes = PlanesMethod(make_problem(x, None, 5, [16, 8, 4, 2, 1]), CpuDevice())
     planes.rare = 4
     assert sums_of(planes, slice(0, 6), slice(0, 6)).tolist() == by_distance(x, x, 5, [16, 8, 4, 2, 1], "ACGT")
 
@@ -130,7 +132,7 @@ def test_rare_distances_are_counted_too():
 def test_repeats_do_not_overflow(device, method):
     x = ["A" * 700, "AC" * 400, "AAAAC" * 300, *random_strings(2, 2, 50, 50)]
     for weights in [100, 4, 2], [16, 4, 2]:
-        for chosen in every_way(make_job(x, None, 5, weights), device, method):
+        for chosen in every_way(make_problem(x, None, 5, weights), device, method):
             assert sums_of(chosen, slice(0, 5), slice(0, 5)).tolist() == by_distance(x, x, 5, weights, "ACGT")
 
 
@@ -151,17 +153,17 @@ def test_counts_of_many_digits(device, method, monkeypatch):
     dense=st.lists(st.booleans(), min_size=5, max_size=5),
 )
 def test_any_split_of_the_terms(device, x, weights, dense):
-    job = make_job(x, None, 4, [*weights, 1], "ACDEW")
-    ways = [every_way(job, device, name)[0].terms for name in ("trie", "dense")]
+    problem = make_problem(x, None, 4, [*weights, 1], "ACDEW")
+    ways = [every_way(problem, device, name)[0].terms for name in ("trie", "dense")]
     split = Split([pair[is_dense] for *pair, is_dense in zip(*ways, dense, strict=False)])
-    assert sums_of(split, slice(0, len(x)), slice(0, len(x))).tolist() == by_distance(x, x, 4, job.weights, "ACDEW")
+    assert sums_of(split, slice(0, len(x)), slice(0, len(x))).tolist() == by_distance(x, x, 4, problem.weights, "ACDEW")
 
 
 @given(x=st.lists(st.text("ACGTTTTN", max_size=80), min_size=1, max_size=4), k=st.integers(1, 32), both=st.booleans())
 def test_a_device_lists_the_windows_from_the_letters(device, x, k, both):
     with pytest.MonkeyPatch.context() as patch, device.active():
         patch.setattr(windows, "_STRETCH", 37)
-        side = make_job(x, None, k, [1]).x
+        side = make_problem(x, None, k, [1]).x
         keys, _, starts, ends = map(device.download, (side.with_reverse if both else side).listed_on(device).arrays)
     for record, start, end in zip(x, starts, ends, strict=True):
         expected = [
@@ -172,7 +174,7 @@ def test_a_device_lists_the_windows_from_the_letters(device, x, k, both):
 
 def test_words_are_counted_with_their_changes(device):
     x = ["ACGTACGTT", "A" * 300, "AC"]
-    side = make_job(x, None, 3, [1]).x
+    side = make_problem(x, None, 3, [1]).x
     expected = np.zeros((4, 2, 16), int)
     for record, text in enumerate(x):
         for a, b, c in (map("ACGT".index, own) for own in windows_of(text, 3, "ACGT")):
@@ -187,7 +189,7 @@ def test_words_are_counted_with_their_changes(device):
 
 @pytest.mark.parametrize(("k", "letters"), [(6, "ACGT"), (15, "ACGT"), (32, "ACGT"), (12, PROTEIN.letters)])
 def test_all_threads_build_one_sorted_trie(k, letters):
-    side = make_job([*random_strings(0, 30, 0, 9000, letters), letters[-1] * 3000], None, k, [1], letters).x
+    side = make_problem([*random_strings(0, 30, 0, 9000, letters), letters[-1] * 3000], None, k, [1], letters).x
     keys, fields = side.listed.keys[: side.totals.sum()], word_fields(side, [tuple(range(k))])
     forest = trie.build_forest(side.listed, fields, len(letters) ** k, True, CpuDevice(3))
     order = np.argsort(keys, kind="stable")
@@ -205,7 +207,7 @@ def test_blocks_tiles_and_pieces_change_nothing(device, method, monkeypatch):
     monkeypatch.setitem(base._PIECE, device.kind, 16)
     monkeypatch.setattr(base, "_PIECE_VALUES", 64 * 20)
     monkeypatch.setattr(int8, "_BAND", 50)
-    for chosen in every_way(make_job(x, None, 5, [16, 4, 2], strands=2), device, method):
+    for chosen in every_way(make_problem(x, None, 5, [16, 4, 2], strands=2), device, method):
         for part in getattr(chosen, "terms", [chosen]):
             part.width, part.block_windows = 64, 1500
         for rows, columns in (slice(0, 150), slice(0, 150)), (slice(101, 139), slice(67, 120)):
@@ -228,9 +230,7 @@ def test_normalised_values_are_symmetric_and_the_same_on_every_device(device, me
 def test_the_diagonal_by_all_pairs_and_by_an_index(device, strands, indexed, monkeypatch):
     monkeypatch.setitem(diagonal._PAIR_SECONDS, device.kind, 1e-6 if indexed else 0)
     x = [*random_strings(5, 2, 1200, 1300), "ACGTAC", "", "A" * 900]
-    found = diagonal.diagonal(
-        make_job(x, None, 6, [1]).x, gk.Mismatch(6, 1).distance_weights(gk.Alphabet(4)), strands, device
-    )
+    found = diagonal.diagonal(make_problem(x, None, 6, [19, 4, 2], strands=strands), device)
     assert found.tolist() == [by_distance([s], [s], 6, [19, 4, 2], "ACGT", strands == 2)[0][0] for s in x]
 
 
@@ -240,25 +240,25 @@ def test_the_diagonal_by_all_pairs_and_by_an_index(device, strands, indexed, mon
 )
 def test_the_planner_takes_the_method_that_suits(n, k, weights, expected):
     x = np.random.default_rng(0).integers(0, 4, (n, 100))
-    assert str(plan(make_job(x, None, k, weights), CpuDevice(2)).method).startswith(expected)
+    assert str(plan(make_problem(x, None, k, weights), CpuDevice(2)).method).startswith(expected)
 
 
 def test_the_planner_indexes_the_smaller_side():
     x = np.random.default_rng(0).integers(0, 4, (20_000, 100))
-    job = make_job(x[:64], list(x), 8, [25, 4, 2], letters="dna")
-    assert plan(job, CpuDevice(2)).swapped
+    problem = make_problem(x[:64], list(x), 8, [25, 4, 2], letters="dna")
+    assert plan(problem, CpuDevice(2)).swapped
 
 
 def test_protein_goes_to_dense_counts_and_tries(device):
     x = np.random.default_rng(0).integers(0, 20, (10_000, 300))
-    chosen = plan(make_job(x, None, 5, [96, 20, 2], letters="protein"), device).method
+    chosen = plan(make_problem(x, None, 5, [96, 20, 2], letters="protein"), device).method
     assert str(chosen) == "dense (80,000 features) + trie (a forest of 5) + trie (a forest of 1)"
 
 
 @pytest.mark.parametrize("slow", [TableMethod, PlanesMethod])
 def test_a_timed_strip_decides_between_close_plans(slow, monkeypatch):
     """The clock is a stand-in, on which one method takes far longer than its estimate."""
-    job, clock = make_job(np.random.default_rng(0).integers(0, 4, (4000, 20)), None, 5, [16, 4, 2]), [0.0]
+    problem, clock = make_problem(np.random.default_rng(0).integers(0, 4, (4000, 20)), None, 5, [16, 4, 2]), [0.0]
     for kind in TableMethod, PlanesMethod:
 
         def write(self, *arguments, inner=kind.write, **options):
@@ -268,16 +268,18 @@ def test_a_timed_strip_decides_between_close_plans(slow, monkeypatch):
         monkeypatch.setattr(kind, "write", write)
     monkeypatch.setattr(planner, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
     monkeypatch.setattr(
-        planner, "candidates", lambda job, device, *_, **__: [TableMethod(job, device), PlanesMethod(job, device)]
+        planner,
+        "candidates",
+        lambda problem, device, *_, **__: [TableMethod(problem, device), PlanesMethod(problem, device)],
     )
     monkeypatch.setitem(planner._TRIALS, "cpu", planner._Trials(least_seconds=0, margin=1000))
-    assert type(plan(job, CpuDevice(2), trials=True).method) is ({TableMethod, PlanesMethod} - {slow}).pop()
+    assert type(plan(problem, CpuDevice(2), trials=True).method) is ({TableMethod, PlanesMethod} - {slow}).pop()
 
 
 def test_the_diagonal_of_copies_is_not_taken_from_their_triangle():
-    side = make_job(random_strings(0, 20, 12_000, 12_000) * 2, None, 16, [1]).x
-    assert plan(Job(side, side, [9, 3, 1], 1), CpuDevice(2)).method.name == "gathered"
-    assert plan(Job(side, side, [9, 3, 1], 1, diagonal=True), CpuDevice(2)).method.name != "gathered"
+    problem = make_problem(random_strings(0, 20, 12_000, 12_000) * 2, None, 16, [9, 3, 1])
+    assert plan(problem, CpuDevice(2)).method.name == "gathered"
+    assert plan(replace(problem, only_diagonal=True), CpuDevice(2)).method.name != "gathered"
 
 
 @pytest.mark.parametrize("method", ["table", "dense", "trie", "planes"])
@@ -298,5 +300,5 @@ def test_the_pieces_of_long_rows_are_added_in_bounded_batches(emulated_cuda, mon
     monkeypatch.setitem(base._PIECE, "cuda", 16)
     monkeypatch.setattr(base, "_PIECE_VALUES", 400)
     monkeypatch.setattr(memory, "longest_scan", 401)
-    forest = TrieMethod(make_job(x, probes, 4, [1]), choose_device("cuda"), ignored=0)
+    forest = TrieMethod(make_problem(x, probes, 4, [1]), choose_device("cuda"), ignored=0)
     assert sums_of(forest, slice(0, 3), slice(0, 20)).tolist() == by_distance(x, probes, 4, [1], "ACGT")

@@ -12,7 +12,7 @@ import gpukern as gk
 from gpukern.devices import CpuDevice
 from gpukern.jobs import worker
 from gpukern.sequences import as_sequences
-from gpukern.strings.operator.base import Task
+from gpukern.strings import Problem
 from gpukern.strings.operator.planner import WAYS, cheapest
 from tests.learn.reference import matrix, random_records
 
@@ -153,7 +153,7 @@ def test_eigsh_and_pickling():
 )
 def test_the_planner(records, alphabet, kernel, products, way):
     x = np.random.default_rng(0).integers(0, 4 if alphabet == "dna" else 20, (records, 100))
-    task = Task.of(as_sequences(x, alphabet), None, kernel, host := CpuDevice(2))
+    task = Problem.of(kernel, as_sequences(x, alphabet), None, host := CpuDevice(2))
     assert cheapest(task, host, products)[0].name == way
 
 

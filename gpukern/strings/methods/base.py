@@ -2,102 +2,20 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, simd
-from gpukern.sequences import offsets_of
-from gpukern.strings.bounds import value_bound
-from gpukern.strings.kernels import mask_weights
-from gpukern.strings.windows import Side, Windows, cut_spans
+from gpukern.strings.problem import Problem
+from gpukern.strings.windows import Windows, cut_spans
 
-SUM_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
-_SAMPLE = 2048
 WIDE_VECTORS = simd.REGISTER_BYTES == 64  # AVX-512 also has three-input logic and counts bits, which the costs heed.
 _PIECE = {"cpu": 1 << 16, "cuda": 1 << 12}  # Longer rows are cut up, so that a few genomes fill the device.
 _PIECE_VALUES = 1 << 24  # The most sums of pieces that are held at once.
-
-
-@dataclass(frozen=True)
-class Job:
-    """Sums of integer weights between the windows of x, as rows, and those of y, as columns."""
-
-    x: Side
-    y: Side  # x itself when only the lower triangle is needed,
-    weights: Sequence[int]
-    strands: int
-    diagonal: bool = False  # or only the diagonal.
-
-    @property
-    def columns(self) -> Side:
-        return self.y.with_reverse if self.strands == 2 else self.y
-
-    @property
-    def radius(self) -> int:
-        return len(self.weights) - 1
-
-    @property
-    def size(self) -> int:
-        return len(self.x) * len(self.y)
-
-    @property
-    def share(self) -> float:
-        """The part of the matrix that is computed."""
-        if self.diagonal:
-            return 1 / len(self.x)
-        return 0.5 + 0.5 / len(self.x) if self.x is self.y else 1.0
-
-    @cached_property
-    def terms(self) -> dict[int, int]:
-        """The weight of each number of ignored positions that has one (see masks.py)."""
-        return {ignored: weight for ignored, weight in enumerate(mask_weights(self.x.window, self.weights)) if weight}
-
-    def wrapped(self, value: int) -> Any:
-        """An integer in the type of the sums. Terms may wrap around on the way, since only their total has to fit."""
-        return np.uint64(value % 2**64).astype(self.sum_type)
-
-    @cached_property
-    def bound(self) -> float:
-        return value_bound(self.x, self.y, self.weights, self.strands, enough=2**31 - 1)
-
-    @property
-    def sum_type(self) -> np.dtype:
-        return SUM_TYPES[int(max(self.bound, *map(abs, self.weights)) >= 2**31)]
-
-    def chance_within(self, radius: int) -> float:
-        """That a row's window and a column's differ in at most `radius` letters."""
-        window, same = self.x.window, self.agreement[1]
-        unrelated = sum(math.comb(window, h) * (1 - same) ** h * same ** (window - h) for h in range(radius + 1))
-        return unrelated + self.agreement[window]
-
-    @cached_property
-    def agreement(self) -> list[float]:
-        """For each n, the chance that a row's window and a column's agree in n given letters, from a sample."""
-        rng = np.random.default_rng(0)
-        samples = []
-        for parity, side in enumerate((self.x.sample, self.y.sample)):  # So that no window meets itself.
-            ends = np.cumsum(side.distinct.sizes)
-            if ends[-1] == 0:
-                return [0.0] * (side.window + 1)
-            picks = np.sort(rng.integers(0, ends[-1], _SAMPLE) & ~1 | parity).clip(max=ends[-1] - 1)
-            records = np.searchsorted(ends, picks, side="right")
-            samples.append(side.distinct.keys[side.distinct.ends[records] - (ends[records] - picks)])
-        # In sorted order, the keys that share a beginning are one run.
-        order = np.argsort(np.concatenate(samples))
-        keys, of_x = np.concatenate(samples)[order], offsets_of(order < _SAMPLE)
-        differences = keys[1:] ^ keys[:-1]
-        chances = [1.0]
-        for n in range(1, self.x.window + 1):
-            breaks = np.flatnonzero(differences >> self.x.bits * (self.x.window - n)) + 1
-            edges = np.concatenate(([0], breaks, [len(keys)]))
-            in_x = np.diff(of_x[edges])
-            seen = int(in_x @ (np.diff(edges) - in_x))
-            chances.append(seen / _SAMPLE**2 if seen >= 8 or n == 1 else chances[-1] * chances[1])
-        return chances
 
 
 def by_size(size: float, costs: dict[int, float]) -> float:
@@ -106,12 +24,12 @@ def by_size(size: float, costs: dict[int, float]) -> float:
 
 
 class Method(ABC):
-    """A way to do a job on a device. Making one is cheap, and settles its cost and the shape of its tiles."""
+    """A way to do a problem on a device. Making one is cheap, and settles its cost and the shape of its tiles."""
 
     name: ClassVar[str]
-    job: Job
+    problem: Problem
     device: Device
-    seconds: float = math.inf  # The estimate for the whole job; infinite if the method cannot do it.
+    seconds: float = math.inf  # The estimate for the whole problem; infinite if the method cannot do it.
     width: int  # The most columns in a block.
     lanes: int = 1  # A block of fewer columns than this costs as much as one of this many.
     height: int = 1  # A tile of fewer rows than this repeats too much work.
@@ -122,7 +40,7 @@ class Method(ABC):
     def sums(self, rows: slice, columns: slice, lower: bool = False, out: Array | None = None) -> Array:
         """A tile of sums, in `out` if that is given. With `lower`, those above the matrix's diagonal are not valid."""
         if out is None:
-            out = self.device.xp.empty((rows.stop - rows.start, columns.stop - columns.start), self.job.sum_type)
+            out = self.device.xp.empty((rows.stop - rows.start, columns.stop - columns.start), self.problem.sum_type)
         self.write(rows, columns, lower, out, fresh=True)
         return out
 
@@ -131,8 +49,8 @@ class Method(ABC):
         """Write a tile to `sums` if that is `fresh`. Otherwise add to it, as only a term's method must."""
 
     @abstractmethod
-    def redone(self, job: Job) -> "Method":
-        """The same choice of method, planned for another job with the same weights."""
+    def redone(self, problem: Problem) -> "Method":
+        """The same choice of method, planned for another problem with the same weights."""
 
 
 class IndexMethod(Method):
@@ -140,17 +58,17 @@ class IndexMethod(Method):
 
     block_windows: float = math.inf  # The most windows in a block, unless one column alone has more.
 
-    def __init__(self, job: Job, device: Device, rival: float = math.inf, ignored: int | None = None) -> None:
+    def __init__(self, problem: Problem, device: Device, rival: float = math.inf, ignored: int | None = None) -> None:
         """It does the whole kernel, or just the term with this many `ignored` positions.
 
         A method that can tell early that it takes longer than `rival` seconds may give up.
         """
-        self.job, self.device, self.rival, self.ignored = job, device, rival, ignored
+        self.problem, self.device, self.rival, self.ignored = problem, device, rival, ignored
         self._last_index: tuple[slice, Any] | None = None
         self._plan()
 
-    def redone(self, job: Job) -> Self:
-        return type(self)(job, self.device, ignored=self.ignored)
+    def redone(self, problem: Problem) -> Self:
+        return type(self)(problem, self.device, ignored=self.ignored)
 
     @abstractmethod
     def _plan(self) -> None: ...
@@ -165,7 +83,7 @@ class IndexMethod(Method):
 
     def _column_sizes(self) -> np.ndarray:
         """How many windows each column puts into an index."""
-        return self.job.y.totals * self.job.strands
+        return self.problem.y.totals * self.problem.strands
 
     def _blocks(self, columns: slice) -> Iterator[slice]:
         ends = np.cumsum(self._column_sizes()[columns])
@@ -204,7 +122,7 @@ class WindowMethod(IndexMethod):
 
     def _row_windows(self) -> tuple[Windows, np.ndarray]:
         """The rows' windows on the device, and how many each row has."""
-        x = self.job.x
+        x = self.problem.x
         return (
             (x.distinct_on(self.device), x.distinct.sizes) if self.merges_rows else (x.listed_on(self.device), x.totals)
         )

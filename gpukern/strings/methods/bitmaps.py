@@ -158,29 +158,29 @@ class BitmapMethod(IndexMethod):
         return f"dense ({self._n_masks * self._n_words:,} features)"
 
     def _plan(self) -> None:
-        job, kept = self.job, self.job.x.window - self.ignored
-        self._n_masks, self._n_words = math.comb(job.x.window, kept), job.x.batch.alphabet.size**kept
-        rows, columns = int(job.x.totals.sum()), int(job.y.totals.sum()) * job.strands
-        least = self._n_masks * (columns * (_COUNT + _FILL) + rows * job.share * len(job.y) / 256 * _LOOKUP[15])
+        problem, kept = self.problem, self.problem.window - self.ignored
+        self._n_masks, self._n_words = math.comb(problem.window, kept), problem.alphabet.size**kept
+        rows, columns = int(problem.x.totals.sum()), int(problem.y.totals.sum()) * problem.strands
+        least = self._n_masks * (columns * (_COUNT + _FILL) + rows * problem.share * len(problem.y) / 256 * _LOOKUP[15])
         if self._n_words > _MAX_WORDS or self._n_masks > _MAX_MASKS or least / self.device.workers * 1e-9 > self.rival:
             return
-        self.width = _HEIGHT if len(job.terms) == 1 else _MOST_COLUMNS  # Tries for other terms want wide tiles.
-        mean = columns / len(job.y) * job.agreement[kept]
+        self.width = _HEIGHT if len(problem.terms) == 1 else _MOST_COLUMNS  # Tries for other terms want wide tiles.
+        mean = columns / len(problem.y) * problem.agreement[kept]
         bits = max(_LEAST_BITS, 1 + math.log2(1.5 + 2 * mean + 5 * math.sqrt(mean) + math.log(self._n_masks) / 4))
-        lines, bands = math.ceil(len(job.y) * bits / (_CELLS * _CELL_BITS)), ceil_div(len(job.x), _HEIGHT)
-        share = min(1, job.share + 0.5 / lines)
-        looking = lines * share * (rows * by_size(64 * self._n_words, _LOOKUP) + len(job.x) * _PASS)
+        lines, bands = math.ceil(len(problem.y) * bits / (_CELLS * _CELL_BITS)), ceil_div(len(problem.x), _HEIGHT)
+        share = min(1, problem.share + 0.5 / lines)
+        looking = lines * share * (rows * by_size(64 * self._n_words, _LOOKUP) + len(problem.x) * _PASS)
         filling = max(1, bands * share) * (columns * _FILL + lines * self._n_words * _CLEAR)
-        nanoseconds = self._n_masks * (columns * _COUNT + filling + looking) + job.size * share * _SUM
-        self.seconds = nanoseconds / min(self.device.workers, lines * ceil_div(len(job.x), 128)) * 1e-9
+        nanoseconds = self._n_masks * (columns * _COUNT + filling + looking) + problem.size * share * _SUM
+        self.seconds = nanoseconds / min(self.device.workers, lines * ceil_div(len(problem.x), 128)) * 1e-9
 
     @cached_property
     def _fields(self) -> np.ndarray:
-        return word_fields(self.job.x, masks_ignoring(self.job.x.window, self.ignored))
+        return word_fields(self.problem.x, masks_ignoring(self.problem.window, self.ignored))
 
     def _index(self, columns: slice) -> tuple[Array, ...]:
         """The columns' windows, and where their bits are. The tables are filled as they are used, in the cache."""
-        windows = self.job.columns.listed[columns]
+        windows = self.problem.columns.listed[columns]
         counter = WordCounter(self._fields, np.zeros(1, windows.keys.dtype), self._n_words, self.device)
         bits = np.maximum(np.frexp(counter.largest(windows))[1], _LEAST_BITS).astype(np.int64)
         _pack_columns(bits, places := np.empty_like(bits))
@@ -190,13 +190,13 @@ class BitmapMethod(IndexMethod):
         return windows.keys, windows.starts, windows.ends, *layout, cell_firsts
 
     def _write_block(self, rows: slice, block: slice, lower: bool, first_column: int, sums: Array, fresh: bool) -> None:
-        index, windows = self._index_of(block), self.job.x.listed[rows]
+        index, windows = self._index_of(block), self.problem.x.listed[rows]
         limits, lines = self._limits(np.arange(rows.start, rows.stop), block, lower), len(index[-1]) // _CELLS
         # Each band of rows fills the tables again, so there are only as many as keep the threads busy.
         wanted = min(ceil_div(4 * (self.device.workers - 1), lines), len(windows) // 128)
         bands = max(ceil_div(len(windows), _HEIGHT), wanted)
         height, digits = ceil_div(len(windows), bands), max(8, int(self._n_masks * windows.sizes.max()).bit_length())
         fields = self._fields * np.array([1, 1, _CELLS], np.uint64)  # They spell where each word's line starts.
-        shape = fields, self._n_words, digits, height, self.job.wrapped(self.job.terms[self.ignored])
+        shape = fields, self._n_words, digits, height, self.problem.wrapped(self.problem.terms[self.ignored])
         arguments = windows.keys, windows.starts, windows.ends, limits, *index, *shape, fresh, first_column, sums
         self.device.host.split(_bitmap_dot, lines * ceil_div(len(windows), height), *arguments)

@@ -42,32 +42,35 @@ class Int8Method(IndexMethod):
         return f"dense ({self._n_masks * self._n_words:,} features)"
 
     def _plan(self) -> None:
-        job, device, size = self.job, self.device, self.job.x.batch.alphabet.size
-        kept = job.x.window - (self.ignored or 0)
-        self._n_masks, self._n_words = math.comb(job.x.window, kept), size**kept
-        self._weight = 1 if self.ignored is None else job.terms[self.ignored]
-        self._mismatches = ceil_div(job.radius, 2) if self.ignored is None else 0
+        problem, device, size = self.problem, self.device, self.problem.alphabet.size
+        kept = problem.window - (self.ignored or 0)
+        self._n_masks, self._n_words = math.comb(problem.window, kept), size**kept
+        self._weight = 1 if self.ignored is None else problem.terms[self.ignored]
+        self._mismatches = ceil_div(problem.radius, 2) if self.ignored is None else 0
         features = self._n_masks * max(self._n_words, 16)
         if features > _MAX_FEATURES or self._n_masks > _MAX_MASKS:
             return
         if self.ignored is None:
-            mismatch = Mismatch(job.x.window, self._mismatches).distance_weights(Alphabet(size))
-            if size != 1 << job.x.bits or list(job.weights) != mismatch:
+            mismatch = Mismatch(problem.window, self._mismatches).distance_weights(Alphabet(size))
+            if size != 1 << problem.x.bits or list(problem.weights) != mismatch:
                 return
         changes = sum(math.comb(kept, h) * (size - 1) ** h for h in range(self._mismatches + 1))
         digits = [
-            1 + int(math.log(1 + 4 * side.totals.mean() * changes * job.agreement[kept], 1 << DIGIT_BITS))
-            for side in (job.x, job.y)
+            1 + int(math.log(1 + 4 * side.totals.mean() * changes * problem.agreement[kept], 1 << DIGIT_BITS))
+            for side in (problem.x, problem.y)
         ]
         fitting = min(device.free_memory() // 8, _MOST_BYTES) // (features * max(digits))
         self.width = min(_MOST_COLUMNS, fitting // 256 * 256 or fitting // 4 * 4)
         if not self.width:
             return
-        strips = ceil_div(len(job.y), self.width)
-        pairs = min(job.size, job.size * job.share + len(job.x) * _BAND / 2) * math.prod(digits)
+        strips = ceil_div(len(problem.y), self.width)
+        pairs = min(problem.size, problem.size * problem.share + len(problem.x) * _BAND / 2) * math.prod(digits)
         pair = features * _MULTIPLY[min(device.capability[0], 9)] + _SUM * (1 if self._weight == 1 else 6)
         window = self._n_masks * changes * ceil_div(self._n_words, CUDA_WORDS) * _COUNT
-        counted = (1 + max(1, strips * job.share) * digits[0], job.x), (1 + digits[1] * job.strands, job.y)
+        counted = (
+            (1 + max(1, strips * problem.share) * digits[0], problem.x),
+            (1 + digits[1] * problem.strands, problem.y),
+        )
         counting = sum(
             times * (len(side) * features * _FEATURE + max(side.totals.sum(), side.totals.max() * 100) * window)
             for times, side in counted
@@ -76,7 +79,7 @@ class Int8Method(IndexMethod):
 
     @cached_property
     def _counter(self) -> WordCounter:
-        x = self.job.x
+        x = self.problem.x
         changes = np.arange(self._n_words if self._mismatches else 1, dtype=np.uint64)
         near = np.bitwise_count(nonzero_fields.py_func(changes, *letter_masks(x.window, x.bits))) <= self._mismatches
         fields = word_fields(x, masks_ignoring(x.window, self.ignored or 0))
@@ -85,7 +88,7 @@ class Int8Method(IndexMethod):
     @cached_property
     def _largest(self) -> dict[Side, np.ndarray]:
         """Found once, so that the host need not wait for the device again."""
-        sides = dict.fromkeys((self.job.x, self.job.columns))
+        sides = dict.fromkeys((self.problem.x, self.problem.columns))
         return {side: self._counter.largest(side.listed_on(self.device)) for side in sides}
 
     def _digits(self, side: Side, records: slice) -> Digits:
@@ -96,7 +99,7 @@ class Int8Method(IndexMethod):
         return digits
 
     def _index(self, columns: slice) -> Digits:
-        return self._digits(self.job.columns, columns)
+        return self._digits(self.problem.columns, columns)
 
     def _write_block(self, rows: slice, block: slice, lower: bool, first_column: int, sums: Array, fresh: bool) -> None:
         index, width = self._index_of(block), block.stop - block.start
@@ -105,13 +108,13 @@ class Int8Method(IndexMethod):
             band = slice(top, min(top + step, rows.stop))
             needed = min(width, ceil_div(band.stop - block.start, 16) * 16) if lower else width
             target = sums[top - rows.start : band.stop - rows.start, first_column : first_column + needed]
-            self._write_band(self._digits(self.job.x, band), index, target, fresh)
+            self._write_band(self._digits(self.problem.x, band), index, target, fresh)
 
     def _write_band(self, rows: Digits, columns: Digits, sums: Array, fresh: bool) -> None:
         upload, width = self.device.upload, sums.shape[1]
         for i, (row_owners, a) in enumerate(rows):
             for j, (column_owners, b) in enumerate(columns):
-                factor = self.job.wrapped(self._weight << DIGIT_BITS * (i + j))
+                factor = self.problem.wrapped(self._weight << DIGIT_BITS * (i + j))
                 n_rows, n_columns = len(row_owners), int(np.searchsorted(column_owners, width))
                 a, b = a[:n_rows], b[: ceil_div(n_columns, 4) * 4]
                 if i + j == 0 and factor == 1 and self._is_writable(sums) and b.shape[1] <= _EXACT_FEATURES:

@@ -13,7 +13,8 @@ from gpukern.devices import Array, Launch, Operation, ceil_div, jit, simd
 from gpukern.sequences import offsets_of
 from gpukern.strings.bit_planes import WORD, fill_word, weigh
 from gpukern.strings.kernels import MAX_WINDOW
-from gpukern.strings.methods.base import SUM_TYPES, WIDE_VECTORS, WindowMethod
+from gpukern.strings.methods.base import WIDE_VECTORS, WindowMethod
+from gpukern.strings.problem import SUM_TYPES
 from gpukern.strings.windows import KEY_TYPES, Windows
 
 _STRIP_WORDS = {"cpu": 32, "cuda": 64}  # A word belongs to one column.
@@ -93,39 +94,40 @@ class PlanesMethod(WindowMethod):
     block_windows = 1 << 23
 
     def _plan(self) -> None:
-        job, costs, window = self.job, _COSTS[self.device.kind], self.job.x.window
-        self._n_planes = window * job.x.batch.alphabet.size + 1
-        self._classes = _distances_counted(window, len(job.weights), self.device.kind)
+        problem, costs, window = self.problem, _COSTS[self.device.kind], self.problem.window
+        self._n_planes = window * problem.alphabet.size + 1
+        self._classes = _distances_counted(window, len(problem.weights), self.device.kind)
         if self._n_planes > _MAX_PLANES:
             return
         words = int(ceil_div(self._column_sizes(), WORD).sum())
         strips = ceil_div(words, _STRIP_WORDS[self.device.kind])
-        steps = strips * job.share * int(job.x.totals.sum())
+        steps = strips * problem.share * int(problem.x.totals.sum())
         if steps * window * costs.position / self.device.workers * 1e-9 > self.rival:
             return
-        rare = [n for n in (4, 8, 16) if n <= window and job.chance_within(n - 1) < costs.rare_chance]
+        rare = [n for n in (4, 8, 16) if n <= window and problem.chance_within(n - 1) < costs.rare_chance]
         self.rare = next((n for n in rare if n >= self._classes), max(rare, default=0))
         counted = max(self._classes - self.rare, 0) + (self.rare > 0)
         compare = (
-            steps * (window * costs.position + counted * costs.distance) + strips * job.share * len(job.x) * costs.row
+            steps * (window * costs.position + counted * costs.distance)
+            + strips * problem.share * len(problem.x) * costs.row
         )
         fill = words * self._n_planes * costs.fill / self.device.host.workers
         self.seconds = (fill + compare / self.device.workers) * 1e-9
 
     @cached_property
     def _weights(self) -> Array:
-        padded = [*self.job.weights, *[0] * (self._classes - len(self.job.weights))]
-        return self.device.upload(np.array(padded, self.job.sum_type))
+        padded = [*self.problem.weights, *[0] * (self._classes - len(self.problem.weights))]
+        return self.device.upload(np.array(padded, self.problem.sum_type))
 
     def _index(self, columns: slice) -> tuple[Array, Array]:
-        windows, words = self.job.columns.listed[columns], _STRIP_WORDS[self.device.kind]
+        windows, words = self.problem.columns.listed[columns], _STRIP_WORDS[self.device.kind]
         word_counts = ceil_div(windows.sizes, WORD)
         word_counts[-1] += -word_counts.sum() % words  # The last column takes the empty words of the last strip.
         owners = np.repeat(np.arange(len(windows)), word_counts)
         ends = windows.ends[owners]
         starts = windows.starts[owners] + WORD * (np.arange(len(owners)) - offsets_of(word_counts)[owners])
         planes = self.device.host.aligned_empty((len(owners) // words, self._n_planes, words), np.uint32)
-        letters = self.job.x.bits, self.job.x.batch.alphabet.size
+        letters = self.problem.x.bits, self.problem.alphabet.size
         self.device.host.split(
             _fill_planes, len(planes), windows.keys, np.minimum(starts, ends), ends, *letters, planes
         )
@@ -134,6 +136,6 @@ class PlanesMethod(WindowMethod):
     def _dot(self, rows: Windows, limits: Array, index: Any, first_column: int, sums: Array, fresh: bool) -> None:
         if first_column == 0:  # A column's words may lie in several strips, which each add to its sums.
             sums.fill(0)
-        arguments = rows.keys, rows.starts, rows.ends, limits, *index, self.job.x.bits, self._weights
-        shape = {"window": self.job.x.window, "classes": self._classes, "words": _STRIP_WORDS[self.device.kind]}
+        arguments = rows.keys, rows.starts, rows.ends, limits, *index, self.problem.x.bits, self._weights
+        shape = {"window": self.problem.window, "classes": self._classes, "words": _STRIP_WORDS[self.device.kind]}
         self.device.run(PLANES_DOT, len(rows), *arguments, first_column, sums, **shape, rare=self.rare)

@@ -7,26 +7,27 @@ import math
 from collections.abc import Sequence
 
 from gpukern.devices import Array, Device
-from gpukern.strings.methods.base import IndexMethod, Job, Method
+from gpukern.strings.methods.base import IndexMethod, Method
+from gpukern.strings.problem import Problem
 
 
 class Split(Method):
     name = "split"
 
     def __init__(self, terms: Sequence[Method]) -> None:
-        self.terms, self.job, self.device = terms, terms[0].job, terms[0].device
+        self.terms, self.problem, self.device = terms, terms[0].problem, terms[0].device
         self.seconds = sum(term.seconds for term in terms)
         if self.seconds < math.inf:
             self.width, self.height = min(term.width for term in terms), max(term.height for term in terms)
 
     @classmethod
-    def cheapest(cls, job: Job, device: Device, kinds: Sequence[type[IndexMethod]], rival: float) -> "Split":
+    def cheapest(cls, problem: Problem, device: Device, kinds: Sequence[type[IndexMethod]], rival: float) -> "Split":
         """With the quickest of these kinds for each term. It gives up once it is sure to exceed `rival` seconds."""
         terms: list[Method] = []
-        for ignored in reversed(job.terms):  # Dense terms first: a GPU multiplies while the host builds the tries.
+        for ignored in reversed(problem.terms):  # Dense terms first: a GPU multiplies while the host builds the tries.
             left, tried = rival - sum(term.seconds for term in terms), list[Method]()
             for kind in kinds:
-                tried.append(kind(job, device, min([left, *(method.seconds for method in tried)]), ignored))
+                tried.append(kind(problem, device, min([left, *(method.seconds for method in tried)]), ignored))
             terms.append(min(tried, key=lambda method: method.seconds))
             if terms[-1].seconds == math.inf:
                 break
@@ -35,8 +36,8 @@ class Split(Method):
     def __str__(self) -> str:
         return " + ".join(map(str, self.terms))
 
-    def redone(self, job: Job) -> "Split":
-        return Split([term.redone(job) for term in self.terms])
+    def redone(self, problem: Problem) -> "Split":
+        return Split([term.redone(problem) for term in self.terms])
 
     def write(self, rows: slice, columns: slice, lower: bool, sums: Array, fresh: bool) -> None:
         for term in self.terms:

@@ -13,7 +13,7 @@ import numpy as np
 from gpukern.cached import cached_property
 from gpukern.devices import Array, Launch, Operation, ceil_div, every, jit, simd
 from gpukern.strings.bounds import window_bounds
-from gpukern.strings.methods.base import SUM_TYPES, WindowMethod, by_size
+from gpukern.strings.methods.base import WindowMethod, by_size
 from gpukern.strings.methods.expansion import (
     CUDA_SUFFIX,
     ENTRY_TYPES,
@@ -25,6 +25,7 @@ from gpukern.strings.methods.expansion import (
 from gpukern.strings.methods.expansion_loops import BLOCK_LETTERS, WILD_LETTERS
 from gpukern.strings.methods.table_costs import COSTS
 from gpukern.strings.methods.table_pairs import pair_entries, paired_windows
+from gpukern.strings.problem import SUM_TYPES
 from gpukern.strings.windows import Windows, letter_masks
 
 _MAX_KEY_BITS = 26
@@ -96,17 +97,17 @@ class TableMethod(WindowMethod):
     name = "table"
 
     def _plan(self) -> None:
-        job, device, costs = self.job, self.device, COSTS[self.device.kind]
+        problem, device, costs = self.problem, self.device, COSTS[self.device.kind]
         self._line = GROUP_BYTES[device.kind]
-        self._group_bytes = self._line << max(job.x.window * job.x.bits, LEAST_KEY_BITS[device.kind])
+        self._group_bytes = self._line << max(problem.window * problem.x.bits, LEAST_KEY_BITS[device.kind])
         fitting = device.free_memory() // 3 // self._group_bytes
-        if job.x.window * job.x.bits > _MAX_KEY_BITS or not fitting:
+        if problem.window * problem.x.bits > _MAX_KEY_BITS or not fitting:
             return
         # Entries are as narrow as each block allows, so that one repetitive record slows only its own block.
-        sizes = self._entry_sizes(window_bounds(job.y, job.weights, job.strands, enough=2**16 - 1))
+        sizes = self._entry_sizes(window_bounds(problem.y, problem.weights, problem.strands, enough=2**16 - 1))
         self.lanes = self._line // int(sizes.min())
-        group_windows = job.strands * job.y.n_distinct / ceil_div(len(job.y), self.lanes)
-        expanding, self.sparse = costs.expanding(job, group_windows, self.lanes)
+        group_windows = problem.strands * problem.y.n_distinct / ceil_div(len(problem.y), self.lanes)
+        expanding, self.sparse = costs.expanding(problem, group_windows, self.lanes)
         # Workers share a sparse expansion. Otherwise they want a group each, within 64 MB a worker or 512 MB in all.
         affordable = max(512 << 20, device.workers << 26) // self._group_bytes
         at_once = 1 if self.sparse else max(1, min(device.workers, fitting, affordable))
@@ -115,36 +116,36 @@ class TableMethod(WindowMethod):
         )
         self._groups = at_once * max(1, rounds)
         self.width = self._groups * self.lanes
-        firsts = np.arange(0, len(job.y), self.width)
-        block_bytes = np.maximum.reduceat(sizes, firsts) * np.diff(firsts, append=len(job.y))
+        firsts = np.arange(0, len(problem.y), self.width)
+        block_bytes = np.maximum.reduceat(sizes, firsts) * np.diff(firsts, append=len(problem.y))
         all_groups = int(ceil_div(block_bytes, self._line).sum())
         self._groups = min(self._groups, all_groups)
 
-        self.merges_rows = job.x.is_repetitive
+        self.merges_rows = problem.x.is_repetitive
         expanding /= device.workers if self.sparse else min(at_once, all_groups)
-        lookups = job.x.n_distinct * 2 if self.merges_rows else int(job.x.totals.sum())
-        looking = lookups * job.share * by_size(self._group_bytes, costs.lookup)
-        paired_bytes = self._group_bytes * (1 + (1 << job.x.bits))
-        in_pairs = lookups * job.share * by_size(paired_bytes, costs.lookup) / 2 + paired_bytes * costs.paired_byte
+        lookups = problem.x.n_distinct * 2 if self.merges_rows else int(problem.x.totals.sum())
+        looking = lookups * problem.share * by_size(self._group_bytes, costs.lookup)
+        paired_bytes = self._group_bytes * (1 + (1 << problem.x.bits))
+        in_pairs = lookups * problem.share * by_size(paired_bytes, costs.lookup) / 2 + paired_bytes * costs.paired_byte
         self.paired = paired_bytes <= _PAIRED_BYTES and in_pairs + lookups / all_groups < looking and self._can_pair()
         looking = (in_pairs if self.paired else looking) / device.workers
         allocating = self._groups * self._group_bytes * costs.fresh_byte
         self.seconds = (all_groups * (expanding + looking) + allocating) * 1e-9
 
     def _can_pair(self) -> bool:
-        job = self.job
-        bound = window_bounds(job.y, job.weights, job.strands, enough=2**15 - 1).max()
-        return bound < 2**15 and min(job.weights) >= 0 and not self.merges_rows
+        problem = self.problem
+        bound = window_bounds(problem.y, problem.weights, problem.strands, enough=2**15 - 1).max()
+        return bound < 2**15 and min(problem.weights) >= 0 and not self.merges_rows
 
     def _entry_sizes(self, bounds: np.ndarray) -> np.ndarray:
         """The bytes that an entry needs, for each of these bounds."""
-        narrowest = 2 if min(self.job.weights) >= 0 else 4
-        return np.where(bounds < 2**16, narrowest, np.where(bounds < 2**31, 4, self.job.sum_type.itemsize))
+        narrowest = 2 if min(self.problem.weights) >= 0 else 4
+        return np.where(bounds < 2**16, narrowest, np.where(bounds < 2**31, 4, self.problem.sum_type.itemsize))
 
     @cached_property
     def _bounds(self) -> np.ndarray:
         enough = 2**15 - 1 if self.paired else _SMALL_ENTRY
-        return window_bounds(self.job.y, self.job.weights, self.job.strands, enough)
+        return window_bounds(self.problem.y, self.problem.weights, self.problem.strands, enough)
 
     def _entry_type(self, columns: slice) -> np.dtype:
         size = self._entry_sizes(self._bounds[columns]).max()
@@ -156,22 +157,27 @@ class TableMethod(WindowMethod):
             yield from (slice(at, min(at + step, block.stop)) for at in range(block.start, block.stop, step))
 
     def _row_windows(self) -> tuple[Windows, np.ndarray]:
-        return (pairs := paired_windows(self.job.x), pairs.sizes) if self.paired else super()._row_windows()
+        return (pairs := paired_windows(self.problem.x), pairs.sizes) if self.paired else super()._row_windows()
 
     @cached_property
     def _memory(self) -> list[Array]:
         """The room that all blocks use in turn: for their tables, and for those with pairs."""
         keys = self._group_bytes // self._line
-        sizes = keys, self.paired * (keys + (keys << self.job.x.bits))
+        sizes = keys, self.paired * (keys + (keys << self.problem.x.bits))
         return [self.device.aligned_empty((self._groups, size, self._line), np.uint8) for size in sizes]
 
     def _index(self, columns: slice) -> tuple[Array, Array]:
-        job, device, entry_type = self.job, self.device, self._entry_type(columns)
-        window, bits, lanes, counted = job.x.window, job.x.bits, self._line // entry_type.itemsize, job.y.is_repetitive
-        windows = (job.columns.distinct_on(device) if counted else job.columns.listed_on(device))[columns]
+        problem, device, entry_type = self.problem, self.device, self._entry_type(columns)
+        window, bits, lanes, counted = (
+            problem.window,
+            problem.x.bits,
+            self._line // entry_type.itemsize,
+            problem.y.is_repetitive,
+        )
+        windows = (problem.columns.distinct_on(device) if counted else problem.columns.listed_on(device))[columns]
         table, paired = (room[: ceil_div(len(windows), lanes)].view(entry_type) for room in self._memory)
         wild = CUDA_SUFFIX[bits] if device.kind == "cuda" else WILD_LETTERS if self.sparse else window
-        weights = device.upload(cell_weights(wild, tuple(job.weights)))
+        weights = device.upload(cell_weights(wild, tuple(problem.weights)))
         items = len(table) * 4 ** max(window - BLOCK_LETTERS, 0) if self.sparse else len(table)
         shape = {"lanes": lanes, "bits": bits, "sparse": self.sparse, "counted": counted, "suffix": wild}
         device.run(TABLE_EXPAND, items, *windows.arrays, window, *letter_masks(window, bits), weights, table, **shape)

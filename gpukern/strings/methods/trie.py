@@ -61,93 +61,101 @@ class TrieMethod(WindowMethod):
         return f"trie (a forest of {math.comb(self.parts, self.kept_parts)})"
 
     def _plan(self) -> None:
-        job, costs, window = self.job, _COSTS[self.device.kind], self.job.x.window
+        problem, costs, window = self.problem, _COSTS[self.device.kind], self.problem.window
         if self.ignored is None:
-            cuts = [(1, 0), *((parts, parts - job.radius) for parts in range(job.radius + 1, window + 1))]
-            least = min((job.radius + 1) * min(costs.descent.values()), job.y.n_distinct * job.share * costs.scan)
+            cuts = [(1, 0), *((parts, parts - problem.radius) for parts in range(problem.radius + 1, window + 1))]
+            least = min(
+                (problem.radius + 1) * min(costs.descent.values()), problem.y.n_distinct * problem.share * costs.scan
+            )
         else:
             cuts = [(window, window - self.ignored)]
             least = math.comb(window, self.ignored) * min(costs.descent.values())
-        building = job.y.n_distinct * _BUILD_NANOSECONDS[0] / self.device.host.workers
-        if (building + job.x.n_distinct * least / self.device.workers) * 1e-9 > self.rival:
+        building = problem.y.n_distinct * _BUILD_NANOSECONDS[0] / self.device.host.workers
+        if (building + problem.x.n_distinct * least / self.device.workers) * 1e-9 > self.rival:
             return
-        self.merges_rows = job.x.has_long_repeats or job.y.has_long_repeats
+        self.merges_rows = problem.x.has_long_repeats or problem.y.has_long_repeats
         if plans := [(*self._estimate(*cut), *cut) for cut in cuts if math.comb(*cut) <= _MAX_TRIES]:
             self.seconds, self.width, self.block_windows, self.parts, self.kept_parts = min(plans)
 
     def _estimate(self, parts: int, kept_parts: int) -> tuple[float, int, int]:
         """The seconds, and a block's columns and windows, with this cut of the window."""
-        job, costs, keyed = self.job, _COSTS[self.device.kind], self.ignored is None
-        short, longer = divmod(job.x.window, parts)
+        problem, costs, keyed = self.problem, _COSTS[self.device.kind], self.ignored is None
+        short, longer = divmod(problem.window, parts)
         tries_keeping = Counter(
             {
                 short * kept_parts + n: math.comb(longer, n) * math.comb(parts - longer, kept_parts - n)
                 for n in range(min(longer, kept_parts) + 1)
             }
         )
-        tries, key_bytes = tries_keeping.total(), job.x.key_type.itemsize
-        scanned = sum(count * job.agreement[letters] for letters, count in tries_keeping.items())
-        matched = min(scanned, job.chance_within(job.radius)) if keyed else scanned
+        tries, key_bytes = tries_keeping.total(), problem.x.key_type.itemsize
+        scanned = sum(count * problem.agreement[letters] for letters, count in tries_keeping.items())
+        matched = min(scanned, problem.chance_within(problem.radius)) if keyed else scanned
         adding = costs.counted if self.merges_rows else costs.match if keyed else costs.bare
         pair = keyed * scanned * costs.scan * key_bytes / 4 + matched * adding
 
-        rows, columns = (side.n_distinct if self.merges_rows else int(side.totals.sum()) for side in (job.x, job.y))
-        columns *= job.strands
-        n_words = job.x.batch.alphabet.size ** max(tries_keeping)
+        rows, columns = (
+            side.n_distinct if self.merges_rows else int(side.totals.sum()) for side in (problem.x, problem.y)
+        )
+        columns *= problem.strands
+        n_words = problem.alphabet.size ** max(tries_keeping)
         # Sparse leaves call for large blocks, since every block costs each row window a descent in each trie.
         wanted = max(costs.trie_postings, 64 * tries / max(scanned, 1e-12))
         labelled = trie.node_shift(n_words, min(columns, wanted)) > 0
         posting_bytes = 2 + key_bytes * (keyed + labelled) + 4 * self.merges_rows + min(8, 4 * n_words / (columns + 1))
         free = self.device.free_memory()
-        if tries > job.radius + 1 and job.strands * job.y.totals.max() * tries * posting_bytes > free / 3:
+        if tries > problem.radius + 1 and problem.strands * problem.y.totals.max() * tries * posting_bytes > free / 3:
             return math.inf, 1, 1  # One record's forest would not fit; a smaller forest may.
         block_windows = max(1, int(min(wanted, min(costs.forest_bytes, free / 4) / tries / posting_bytes)))
-        width = most_columns(self.device, job.sum_type)
-        blocks = min(len(job.y), max(ceil_div(columns, block_windows), ceil_div(len(job.y), width)))
-        blocks = len(job.y) if job.diagonal else blocks
+        width = most_columns(self.device, problem.sum_type)
+        blocks = min(len(problem.y), max(ceil_div(columns, block_windows), ceil_div(len(problem.y), width)))
+        blocks = len(problem.y) if problem.only_diagonal else blocks
 
         passes = ceil_div(trie.node_shift(n_words, columns / blocks), 11)
         build = columns * tries * (_BUILD_NANOSECONDS[0] + (passes + keyed / 2) * _BUILD_NANOSECONDS[1])
-        visits = max(1, blocks * job.share + (job.x is job.y) / 2)
+        visits = max(1, blocks * problem.share + (problem.symmetric) / 2)
         descent = by_size(columns / blocks * posting_bytes, costs.descent) * (1 + (passes > 0) + keyed)
-        search = rows * tries * visits * descent + job.share * (rows * columns * pair + job.size * costs.row)
+        search = rows * tries * visits * descent + problem.share * (rows * columns * pair + problem.size * costs.row)
         nanoseconds = build / self.device.host.workers + search / self.device.workers
-        return nanoseconds * 1e-9 + blocks * _BLOCK_SECONDS, min(width, ceil_div(len(job.y), blocks)), 2 * block_windows
+        return (
+            nanoseconds * 1e-9 + blocks * _BLOCK_SECONDS,
+            min(width, ceil_div(len(problem.y), blocks)),
+            2 * block_windows,
+        )
 
     @cached_property
     def _layout(self) -> tuple[np.ndarray, int, Array, Array]:
         """The tries' fields and the most words that they spell; the fields on the device, and the skipped parts."""
-        window, bits = self.job.x.window, self.job.x.bits
+        window, bits = self.problem.window, self.problem.x.bits
         edges = [window * part // self.parts for part in range(self.parts + 1)]
         masks, skipped = [], []
         for kept in itertools.combinations(range(self.parts), self.kept_parts):
             masks.append(tuple(position for part in kept for position in range(*edges[part : part + 2])))
             passed = [edges[part : part + 2] for part in range(max(kept, default=0)) if part not in kept]
             skipped.append(field_masks([bits * (b - a) for a, b in passed], [bits * (window - b) for _, b in passed]))
-        fields, n_words = word_fields(self.job.x, masks), self.job.x.batch.alphabet.size ** max(map(len, masks))
+        fields, n_words = word_fields(self.problem.x, masks), self.problem.alphabet.size ** max(map(len, masks))
         return fields, n_words, self.device.upload(fields), self.device.upload(np.array(skipped))
 
     @cached_property
     def _mean_windows(self) -> float:
-        return max(1, self.job.x.totals.mean())
+        return max(1, self.problem.x.totals.mean())
 
     @cached_property
     def _weights(self) -> Array:
-        weights = self.job.weights if self.ignored is None else [self.job.terms[self.ignored]]
-        return self.device.upload(np.array(list(map(self.job.wrapped, weights))))
+        weights = self.problem.weights if self.ignored is None else [self.problem.terms[self.ignored]]
+        return self.device.upload(np.array(list(map(self.problem.wrapped, weights))))
 
     def _column_sizes(self) -> np.ndarray:
-        return self.job.columns.distinct.sizes if self.merges_rows else super()._column_sizes()
+        return self.problem.columns.distinct.sizes if self.merges_rows else super()._column_sizes()
 
     def _index(self, columns: slice) -> list[Any]:
-        windows = (self.job.columns.distinct if self.merges_rows else self.job.columns.listed)[columns]
+        windows = (self.problem.columns.distinct if self.merges_rows else self.problem.columns.listed)[columns]
         node_shift, *arrays = trie.build_forest(windows, *self._layout[:2], self.ignored is None, self.device.host)
         return [node_shift, *map(self.device.upload, arrays)]
 
     def _dot(self, rows: Windows, limits: Array, index: Any, first_column: int, sums: Array, fresh: bool) -> None:
         (fields, skipped), workers = self._layout[2:], self.device.workers
         bands = min(workers * ceil_div(int(len(rows) * self._mean_windows), workers * _BAND_WINDOWS), len(rows))
-        scoring = *letter_masks(self.job.x.window, self.job.x.bits), skipped, self._weights
+        scoring = *letter_masks(self.problem.window, self.problem.x.bits), skipped, self._weights
         shape = {"keyed": self.ignored is None, "counted": self.merges_rows}
         arguments = *rows.arrays, limits, fields, *index, *scoring, bands, fresh, first_column, sums
         self.device.run(TRIE_DOT, bands, *arguments, **shape)

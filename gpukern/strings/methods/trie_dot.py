@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukern.devices import Array, Device, Launch, Operation, every, inline, jit, simd
 from gpukern.strings.masks import spell
-from gpukern.strings.methods.base import SUM_TYPES
+from gpukern.strings.problem import SUM_TYPES
 from gpukern.strings.trie import MAX_RECORDS, descend
 from gpukern.strings.windows import KEY_TYPES, nonzero_fields
 

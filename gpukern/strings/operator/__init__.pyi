@@ -1,6 +1,4 @@
 from .base import Product as Product
-from .base import Task as Task
-from .base import scales_of as scales_of
 from .explicit import blas_threads as blas_threads
 from .linear import KernelOperator as KernelOperator
 from .linear import kernel_operator as kernel_operator

@@ -10,9 +10,10 @@ import numpy as np
 from gpukern.devices import Array, Device
 from gpukern.jobs import Tile, working
 from gpukern.jobs.outputs import GivenArray
-from gpukern.strings.operator.base import Cost, Product, Task
+from gpukern.strings.operator.base import Cost, Product
 from gpukern.strings.planner import plan
-from gpukern.strings.tiled import WeightedMatrix
+from gpukern.strings.problem import Problem
+from gpukern.strings.tiled import KernelMatrix
 
 _VALUE_SECONDS = {"cpu": (2e-9, 3e-10), "cuda": (2e-11, 4e-12)}  # To convert a value, and to multiply by it.
 
@@ -28,13 +29,17 @@ def blas_threads(threads: int) -> AbstractContextManager[Any]:
     return _thread_pools().limit(limits=threads, user_api="blas")
 
 
-def _matrix(task: Task) -> WeightedMatrix:
-    return WeightedMatrix(task.x, task.y, task.weights, task.strands, np.dtype(np.float64))
+def _matrix(problem: Problem) -> KernelMatrix:
+    return KernelMatrix(problem.between(problem.x, problem.y), np.dtype(np.float64))
 
 
-def _making_seconds(task: Task, device: Device, rival: float) -> float:
-    converting = len(task.x) * len(task.y) * _VALUE_SECONDS[device.kind][0]
-    return math.inf if converting > rival else converting + sum(plan(job, device).seconds for job in _matrix(task).jobs)
+def _making_seconds(problem: Problem, device: Device, rival: float) -> float:
+    converting = len(problem.x) * len(problem.y) * _VALUE_SECONDS[device.kind][0]
+    return (
+        math.inf
+        if converting > rival
+        else converting + sum(plan(part, device).seconds for _, part in problem.integer_parts())
+    )
 
 
 class TileProduct(Product):
@@ -42,14 +47,14 @@ class TileProduct(Product):
     shares_columns = True
 
     @staticmethod
-    def cost(task: Task, device: Device, rival: float) -> Cost:
-        return Cost(0, _making_seconds(task, device, rival))
+    def cost(problem: Problem, device: Device, rival: float) -> Cost:
+        return Cost(0, _making_seconds(problem, device, rival))
 
     def times(self, vector: Array) -> Array:
         return self.times_columns(vector)
 
     def times_columns(self, vectors: Array) -> Array:
-        xp, matrix = self.device.xp, _matrix(self.task)
+        xp, matrix = self.device.xp, _matrix(self.problem)
         sums, whole = xp.zeros((matrix.shape[0], *vectors.shape[1:])), Tile.whole(matrix.shape)
 
         def add(tile: Tile, values: Array) -> None:
@@ -74,16 +79,16 @@ class MatrixProduct(Product):
     name = "matrix"
     shares_columns = True
 
-    def __init__(self, task: Task, device: Device) -> None:
-        super().__init__(task, device)
-        self._matrix = GivenArray(device.xp.empty((len(task.x), len(task.y)))).compute(_matrix(task), [device])
+    def __init__(self, problem: Problem, device: Device) -> None:
+        super().__init__(problem, device)
+        self._matrix = GivenArray(device.xp.empty((len(problem.x), len(problem.y)))).compute(_matrix(problem), [device])
 
     @staticmethod
-    def cost(task: Task, device: Device, rival: float) -> Cost:
-        values = len(task.x) * len(task.y)
+    def cost(problem: Problem, device: Device, rival: float) -> Cost:
+        values = len(problem.x) * len(problem.y)
         if 8 * values > device.free_memory() // 2:
             return Cost()
-        return Cost(_making_seconds(task, device, rival), values * _VALUE_SECONDS[device.kind][1])
+        return Cost(_making_seconds(problem, device, rival), values * _VALUE_SECONDS[device.kind][1])
 
     def times(self, vector: Array) -> Array:
         return self.times_columns(vector)

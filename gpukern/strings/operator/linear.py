@@ -8,12 +8,13 @@ from scipy.sparse.linalg import LinearOperator
 from gpukern.devices import CpuDevice, DeviceLike
 from gpukern.errors import InputError, whole_number
 from gpukern.process import ProcessLock
-from gpukern.sequences import AlphabetLike, Sequences, SequencesLike, as_batches
-from gpukern.strings.kernels import Kernel, as_kernel
+from gpukern.sequences import AlphabetLike, Sequences, SequencesLike
+from gpukern.strings.diagonal import normalized
+from gpukern.strings.kernels import Kernel
 from gpukern.strings.matrix import DEFAULT_KERNEL
-from gpukern.strings.operator.base import Product, Task, scales_of
+from gpukern.strings.operator.base import Product
 from gpukern.strings.operator.planner import device_for, make_product
-from gpukern.strings.tiled import check_windows
+from gpukern.strings.problem import Problem
 
 
 class KernelOperator(LinearOperator):
@@ -38,10 +39,10 @@ class KernelOperator(LinearOperator):
     def _prepared(self) -> Product:
         if self._product is None:
             device, threads, method, products = self._options
-            task = Task.of(self.x, self.y, self.kernel, CpuDevice(threads))
-            chosen = device_for(task, device, products)
+            problem = Problem.of(self.kernel, self.x, self.y, CpuDevice(threads))
+            chosen = device_for(problem, device, products)
             with chosen.active():
-                self._product = make_product(task, chosen, products, method)
+                self._product = make_product(problem, chosen, products, method)
         return self._product
 
     def _matmat(self, vectors: Any) -> np.ndarray:
@@ -85,16 +86,11 @@ def kernel_operator(
     will be multiplied, which tells the planner how much preparing is worth. `method` forces "table", "masks",
     "matrix" or "tiles".
     """
-    kernel, products = as_kernel(kernel), whole_number("products", products, 1)
-    rows, *others = as_batches(*([x] if y is None or y is x else [x, y]), alphabet=alphabet)
-    columns = others[0] if others else None
-    task = Task.of(rows, columns, kernel, CpuDevice(threads))
-    if not len(task.x) or not len(task.y):
-        raise InputError("there are no sequences")
-    sides = list(dict.fromkeys([task.x, task.y]))
-    check_windows(*sides)
-    chosen = device_for(task, device, products)
-    scales = [scales_of(side, kernel, normalize, chosen) for side in sides]
+    products = whole_number("products", products, 1)
+    problem = Problem.from_user(kernel, x, y, alphabet, CpuDevice(threads))
+    chosen = device_for(problem, device, products)
+    scales = (normalized(problem, chosen) if normalize else problem).scales
     with chosen.active():
-        ready = make_product(task, chosen, products, method)
-    return KernelOperator(rows, columns, kernel, (scales[0], scales[-1]), device, threads, method, products, ready)
+        ready = make_product(problem, chosen, products, method)
+    rows, columns = problem.x.batch, None if problem.symmetric else problem.y.batch
+    return KernelOperator(rows, columns, problem.kernel, scales, device, threads, method, products, ready)

@@ -14,9 +14,9 @@ import numpy as np
 from gpukern.devices import Array, CpuDevice, Device
 from gpukern.sequences import offsets_of
 from gpukern.strings.kernels import mask_weights
-from gpukern.strings.methods import Job
-from gpukern.strings.operator.base import Cost, Product, Task
+from gpukern.strings.operator.base import Cost, Product
 from gpukern.strings.operator.lists import Lists, Tally
+from gpukern.strings.problem import Problem
 from gpukern.strings.windows import Side
 
 _MAX_MASKS = 1 << 14
@@ -66,33 +66,33 @@ def _shared_features(keys: Array, records: Array, first_column: int, xp: Any) ->
 class MaskProduct(Product):
     name = "masks"
 
-    def __init__(self, task: Task, device: Device) -> None:
-        super().__init__(task, device)
-        xp, columns = device.xp, task.y.with_reverse if task.strands == 2 else task.y
-        # Both strands against both count every pair twice, and keep a symmetric task's rows and columns alike.
-        share, first_column = (1 / task.strands, 0) if task.symmetric else (1, len(task.x))
-        sides = [(columns, first_column)] if task.symmetric else [(task.x, 0), (columns, first_column)]
+    def __init__(self, problem: Problem, device: Device) -> None:
+        super().__init__(problem, device)
+        xp, columns = device.xp, problem.y.with_reverse if problem.strands == 2 else problem.y
+        # Both strands against both count every pair twice, and keep a symmetric problem's rows and columns alike.
+        share, first_column = (1 / problem.strands, 0) if problem.symmetric else (1, len(problem.x))
+        sides = [(columns, first_column)] if problem.symmetric else [(problem.x, 0), (columns, first_column)]
         keys, records = (
             device.upload(np.concatenate(parts))
             for parts in zip(*(_keys_and_records(*side) for side in sides), strict=True)
         )
         n_records, bits, found = first_column + len(columns), columns.bits, dict[tuple[int, ...], _Shared]()
-        weights = [float(weight * share) for weight in mask_weights(task.window, task.weights)]
+        weights = [float(weight * share) for weight in mask_weights(problem.window, problem.weights)]
 
         def find(ignored: tuple[int, ...]) -> None:
-            mask = (1 << bits * task.window) - 1 - sum((1 << bits) - 1 << bits * at for at in ignored)
+            mask = (1 << bits * problem.window) - 1 - sum((1 << bits) - 1 << bits * at for at in ignored)
             with device.active():
-                ordered = _sorted_by_key(keys & np.uint64(mask), records, bits * task.window, n_records, xp)
+                ordered = _sorted_by_key(keys & np.uint64(mask), records, bits * problem.window, n_records, xp)
                 found[ignored] = _Shared(*_shared_features(*ordered, first_column, xp), weights[len(ignored)])
 
-        positions = range(task.window)
+        positions = range(problem.window)
         masks = [m for n, weight in enumerate(weights) if weight for m in itertools.combinations(positions, n)]
         (device.host if device.kind == "cpu" else CpuDevice(1)).each(find, masks)
         self._join([found.pop(mask) for mask in masks], n_records, first_column)
         self._diagonal = None
-        if task.symmetric:
+        if problem.symmetric:
             shared = self._rows.gather(self._weights)
-            self._diagonal = device.upload(columns.totals * (float(task.weights[0]) * share)) - shared
+            self._diagonal = device.upload(columns.totals * (float(problem.weights[0]) * share)) - shared
 
     def _join(self, parts: list[_Shared], n_records: int, first_column: int) -> None:
         """Number the features of all masks in one sequence, and list them by record."""
@@ -108,34 +108,34 @@ class MaskProduct(Product):
         edges = xp.searchsorted(entries, xp.arange(n_records + 1, dtype=np.uint64) << np.uint64(32))
         edges = self.device.download(edges).astype(np.int64)
         lists = Lists(entries.astype(np.uint32), edges[:-1], edges[1:], self.device)
-        self._rows, self._columns = lists[: len(self.task.x)], lists[first_column:]
+        self._rows, self._columns = lists[: len(self.problem.x)], lists[first_column:]
         self._tally = Tally(len(self._weights), self._columns.total, self.device)
 
     @staticmethod
-    def cost(task: Task, device: Device, rival: float) -> Cost:
-        weights = mask_weights(task.window, task.weights)
-        masks = {n: math.comb(task.window, n) for n, weight in enumerate(weights) if weight}
+    def cost(problem: Problem, device: Device, rival: float) -> Cost:
+        weights = mask_weights(problem.window, problem.weights)
+        masks = {n: math.comb(problem.window, n) for n, weight in enumerate(weights) if weight}
         key, entry, use = (nanoseconds * 1e-9 / device.workers for nanoseconds in _NANOSECONDS[device.kind])
-        rows, columns = task.windows[0], task.windows[1] * task.strands
-        keys = columns + rows * (not task.symmetric)
+        rows, columns = problem.windows[0], problem.windows[1] * problem.strands
+        keys = columns + rows * (not problem.symmetric)
         sorting = sum(masks.values()) * (keys * key + _MASK_SECONDS) + keys * _LISTING_SECONDS
         if sum(masks.values()) > _MAX_MASKS or sorting > rival:
             return Cost()
-        agreement, entries = Job(task.x, task.y, [1], task.strands).agreement, 0.0
+        agreement, entries = problem.agreement, 0.0
         for ignored, count in masks.items():
-            chance = agreement[task.window - ignored]
+            chance = agreement[problem.window - ignored]
             entries += count * (rows * min(1, chance * columns) + columns * min(1, chance * rows))
         entries *= keys / max(rows + columns, 1)
         if entries >= 2**32 or entries * _ENTRY_BYTES + keys * 64 > device.free_memory() * 3 // 4:
             return Cost()
-        return Cost(sorting + entries * entry * device.workers**0.5, entries * use * (1 + task.symmetric))
+        return Cost(sorting + entries * entry * device.workers**0.5, entries * use * (1 + problem.symmetric))
 
     @staticmethod
-    def term_sizes(task: Task) -> list[Fraction]:
+    def term_sizes(problem: Problem) -> list[Fraction]:
         """A pair's weight is the sum over the masks that hide its mismatches, whose signs may differ."""
-        sizes = list(map(abs, mask_weights(task.window, task.weights)))
+        sizes = list(map(abs, mask_weights(problem.window, problem.weights)))
         return [
-            Fraction(sum(sizes[j] * math.comb(task.window - h, j - h) for j in range(h, len(sizes))))
+            Fraction(sum(sizes[j] * math.comb(problem.window - h, j - h) for j in range(h, len(sizes))))
             for h in range(len(sizes))
         ]
 

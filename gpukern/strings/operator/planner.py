@@ -5,10 +5,11 @@ import math
 from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import InputError, LimitError, warn
 from gpukern.report import logger
-from gpukern.strings.operator.base import Product, Task
+from gpukern.strings.operator.base import Product
 from gpukern.strings.operator.explicit import MatrixProduct, TileProduct
 from gpukern.strings.operator.masks import MaskProduct
 from gpukern.strings.operator.table import TableProduct
+from gpukern.strings.problem import Problem
 
 WAYS: dict[str, type[Product]] = {way.name: way for way in (TableProduct, MaskProduct, MatrixProduct, TileProduct)}
 _LONG_SECONDS = 1000
@@ -16,21 +17,21 @@ _STUDY_SECONDS = 0.02, 2e-8  # To estimate any way but the table: a fixed part, 
 
 
 def cheapest(
-    task: Task, device: Device, products: int, method: str = "auto", columns: int = 1
+    problem: Problem, device: Device, products: int, method: str = "auto", columns: int = 1
 ) -> tuple[type[Product], float]:
     """The best way for this many products, each with `columns` vectors, and its estimated seconds."""
     if method != "auto" and method not in WAYS:
         raise InputError(f"the method must be auto or one of {', '.join(WAYS)}, not {method!r}")
-    if method != "auto" and not WAYS[method].is_accurate(task):
+    if method != "auto" and not WAYS[method].is_accurate(problem):
         raise LimitError(
             f"the weights span too many orders for the {method} method, whose rounding would drown the small ones; "
             "leave method as auto"
         )
-    ways = [way for way in WAYS.values() if way.is_accurate(task)] if method == "auto" else [WAYS[method]]
-    studying = _STUDY_SECONDS[0] + _STUDY_SECONDS[1] * sum(task.windows) / device.host.workers
+    ways = [way for way in WAYS.values() if way.is_accurate(problem)] if method == "auto" else [WAYS[method]]
+    studying = _STUDY_SECONDS[0] + _STUDY_SECONDS[1] * sum(problem.windows) / device.host.workers
     best, least = None, math.inf
     for way in ways:
-        seconds = way.cost(task, device, least).seconds(products * (1 if way.shares_columns else columns))
+        seconds = way.cost(problem, device, least).seconds(products * (1 if way.shares_columns else columns))
         if seconds < least:
             best, least = way, seconds
         if way is TableProduct and least < studying:
@@ -40,19 +41,19 @@ def cheapest(
     return best, least
 
 
-def device_for(task: Task, device: DeviceLike, products: int) -> Device:
-    host = task.x.host
-    seconds = cheapest(task, host, products)[1] * host.workers if device == "auto" else 0
+def device_for(problem: Problem, device: DeviceLike, products: int) -> Device:
+    host = problem.x.host
+    seconds = cheapest(problem, host, products)[1] * host.workers if device == "auto" else 0
     return choose_device(device, host.workers, seconds)
 
 
-def make_product(task: Task, device: Device, products: int, method: str = "auto") -> Product:
+def make_product(problem: Problem, device: Device, products: int, method: str = "auto") -> Product:
     """Prepare for about this many products. Call it, and use its result, with the device active."""
-    way, seconds = cheapest(task, device, products, method)
+    way, seconds = cheapest(problem, device, products, method)
     logger.debug("products on %s: by %s, about %.2g s for %d", device.name, way.name, seconds, products)
     if way is TileProduct and products > 1 and seconds > _LONG_SECONDS:
         warn(
             f"neither a table of all windows nor the matrix fits in memory, so each product takes about "
             f"{seconds / products:,.0f} s; a shorter window or fewer records would be far quicker"
         )
-    return way(task, device)
+    return way(problem, device)

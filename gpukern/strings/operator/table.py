@@ -7,9 +7,10 @@ import numpy as np
 
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, jit, simd
 from gpukern.sequences import Alphabet, Sequences
-from gpukern.strings.operator.base import Cost, Product, Task
+from gpukern.strings.operator.base import Cost, Product
 from gpukern.strings.operator.lists import Lists, Tally
 from gpukern.strings.operator.transform import Transform
+from gpukern.strings.problem import Problem
 
 MAX_ENTRIES = 2**32 - 1
 _LANES = 32
@@ -88,26 +89,31 @@ def windows_at(places: np.ndarray, window: int, alphabet: Alphabet) -> Sequences
 class TableProduct(Product):
     name = "table"
 
-    def __init__(self, task: Task, device: Device) -> None:
-        super().__init__(task, device)
-        self._columns = window_lists(task.y.batch, task.window, task.strands, device)
-        self._rows = self._columns[0] if task.symmetric else window_lists(task.x.batch, task.window, 1, device)[0]
-        self._transform = Transform(task.window, task.size, task.weights, device)
-        self._tally = Tally(self._transform.entries + 1, task.windows[1] * task.strands, device)
+    def __init__(self, problem: Problem, device: Device) -> None:
+        super().__init__(problem, device)
+        self._columns = window_lists(problem.y.batch, problem.window, problem.strands, device)
+        self._rows = (
+            self._columns[0] if problem.symmetric else window_lists(problem.x.batch, problem.window, 1, device)[0]
+        )
+        self._transform = Transform(problem.window, problem.alphabet.size, problem.weights, device)
+        self._tally = Tally(self._transform.entries + 1, problem.windows[1] * problem.strands, device)
 
     @staticmethod
-    def cost(task: Task, device: Device, rival: float) -> Cost:
-        entries, places = task.size**task.window, task.windows[0] + task.windows[1] * task.strands
+    def cost(problem: Problem, device: Device, rival: float) -> Cost:
+        entries, places = (
+            problem.alphabet.size**problem.window,
+            problem.windows[0] + problem.windows[1] * problem.strands,
+        )
         if entries > MAX_ENTRIES or 8 * entries > device.free_memory() // 2:
             return Cost()
-        per_entry = {"cpu": 1.0, "cuda": 0.5}[device.kind] * (2 + task.window * (len(task.weights) > 1) / 2)
+        per_entry = {"cpu": 1.0, "cuda": 0.5}[device.kind] * (2 + problem.window * (len(problem.weights) > 1) / 2)
         product = places * _nanoseconds(entries, device.kind) + entries * per_entry
         return Cost((places + 2 * entries) * 1e-9 / device.workers, product * 1e-9 / device.workers)
 
     @staticmethod
-    def term_sizes(task: Task) -> list[Fraction]:
+    def term_sizes(problem: Problem) -> list[Fraction]:
         """The transform mixes all the weights into every entry."""
-        return [max(map(abs, task.weights))] * len(task.weights)
+        return [max(map(abs, problem.weights))] * len(problem.weights)
 
     def table(self, vector: Array) -> Array:
         """What each window scores against the columns, weighted by `vector`; valid until the next product."""
