@@ -28,6 +28,9 @@ struct Array {
     i64 shape[N];
     i64 stride[N];
 
+    // False if Python passed None. The launcher then sets every field to 0.
+    __device__ __forceinline__ explicit operator bool() const { return stride[N - 1] != 0; }
+
     template <typename... Index>
     __device__ __forceinline__ T& operator()(Index... indices) const {
         static_assert(sizeof...(Index) == N, "one index for each axis");

@@ -70,7 +70,7 @@ def main(prefixes: list[str]) -> int:
         unused = {path.stem for path in cuda_source.FOLDER.glob("*.cu")} - {op.name for op in chosen}
         faults += [f"no operation uses {name}.cu" for name in sorted(unused)]
     jobs = [
-        (f"{operation.name} {variant}", cuda_source.source(operation.name, variant), architecture)
+        (f"{operation.name} {variant}", cuda_source.source(operation, variant), architecture)
         for operation in chosen
         for variant in operation.variants
         for architecture in ARCHITECTURES

@@ -12,6 +12,7 @@ LAYERS = [
     {"errors", "cached"},
     {"process"},
     {"report"},
+    {"checks"},
     {"devices"},
     {"sequences"},
     {"formats"},

@@ -1,5 +1,4 @@
-from .bit_logic import bit_sum as bit_sum
-from .bit_logic import equalities as equalities
+from . import simd as simd
 from .choice import DeviceLike as DeviceLike
 from .choice import Estimate as Estimate
 from .choice import choose_device as choose_device
@@ -14,16 +13,3 @@ from .device import Launch as Launch
 from .device import Operation as Operation
 from .device import ceil_div as ceil_div
 from .device import every as every
-from .simd import Vector as Vector
-from .simd import bits as bits
-from .simd import convert as convert
-from .simd import fma as fma
-from .simd import full as full
-from .simd import lane as lane
-from .simd import load as load
-from .simd import maximum as maximum
-from .simd import minimum as minimum
-from .simd import reinterpret as reinterpret
-from .simd import store as store
-from .simd import total as total
-from .simd import where as where

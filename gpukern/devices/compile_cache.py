@@ -22,8 +22,8 @@ from numba.core import caching, compiler, serialize
 from numba.misc.appdirs import AppDirs
 
 _HERE = Path(__file__).parent
-# No loop names what these two files settle: the compiler's options, and the operators of vectors.
-_UNNAMED = [(_HERE / name).read_bytes() for name in ("compiling.py", "simd.py")]
+# No loop names what these files settle: the compiler's options, its view of absent fields, and vectors' operators.
+_UNNAMED = [(_HERE / name).read_bytes() for name in ("compiling.py", "absent_fields.py", "simd/vector.py")]
 _CHECKSUM_BYTES = 32
 
 
@@ -67,6 +67,13 @@ def _ingredients(value: Any, packages: set[str], seen: set[FunctionType]) -> Ite
         yield getattr(value, "__name__", value)  # A library by its name, since its path may differ.
 
 
+def _described(kind: Any) -> object:
+    """An argument's type. Numba's name for a NamedTuple leaves out its module and the names of its fields."""
+    if not isinstance(kind, numba.types.BaseTuple):
+        return str(kind)
+    return getattr(kind, "instance_class", None), getattr(kind, "fields", None), list(map(_described, kind))
+
+
 class CompileCache(caching.NullCache):
     """The cache of one loop. A file that is damaged, or cannot be written, only costs a compilation."""
 
@@ -77,7 +84,7 @@ class CompileCache(caching.NullCache):
     def _file_name(self, arguments: Any, codegen: Any) -> str:
         function = self._function
         code = list(_ingredients(function, {"gpukern", function.__module__.partition(".")[0]}, set()))
-        types = [(str(argument), getattr(argument, "fields", None)) for argument in arguments]
+        types = list(map(_described, arguments))
         tools = sys.version, np.__version__, numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK
         key = hashlib.sha256(repr((function.__module__, code, types, tools, codegen.magic_tuple())).encode())
         key.update(b"".join(_UNNAMED))

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import event, rewrites
 
+from gpukern.devices.absent_fields import AbsentFields
 from gpukern.devices.compile_cache import CompileCache
 from gpukern.devices.compiler_guard import guarded
 from gpukern.report import logger
@@ -38,4 +39,5 @@ class _Announcer(event.Listener):
         pass
 
 
+rewrites.register_rewrite("before-inference")(AbsentFields)
 event.register("numba:compile", _Announcer())

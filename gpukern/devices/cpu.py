@@ -14,12 +14,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gpukern.checks import whole_number
 from gpukern.devices.device import Array, Device, Operation, ceil_div
-from gpukern.errors import whole_number
+from gpukern.devices.simd import CACHE_LINE
 from gpukern.process import Background, free_memory, spare_address_space, threads_that_fit, usable_cores
 
 MAX_THREADS = 1024
-_CACHE_LINE = 64
 _BRIEF_SECONDS, _LONG_SECONDS = 2e-4, 0.25
 _CHUNKS_PER_THREAD = 16  # Enough to even out items of unequal cost.
 
@@ -56,8 +56,8 @@ class CpuDevice(Device):
 
     def aligned_empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-        memory = np.empty(n_bytes + _CACHE_LINE, np.uint8)
-        return memory[-memory.ctypes.data % _CACHE_LINE :][:n_bytes].view(dtype).reshape(shape)
+        memory = np.empty(n_bytes + CACHE_LINE, np.uint8)
+        return memory[-memory.ctypes.data % CACHE_LINE :][:n_bytes].view(dtype).reshape(shape)
 
     def upload(self, array: Array) -> Array:
         return np.ascontiguousarray(array)
@@ -77,8 +77,8 @@ class CpuDevice(Device):
     def synchronize(self) -> None:
         pass
 
-    def run(self, operation: Operation, items: int, *arguments: Any, **constants: int) -> None:
-        loop = operation.loop if hasattr(operation.loop, "py_func") else operation.loop(**constants)
+    def run(self, operation: Operation, items: int, *arguments: Any, **keywords: int) -> None:
+        loop = operation.loop if hasattr(operation.loop, "py_func") else operation.loop(**keywords)
         self.split(loop, items, *arguments)
 
     def split(self, loop: Callable[..., Any], items: int, *arguments: Any) -> None:

@@ -23,10 +23,11 @@ _ZERO_AND_ONE = np.array([0, 1], np.int32)  # cuBLAS takes its factors by addres
 @functools.cache
 def _compiled(cupy: Any, index: int, operation: Operation, variant: tuple[tuple[str, Any], ...]) -> Any:
     """A variant's CUDA kernel for GPU `index`, which must be the current one."""
-    if dict(variant) not in operation.variants:
-        raise TypeError(f"{operation.name} does not declare the variant {dict(variant)}")
-    text = cuda_source.source(operation.name, dict(variant))
-    return cupy.RawKernel(text, operation.name, options=cuda_source.OPTIONS)
+    for declared in operation.variants:
+        # Only absent arrays leave a type unsettled, and then any will do.
+        if {key: value for key, value in declared.items() if key[0].isupper()} | dict(variant) == declared:
+            return cupy.RawKernel(cuda_source.source(operation, declared), operation.name, options=cuda_source.OPTIONS)
+    raise TypeError(f"{operation.name} does not declare the variant {dict(variant)}")
 
 
 class CudaDevice(Device):
@@ -74,7 +75,7 @@ class CudaDevice(Device):
     def synchronize(self) -> None:
         self.xp.cuda.Device(self.index).synchronize()
 
-    def run(self, operation: Operation, items: int, *arguments: Any, **constants: int) -> None:
+    def run(self, operation: Operation, items: int, *arguments: Any, **keywords: int) -> None:
         """Check the arguments against the CUDA signature, which CuPy does not, and launch."""
         if items == 0:
             return
@@ -82,9 +83,9 @@ class CudaDevice(Device):
         if len(arguments) + 1 != len(parameters):
             raise TypeError(f"{operation.name} takes {len(parameters) - 1} arguments, not {len(arguments)}")
         named = {p.name: value for p, value in zip(parameters, (int(items), *arguments), strict=True)}
-        variant: dict[str, Any] = {k: v for k, v in constants.items() if k in operation.variants[0]}
+        variant: dict[str, Any] = {k: v for k, v in keywords.items() if k in operation.variants[0]}
         packed = tuple(self._pack(operation, p, named[p.name], variant) for p in parameters)
-        blocks, threads, shared_bytes = operation.launch(SimpleNamespace(gpu=self, **named, **constants))
+        blocks, threads, shared_bytes = operation.launch(SimpleNamespace(gpu=self, **named, **keywords))
         grid = tuple(map(int, blocks if isinstance(blocks, tuple) else (blocks,)))
         if 0 in grid:  # CuPy would run one block.
             return
@@ -95,18 +96,28 @@ class CudaDevice(Device):
             kernel(grid, (int(threads),), packed, shared_mem=int(shared_bytes))
 
     def _pack(self, operation: Operation, parameter: Parameter, value: Any, variant: dict[str, Any]) -> Any:
-        """An argument as its CUDA kernel takes it. A type that it settles is added to `variant`."""
+        """An argument as its CUDA kernel takes it. CuPy passes a NumPy array of one element by value."""
+        checked = self._checked(f"{operation.name}'s argument {parameter.name}", parameter, value, variant)
+        return np.array([checked], parameter.layout) if parameter.layout.names else checked
+
+    def _checked(self, where: str, parameter: Parameter, value: Any, variant: dict[str, Any]) -> Any:
+        """The numbers that fill the parameter's layout. A type that `value` settles is added to `variant`."""
+        if parameter.fields:
+            names = tuple(field.name for field in parameter.fields)
+            if getattr(value, "_fields", None) != names:
+                raise TypeError(f"{where} must be a NamedTuple with the fields {names}")
+            pairs = zip(parameter.fields, value, strict=True)
+            return tuple(self._checked(f"{where}.{field.name}", field, item, variant) for field, item in pairs)
         if parameter.dimensions == 0:
-            dtype = DTYPES[parameter.element]
-            return dtype.type(operator.index(value) if dtype.kind in "iu" else value)
+            return parameter.layout.type(operator.index(value) if parameter.layout.kind in "iu" else float(value))
+        if value is None:
+            return (0,)
         if parameter.element in DTYPES:
             dtype = DTYPES[parameter.element]
         else:
             dtype = variant.setdefault(parameter.element, getattr(value, "dtype", None))
-        self._check_array(f"{operation.name}'s argument {parameter.name}", value, dtype, parameter.dimensions)
-        # The fields of Array in common.cuh. CuPy passes a one-element NumPy array by value.
-        fields = np.array([value.data.ptr, *value.shape, *(s // dtype.itemsize for s in value.strides)], np.int64)
-        return fields.view([("fields", np.int64, len(fields))])
+        self._check_array(where, value, dtype, parameter.dimensions)
+        return ([value.data.ptr, *value.shape, *(stride // dtype.itemsize for stride in value.strides[:-1]), 1],)
 
     def _check_array(self, where: str, value: Any, dtype: np.dtype, dimensions: int) -> None:
         if not self.owns(value):

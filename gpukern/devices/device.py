@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -36,19 +36,20 @@ class Operation:
     The CUDA kernel is `name(i64 items, ...)` in `kernels_cuda/<name>.cu`. The loop is
     `loop(first, last, ...)`, does the items from `first` up to `last`, and has the same further parameters.
 
-    Keywords of `Device.run` are compile-time constants: `states=8` reaches CUDA as `STATES`. A loop that
-    needs them too is given as a cached function from the constants to the compiled loop. A capitalised
-    element type in the CUDA signature, as in `Array<Value, 2>`, is taken from the argument.
+    An argument is a scalar, an array, None for an absent array, or a NamedTuple of these. In CUDA a NamedTuple is a
+    struct with the same fields, and an absent array tests false.
 
-    `launch` gets a namespace of the arguments by name, the constants, `items` and `gpu`.
-    `variants` lists every set of constants and types that may run, so that each can be compiled in CI.
-    A constant that the variants do not name is for the loop alone.
+    Keywords of `Device.run` choose a variant when compiling: `states=8` reaches CUDA as `STATES`. A loop that needs
+    them too is given as a cached function from the keywords to the compiled loop. A capitalised element type in
+    CUDA, as in `Array<Value, 2>`, is taken from the argument.
     """
 
     name: str
     loop: Callable[..., Any]
-    launch: Callable[[Any], Launch]
+    launch: Callable[[Any], Launch]  # Gets a namespace of the arguments by name, the keywords, `items` and `gpu`.
+    # Every set of keywords and types that may run, so that CI compiles each. Other keywords are for the loop alone.
     variants: Sequence[Mapping[str, Any]] = ({},)
+    constants: Mapping[str, Any] = field(default_factory=dict)  # Numbers that CUDA gets as constexpr, by these names.
 
 
 def every(**choices: Iterable[Any]) -> list[dict[str, Any]]:
@@ -103,5 +104,5 @@ class Device(ABC):
         """Wait for the operations that have been started."""
 
     @abstractmethod
-    def run(self, operation: Operation, items: int, *arguments: Any, **constants: int) -> None:
+    def run(self, operation: Operation, items: int, *arguments: Any, **keywords: int) -> None:
         """Run `operation` on `items` items."""

@@ -7,9 +7,6 @@ import functools
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from gpukern.devices import inline, simd
 
@@ -19,18 +16,6 @@ SPILL = 32  # Stores are whole words, and may touch this many bytes past the tex
 _LEAST_POWER = -292
 _ZEROS = U(0x3030303030303030)
 _MINUS, _PLUS, _POINT, _E = b"-+.e"
-
-
-@intrinsic
-def _high_word(typing: Any, a: Any, b: Any) -> Any:
-    """Of the 128-bit product."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        wide = ir.IntType(128)
-        product = builder.mul(*(builder.zext(value, wide) for value in values))
-        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
-
-    return types.uint64(types.uint64, types.uint64), emit
 
 
 @inline
@@ -99,9 +84,9 @@ def powers_of_ten() -> np.ndarray:
 @inline
 def _scaled(high: Any, low: Any, number: Any) -> Any:
     """The top word of a power of ten times `number`, made odd if that drops a remainder."""
-    carried = _high_word(low, number)
+    carried = simd.high_word(low, number)
     middle = high * number + carried
-    return (_high_word(high, number) + U(middle < carried)) | U(middle > U(1))
+    return (simd.high_word(high, number) + U(middle < carried)) | U(middle > U(1))
 
 
 @inline

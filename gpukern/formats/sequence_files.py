@@ -8,8 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpukern.checks import whole_number
 from gpukern.devices import Array, inline, jit, simd
-from gpukern.errors import InputError, whole_number
+from gpukern.errors import InputError
 from gpukern.formats.tables import SAMPLE, doubtful_title, sequence_column
 from gpukern.formats.text import FilePath, display_name, format_of, read_text, refuse_format
 from gpukern.sequences import Alphabet, AlphabetLike, Sequences, Text, as_alphabet, as_batches, is_title

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from gpukern.errors import GpukernError, InputError, whole_number
+from gpukern.checks import whole_number
+from gpukern.errors import GpukernError, InputError
 from gpukern.formats.text import FilePath, display_name, format_of, read_text, refuse_format
 
 Document = dict[str, Any]

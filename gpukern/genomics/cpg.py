@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukern.checks import whole_number
 from gpukern.devices import Device, DeviceLike
-from gpukern.errors import InputError, whole_number
+from gpukern.errors import InputError
 from gpukern.formats import Decimals, FilePath, Texts, write_rows, writing
 from gpukern.genomics.features import Features
 from gpukern.genomics.stretches import Stretches, holds_any, packed, stretches_of

@@ -19,7 +19,6 @@ from .semi import NegativeBinomial as NegativeBinomial
 from .semi import SemiHMM as SemiHMM
 from .semi import Smoothed as Smoothed
 from .spans import cut_evenly as cut_evenly
-from .spans import spread as spread
 from .states import listed as listed
 from .states import originals_of as originals_of
 from .states import state_indices as state_indices

@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from gpukern.checks import whole_number
 from gpukern.devices import Device, DeviceLike, choose_device
-from gpukern.errors import InputError, whole_number
+from gpukern.errors import InputError
 from gpukern.formats import FilePath, writing
 from gpukern.hmm import sampling, storage, training
 from gpukern.hmm.data import Data, check_room, warn_of_impossible
@@ -15,9 +16,8 @@ from gpukern.hmm.decoding import Decoding
 from gpukern.hmm.engine import Engine, Trellis
 from gpukern.hmm.gaps import without_last_gaps
 from gpukern.hmm.odds import compared
-from gpukern.hmm.spans import grouped
 from gpukern.hmm.states import Chosen, StateLike, with_copies
-from gpukern.sequences import Ragged, Sequences, SequencesLike, as_sequences, offsets_of
+from gpukern.sequences import Ragged, Sequences, SequencesLike, as_sequences, grouped, offsets_of
 
 _VALUES_AT_ONCE = 1 << 25
 

@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.errors import InputError, whole_number
+from gpukern.checks import whole_number
+from gpukern.errors import InputError
 from gpukern.hmm.emissions import checked_emissions
 from gpukern.hmm.probabilities import distributions, estimate, numbers_array, random_rows, weighted_logs
 from gpukern.hmm.results import Counts

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpukern.errors import InputError, whole_number
+from gpukern.checks import whole_number
+from gpukern.errors import InputError
 from gpukern.formats import HMM_FORMAT
 from gpukern.hmm.emissions import context_name, emission_shape
 from gpukern.hmm.parameters import Parameters

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gpukern.errors import InputError, warn, whole_number
+from gpukern.checks import whole_number
+from gpukern.errors import InputError, warn
 from gpukern.hmm.data import Data, impossible_records
 from gpukern.hmm.engine import Engine
 from gpukern.hmm.parameters import Prior

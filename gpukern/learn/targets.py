@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.errors import InputError, warn, whole_number
+from gpukern.checks import whole_number
+from gpukern.errors import InputError, warn
 from gpukern.learn.solver import Loss
 from gpukern.report import counted
 from gpukern.sequences import Sequences

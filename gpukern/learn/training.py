@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpukern.checks import whole_number
 from gpukern.devices import Array, CpuDevice, DeviceLike
-from gpukern.errors import GpukernWarning, warn, whole_number
+from gpukern.errors import GpukernWarning, warn
 from gpukern.learn.model import StringModel
 from gpukern.learn.solver import Loss, Solution, solve
 from gpukern.learn.targets import Targets, real_number

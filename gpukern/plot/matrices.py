@@ -9,8 +9,9 @@ from scipy.cluster import hierarchy
 from scipy.sparse.linalg import LinearOperator, eigsh
 from scipy.spatial.distance import squareform
 
+from gpukern.checks import whole_number
 from gpukern.devices import DeviceLike
-from gpukern.errors import InputError, whole_number
+from gpukern.errors import InputError
 from gpukern.plot.figures import COLOURS, axes, class_colours, legend, plain
 from gpukern.sequences import as_sequences, in_record_order
 from gpukern.strings import Kernel, kernel_matrix, kernel_operator

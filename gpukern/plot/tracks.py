@@ -12,8 +12,9 @@ from matplotlib.textpath import TextPath
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D, Bbox, BboxTransform
 
+from gpukern.checks import whole_number
 from gpukern.devices import DeviceLike
-from gpukern.errors import InputError, whole_number
+from gpukern.errors import InputError
 from gpukern.hmm import Model, originals_of, state_indices, with_copies
 from gpukern.plot.figures import COLOURS, OTHER, axes, legend, plain
 from gpukern.sequences import DNA, Alphabet, Sequences, as_sequences

@@ -8,7 +8,8 @@ from typing import TypeAlias
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.errors import InputError, whole_number
+from gpukern.checks import whole_number
+from gpukern.errors import InputError
 
 INVALID = 255
 GAPS = b"-.~"  # In aligned DNA or protein.

@@ -1,31 +1,15 @@
 """The packed batch that every job works on."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.devices import jit
 from gpukern.report import counted
 from gpukern.sequences.alphabet import Alphabet
-
-
-def offsets_of(lengths: Iterable[int] | np.ndarray) -> np.ndarray:
-    """Where each run begins, and the last one ends, when runs of these lengths are laid end to end."""
-    lengths = lengths if isinstance(lengths, np.ndarray) else np.fromiter(lengths, np.int64)
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
-
-
-@jit
-def _gather(values: np.ndarray, starts: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
-    for record in range(len(starts)):
-        source, target = values[starts[record] :], out[offsets[record] : offsets[record + 1]]
-        for i in range(len(target)):
-            target[i] = source[i]
+from gpukern.sequences.ragged import gather_spans, offsets_of
 
 
 def record_label(names: Sequence[str] | None, record: int) -> str:
@@ -72,9 +56,7 @@ class Sequences:
         def taken(values: np.ndarray) -> np.ndarray:
             if len(records) and (np.diff(records) == 1).all():
                 return values[self.offsets[records[0]] : self.offsets[records[-1] + 1]]
-            out = np.empty(offsets[-1], np.uint8)
-            _gather(values, self.offsets[records], offsets, out)
-            return out
+            return gather_spans(values, self.offsets[records], self.lengths[records])
 
         names = None if self.given_names is None else [self.given_names[i] for i in records.tolist()]
         text = None if self.text is None else taken(np.frombuffer(self.text, np.uint8)).tobytes()

@@ -12,7 +12,8 @@ import numpy as np
 
 from gpukern.errors import InputError
 from gpukern.sequences.alphabet import DNA, PROTEIN, Alphabet
-from gpukern.sequences.batch import Sequences, offsets_of, record_label
+from gpukern.sequences.batch import Sequences, record_label
+from gpukern.sequences.ragged import offsets_of
 from gpukern.sequences.records import Integers, Text
 from gpukern.sequences.titles import NAME_TITLES, SEQUENCE_TITLES, listed_columns, titled
 

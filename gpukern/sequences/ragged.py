@@ -1,11 +1,18 @@
-"""Results that have an entry for each letter."""
+"""Records that lie end to end in one array, and the index arithmetic on them.
 
-from collections.abc import Sequence
+Record i spans `offsets[i]` up to `offsets[i + 1]`. The same goes for any other spans, such as chunks or genes.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from gpukern.devices import ceil_div, jit
+from gpukern.errors import InputError
 from gpukern.report import counted
 
 
@@ -28,3 +35,102 @@ class Ragged(Sequence[np.ndarray]):
     def __repr__(self) -> str:
         shape = " × ".join(f"{n:,}" for n in self.values.shape)
         return f"<Ragged: {counted(len(self), 'record')}, {shape} {self.values.dtype} in all>"
+
+
+def offsets_of(lengths: Iterable[int] | np.ndarray) -> np.ndarray:
+    """Where each span begins, and the last one ends, when spans of these lengths are laid end to end."""
+    lengths = lengths if isinstance(lengths, np.ndarray) else np.fromiter(lengths, np.int64)
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def record_at(offsets: np.ndarray, places: Any) -> Any:
+    """The record that holds each place: an array for an array, and an int for one place."""
+    records = offsets.searchsorted(places, "right") - 1
+    return records if records.ndim else int(records)
+
+
+def spread(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For owners that have these numbers of members: each member's owner, and its rank among that owner's."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) - offsets_of(counts)[owners]
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The indices of these spans, end to end."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+@jit
+def _copy_spans(values: np.ndarray, starts: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+    for span in range(len(starts)):
+        source, target = values[starts[span] :], out[offsets[span] : offsets[span + 1]]
+        for i in range(len(target)):
+            target[i] = source[i]
+
+
+def gather_spans(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`values[ranges(starts, lengths)]` of a 1-D array, without the memory for those indices."""
+    offsets = offsets_of(lengths)
+    out = np.empty(offsets[-1], values.dtype)
+    _copy_spans(values, starts, offsets, out)
+    return out
+
+
+def cut(
+    starts: np.ndarray, ends: np.ndarray, counts: np.ndarray | None = None, *, most: int = 1
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Spans cut into chunks of nearly equal length: each chunk's span, start and end.
+
+    Span i gives `counts[i]` chunks, or else as few as are at most `most` long. An empty span is then one chunk.
+    """
+    lengths = ends - starts
+    if counts is None:
+        if lengths.max(initial=0) <= most:
+            return np.arange(len(starts)), starts, ends
+        counts = np.maximum(ceil_div(lengths, most), 1)
+    owners, ranks = spread(counts)
+    starts, lengths, counts = starts[owners], lengths[owners], counts[owners]
+    return owners, starts + lengths * ranks // counts, starts + lengths * (ranks + 1) // counts
+
+
+def slices(start: int, stop: int, step: int) -> list[slice]:
+    """A range cut into slices of `step`. The last may be shorter."""
+    return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
+
+
+def grouped(offsets: np.ndarray, most: int, most_items: int | None = None) -> list[slice]:
+    """Runs of up to `most_items` records that span at most `most`. A longer record is a run of its own."""
+    bounds, count = [0], len(offsets) - 1
+    while (first := bounds[-1]) < count:
+        fitting = min(record_at(offsets, offsets[first] + most), first + (most_items or count))
+        bounds.append(max(first + 1, fitting))
+    return [slice(first, last) for first, last in pairwise(bounds)]
+
+
+def _unversioned(name: str) -> str:
+    stem, _, version = name.rpartition(".")
+    return stem if stem and version.isdecimal() else name
+
+
+def records_by_name(names: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
+    """For each name that a file's rows give, the record of that name, or −1.
+
+    A version that only one side states is ignored, so NC_000913 finds NC_000913.3, unless another row has that
+    record's exact name. A name that several records answer to is an error.
+    """
+    times, given = Counter(names), set(wanted)
+    records = {name: record for record, name in enumerate(names)}
+    if strangers := given - records.keys():
+        unclaimed = {name: record for name, record in records.items() if name not in given}
+        for name, record in unclaimed.items():
+            if (stem := _unversioned(name)) in strangers:
+                records[stem], times[stem] = record, times[stem] + times[name]
+        for name in strangers:
+            if (stem := _unversioned(name)) in unclaimed:
+                records[name], times[name] = unclaimed[stem], times[name] + times[stem]
+    if shared := next((name for name in wanted if times[name] > 1), None):
+        raise InputError(f"more than one record is named {shared!r}, so rows cannot be matched to them by name")
+    return np.array([records.get(name, -1) for name in wanted], np.int64)

@@ -8,7 +8,8 @@ import numpy as np
 from gpukern.errors import InputError
 from gpukern.report import counted, logger
 from gpukern.sequences.alphabet import DNA, GAPS, INVALID, Alphabet
-from gpukern.sequences.batch import Sequences, offsets_of, record_label
+from gpukern.sequences.batch import Sequences, record_label
+from gpukern.sequences.ragged import offsets_of
 
 ASK_FOR_ALPHABET = "give the alphabet (--alphabet, or alphabet= in Python)"
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices import Array, bit_sum, equalities, inline, simd
+from gpukern.devices import Array, inline, simd
+from gpukern.devices.simd import bit_sum, equalities
 
 WORD = 32  # Windows in a word of a plane.
 

@@ -14,7 +14,8 @@ from dataclasses import KW_ONLY, asdict, dataclass
 from fractions import Fraction
 from typing import Any, Self
 
-from gpukern.errors import InputError, LimitError, whole_number
+from gpukern.checks import whole_number
+from gpukern.errors import InputError, LimitError
 from gpukern.sequences import DNA, Alphabet
 
 MAX_WINDOW = 32

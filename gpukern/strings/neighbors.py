@@ -4,8 +4,9 @@ from typing import BinaryIO
 
 import numpy as np
 
+from gpukern.checks import whole_number
 from gpukern.devices import CpuDevice, Device, DeviceLike
-from gpukern.errors import InputError, LimitError, warn, whole_number
+from gpukern.errors import InputError, LimitError, warn
 from gpukern.formats import Texts, name_cells, write_header, write_rows
 from gpukern.jobs import TiledMatrix, best_of_rows
 from gpukern.jobs.outputs import Output

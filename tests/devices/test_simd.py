@@ -21,7 +21,7 @@ def on_floats(a, b, out):
     simd.store(out, (1, 0), simd.where(x > y, simd.maximum(x, 0.5), -1.0))
     simd.store(out, (2, 0), reverse(doubled(simd.minimum(x, y)), y))
     simd.prefetch(out, (0, 0))
-    return simd.total(x), simd.largest(x), simd.smallest(x), simd.lane(x, 3), simd.bits(x <= y)
+    return simd.total(x), simd.largest(x), simd.lane(x, 3), simd.bits(x <= y)
 
 
 @jit
@@ -43,7 +43,7 @@ def test_floats_match_numpy():
     y = b[1]
     expected = [a * y + 2 - (1 + 2 * a) / 4, np.where(a > y, np.maximum(a, 0.5), -1), 2 * np.minimum(a, y)[::-1]]
     np.testing.assert_allclose(out, expected)
-    np.testing.assert_allclose(scalars, [a.sum(), a.max(), a.min(), a[3], np.packbits(a <= y, bitorder="little")[0]])
+    np.testing.assert_allclose(scalars, [a.sum(), a.max(), a[3], np.packbits(a <= y, bitorder="little")[0]])
 
 
 def test_integers_keep_their_width_until_converted():

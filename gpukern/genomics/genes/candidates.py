@@ -12,8 +12,8 @@ import numpy as np
 from gpukern.devices import CpuDevice, ceil_div, jit
 from gpukern.genomics.genes.codons import UNKNOWN, codon_number, stop_codons
 from gpukern.genomics.stretches import Stretches, stretches_of
-from gpukern.hmm import cut_evenly, spread
-from gpukern.sequences import DNA, Sequences, offsets_of
+from gpukern.hmm import cut_evenly
+from gpukern.sequences import DNA, Sequences, offsets_of, spread
 
 SHORTEST = 90  # Letters of a gene, with its stop codon.
 SHORTEST_PARTIAL = 60

@@ -14,9 +14,8 @@ from gpukern.formats import FilePath, writing
 from gpukern.genomics.features import Features
 from gpukern.genomics.genes.codons import UNKNOWN, amino_acids
 from gpukern.genomics.genes.model import GeneModel
-from gpukern.hmm import spread
 from gpukern.report import counted
-from gpukern.sequences import Sequences, offsets_of
+from gpukern.sequences import Sequences, offsets_of, spread
 
 _PLAIN_NAME = re.compile(r"\w[\w.:|-]*", re.ASCII)  # It needs no escaping.
 _PARTIAL = ("", ";partial=start", ";partial=stop", ";partial=start,stop")

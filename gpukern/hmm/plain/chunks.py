@@ -14,8 +14,8 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, jit
-from gpukern.hmm.spans import cut_evenly, ranges
-from gpukern.sequences import offsets_of
+from gpukern.hmm.spans import cut_evenly
+from gpukern.sequences import offsets_of, ranges
 
 # A piece's columns. It opens with row ENTRY of the vectors, and leaves what follows it in row EXIT.
 # A record's first piece has ENTRY 0, and its last has EXIT −1.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices import Operation, bits, every, full, jit, lane, load, maximum, store, where
-from gpukern.hmm.intrinsics import get, keep_loops, put
+from gpukern.devices import Operation, every, jit
+from gpukern.devices.simd import bits, full, get, keep_loops, lane, load, maximum, put, store, where
 from gpukern.hmm.plain import lanes
 from gpukern.hmm.plain.lanes import BEGINS, ENTRIES, EXITS, FIELDS, LENGTHS, SEEN
 from gpukern.hmm.plain.semirings import LANES, LOG, MAX, SCALED, zero

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices import Operation, bits, every, fma, full, inline, jit, lane, load, maximum, store, total, where
-from gpukern.hmm.intrinsics import get, keep_loops, put
+from gpukern.devices import Operation, every, inline, jit
+from gpukern.devices.simd import bits, fma, full, get, keep_loops, lane, load, maximum, put, store, total, where
 from gpukern.hmm.plain import lanes
 from gpukern.hmm.plain.lanes import BAND_LANES, BEGINS, ENTRIES, EXITS, FIELDS, LENGTHS, SEEN, SPARE
 from gpukern.hmm.plain.semirings import LANES, LOG, SCALED, exp_lanes, times, zero

@@ -17,8 +17,8 @@ from gpukern.hmm.plain.passes import Passes
 from gpukern.hmm.plain.semirings import LOG, MAX, SCALED
 from gpukern.hmm.plain.tuning import TUNING
 from gpukern.hmm.results import most_probable, path_dtype
-from gpukern.hmm.spans import ranges
 from gpukern.report import counted, logger
+from gpukern.sequences import ranges
 
 
 def _summed(graph: Graph, data: Data, cell_bytes: int, work: Callable[[Passes, Chain, Part], Any]) -> np.ndarray:

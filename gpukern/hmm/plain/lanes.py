@@ -11,22 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices import (
+from gpukern.devices import inline, jit
+from gpukern.devices.simd import (
+    HAS_AVX512,
     bits,
     convert,
     fma,
     full,
-    inline,
-    jit,
+    get,
+    keep_loops,
     lane,
     load,
     maximum,
     minimum,
+    permute,
+    put,
     reinterpret,
     store,
     where,
 )
-from gpukern.hmm.intrinsics import HAS_AVX512, get, keep_loops, permute, put
 from gpukern.hmm.plain.chunks import BEGIN, ENTRY, EXIT, LENGTH
 from gpukern.hmm.plain.semirings import (
     LANES,

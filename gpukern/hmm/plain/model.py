@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from gpukern.cached import cached_property
+from gpukern.checks import whole_number
 from gpukern.devices import DeviceLike
-from gpukern.errors import InputError, whole_number
+from gpukern.errors import InputError
 from gpukern.formats import FilePath
 from gpukern.hmm.base import Model
 from gpukern.hmm.costs import Cost

@@ -10,7 +10,7 @@ from gpukern.hmm.plain.chunks import BEGIN, Chain, Order
 from gpukern.hmm.plain.passes import Passes
 from gpukern.hmm.plain.semirings import LOG
 from gpukern.hmm.plain.tuning import cut_bytes
-from gpukern.hmm.spans import grouped
+from gpukern.sequences import grouped
 
 SLAB_BYTES = 1 << 28  # Small enough that copying one to the host overlaps with making the next.
 _HOST_ROOM_PER_THREAD = 1 << 28

@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices import convert, fma, full, inline, reinterpret, where
+from gpukern.devices import inline
+from gpukern.devices.simd import convert, fma, full, reinterpret, where
 from gpukern.hmm.probabilities import log
 
 SCALED, LOG, MAX = range(3)

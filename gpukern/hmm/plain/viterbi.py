@@ -4,22 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices import (
-    Operation,
+from gpukern.devices import Operation, every, inline, jit
+from gpukern.devices.simd import (
     bits,
     convert,
-    every,
     fma,
     full,
-    inline,
-    jit,
+    get,
+    keep_loops,
     load,
     maximum,
+    permute,
+    put,
     reinterpret,
     store,
     where,
 )
-from gpukern.hmm.intrinsics import get, keep_loops, permute, put
 from gpukern.hmm.plain import lanes
 from gpukern.hmm.plain.lanes import BEGINS, ENTRIES, FIELDS, LENGTHS, SEEN, SPARE
 from gpukern.hmm.plain.semirings import LANES, MAX, zero

@@ -12,7 +12,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.errors import GpukernError, InputError, LimitError, whole_number
+from gpukern.checks import whole_number
+from gpukern.errors import GpukernError, InputError, LimitError
 from gpukern.hmm.probabilities import distributions, log, numbers_array, weighted_logs
 
 MAX_WIDTH = 100_000

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import inline, jit, simd
-from gpukern.hmm.intrinsics import keep_loops
+from gpukern.devices.simd import keep_loops
 from gpukern.hmm.semi import wide
 from gpukern.hmm.semi.chunks import FORWARD, KEEP_FROM, KEEP_TO, OPENS, ORIGIN, RIGHT_SEAM, RUN_FROM, RUN_TO
 from gpukern.hmm.semi.lattice import LANES, LENGTH, SURVIVAL

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Array, Device, Operation, inline, jit, simd
-from gpukern.hmm.intrinsics import keep_loops
+from gpukern.devices.simd import keep_loops
 from gpukern.hmm.semi.chunks import (
     BACKWARD,
     FORWARD,

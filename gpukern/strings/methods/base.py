@@ -13,7 +13,7 @@ from gpukern.devices import Array, Device, simd
 from gpukern.strings.problem import Problem
 from gpukern.strings.windows import Windows, cut_spans
 
-WIDE_VECTORS = simd.REGISTER_BYTES == 64  # AVX-512 also has three-input logic and counts bits, which the costs heed.
+WIDE_VECTORS = simd.HAS_AVX512  # AVX-512 also has three-input logic and counts bits, which the costs heed.
 _PIECE = {"cpu": 1 << 16, "cuda": 1 << 12}  # Longer rows are cut up, so that a few genomes fill the device.
 _PIECE_VALUES = 1 << 24  # The most sums of pieces that are held at once.
 

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.devices import Array, bit_sum, ceil_div, inline, jit, simd
+from gpukern.devices import Array, ceil_div, inline, jit, simd
+from gpukern.devices.simd import bit_sum
 from gpukern.strings.masks import SPELLED_AT_ONCE, masks_ignoring, spell, word_fields
 from gpukern.strings.methods.base import WIDE_VECTORS, IndexMethod, by_size
 from gpukern.strings.methods.counting import WordCounter
 from gpukern.strings.methods.expansion_loops import aligned_like
 
 _CELL_BITS, _CELLS = 32, 16  # A line is 16 cells, and no column's bits cross from one cell to the next.
-_LANES = simd.REGISTER_BYTES // 4  # Cells that are counted at once: more would not fit the registers.
+_LANES = 16 if simd.HAS_AVX512 else 8  # Cells that are counted at once: more would not fit the registers.
 _LEAST_BITS = 2  # For a column, so that a cell has at most as many columns as a vector has lanes.
 _BATCH = 240  # Windows that are counted in registers, in 8 binary digits.
 _MAX_WORDS, _MAX_MASKS = 1 << 18, 4096

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
+from gpukern.checks import whole_number
 from gpukern.devices import CpuDevice, DeviceLike
-from gpukern.errors import InputError, whole_number
+from gpukern.errors import InputError
 from gpukern.process import ProcessLock
 from gpukern.sequences import AlphabetLike, Sequences, SequencesLike
 from gpukern.strings.diagonal import normalized

@@ -1,6 +1,8 @@
-"""Counting on vectors of 32-bit words in which every bit is a number of its own, one vector for each digit.
+"""Working on bits: counting those of a word, and bit-sliced arithmetic.
 
-LLVM finds few of the three-input logic instructions of AVX-512 by itself, so they are named where they exist.
+In bit-sliced arithmetic every bit position of a vector of 32-bit words holds a number of its own, and each binary
+digit of those numbers is one vector. LLVM finds few of AVX-512's three-input logic instructions by itself, so they
+are named here.
 """
 
 from collections.abc import Callable
@@ -11,38 +13,66 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gpukern.devices.simd import has_avx512
+from gpukern.devices.simd.features import HAS_AVX512
+from gpukern.devices.simd.vector import I32, call_llvm, lane_indices
 
-_I32, _REGISTER_LANES = ir.IntType(32), 16
+_REGISTER_LANES = 16
+_XOR, _MAJORITY = 0x96, 0xE8  # Truth tables of three inputs.
 
 
-def _lanes(first: int, count: int) -> Any:
-    return ir.Constant(ir.VectorType(_I32, count), list(range(first, first + count)))
+@intrinsic
+def popcount(typing: Any, value: Any) -> Any:
+    """The number of set bits of an integer, or of each lane."""
+    return value(value), lambda _, builder, __, v: call_llvm(builder, "ctpop", v[0].type, v[0].type, v[0])
+
+
+@intrinsic
+def lowest_bit(typing: Any, value: Any) -> Any:
+    """The index of an integer's lowest set bit."""
+    return value(value), lambda _, builder, __, v: builder.cttz(v[0], cgutils.false_bit)
+
+
+@intrinsic
+def high_word(typing: Any, a: Any, b: Any) -> Any:
+    """The upper 64 bits of the 128-bit product of two uint64."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(*(builder.zext(value, wide) for value in values))
+        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
+
+    return types.uint64(types.uint64, types.uint64), emit
 
 
 def _logic(context: Any, builder: Any, table: int, plain: Callable[[], Any], *inputs: Any) -> Any:
     """The function of three vectors with this truth table, which `plain` builds from two-input steps."""
     count = inputs[0].type.count
-    if not has_avx512(context) or count not in (16, 32):
+    if not HAS_AVX512 or count not in (16, 32):
         return plain()
-    register = ir.VectorType(_I32, _REGISTER_LANES)
-    signature = ir.FunctionType(register, [register] * 3 + [_I32])
+    register = ir.VectorType(I32, _REGISTER_LANES)
+    signature = ir.FunctionType(register, [register] * 3 + [I32])
     function = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx512.pternlog.d.512")
     parts = [
         builder.call(
-            function, [*(builder.shuffle_vector(v, v, _lanes(at, _REGISTER_LANES)) for v in inputs), _I32(table)]
+            function,
+            [
+                *(builder.shuffle_vector(v, v, lane_indices(range(at, at + _REGISTER_LANES))) for v in inputs),
+                I32(table),
+            ],
         )
         for at in range(0, count, _REGISTER_LANES)
     ]
-    return builder.shuffle_vector(parts[0], parts[-1], _lanes(0, count))
+    return builder.shuffle_vector(parts[0], parts[-1], lane_indices(range(count)))
 
 
 def _full_adder(context: Any, builder: Any, a: Any, b: Any, c: Any) -> tuple[Any, Any]:
+    """The sum digit and the carry of three digits."""
+
     def majority() -> Any:
         return builder.or_(builder.and_(a, b), builder.and_(builder.xor(a, b), c))
 
-    total = _logic(context, builder, 0x96, lambda: builder.xor(builder.xor(a, b), c), a, b, c)
-    return total, _logic(context, builder, 0xE8, majority, a, b, c)
+    total = _logic(context, builder, _XOR, lambda: builder.xor(builder.xor(a, b), c), a, b, c)
+    return total, _logic(context, builder, _MAJORITY, majority, a, b, c)
 
 
 def _spells(context: Any, builder: Any, digits: list[Any], number: int) -> Any:
