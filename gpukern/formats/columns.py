@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -13,11 +13,12 @@ from gpukern.errors import LimitError
 from gpukern.formats.digits import MOST_CHARACTERS, SPILL, U, powers_of_ten, put_decimal, put_float, put_number
 from gpukern.formats.saving import table_cell
 from gpukern.process import Background
-from gpukern.sequences import offsets_of
+from gpukern.sequences import offsets_of, record_at, slices
 
 _INTEGER, _TEXT, _EXACT = 0, -1, -2  # The kinds of column. That of decimals is 10 ** places.
 _NOT_FINITE = (b"nan", b"inf", b"-inf")  # The first texts of the pool.
 _MINUS, _COLON = b"-:"
+ROWS_AT_ONCE = 1 << 20  # For writers that make their columns a part at a time.
 _CELLS_AT_ONCE = 1 << 17  # For one thread.
 
 
@@ -142,3 +143,20 @@ def write_rows(
         stream.write(text)
     for block in waiting:
         stream.write(block.result())
+
+
+def write_letter_rows(
+    stream: BinaryIO,
+    names: Sequence[str],
+    offsets: np.ndarray,
+    columns: Callable[[slice], Sequence[Column]],
+    separator: str = "\t",
+    threads: int | None = None,
+) -> None:
+    """A row for each letter: its record's name, its position from 1, and what `columns` gives for a span of letters."""
+    cells = name_cells(names, separator)
+    for span in slices(0, offsets[-1], ROWS_AT_ONCE):
+        places = np.arange(span.start, span.stop)
+        records = record_at(offsets, places)
+        named = Texts(cells[records[0] : records[-1] + 1], records - records[0])
+        write_rows(stream, named, places - offsets[records] + 1, *columns(span), separator=separator, threads=threads)

@@ -8,7 +8,7 @@ from gpukern.errors import InputError, warn
 from gpukern.formats.tables import NUMBER, SAMPLE, Columns, columns_of, separator_of, table_lines
 from gpukern.formats.text import FilePath, display_name, format_of, read_text, refuse_format
 from gpukern.report import counted
-from gpukern.sequences import GAPS, LABEL_TITLES, NAME_TITLES, Sequences, listed_columns, titled
+from gpukern.sequences import GAPS, LABEL_TITLES, NAME_TITLES, Sequences, listed_columns, records_by_name, titled
 
 _MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>"}
 _GROUPED_NUMBER = re.compile(r"[-+]?\d[\d.,\s]*(e[-+]?\d+)?", re.IGNORECASE)  # Such as 1.200,5.
@@ -132,21 +132,18 @@ def _in_order(labels: list[str], n_records: int) -> list[str]:
 
 
 def _by_name(names: list[str], labels: list[str], sequences: Sequences) -> list[str]:
-    for first in 0, 1:  # In the records' own order, names may repeat.
+    """Records that share a name share its label, unless the rows are in the records' own order."""
+    for first in 0, 1:
         if names[first:] == sequences.names:
             return labels[first:]
-    found = dict(zip(names, labels, strict=True))
-    if len(found) < len(names):
-        wanted = set(sequences.names)
-        for name, label in zip(names, labels, strict=True):
-            if name in wanted and found[name] != label:
-                raise InputError(f"{name!r} has two labels, {label!r} and {found[name]!r}")
-    try:
-        return [found[name] for name in sequences.names]
-    except KeyError:
-        missing = [record for record, name in enumerate(sequences.names) if name not in found]
+    distinct, found = list(dict.fromkeys(sequences.names)), dict[str, str]()
+    for record, label in zip(records_by_name(distinct, names).tolist(), labels, strict=True):
+        if record >= 0 and (earlier := found.setdefault(distinct[record], label)) != label:
+            raise InputError(f"{distinct[record]!r} has two labels, {earlier!r} and {label!r}")
+    if missing := [record for record, name in enumerate(sequences.names) if name not in found]:
         more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
-        raise InputError(f"no row has the name of {sequences.label(missing[0])}{more}") from None
+        raise InputError(f"no row has the name of {sequences.label(missing[0])}{more}")
+    return [found[name] for name in sequences.names]
 
 
 def _typed(labels: list[str], sequences: Sequences) -> np.ndarray:

@@ -1,19 +1,23 @@
-"""Reading FASTA, FASTQ, tables and files of one sequence per line.
+"""Reading FASTA, FASTQ, tables and files of one sequence per line, and writing FASTA.
 
 The parser is compiled, because any that makes a Python object for each line takes longer than most jobs do.
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import pairwise
+from typing import BinaryIO
 
 import numpy as np
 
 from gpukern.checks import whole_number
 from gpukern.devices import Array, inline, jit, simd
 from gpukern.errors import InputError
+from gpukern.formats.path_files import write_paths
 from gpukern.formats.tables import SAMPLE, doubtful_title, sequence_column
 from gpukern.formats.text import FilePath, display_name, format_of, read_text, refuse_format
-from gpukern.sequences import Alphabet, AlphabetLike, Sequences, Text, as_alphabet, as_batches, is_title
+from gpukern.sequences import Alphabet, AlphabetLike, Ragged, Sequences, Text, as_alphabet, as_batches, is_title
 
 _FIRST_LINE = re.compile(r"(?m)^[\0-\t\v- ]*([^\0- ;].{0,200})")
 _LANES = 32
@@ -169,3 +173,17 @@ def _parse(data: Array, mark: int, letters: Array, names: Array, offsets: Array)
             at, n_letters = _copy_line(data, at, letters, n_letters)
     offsets[records] = n_letters
     return _CUT_SHORT if in_sequence or owed else _WHOLE, at, records, n_names
+
+
+def write_fasta(stream: BinaryIO, headers: Iterable[str], texts: Iterable[str]) -> None:
+    """Each text on one line, under its header."""
+    stream.writelines(f">{header}\n{text}\n".encode() for header, text in zip(headers, texts, strict=True))
+
+
+def write_sequences(stream: BinaryIO, batch: Sequences) -> None:
+    """A batch as FASTA. An alphabet without letters gives numbers, with spaces between them."""
+    if batch.alphabet.letters:
+        text = batch.alphabet.decode(batch.codes)
+        write_fasta(stream, batch.names, (text[start:end] for start, end in pairwise(batch.offsets.tolist())))
+    else:
+        write_paths(stream, batch.names, Ragged(batch.codes, batch.offsets), list(map(str, range(batch.alphabet.size))))

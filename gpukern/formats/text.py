@@ -1,12 +1,13 @@
 """Reading text as people save it, and naming the format of a file that was given in the wrong place."""
 
+import contextlib
 import os
 import re
 import sys
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from typing import TypeAlias
 
-from gpukern.errors import InputError
+from gpukern.errors import GpukernError, InputError
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -62,6 +63,16 @@ _LIKELY = {
 
 def display_name(path: FilePath) -> str:
     return "standard input" if path == "-" else os.fspath(path)
+
+
+@contextlib.contextmanager
+def naming_errors(path: FilePath) -> Iterator[None]:
+    """Begin the message of any error in the block with the file's name, unless it does already."""
+    try:
+        yield
+    except GpukernError as error:
+        origin = f"{display_name(path)}: "
+        raise type(error)(origin + str(error).removeprefix(origin)) from None
 
 
 def read_text(path: FilePath, takes: Container[str] = ()) -> str:

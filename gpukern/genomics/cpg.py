@@ -12,9 +12,9 @@ from gpukern.errors import InputError
 from gpukern.formats import Decimals, FilePath, Texts, write_rows, writing
 from gpukern.genomics.features import Features
 from gpukern.genomics.stretches import Stretches, holds_any, packed, stretches_of
-from gpukern.hmm import Model, bed_names, load_model, originals_of, segments_of
+from gpukern.hmm import Model, bed_names, load_model, originals_of
 from gpukern.report import counted, progress
-from gpukern.sequences import DNA, Ragged, Sequences, SequencesLike, as_sequences
+from gpukern.sequences import DNA, Ragged, Sequences, SequencesLike, as_sequences, segments_of
 
 ISLAND = "island"  # The state's name.
 BLOCKED_RUN = 100  # An island may bridge fewer masked or unknown letters than this, as missing observations.

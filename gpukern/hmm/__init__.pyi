@@ -11,8 +11,6 @@ from .probabilities import distributions as distributions
 from .probabilities import log as log
 from .probabilities import numbers_array as numbers_array
 from .results import Counts as Counts
-from .results import Segments as Segments
-from .results import segments_of as segments_of
 from .semi import Geometric as Geometric
 from .semi import LengthTable as LengthTable
 from .semi import NegativeBinomial as NegativeBinomial

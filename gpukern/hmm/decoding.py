@@ -8,10 +8,10 @@ from gpukern.cached import cached_property
 from gpukern.formats import FilePath, writing
 from gpukern.hmm import outputs
 from gpukern.hmm.gaps import Gaps, gaps_of
-from gpukern.hmm.results import NO_STATE, Segments, segments_of
+from gpukern.hmm.results import NO_STATE
 from gpukern.hmm.states import Chosen, originals_of, with_copies
 from gpukern.report import counted
-from gpukern.sequences import Ragged, Sequences
+from gpukern.sequences import Ragged, Segments, Sequences, segments_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)

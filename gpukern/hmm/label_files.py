@@ -1,27 +1,13 @@
-"""Reading known paths from BED and from path files."""
+"""Known paths from a file, checked against their records."""
 
-import re
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice, pairwise
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-
-from gpukern.devices import jit
+from gpukern.checks import listed
 from gpukern.errors import InputError
-from gpukern.formats import FilePath, display_name, format_of, read_text, refuse_format
-from gpukern.hmm import label_bed
+from gpukern.formats import FilePath, naming_errors, read_paths
+from gpukern.hmm.gaps import gaps_of
 from gpukern.hmm.paths import as_paths
-from gpukern.hmm.states import listed
-from gpukern.sequences import Ragged, Sequences
-
-# A line that is not blank, a comment, or a genome browser's setting.
-_ROW = re.compile(r"^[^\S\n]*(?!#|(?:track|browser)\s+(?!\d+\s+\d+))(\S.*)", re.MULTILINE)
-# UCSC's tables have a column of bins before those of BED. A number that is a chromosome's name needs the title.
-_BIN_TITLE = re.compile(r'^\s*"?#? ?bin"?[ \t]+\S+[ \t]+\S*start', re.IGNORECASE | re.MULTILINE)
-_BINNED_ROW = re.compile(r"\d+\s+[^\d\s]\S*\s+\d+\s+\d+(\s|$)")
-_HEAD = 4096
-_SPACE = ord(" ")
+from gpukern.sequences import Ragged, Sequences, record_at
 
 
 def read_labels(path: FilePath, batch: Sequences, states: Sequence[str], background: str | None = None) -> Ragged:
@@ -31,114 +17,18 @@ def read_labels(path: FilePath, batch: Sequences, states: Sequence[str], backgro
     A path file has the states' names, with spaces between them, or without if each is one character: either
     a record on each line, or under ">name" headers.
     """
-    text, states = read_text(path), list(states)
+    states = list(states)
     if background is not None and background not in states:
         raise InputError(f"the background {background!r} is not a state; the states are {listed(states)}")
-    try:
-        rows = _numbered(text)
-        first = next(rows, None)
-        if first is None:
-            raise InputError("there are no labels: the file is empty")
-        rows = chain([first], rows)
-        if _BIN_TITLE.search(text[:_HEAD]) or (_BINNED_ROW.match(first[1]) and first[1].split()[1] not in states):
-            rows = ((number, line.split(None, 1)[-1]) for number, line in rows)
-        elif not _is_bed(first[1], batch, states):
-            return _from_path_lines([line for _, line in rows], batch, states)
-        body = islice(rows, bool(label_bed.HEADER.match(first[1])), None)
-        return Ragged(label_bed.paths_from_bed(body, batch, states, background), batch.offsets)
-    except InputError as error:
-        if format_of(text) not in ("a BED file", "a FASTA file"):  # A path file has FASTA's headers.
-            refuse_format(text, display_name(path), "BED or a path file")
-        raise InputError(f"{display_name(path)}: {error}") from None
-
-
-def _is_bed(line: str, batch: Sequences, states: list[str]) -> bool:
-    """A path of numbered states looks like a BED row, but is as long as the first record that has letters."""
-    words = line.split()
-    is_damaged_row = len(words) > 2 and words[0] not in states and not words[0].isdecimal() and words[0] in batch.names
-    if line.startswith(">") or not (label_bed.ROW.match(line) or label_bed.HEADER.match(line) or is_damaged_row):
-        return False
-    return not (set(words) <= set(states) and len(words) in batch.lengths[batch.lengths > 0][:1])
-
-
-def _numbered(text: str) -> Iterator[tuple[int, str]]:
-    """Each row with the number of its line, one at a time: there may be a row for each base."""
-    number, counted_to = 1, 0
-    for row in _ROW.finditer(text):
-        number, counted_to = number + text.count("\n", counted_to, row.start()), row.end()
-        yield number, row[1]
-
-
-def _from_path_lines(lines: list[str], batch: Sequences, states: list[str]) -> Ragged:
-    has_headers = lines[0].startswith(">")
-    if has_headers:
-        bodies = _bodies_by_header(lines, batch)
-    elif len(lines) == np.count_nonzero(batch.lengths):  # An empty record's line is blank.
-        remaining = iter(lines)
-        bodies = [next(remaining) if length else "" for length in batch.lengths]
-    else:
-        bodies = lines
-    text, unspaced = "\0".join([*bodies, ""]).encode(), all(len(name) == 1 for name in states)
-    paths, offsets = np.empty(len(text), np.int16), np.zeros(len(bodies) + 1, np.int64)
-    stop = _spell(np.frombuffer(text, np.uint8), *_name_trie(states), unspaced, paths, offsets)
-    if stop < len(text):
-        word = re.split(r"[\s\0]", text[stop : stop + 40].decode(errors="ignore"))[0]
-        record = text.count(0, 0, stop)
-        where = f"path {record + 1}"
-        if not has_headers and not any(bodies[:record]):
-            where = "the first row is neither BED (a name, a start and an end, with tabs between them) nor a path"
-        raise InputError(
-            f"{where}: there is no state {word[0] if unspaced else word!r}; the states are {listed(states)}"
-        )
-    return Ragged(as_paths(Ragged(paths[: offsets[-1]], offsets), batch, states, ()), batch.offsets)
-
-
-def _bodies_by_header(lines: list[str], batch: Sequences) -> list[str]:
-    """The text of each record's path. Records that came without names take the paths in their order."""
-    heads = [number for number, line in enumerate(lines) if line.startswith(">")]
-    names = [(lines[head][1:].split(None, 1) or [""])[0] for head in heads]
-    bodies = ["\n".join(lines[head + 1 : end]) for head, end in pairwise([*heads, len(lines)])]
-    if names == batch.names or batch.given_names is None:
-        return bodies
-    by_name = dict(zip(names, bodies, strict=True))
-    if len(by_name) < len(names):
-        raise InputError("two paths have the same name, so they cannot be matched to the records")
-    try:
-        return [by_name[name] for name in label_bed.records_by_name(batch)]
-    except KeyError as error:
-        raise InputError(f"there is no path for the record {error}") from None
-
-
-def _name_trie(states: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's child for each byte, or 0, and the state that the node spells, or −1. Node 0 is the root."""
-    names = [name.encode() for name in states]
-    children, nodes = np.zeros((1 + sum(map(len, names)), 256), np.int32), 1
-    spelled = np.full(len(children), -1, np.int16)
-    for state, name in enumerate(names):
-        node = 0
-        for byte in name:
-            if not children[node, byte]:
-                children[node, byte], nodes = nodes, nodes + 1
-            node = children[node, byte]
-        spelled[node] = state
-    return children, spelled
-
-
-@jit
-def _spell(text: Any, children: Any, spelled: Any, unspaced: bool, paths: Any, offsets: Any) -> int:
-    """Read paths that each end in a zero byte. Gives the end of the text, or the first word that is no state."""
-    node = count = record = word = 0
-    for place in range(len(text)):
-        byte = text[place]
-        if node and not children[node, byte]:
-            if spelled[node] < 0 or (byte > _SPACE and not unspaced):
-                return word
-            paths[count], count, node = spelled[node], count + 1, 0
-        word = word if node else place
-        node = children[node, byte]
-        if byte == 0:
-            record += 1
-            offsets[record] = count
-        elif not node and byte > _SPACE:
-            return word
-    return len(text)
+    paths = read_paths(path, batch, states, background)
+    with naming_errors(path):
+        if paths.values.min(initial=0) < 0:
+            # Labels in a gap are not counted, so it needs no row.
+            paths.values[(paths.values < 0) & gaps_of(batch).mask(batch.offsets)] = 0
+        if paths.values.min(initial=0) < 0:
+            record = record_at(batch.offsets, place := paths.values.argmin())
+            raise InputError(
+                f"no row covers position {place - batch.offsets[record] + 1} of {batch.label(record)}; "
+                "name the state of such positions with --background"
+            )
+        return Ragged(as_paths(paths, batch, states, ()), batch.offsets)

@@ -22,8 +22,8 @@ from gpukern.formats import (
 )
 from gpukern.hmm.gaps import gaps_of
 from gpukern.hmm.odds import compared
-from gpukern.hmm.results import NO_STATE, path_dtype, segments_of
-from gpukern.sequences import Ragged, Sequences
+from gpukern.hmm.results import NO_STATE, path_dtype
+from gpukern.sequences import Ragged, Sequences, segments_of
 
 if TYPE_CHECKING:
     from gpukern.hmm.base import Model

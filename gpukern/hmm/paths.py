@@ -9,10 +9,10 @@ from gpukern.devices import jit
 from gpukern.errors import InputError
 from gpukern.hmm.data import Data
 from gpukern.hmm.emissions import emission_counts, emission_table
-from gpukern.hmm.results import NO_STATE, path_dtype, segments_of
+from gpukern.hmm.results import NO_STATE, path_dtype
 from gpukern.hmm.states import listed
 from gpukern.report import counted
-from gpukern.sequences import Ragged, Sequences, in_record_order, spread
+from gpukern.sequences import Ragged, Sequences, in_record_order, segments_of, spread
 
 
 def as_paths(labels: Iterable[Any], batch: Sequences, states: Sequence[str], silent: Sequence[int]) -> np.ndarray:

@@ -12,6 +12,7 @@ from .encoding import as_batches as as_batches
 from .encoding import as_sequences as as_sequences
 from .objects import in_record_order as in_record_order
 from .ragged import Ragged as Ragged
+from .ragged import Segments as Segments
 from .ragged import cut as cut
 from .ragged import gather_spans as gather_spans
 from .ragged import grouped as grouped
@@ -19,6 +20,7 @@ from .ragged import offsets_of as offsets_of
 from .ragged import ranges as ranges
 from .ragged import record_at as record_at
 from .ragged import records_by_name as records_by_name
+from .ragged import segments_of as segments_of
 from .ragged import slices as slices
 from .ragged import spread as spread
 from .records import Text as Text

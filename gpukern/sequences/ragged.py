@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -108,6 +108,26 @@ def grouped(offsets: np.ndarray, most: int, most_items: int | None = None) -> li
         fitting = min(record_at(offsets, offsets[first] + most), first + (most_items or count))
         bounds.append(max(first + 1, fitting))
     return [slice(first, last) for first, last in pairwise(bounds)]
+
+
+class Segments(NamedTuple):
+    """Runs of one value: for each, its record, its zero-based and half-open span, and the value."""
+
+    records: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+    values: np.ndarray
+
+
+def segments_of(tracks: Ragged) -> Segments:
+    """The runs of equal values in each record."""
+    values, offsets = tracks.values, tracks.offsets
+    begins = np.ones(len(values) + 1, bool)
+    np.not_equal(values[1:], values[:-1], out=begins[1:-1])
+    begins[offsets] = True
+    edges = np.flatnonzero(begins)
+    records = np.repeat(np.arange(len(tracks)), np.diff(np.searchsorted(edges, offsets)))
+    return Segments(records, edges[:-1] - offsets[records], edges[1:] - offsets[records], values[edges[:-1]])
 
 
 def _unversioned(name: str) -> str:

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpukern as gk
-from gpukern.hmm.results import segments_of
+from gpukern.sequences import segments_of
 from tests.hmm.reference import random_batch, random_model, records, textbook
 
 CASINO = gk.load_model("casino")

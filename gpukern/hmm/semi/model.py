@@ -17,14 +17,14 @@ from gpukern.hmm.parameters import Prior
 from gpukern.hmm.paths import count_paths
 from gpukern.hmm.plain import Graph, contigs
 from gpukern.hmm.probabilities import log
-from gpukern.hmm.results import NO_STATE, Counts, most_probable, segments_of
+from gpukern.hmm.results import NO_STATE, Counts, most_probable
 from gpukern.hmm.semi import forward_backward as sums
 from gpukern.hmm.semi.chunks import block_per_slot, first_margin
 from gpukern.hmm.semi.durations import LengthCounts, LengthPrior, LengthTable, as_durations, duration_document
 from gpukern.hmm.semi.lattice import MAX_STATES, Grammar, Sites
 from gpukern.hmm.semi.viterbi import best_paths
 from gpukern.hmm.states import StateLike
-from gpukern.sequences import AlphabetLike, Ragged
+from gpukern.sequences import AlphabetLike, Ragged, segments_of
 
 
 @dataclass(frozen=True, eq=False)

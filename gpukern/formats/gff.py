@@ -1,0 +1,107 @@
+"""Reading and writing the CDS rows of GFF3. GTF is read too."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import BinaryIO, NamedTuple
+from urllib.parse import quote, unquote
+
+import numpy as np
+
+from gpukern.checks import listed
+from gpukern.errors import InputError, warn
+from gpukern.formats.bed import names_or_numbers
+from gpukern.formats.text import FilePath, display_name, naming_errors, read_text
+from gpukern.report import counted, logger
+from gpukern.sequences import Sequences, records_by_name
+
+_COORDINATE = re.compile(r"[0-9]{1,15}")
+_GENETIC_CODE = re.compile(r'\btransl_table[= ]"*([0-9]{1,9})')
+_PLAIN_NAME = re.compile(r"\w[\w.:|-]*", re.ASCII)  # It needs no escaping.
+
+
+class _Row(NamedTuple):
+    number: int  # Of its line.
+    seqid: str
+    start: int  # From 1, and with both ends included.
+    end: int
+    is_reverse: bool
+    genetic_codes: list[str]
+
+
+def _cds_rows(text: str) -> Iterator[_Row]:
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if line.startswith(("##FASTA", ">")):
+            break
+        if line.startswith("#") or "CDS" not in line:
+            continue
+        fields = [field.strip(' "') for field in (line.split("\t") if line.count("\t") >= 6 else line.split())]
+        if fields[2:3] != ["CDS"]:
+            continue
+        if len(fields) < 7 or not all(map(_COORDINATE.fullmatch, fields[3:5])) or fields[6] not in ("+", "-"):
+            raise InputError(f"line {number}: a CDS row needs a start, an end and a strand, not {line[:80]!r}")
+        yield _Row(number, fields[0], int(fields[3]), int(fields[4]), fields[6] == "-", _GENETIC_CODE.findall(line))
+
+
+def read_cds(path: FilePath, batch: Sequences) -> tuple[np.ndarray, Counter[int]]:
+    """The distinct CDS rows on the batch's records, and how many rows name each genetic code.
+
+    A row is (start, end, whether on the reverse strand), zero-based and half-open in the batch's codes.
+    """
+    spans, codes, strangers, own = [], Counter[int](), [], names_or_numbers(batch.names)
+    with naming_errors(path):
+        rows, known = list(_cds_rows(read_text(path))), set(own)
+        names = [row.seqid if row.seqid in known else unquote(row.seqid) for row in rows]
+        for row, name, record in zip(rows, names, records_by_name(own, names).tolist(), strict=True):
+            if record < 0:
+                strangers.append(name)
+                continue
+            first, length = batch.offsets[record], batch.lengths[record]
+            if not 1 <= row.start <= min(row.end, length):
+                where = f"{name}, of length {length:,}"
+                raise InputError(f"line {row.number}: {row.start} to {row.end} is not within {where}")
+            if row.end <= length:  # A gene across a circle's origin ends past the record.
+                spans.append((first + row.start - 1, first + row.end, row.is_reverse))
+                codes.update(map(int, row.genetic_codes))
+        if not spans and strangers:
+            raise InputError(f"its genes are on {strangers[0]!r}, but the records are {listed(batch.names)}")
+        if not spans:
+            raise InputError("there are no CDS rows; is this GFF3?")
+    if strangers:
+        count = counted(len(strangers), "CDS row")
+        logger.info("%s: left out %s of other records, such as %r", display_name(path), count, strangers[0])
+    return np.unique(np.array(spans, np.int64), axis=0), codes
+
+
+def gff_names(names: Sequence[str]) -> Sequence[str]:
+    """The records' names as GFF3 allows them. A first character that could begin a formula is escaped too."""
+    if len(set(names)) == len(names) and all(map(_PLAIN_NAME.fullmatch, names)):
+        return names
+    ids: dict[str, None] = {}
+    repeated = None
+    for record, name in enumerate(names_or_numbers(names)):
+        text = quote(name, safe=":^*$@!+?|").replace("~", "%7E")
+        text = f"%{ord(text[0]):02X}{text[1:]}" if text[0] in "+-@" else text
+        while text in ids:
+            text += f"_{record + 1}"
+            repeated = name
+        ids[text] = None
+    if repeated is not None:
+        warn(f"GFF3 needs distinct names, so a repeated one, such as {repeated!r}, gets its record's number")
+    return list(ids)
+
+
+def write_cds(
+    stream: BinaryIO, names: Sequence[str], lengths: np.ndarray, rows: Iterable[tuple[int, int, int, str, float, str]]
+) -> None:
+    """GFF3 for records with these lengths, whose `names` are from `gff_names`.
+
+    A row is (record, start, end, strand, score, attributes), zero-based and half-open.
+    """
+    lines = ["##gff-version 3\n"]
+    lines += [f"##sequence-region {name} 1 {n}\n" for name, n in zip(names, lengths.tolist(), strict=True) if n]
+    lines += [
+        f"{names[record]}\tgpukern\tCDS\t{start + 1}\t{end}\t{score:.1f}\t{strand}\t0\t{attributes}\n"
+        for record, start, end, strand, score, attributes in rows
+    ]
+    stream.write("".join(lines).encode())
