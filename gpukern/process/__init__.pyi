@@ -1,3 +1,4 @@
+from . import forks as forks
 from .forks import ProcessLock as ProcessLock
 from .forks import awaited_locks as awaited_locks
 from .locks import try_lock as try_lock
