@@ -17,30 +17,29 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from gpukern import GpukernError, read_sequences
 from gpukern.devices import CpuDevice
-from gpukern.genomics.cpg import BLOCKED_RUN, ISLAND, readable_letters
-from gpukern.genomics.stretches import packed, stretches_of
+from gpukern.genomics.contigs import Letters
+from gpukern.genomics.cpg import ISLAND, LEAST_GAP
 from gpukern.hmm import read_labels
 from gpukern.hmm.data import Data
 from gpukern.hmm.semi import Geometric, SemiHMM, Smoothed
 from gpukern.hmm.training import from_labels
-from gpukern.sequences import DNA, Ragged, Sequences
+from gpukern.sequences import DNA, Ragged, Sequences, gather_spans
 
 STATES = ("background", ISLAND)
 TABLE_WIDTH = 256  # Island lengths are close to geometric from here on, and a wider table only costs time.
 
 
 def train(genome: Sequences, labels: Ragged, order: int = 2, keep_repeats: bool = False) -> SemiHMM:
-    """Count on the same stretches that the finder would decode."""
-    host, (letters, codes) = CpuDevice(), readable_letters(genome, keep_repeats)
-    _, starts, ends = stretches_of(letters, codes == DNA.size, genome.offsets, BLOCKED_RUN, 200)
-    paths = packed(host, labels.values.view(np.uint8), starts, ends)
+    """Count on the same contigs that the finder would decode."""
+    letters = Letters(genome, mask_repeats=not keep_repeats)
+    contigs = letters.contigs(LEAST_GAP, shortest=200)
+    batch, paths = letters.gathered(contigs), gather_spans(labels.values, contigs.starts, contigs.lengths)
     flat = np.full((2, 4**order, 4) if order else (2, 4), 0.25)
     durations = [Geometric(10_000), Smoothed.of([10, 100, 1000, 10_000], width=TABLE_WIDTH)]
     untrained = SemiHMM([0.5, 0.5], [[0, 1], [1, 0]], flat, durations, DNA, order, STATES)
-    stretches = Sequences(*packed(host, letters, starts, ends, codes), DNA)
     # The finder bridges shorter runs of masked letters, so their labels count.
-    data = Data(stretches, order, host, least_gap=BLOCKED_RUN)
-    return from_labels(untrained, data, Ragged(*paths), prior=1.0)
+    data = Data(batch, order, CpuDevice(), least_gap=LEAST_GAP)
+    return from_labels(untrained, data, Ragged(paths, batch.offsets), prior=1.0)
 
 
 @click.command(help=__doc__)

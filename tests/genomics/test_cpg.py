@@ -7,20 +7,21 @@ from hypothesis import strategies as st
 
 import gpukern as gk
 from gpukern.genomics import cpg
-from gpukern.genomics.stretches import stretches_of
+from gpukern.genomics.contigs import Letters
 from gpukern.hmm import read_labels
+from gpukern.sequences import as_sequences
 from scripts import train_cpg
 from scripts.benchmarks.genomics import MASKED, TRAINING, island_f1
 
 MODEL = gk.load_model("semi-cpg")
 
 
-def stretch(state, length, seed=0):
+def sampled(state, length, seed=0):
     """From one state's chain alone."""
     return MODEL.replace(emissions=MODEL.emissions[[state, state]]).sample(1, length, seed)[0][0]
 
 
-SEA, ISLAND = stretch(0, 1500), stretch(1, 800)
+SEA, ISLAND = sampled(0, 1500), sampled(1, 800)
 
 
 def spans(texts, **options):
@@ -28,10 +29,8 @@ def spans(texts, **options):
 
 
 @given(st.lists(st.text("AN", max_size=20), max_size=4), st.integers(1, 4), st.integers(1, 3))
-def test_stretches_lie_between_runs(texts, run, shortest):
-    offsets = np.cumsum([0, *map(len, texts)])
-    letters = "".join(texts)
-    found = stretches_of(np.frombuffer(letters.encode(), np.uint8), np.arange(256) == ord("N"), offsets, run, shortest)
+def test_contigs_lie_between_gaps(texts, run, shortest):
+    letters, found = "".join(texts), Letters(as_sequences(texts, "dna")).contigs(run, shortest)
     expected = [(i, part.strip("N")) for i, text in enumerate(texts) for part in text.split("N" * run)]
     assert [(i, letters[a:b]) for i, a, b in zip(*found, strict=True)] == [e for e in expected if len(e[1]) >= shortest]
 
@@ -81,7 +80,7 @@ def test_an_island_bridges_only_a_short_gap(gap):
     assert (end, start) == (2300, 2400)
 
 
-def test_slabs_change_nothing(monkeypatch):
+def test_taking_a_few_contigs_at_a_time_changes_nothing(monkeypatch):
     texts = [SEA + ISLAND + "N" * 200 + ISLAND, "ACGT", ISLAND + SEA] * 2
     whole = spans(texts)
     monkeypatch.setattr(cpg, "_LETTERS_AT_ONCE", 2000)

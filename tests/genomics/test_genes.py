@@ -14,9 +14,10 @@ import gpukern as gk
 from gpukern.devices import CpuDevice
 from gpukern.genomics import GeneModel
 from gpukern.genomics.genes import standard
+from gpukern.genomics.genes.arrangement import ORIENTATION
 from gpukern.genomics.genes.candidates import find_candidates
 from gpukern.genomics.genes.codons import amino_acids, codon_letters
-from gpukern.genomics.genes.parsing import GAP_KINDS, best_genes
+from gpukern.genomics.genes.parsing import best_genes
 from gpukern.hmm.semi import chunks as pieces
 from gpukern.sequences import as_sequences
 from scripts.benchmarks.genomics import (
@@ -60,36 +61,41 @@ def test_candidates_are_those_that_the_codons_allow(words):
             ):
                 expected.add((strand, len(text) - start - length if strand else start, length))
     found = candidates_of([text])
-    strands, left, right = found.forward_spans(np.arange(len(found.starts)))
+    _, strands, left, right = found.spans(np.arange(len(found.starts)))
     assert sorted(zip(strands, left, right - left, strict=True)) == sorted(expected)
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_parse_is_the_best_of_all_sets_of_genes(device, genes, seed):
-    rng, layout = np.random.default_rng(seed), genes.model.layout
+    rng, arrangement = np.random.default_rng(seed), genes.model.arrangement
     found = candidates_of([TEXT[3000 * seed :][:1500]])
     chosen = rng.choice(np.flatnonzero(found.is_whole(np.arange(len(found.starts)))), 10, replace=False)
     scores = np.full(len(found.starts), -np.inf)
     scores[chosen] = rng.uniform(12, 20, len(chosen))
 
     def total(subset):
-        order = np.argsort(found.forward_spans(np.array(subset))[1])
-        strands, left, right = found.forward_spans(np.array(subset)[order])
-        # The outer gaps are in their tails, beside whichever strand suits them best.
+        order = np.argsort(found.spans(np.array(subset)).left)
+        _, strands, left, right = found.spans(np.array(subset)[order])
+        # The outer distances are in their tails, beside whichever strand suits them best.
         sides = [np.concatenate([[a], strands, [b]]) for a, b in itertools.product((0, 1), repeat=2)]
-        gaps = np.concatenate([[left[0] + 1000], left[1:] - right[:-1], [3000 - right[-1]]]) + layout.overlap
+        apart_by = np.concatenate([[left[0] + 1000], left[1:] - right[:-1], [3000 - right[-1]]]) + arrangement.overlap
         between = max(
-            sum(layout.gap_lengths[k].log_probability(g) for k, g in zip(GAP_KINDS[s[:-1], s[1:]], gaps, strict=True))
-            + np.log(np.where(s[:-1] == s[1:], layout.same_strand, 1 - layout.same_strand)).sum()
+            sum(
+                arrangement.distances[k].log_probability(d)
+                for k, d in zip(ORIENTATION[s[:-1], s[1:]], apart_by, strict=True)
+            )
+            + np.log(np.where(s[:-1] == s[1:], arrangement.same_strand, 1 - arrangement.same_strand)).sum()
             for s in sides
         )
         return (
-            between + (scores[list(subset)] + np.log(3)).sum() + layout.gene_lengths.log_probability(right - left).sum()
+            between
+            + (scores[list(subset)] + np.log(3)).sum()
+            + arrangement.gene_lengths.log_probability(right - left).sum()
         )
 
     def apart(a, b):
-        _, left, right = found.forward_spans(np.array([a, b]))
-        return right.min() - left.max() < layout.overlap
+        _, _, left, right = found.spans(np.array([a, b]))
+        return right.min() - left.max() < arrangement.overlap
 
     subsets = [
         s
@@ -97,13 +103,13 @@ def test_the_parse_is_the_best_of_all_sets_of_genes(device, genes, seed):
         for s in itertools.combinations(chosen, n)
         if all(itertools.starmap(apart, itertools.combinations(s, 2)))
     ]
-    assert total(best_genes(device, layout, found, scores)) == pytest.approx(max(map(total, subsets)), abs=1e-6)
+    assert total(best_genes(device, arrangement, found, scores)) == pytest.approx(max(map(total, subsets)), abs=1e-6)
 
 
 @pytest.mark.parametrize(
     ("gc", "table", "signal"),
     [(0.5, 11, "AAGGAGxxxxxxx"), (0.28, 4, "TATAATxxxxxx"), (0.68, 11, "GGTGAxxxxx"), (0.45, 11, "TTTAAA" + "x" * 24)],
-    ids=["ribosome site", "leaderless, code 4", "high GC", "archaeal TATA box"],
+    ids=["Shine-Dalgarno", "leaderless, code 4", "high GC", "archaeal TATA box"],
 )
 def test_self_training_finds_simulated_genes(gc, table, signal):
     text, true = simulated_genome(400, gc, table, signal, seed=1)

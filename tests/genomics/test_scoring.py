@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from gpukern.devices import CpuDevice
-from gpukern.genomics.genes import standard
-from gpukern.genomics.genes.candidates import PADDING, find_candidates
-from gpukern.genomics.genes.scoring import CLASSES, Scorer, Scoring
+from gpukern.genomics.genes.candidates import PADDING
+from gpukern.genomics.genes.scoring import CLASSES, LogOdds, gene_scores
+from gpukern.genomics.genes.search import Search
 from gpukern.sequences import as_sequences
 from scripts.benchmarks.genomics import reverse_complement
 
@@ -14,16 +13,16 @@ HOPELESS, BEHIND = -4, 25
 SENSE = ["ATG", "GTG", "GCC", "GAA", "CTG", "AAA", "CAT", "GGC", "ACN", "CCG"]
 
 
-def random_scorer(rng, spread):
+def random_log_odds(rng, spread):
     def in_units(values):
         return np.rint(values * 2**11) / 2**11
 
-    return Scorer(
-        words=in_units(rng.normal(0, spread, (4**8, CLASSES))),
-        class_scores=in_units(rng.normal(-2, 1, CLASSES)),
-        first_words=rng.normal(size=4**8 + 64),
+    return LogOdds(
+        coding=in_units(rng.normal(0, spread, (4**8, CLASSES))),
+        classes=in_units(rng.normal(-2, 1, CLASSES)),
+        starts=rng.normal(size=4**8 + 64),
         near_offsets=np.arange(-20, 20),
-        near_scores=rng.normal(size=(40, 65)),
+        near=rng.normal(size=(40, 65)),
         motif_offsets=np.arange(-45, -5),
         motif_odds=rng.random((40, 4**6 + 1)).astype(np.float32),
         no_motif=0.3,
@@ -38,21 +37,21 @@ def number_or_unknown(letters):
     return 4 ** len(letters) if "N" in letters else number(letters)
 
 
-def coding_score(scorer, text, start, end):
+def coding_score(model, text, start, end):
     """The best class's sum over the codons between the first and the last, each with the five letters before it."""
     spans = [text[place - 6 : place + 3] for place in range(start + 3, end, 3)]
-    return max(scorer.class_scores + sum(scorer.words[number(span[1:])] for span in spans if "N" not in span))
+    return max(model.classes + sum(model.coding[number(span[1:])] for span in spans if "N" not in span))
 
 
-def start_score(scorer, text, start):
+def start_score(model, text, start):
     before = "".join(
         "AAA" if "N" in codon else codon for codon in (text[start - 6 : start - 3], text[start - 3 : start])
     )
-    near = [number_or_unknown(text[start + offset :][:3]) for offset in scorer.near_offsets]
-    motifs = [number_or_unknown(text[start + offset :][:6]) for offset in scorer.motif_offsets]
-    odds = scorer.no_motif + scorer.motif_odds[range(len(motifs)), motifs].sum(dtype=float)
-    first_word = scorer.first_words[number(before[1:] + text[start : start + 3])]
-    return first_word + scorer.near_scores[range(len(near)), near].sum() + np.log(odds)
+    near = [number_or_unknown(text[start + offset :][:3]) for offset in model.near_offsets]
+    motifs = [number_or_unknown(text[start + offset :][:6]) for offset in model.motif_offsets]
+    odds = model.no_motif + model.motif_odds[range(len(motifs)), motifs].sum(dtype=float)
+    start_codon = model.starts[number(before[1:] + text[start : start + 3])]
+    return start_codon + model.near[range(len(near)), near].sum() + np.log(odds)
 
 
 @pytest.mark.parametrize("spread", [0.3, 2.0])
@@ -60,20 +59,20 @@ def test_every_start_scores_as_defined(device, spread):
     rng = np.random.default_rng(1)
     genes = ["".join(rng.choice(SENSE, codons)) for codons in rng.integers(30, 400, 8)]
     text = "TAAC".join(genes)
-    found = find_candidates(as_sequences([text], "dna"), 11, standard.START_CODONS, True, CpuDevice())
+    with device.active():
+        search = Search(device, as_sequences([text], "dna"), "standard", 11)
+    found = search.candidates
     strands = "".join("N" * PADDING + strand for strand in (text, reverse_complement(text)))
-    scorer = random_scorer(rng, spread)
+    model = random_log_odds(rng, spread)
 
     coding = np.array(
-        [coding_score(scorer, strands, *span) for span in zip(found.starts, found.ends[found.orfs], strict=True)]
+        [coding_score(model, strands, *span) for span in zip(found.starts, found.ends[found.orfs], strict=True)]
     )
     behind = np.maximum.reduceat(coding, found.offsets[:-1])[found.orfs] - coding
-    extra = [
-        start_score(scorer, strands, s) if has else 0 for s, has in zip(found.starts, found.has_start, strict=True)
-    ]
+    extra = [start_score(model, strands, s) if has else 0 for s, has in zip(found.starts, found.has_start, strict=True)]
     expected = np.where((coding < HOPELESS) | (behind > BEHIND), -np.inf, coding + extra)
     with device.active():
-        np.testing.assert_allclose(Scoring(device, found).scores(scorer), expected, rtol=1e-12, atol=1e-12)
+        np.testing.assert_allclose(gene_scores(device, search.orfs, model), expected, rtol=1e-12, atol=1e-12)
 
     # Starts lie close to both sides of each threshold, so a change to one shows.
     margins = coding[behind < BEHIND] - HOPELESS if spread < 1 else BEHIND - behind[coding > HOPELESS]

@@ -42,8 +42,8 @@ def _genetic_code(origin: str, named: Counter[int], asked: int | None) -> int | 
 
 def matching_starts(candidates: Candidates, rows: np.ndarray) -> np.ndarray:
     """The candidates that the rows describe, in the input's order. A row may leave its stop codon out."""
-    strands, left, right = candidates.forward_spans(np.arange(len(candidates.starts)))
-    shift, reverse = candidates.stretches.starts[strands >> 1], strands & 1
+    contigs, reverse, left, right = candidates.spans(np.arange(len(candidates.starts)))
+    shift = candidates.contigs.starts[contigs]
     keys = 2 * (np.where(reverse, right, left) + shift) + reverse
     ranking = np.argsort(keys)
     wanted = 2 * np.where(rows[:, 2], rows[:, 1], rows[:, 0]) + rows[:, 2]

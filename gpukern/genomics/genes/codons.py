@@ -1,6 +1,7 @@
 """Codons as numbers, and the genetic codes of bacteria and archaea.
 
-A codon's number has two bits a letter, first letter highest. A *word* is a codon with the five letters before it.
+A codon, hexamer or octamer is numbered with two bits a letter, first letter highest. The octamer of a codon is the
+five letters before it and the codon itself: all that a fifth-order Markov chain needs to score the codon.
 """
 
 from typing import Any
@@ -10,10 +11,10 @@ import numpy as np
 from gpukern.devices import inline
 from gpukern.errors import InputError
 
-UNKNOWN = 64  # A codon with an unknown letter. The bit survives when codons are or-ed together.
-WORDS = 4**8
+CODONS, HEXAMERS, OCTAMERS = 4**3, 4**6, 4**8
+UNKNOWN = CODONS  # A codon with an unknown letter. No other has this bit, so one test covers codons or-ed together.
 
-_STANDARD = "KNKNTTTTRSRSIIMIQHQHPPPPRRRRLLLLEDEDAAAAGGGGVVVV*Y*YSSSS*CWCLFLF"
+_STANDARD_CODE = "KNKNTTTTRSRSIIMIQHQHPPPPRRRRLLLLEDEDAAAAGGGGVVVV*Y*YSSSS*CWCLFLF"  # AAA, AAC, ..., TTT
 _REASSIGNED = {11: {}, 4: {"TGA": "W"}, 15: {"TAG": "Q"}, 25: {"TGA": "G"}}  # By NCBI's numbers.
 
 
@@ -25,23 +26,30 @@ def codon_letters(number: int) -> str:
     return "".join("ACGT"[number >> shift & 3] for shift in (4, 2, 0))
 
 
-def amino_acids(table: int) -> np.ndarray:
-    """The ASCII letter of each codon in a genetic code: * for a stop, and X for UNKNOWN."""
-    if not isinstance(table, int | np.integer) or table not in _REASSIGNED:
-        raise InputError(f"the genetic code must be one of {', '.join(map(str, _REASSIGNED))}, not {table!r}")
-    letters = np.array(bytearray(f"{_STANDARD}X".encode()))
-    for codon, acid in _REASSIGNED[int(table)].items():
+def amino_acids(genetic_code: int) -> np.ndarray:
+    """The ASCII letter of each codon: * for a stop, and X for UNKNOWN."""
+    if not isinstance(genetic_code, int | np.integer) or genetic_code not in _REASSIGNED:
+        raise InputError(f"the genetic code must be one of {', '.join(map(str, _REASSIGNED))}, not {genetic_code!r}")
+    letters = np.array(bytearray(f"{_STANDARD_CODE}X".encode()))
+    for codon, acid in _REASSIGNED[int(genetic_code)].items():
         letters[codon_number(codon)] = ord(acid)
     return letters
 
 
-def stop_codons(table: int) -> np.ndarray:
-    """Whether each of the 64 codons is a stop."""
-    return amino_acids(table)[:UNKNOWN] == ord("*")
+def stop_codons(genetic_code: int) -> np.ndarray:
+    """Whether each codon is a stop."""
+    return amino_acids(genetic_code)[:CODONS] == ord("*")
 
 
 @inline
-def word_at(codons: Any, place: int) -> Any:
-    """The word of the codon that begins at `place`, or WORDS if a letter is unknown."""
+def hexamer_at(codons: Any, place: int) -> int:
+    """The hexamer that begins at `place`, or HEXAMERS if a letter is unknown."""
+    a, b = codons[np.uint64(place)], codons[np.uint64(place + 3)]
+    return HEXAMERS if (a | b) & UNKNOWN else a * CODONS + b
+
+
+@inline
+def octamer_at(codons: Any, place: int) -> Any:
+    """The octamer of the codon that begins at `place`, or OCTAMERS if a letter is unknown."""
     a, b, c = codons[np.uint64(place - 6)], codons[np.uint64(place - 3)], codons[np.uint64(place)]
-    return WORDS if (a | b | c) & UNKNOWN else np.int64((a & 15) << 12 | b << 6 | c)
+    return OCTAMERS if (a | b | c) & UNKNOWN else np.int64((a & 15) << 12 | b << 6 | c)

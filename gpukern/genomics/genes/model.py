@@ -2,35 +2,49 @@
 
 import json
 from dataclasses import dataclass
-from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from gpukern.errors import InputError
 from gpukern.formats import GENE_FORMAT, FilePath, read_json, writing
 from gpukern.genomics.genes import standard, textbook
+from gpukern.genomics.genes.arrangement import ORIENTATIONS, Arrangement
 from gpukern.genomics.genes.candidates import SHORTEST
 from gpukern.genomics.genes.codons import amino_acids
-from gpukern.genomics.genes.parsing import Layout
+from gpukern.genomics.genes.evidence import Evidence, Parameters
+from gpukern.genomics.genes.scoring import LogOdds
 from gpukern.hmm import distributions, numbers_array
 from gpukern.hmm.semi import as_duration, duration_document
 
 _KIND = "genes"
 _FIELDS = ("design", "table", "parameters", "gene_lengths", "gap_lengths", "same_strand")
 
-# Each has START_CODONS, OVERLAP, PARTIAL, BY_STRAND, shapes(), estimate() and scorer().
-DESIGNS: dict[str, ModuleType] = {"standard": standard, "textbook": textbook}
+
+class Design(Protocol):
+    """A kind of gene model. Each is a module."""
+
+    START_CODONS: tuple[str, ...]
+    OVERLAP: int  # Genes overlap by less than this.
+    PARTIAL: bool  # Whether a gene may run off its contig.
+    BY_STRAND: bool  # Whether neighbours' strands are learned, and bear on the distance between them.
+
+    def shapes(self, genetic_code: int) -> dict[str, tuple[int, ...]]: ...
+    def counts(self, evidence: Evidence, genetic_code: int, previous: Parameters | None) -> Parameters: ...
+    def log_odds(self, parameters: Parameters, genetic_code: int) -> LogOdds: ...
+
+
+DESIGNS: dict[str, Design] = {"standard": standard, "textbook": textbook}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GeneModel:
-    """What `find_genes` learned about one genome. Each parameter holds distributions along its last axis."""
+    """What `find_genes` learned about one genome."""
 
     design: str
-    table: int
-    parameters: dict[str, np.ndarray]
-    layout: Layout
+    table: int  # NCBI's number of the genetic code.
+    parameters: Parameters
+    arrangement: Arrangement
 
     def __repr__(self) -> str:
         return f"<GeneModel: {self.design}, genetic code {self.table}, {self.free_parameters:,} free parameters>"
@@ -46,9 +60,9 @@ class GeneModel:
             "kind": _KIND,
             "design": self.design,
             "table": self.table,
-            "same_strand": self.layout.same_strand,
-            "gene_lengths": duration_document(self.layout.gene_lengths),
-            "gap_lengths": list(map(duration_document, self.layout.gap_lengths)),
+            "same_strand": self.arrangement.same_strand,
+            "gene_lengths": duration_document(self.arrangement.gene_lengths),
+            "gap_lengths": list(map(duration_document, self.arrangement.distances)),
             "parameters": {name: rows.tolist() for name, rows in self.parameters.items()},
         }
         with writing(path, ".json") as stream:
@@ -77,12 +91,12 @@ def _from_document(document: Any) -> GeneModel:
     genes = as_duration(gene_lengths)
     if genes.width < SHORTEST or genes.probabilities[: SHORTEST - 1].any():
         raise InputError(f"the gene lengths must be a table that begins with {SHORTEST - 1} zeros")
-    gaps = tuple(map(as_duration, gap_lengths)) if isinstance(gap_lengths, list) else ()
-    if len(gaps) != 3 or not all(gap.tail and gap.stay for gap in gaps):
+    distances = tuple(map(as_duration, gap_lengths)) if isinstance(gap_lengths, list) else ()
+    if len(distances) != len(ORIENTATIONS) or not all(one.tail and one.stay for one in distances):
         raise InputError("the gap lengths must be three distributions, each with a tail")
     if not isinstance(same_strand, float) or not 0 < same_strand < 1:
         raise InputError(f"same_strand must lie between 0 and 1, not {repr(same_strand)[:60]}")
-    return GeneModel(name, table, parameters, Layout(DESIGNS[name].OVERLAP, genes, gaps, same_strand))
+    return GeneModel(name, table, parameters, Arrangement(DESIGNS[name].OVERLAP, genes, distances, same_strand))
 
 
 def _probabilities(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:

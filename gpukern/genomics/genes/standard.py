@@ -1,6 +1,6 @@
 """The default gene model.
 
-Genes follow the genome's own three-periodic fifth-order chain or, like genes that came from elsewhere, the
+Genes follow the genome's own three-periodic fifth-order Markov chain or, like horizontally transferred genes, the
 generic codon usage of a low, middle or high GC content. A start is judged by its codon, the codons around it
 and the motifs before it. The intergenic chain is of order 2, as higher orders learn the genes that were missed.
 """
@@ -9,69 +9,47 @@ import numpy as np
 
 from gpukern.genomics.genes import generic, motifs
 from gpukern.genomics.genes.candidates import SHORTEST
-from gpukern.genomics.genes.codons import UNKNOWN, WORDS, codon_number, stop_codons
-from gpukern.genomics.genes.evidence import Evidence, markov_chain, word_logs
-from gpukern.genomics.genes.scoring import CLASSES, Scorer
+from gpukern.genomics.genes.codons import CODONS, HEXAMERS, OCTAMERS, codon_number, stop_codons
+from gpukern.genomics.genes.evidence import Evidence, Parameters, codon_log_probs, interpolated_chain
+from gpukern.genomics.genes.scoring import CLASSES, LogOdds
 
-START_CODONS = ("ATG", "GTG", "TTG")
+START_CODONS: tuple[str, ...] = ("ATG", "GTG", "TTG")
 OVERLAP = SHORTEST - 3
 PARTIAL = BY_STRAND = True
 
 _STARTS = list(map(codon_number, START_CODONS))
 _FOREIGN_GC, _FOREIGN_ODDS = (0.3, 0.45, 0.6), 0.1
-_TRUST = 0.6  # Chains treat codons as independent evidence, and so overstate their odds.
-_CREDIT = 0.7  # For each gene: a parse counts only its best start, and training has missed its weakest kin.
+_CODON_WEIGHT = 0.6  # Scales the codons' log odds, which chains overstate by treating codons as independent.
+_GENE_BONUS = 0.7  # Added to each gene, since a parse counts only its best start and training misses weak genes.
 _NEAR = ((-2,), (-1,), (1,), (2,), (3, 4), (5, 6, 7), (8, 9, 10, 11, 12))  # Codons that share a distribution.
+_PRIOR_CODING, _PRIOR_INTERGENIC, _PRIOR_NEAR, _PRIOR_STARTS = 400, 300, 1500, (8.0, 1.5, 1.0)  # Pseudocounts.
 
 
-def shapes(table: int) -> dict[str, tuple[int, ...]]:
+def shapes(genetic_code: int) -> dict[str, tuple[int, ...]]:
     return motifs.SHAPES | {
         "coding": (3, 4**5, 4),
-        "codon_usage": (UNKNOWN,),
-        "intergenic": (UNKNOWN,),  # Trimers, which make a chain of order 2.
+        "codon_usage": (CODONS,),
+        "intergenic": (CODONS,),  # Trimers, which make a chain of order 2.
         "starts": (len(_STARTS),),
-        "stops": (int(stop_codons(table).sum()),),
-        "near_start": (len(_NEAR), UNKNOWN),
+        "stops": (int(stop_codons(genetic_code).sum()),),
+        "near_start": (len(_NEAR), CODONS),
     }
 
 
-def _chain(trimers: np.ndarray) -> np.ndarray:
-    return trimers.reshape(16, 4) / trimers.reshape(16, 4).sum(axis=1, keepdims=True)
+def _background(trimers: np.ndarray) -> np.ndarray:
+    """For each octamer, the log probability of its codon in the intergenic chain."""
+    return codon_log_probs([trimers.reshape(16, 4) / trimers.reshape(16, 4).sum(axis=1, keepdims=True)] * 3)
 
 
 def _hexamers(trimers: np.ndarray) -> np.ndarray:
-    return np.repeat(trimers, UNKNOWN) * np.exp(word_logs([_chain(trimers)] * 3)[: 4**6])
+    return np.repeat(trimers, CODONS) * np.exp(_background(trimers)[:HEXAMERS])
 
 
-def _expected_near(trimers: np.ndarray, usage: np.ndarray) -> np.ndarray:
+def _usual_near(trimers: np.ndarray, usage: np.ndarray) -> np.ndarray:
     return np.array([trimers if group[0] < 0 else usage for group in _NEAR])
 
 
-def estimate(evidence: Evidence, table: int, previous: dict[str, np.ndarray] | None) -> dict[str, np.ndarray]:
-    """Counts, to be normalised along their last axis."""
-    stops, by_codon = stop_codons(table), evidence.coding.reshape(-1, UNKNOWN)
-    sense = by_codon * ~stops
-    usage, trimers = sense.sum(axis=0) + 1, evidence.intergenic.reshape(-1, UNKNOWN).sum(axis=0)
-    trimers += 300 * _letter_trimers(usage)
-    usage, trimers = usage / usage.sum(), trimers / trimers.sum()
-
-    def seen_at(*offsets: int) -> np.ndarray:
-        places = evidence.starts[:, None] + 3 * np.array(offsets)
-        return np.bincount(evidence.codons[places.ravel()], minlength=UNKNOWN + 1)[:UNKNOWN]
-
-    # A word's last three letters are its codon, so the counts for its first letter leave two out.
-    phases = [sense.reshape(-1, 4**later) @ np.ones(4**later) for later in (2, 1, 0)]
-    return motifs.learn(evidence.codons, evidence.starts, _hexamers(trimers), previous) | {
-        "coding": np.array([markov_chain(counts, 5, caution=400) for counts in phases]),
-        "codon_usage": usage,
-        "intergenic": trimers,
-        "starts": seen_at(0)[_STARTS] + np.array([8.0, 1.5, 1.0]),
-        "stops": by_codon[:, stops].sum(axis=0) + 1,
-        "near_start": np.array([seen_at(*group) for group in _NEAR]) + 1500 * _expected_near(trimers, usage),
-    }
-
-
-def _letter_trimers(usage: np.ndarray) -> np.ndarray:
+def _independent_trimers(usage: np.ndarray) -> np.ndarray:
     """Trimers of independent letters, as frequent as they are on both strands of the genes."""
     cube = usage.reshape(4, 4, 4)
     letters = cube.sum(axis=(1, 2)) + cube.sum(axis=(0, 2)) + cube.sum(axis=(0, 1))
@@ -79,26 +57,46 @@ def _letter_trimers(usage: np.ndarray) -> np.ndarray:
     return np.einsum("a,b,c->abc", letters, letters, letters).ravel()
 
 
-def scorer(parameters: dict[str, np.ndarray], table: int) -> Scorer:
+def counts(evidence: Evidence, genetic_code: int, previous: Parameters | None) -> Parameters:
+    stops, by_codon = stop_codons(genetic_code), evidence.coding.reshape(-1, CODONS)
+    sense = by_codon * ~stops
+    usage, trimers = sense.sum(axis=0) + 1, evidence.intergenic.reshape(-1, CODONS).sum(axis=0)
+    trimers += _PRIOR_INTERGENIC * _independent_trimers(usage)
+    usage, trimers = usage / usage.sum(), trimers / trimers.sum()
+
+    def codons_at(*offsets: int) -> np.ndarray:
+        places = evidence.starts[:, None] + 3 * np.array(offsets)
+        return np.bincount(evidence.codons[places.ravel()], minlength=CODONS + 1)[:CODONS]
+
+    # The k-mers that end in each letter of a codon are its octamers, summed over the later letters.
+    phases = [sense.reshape(-1, 4**later) @ np.ones(4**later) for later in (2, 1, 0)]
+    return motifs.learn(evidence, _hexamers(trimers), previous) | {
+        "coding": np.array([interpolated_chain(kmers, 5, _PRIOR_CODING) for kmers in phases]),
+        "codon_usage": usage,
+        "intergenic": trimers,
+        "starts": codons_at(0)[_STARTS] + _PRIOR_STARTS,
+        "stops": by_codon[:, stops].sum(axis=0) + 1,
+        "near_start": np.array([codons_at(*group) for group in _NEAR]) + _PRIOR_NEAR * _usual_near(trimers, usage),
+    }
+
+
+def log_odds(parameters: Parameters, genetic_code: int) -> LogOdds:
     trimers, places = parameters["intergenic"], parameters["motif_places"]
-    own = word_logs(parameters["coding"]).reshape(-1, UNKNOWN)
-    own[:, stop_codons(table)] = np.log(parameters["stops"])
-    words = np.empty((len(own), UNKNOWN, CLASSES), np.float32)
-    words[:] = _TRUST * np.column_stack(
-        [np.zeros(UNKNOWN, np.float32), *(generic.codon_scores(gc, table) for gc in _FOREIGN_GC)]
-    )
-    words[..., 0] = _TRUST * (own - word_logs([_chain(trimers)] * 3).reshape(own.shape))
-    class_odds = np.array([1] + [_FOREIGN_ODDS] * len(_FOREIGN_GC))
-    starts = np.zeros(UNKNOWN)
+    own = codon_log_probs(parameters["coding"]).reshape(-1, CODONS)
+    own[:, stop_codons(genetic_code)] = np.log(parameters["stops"])
+    foreign = [generic.codon_log_odds(gc, genetic_code) for gc in _FOREIGN_GC]
+    coding = np.tile(_CODON_WEIGHT * np.column_stack([np.zeros(CODONS, np.float32), *foreign]), (len(own), 1))
+    coding[:, 0] = _CODON_WEIGHT * (own.ravel() - _background(trimers))
+    class_odds, starts = np.array([1] + [_FOREIGN_ODDS] * (CLASSES - 1)), np.zeros(CODONS)
     starts[_STARTS] = np.log(parameters["starts"] / trimers[_STARTS])
-    near = _TRUST * np.log(parameters["near_start"] / _expected_near(trimers, parameters["codon_usage"]))
-    return Scorer(
-        words.reshape(WORDS, CLASSES),
-        np.log(class_odds / class_odds.sum()) + _CREDIT,
-        np.tile(starts, WORDS // UNKNOWN),
-        3 * np.concatenate(_NEAR),
-        np.pad(np.repeat(near, list(map(len, _NEAR)), axis=0), ((0, 0), (0, 1))),
-        motifs.OFFSETS,
-        motifs.odds_by_offset(parameters["motifs"], places, _hexamers(trimers)),
-        float(places[-1]),
+    near = _CODON_WEIGHT * np.log(parameters["near_start"] / _usual_near(trimers, parameters["codon_usage"]))
+    return LogOdds(
+        coding,
+        classes=np.log(class_odds / class_odds.sum()) + _GENE_BONUS,
+        starts=np.tile(starts, OCTAMERS // CODONS),
+        near_offsets=3 * np.concatenate(_NEAR),
+        near=np.pad(np.repeat(near, list(map(len, _NEAR)), axis=0), ((0, 0), (0, 1))),
+        motif_offsets=motifs.OFFSETS,
+        motif_odds=motifs.odds_by_place(parameters["motifs"], places, _hexamers(trimers)),
+        no_motif=float(places[-1]),
     )

@@ -2,35 +2,35 @@
 
 import numpy as np
 
-from gpukern.genomics.genes.codons import UNKNOWN, WORDS, stop_codons
-from gpukern.genomics.genes.evidence import Evidence, markov_chain, word_logs
-from gpukern.genomics.genes.scoring import CLASSES, Scorer
+from gpukern.genomics.genes.codons import CODONS, OCTAMERS, stop_codons
+from gpukern.genomics.genes.evidence import Evidence, Parameters, codon_log_probs, interpolated_chain
+from gpukern.genomics.genes.scoring import CLASSES, LogOdds
 
-START_CODONS = ("ATG",)
+START_CODONS: tuple[str, ...] = ("ATG",)
 OVERLAP = 0
 PARTIAL = BY_STRAND = False
+_PSEUDOCOUNTS = 100  # For each row of either chain.
 
 
-def shapes(table: int) -> dict[str, tuple[int, ...]]:
-    stops = int(stop_codons(table).sum())
-    return {"intergenic": (4**5, 4), "codons": (UNKNOWN - stops, UNKNOWN - stops), "stops": (stops,)}
+def shapes(genetic_code: int) -> dict[str, tuple[int, ...]]:
+    stops = int(stop_codons(genetic_code).sum())
+    return {"intergenic": (4**5, 4), "codons": (CODONS - stops, CODONS - stops), "stops": (stops,)}
 
 
-def estimate(evidence: Evidence, table: int, previous: dict[str, np.ndarray] | None) -> dict[str, np.ndarray]:
-    """Counts, to be normalised along their last axis."""
-    stops = stop_codons(table)
-    pairs = evidence.coding.reshape(-1, UNKNOWN, UNKNOWN).sum(axis=0)
+def counts(evidence: Evidence, genetic_code: int, previous: Parameters | None) -> Parameters:
+    stops = stop_codons(genetic_code)
+    pairs = evidence.coding.reshape(-1, CODONS, CODONS).sum(axis=0)
     usage = pairs.sum(axis=0) + 1
     return {
-        "intergenic": markov_chain(evidence.intergenic, 5, caution=100),
-        "codons": pairs[np.ix_(~stops, ~stops)] + 100 * usage[~stops] / usage.sum(),
+        "intergenic": interpolated_chain(evidence.intergenic, 5, _PSEUDOCOUNTS),
+        "codons": pairs[np.ix_(~stops, ~stops)] + _PSEUDOCOUNTS * usage[~stops] / usage.sum(),
         "stops": usage[stops],
     }
 
 
-def scorer(parameters: dict[str, np.ndarray], table: int) -> Scorer:
-    stops, pairs = stop_codons(table), np.ones((UNKNOWN, UNKNOWN))
+def log_odds(parameters: Parameters, genetic_code: int) -> LogOdds:
+    stops, pairs = stop_codons(genetic_code), np.ones((CODONS, CODONS))
     pairs[np.ix_(~stops, ~stops)], pairs[:, stops] = parameters["codons"], parameters["stops"]
-    chance = word_logs([parameters["intergenic"]] * 3).astype(np.float64)
-    words = np.tile(np.log(pairs).ravel(), WORDS // pairs.size) - chance
-    return Scorer(words[:, None], np.zeros(CLASSES), -chance)
+    background = codon_log_probs([parameters["intergenic"]] * 3).astype(np.float64)
+    coding = np.tile(np.log(pairs).ravel(), OCTAMERS // pairs.size) - background
+    return LogOdds(coding[:, None], classes=np.zeros(CLASSES), starts=-background)
