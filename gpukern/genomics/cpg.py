@@ -14,7 +14,18 @@ from gpukern.genomics.contigs import Contigs, Letters
 from gpukern.genomics.features import Features
 from gpukern.hmm import Model, load_model, originals_of
 from gpukern.report import counted, progress
-from gpukern.sequences import DNA, Ragged, Segments, Sequences, SequencesLike, as_sequences, gather_spans, grouped, offsets_of, segments_of
+from gpukern.sequences import (
+    DNA,
+    Ragged,
+    Segments,
+    Sequences,
+    SequencesLike,
+    as_sequences,
+    gather_spans,
+    grouped,
+    offsets_of,
+    segments_of,
+)
 
 ISLAND = "island"  # The state's name.
 LEAST_GAP = 100  # An island may bridge fewer masked or unknown letters than this, as missing observations.

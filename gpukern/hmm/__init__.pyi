@@ -1,3 +1,4 @@
+from . import semi as semi
 from .base import Model as Model
 from .builtin import load_model as load_model
 from .decoding import Decoding as Decoding
@@ -16,7 +17,6 @@ from .semi import LengthTable as LengthTable
 from .semi import NegativeBinomial as NegativeBinomial
 from .semi import SemiHMM as SemiHMM
 from .semi import Smoothed as Smoothed
-from .spans import cut_evenly as cut_evenly
 from .states import listed as listed
 from .states import originals_of as originals_of
 from .states import state_indices as state_indices

@@ -16,83 +16,27 @@ from functools import partial
 from pathlib import Path
 
 import click
-import numpy as np
 
 import gpukern as gk
 from gpukern.devices import CpuDevice, Device
-from gpukern.formats.text import read_text
-from gpukern.genomics import Genes
-from gpukern.genomics.genes.codons import codon_letters, stop_codons
-from gpukern.hmm import read_labels
 from gpukern.sequences import DNA, Sequences, as_sequences
 from scripts.benchmarks.harness import Row, data_folder, peer_may_fail, print_table, rows_may_fail, timed
+from tests.genomics.reference import (
+    GENOMES,
+    MASKED,
+    TRAINING,
+    UNMASKED,
+    Calls,
+    annotated,
+    calls_of,
+    f1_scores,
+    fragmented,
+    per_base_f1,
+    simulated_genome,
+    ucsc_region,
+)
 
-GENOMES = {"ecoli_K12_MG1655": 11, "bsubtilis_BEST7003": 11, "mtuberculosis_H37Rv": 11, "mgenitalium_G37": 4}
-TRAINING, MASKED, UNMASKED = ("hg19_chr19_1-1500000", ("hg16_ENm001", "hg16_ENm002"), "hg19_chr20_53000001-63025520")
 CHROMOSOME = 250_000_000
-
-Calls = set[tuple[int, int, int, str]]  # Record, zero-based start, end and strand.
-
-
-def reverse_complement(text: str) -> str:
-    return text[::-1].translate(str.maketrans("ACGT", "TGCA"))
-
-
-def simulated_genome(
-    genes: int, gc: float = 0.5, table: int = 11, signal: str = "AAGGAGxxxxxxx", seed: int = 0
-) -> tuple[str, Calls]:
-    """Genes with a random codon usage, each after `signal`, in which x is any letter."""
-    rng = np.random.default_rng(seed)
-    letters = np.array([1 - gc, gc, gc, 1 - gc]) / 2
-    codons = np.array([codon_letters(codon) for codon in range(64)])
-    usage = np.einsum("a,b,c->abc", letters * [1.2, 0.9, 1.6, 0.6], letters, letters).ravel()
-    usage *= rng.gamma(2, size=64) * ~stop_codons(table)
-    parts, calls, place, strand = [], set(), 0, "+"
-    for _ in range(genes):
-        body = "".join(rng.choice(codons, 60 + int(rng.gamma(2, 120)), p=usage / usage.sum()))
-        gene = rng.choice(["ATG", "GTG"], p=[0.85, 0.15]) + body + rng.choice(codons[stop_codons(table)])
-        filler = rng.choice(list("ACGT"), 20 + len(signal) + int(rng.exponential(80)), p=letters)
-        before = "".join(a if b == "x" else b for a, b in zip(filler, signal.rjust(len(filler), "x"), strict=True))
-        strand = strand if rng.random() < 0.7 else "+-"[strand == "+"]
-        parts.append(before + gene if strand == "+" else reverse_complement(before + gene))
-        start = place + len(before) * (strand == "+")
-        calls.add((0, start, start + len(gene), strand))
-        place += len(parts[-1])
-    return "".join(parts), calls
-
-
-def calls_of(genes: Genes) -> Calls:
-    return {gene[:4] for gene in genes}
-
-
-def annotated(path: Path) -> Calls:
-    """The CDS rows of a genome with one record, without pseudogenes."""
-    rows = [line.split("\t") for line in read_text(path).splitlines()]
-    return {(0, int(r[3]) - 1, int(r[4]), r[6]) for r in rows if r[2:3] == ["CDS"] and "pseudo=true" not in r[8]}
-
-
-def f1_scores(found: Calls, true: Calls) -> tuple[float, float]:
-    """In percent: by stop codon, and by start and stop."""
-
-    def stops(calls: Calls) -> set[tuple[int, int, str]]:
-        return {(record, end if strand == "+" else start, strand) for record, start, end, strand in calls}
-
-    by_stop = 200 * len(stops(found) & stops(true)) / (len(stops(found)) + len(stops(true)))
-    return by_stop, 200 * len(found & true) / (len(found) + len(true))
-
-
-def fragmented(text: str, true: Calls, mean: int) -> tuple[list[str], Calls]:
-    """Contigs of exponential lengths, and the whole codons that each keeps of a gene, if 20 or more."""
-    cuts = np.cumsum(200 + np.random.default_rng(0).exponential(mean - 200, len(text) // 200).astype(int))
-    cuts = [0, *cuts[cuts < len(text)].tolist(), len(text)]
-    parts = set()
-    for _, start, end, strand in true:
-        for i in range(np.searchsorted(cuts, start, "right") - 1, np.searchsorted(cuts, end)):
-            left = max(start, cuts[i] + (start - cuts[i]) % 3)
-            right = min(end, cuts[i + 1] - (cuts[i + 1] - end) % 3)
-            if right - left >= 60:
-                parts.add((i, left - cuts[i], right - cuts[i], strand))
-    return [text[cuts[i] : cuts[i + 1]] for i in range(len(cuts) - 1)], parts
 
 
 def pyrodigal_calls(contigs: list[str], table: int, threads: int) -> Calls:
@@ -142,15 +86,9 @@ def gene_rows(folder: Path, only: str) -> Iterator[Row]:
 
 def island_f1(folder: Path, names: tuple[str, ...]) -> tuple[float, float]:
     """Seconds, and the per-base F1 of the regions pooled."""
-    seconds = shared = marked = 0
-    for name in names:
-        batch = gk.read_sequences(folder / f"{name}.fa.gz")
-        true = read_labels(folder / f"{name}.cpgIslandExt.bed.gz", batch, ("no", "yes"), "no").values
-        took, islands = timed(partial(gk.find_cpg_islands, batch))
-        seconds += took
-        shared += sum(int(true[island.start : island.end].sum()) for island in islands)
-        marked += int(true.sum() + (islands.ends - islands.starts).sum())
-    return seconds, 2 * shared / marked
+    batches, true = zip(*(ucsc_region(folder, name) for name in names), strict=True)
+    seconds, found = timed(lambda: [gk.find_cpg_islands(batch) for batch in batches])
+    return seconds, per_base_f1([[island[1:3] for island in islands] for islands in found], true)
 
 
 def chromosome_row(title: str, region: Sequences) -> Row:
@@ -172,25 +110,18 @@ def emboss_row(folder: Path) -> Iterator[Row]:
     if not shutil.which("newcpgreport"):
         print("EMBOSS is not installed, so newcpgreport is skipped", file=sys.stderr)
         return
-    seconds = shared = marked = 0
-    for name in MASKED:
-        batch = gk.read_sequences(folder / f"{name}.fa.gz")
-        true = read_labels(folder / f"{name}.cpgIslandExt.bed.gz", batch, ("no", "yes"), "no").values
+    batches, true = zip(*(ucsc_region(folder, name) for name in MASKED), strict=True)
+    seconds, found = 0, []
+    for batch in batches:
         text = ">region\n" + batch[0].translate(str.maketrans("acgtn", "NNNNN"))
         command = ["newcpgreport", "-filter", "-auto"]
         took, ran = timed(partial(subprocess.run, command, input=text, text=True, capture_output=True, check=True), 2)
         spans = [line.split()[-1].split("..") for line in ran.stdout.splitlines() if line.startswith("FT   CpG island")]
         seconds += took
-        shared += sum(int(true[int(start) - 1 : int(end)].sum()) for start, end in spans)
-        marked += int(true.sum()) + sum(int(end) - int(start) + 1 for start, end in spans)
+        found.append([(int(start) - 1, int(end)) for start, end in spans])
     ours, f1 = island_f1(folder, MASKED)
-    yield Row(
-        "islands, held-out regions",
-        ours,
-        "newcpgreport",
-        seconds,
-        f"F1 {f1:.3f}, newcpgreport {2 * shared / marked:.3f}",
-    )
+    note = f"F1 {f1:.3f}, newcpgreport {per_base_f1(found, true):.3f}"
+    yield Row("islands, held-out regions", ours, "newcpgreport", seconds, note)
 
 
 def island_rows(folder: Path, only: str) -> Iterator[Row]:

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 import pytest
 
 import gpukern as gk
-from scripts.benchmarks.genomics import simulated_genome
+from tests.genomics.reference import simulated_genome
 
 TEXT = simulated_genome(60, seed=3)[0]
 NAMES = ["chr", "a;b=c%", "=sum", "chr", ""]

@@ -8,7 +8,7 @@ import gpukern as gk
 from gpukern.formats.sequence_files import parse_sequences
 from gpukern.genomics.genes.annotation import read_annotation
 from gpukern.sequences import as_sequences
-from scripts.benchmarks.genomics import calls_of, f1_scores, simulated_genome
+from tests.genomics.reference import calls_of, f1_scores, simulated_genome
 
 TEXT, TRUE = simulated_genome(100, seed=2)
 BATCH = as_sequences(parse_sequences(f">plasmid\nACGT\n>NC_1.2\n{TEXT}\n", "genome"))

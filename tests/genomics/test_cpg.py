@@ -11,7 +11,7 @@ from gpukern.genomics.contigs import Letters
 from gpukern.hmm import read_labels
 from gpukern.sequences import as_sequences
 from scripts import train_cpg
-from scripts.benchmarks.genomics import MASKED, TRAINING, island_f1
+from tests.genomics.reference import MASKED, TRAINING, per_base_f1, ucsc_region
 
 MODEL = gk.load_model("semi-cpg")
 
@@ -104,4 +104,5 @@ def test_the_built_in_model_is_what_the_script_trains(data):
 
 
 def test_held_out_regions_agree_with_ucsc(data):
-    assert island_f1(data / "human", MASKED)[1] > 0.88
+    batches, true = zip(*(ucsc_region(data / "human", name) for name in MASKED), strict=True)
+    assert per_base_f1([[span[1:] for span in spans(batch)] for batch in batches], true) > 0.88

@@ -20,7 +20,7 @@ from gpukern.genomics.genes.codons import amino_acids, codon_letters
 from gpukern.genomics.genes.parsing import best_genes
 from gpukern.hmm.semi import chunks as pieces
 from gpukern.sequences import as_sequences
-from scripts.benchmarks.genomics import (
+from tests.genomics.reference import (
     GENOMES,
     annotated,
     calls_of,

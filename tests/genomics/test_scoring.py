@@ -7,7 +7,7 @@ from gpukern.genomics.genes.candidates import PADDING
 from gpukern.genomics.genes.scoring import CLASSES, LogOdds, gene_scores
 from gpukern.genomics.genes.search import Search
 from gpukern.sequences import as_sequences
-from scripts.benchmarks.genomics import reverse_complement
+from tests.genomics.reference import reverse_complement
 
 HOPELESS, BEHIND = -4, 25
 SENSE = ["ATG", "GTG", "GCC", "GAA", "CTG", "AAA", "CAT", "GGC", "ACN", "CCG"]

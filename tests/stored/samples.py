@@ -15,7 +15,7 @@ import gpukern as gk
 from gpukern.genomics import GeneModel
 from gpukern.hmm import Geometric, LengthTable, NegativeBinomial, Smoothed
 from gpukern.learn import KernelClassifier, KernelRegressor, StringModel
-from scripts.benchmarks.genomics import simulated_genome
+from tests.genomics.reference import simulated_genome
 from tests.hmm.reference import random_model
 from tests.learn.reference import planted
 

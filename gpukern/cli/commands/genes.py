@@ -27,7 +27,7 @@ def command(genome: str, save_model: str | None, proteins: str | None, output: s
     GENOME holds the contigs of one organism. The model trains itself on them, unless one is given.
     """
     from gpukern.formats import output_format
-    from gpukern.genomics.genes import find_genes
+    from gpukern.genomics import find_genes
     from gpukern.report import logger
 
     if [output or "-", proteins, save_model].count("-") > 1:

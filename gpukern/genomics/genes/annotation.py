@@ -15,13 +15,13 @@ from gpukern.sequences import Sequences
 class Annotation(NamedTuple):
     origin: str  # The file's name.
     rows: np.ndarray  # (start, end, whether on the reverse strand), half-open in the batch's codes.
-    table: int | None  # The genetic code, if it is known.
+    genetic_code: int | None
 
 
-def read_annotation(path: FilePath, batch: Sequences, table: int | None = None) -> Annotation:
-    """The CDS rows of the batch's records. The code is `table`, or else the one that most of those rows name."""
+def read_annotation(path: FilePath, batch: Sequences, genetic_code: int | None = None) -> Annotation:
+    """The CDS rows of the batch's records. Unless it is given, the genetic code is the one that most rows name."""
     origin, (rows, codes) = display_name(path), read_cds(path, batch)
-    return Annotation(origin, rows, _genetic_code(origin, codes, table))
+    return Annotation(origin, rows, _genetic_code(origin, codes, genetic_code))
 
 
 def _genetic_code(origin: str, named: Counter[int], asked: int | None) -> int | None:
@@ -43,8 +43,7 @@ def _genetic_code(origin: str, named: Counter[int], asked: int | None) -> int | 
 def matching_starts(candidates: Candidates, rows: np.ndarray) -> np.ndarray:
     """The candidates that the rows describe, in the input's order. A row may leave its stop codon out."""
     contigs, reverse, left, right = candidates.spans(np.arange(len(candidates.starts)))
-    shift = candidates.contigs.starts[contigs]
-    keys = 2 * (np.where(reverse, right, left) + shift) + reverse
+    keys = 2 * (np.where(reverse, right, left) + candidates.contigs.starts[contigs]) + reverse  # Start and strand.
     ranking = np.argsort(keys)
     wanted = 2 * np.where(rows[:, 2], rows[:, 1], rows[:, 0]) + rows[:, 2]
     found = ranking[np.searchsorted(keys[ranking], wanted).clip(max=len(ranking) - 1)]

@@ -40,7 +40,7 @@ def find_genes(
     chosen = _choose_device(device, threads, len(batch.codes), parses=1 if trained else ROUNDS + 1)
     with chosen.active():
         if trained is None:
-            search, trained = train(chosen, batch, str(model), known.table if known else table, known)
+            search, trained = train(chosen, batch, str(model), known.genetic_code if known else table, known)
         else:
             search = Search(chosen, batch, trained.design, trained.table)
         genes, scores = search.run(trained)

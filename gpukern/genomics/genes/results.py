@@ -1,24 +1,21 @@
 """The genes that were found, and writing them as GFF3 and as proteins."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
-from urllib.parse import quote
 
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.errors import warn
-from gpukern.formats import FilePath, writing
+from gpukern.formats import FilePath, gff_names, write_cds, write_fasta, writing
 from gpukern.genomics.features import Features
 from gpukern.genomics.genes.codons import UNKNOWN, amino_acids
 from gpukern.genomics.genes.model import GeneModel
 from gpukern.report import counted
 from gpukern.sequences import Sequences, offsets_of, spread
 
-_PLAIN_NAME = re.compile(r"\w[\w.:|-]*", re.ASCII)  # It needs no escaping.
-_PARTIAL = ("", ";partial=start", ";partial=stop", ";partial=start,stop")
+_PARTIAL = ((";partial=start,stop", ";partial=start"), (";partial=stop", ""))  # By has_start, then has_stop.
 
 
 class Gene(NamedTuple):
@@ -53,23 +50,8 @@ class Genes(Features[Gene]):
         return f"{counted(len(self), 'gene')} ({partial:,} partial), genetic code {self.model.table}"
 
     @cached_property
-    def _record_ids(self) -> list[str]:
-        """The names as GFF3 allows them. A first character that could begin a formula is escaped too."""
-        names = self.sequences.names
-        if len(set(names)) == len(names) and all(map(_PLAIN_NAME.fullmatch, names)):
-            return names
-        ids: dict[str, None] = {}
-        repeated = None
-        for record, name in enumerate(names):
-            text = quote(name, safe=":^*$@!+?|").replace("~", "%7E") or str(record + 1)
-            text = f"%{ord(text[0]):02X}{text[1:]}" if text[0] in "+-@" else text
-            while text in ids:
-                text += f"_{record + 1}"
-                repeated = name
-            ids[text] = None
-        if repeated is not None:
-            warn(f"GFF3 needs distinct names, so a repeated one, such as {repeated!r}, gets its record's number")
-        return list(ids)
+    def _record_ids(self) -> Sequence[str]:
+        return gff_names(self.sequences.names)
 
     @cached_property
     def ids(self) -> list[str]:
@@ -85,9 +67,8 @@ class Genes(Features[Gene]):
         backwards = reverse[genes]
         places = firsts[genes] + np.where(backwards, -3 * ranks, 3 * ranks)
         a, b, c = (self.sequences.codes[shift:][places] for shift in range(3))
-        codons = np.where(
-            (a | b | c) > 3, UNKNOWN, np.where(backwards, 63 - (c << 4 | b << 2 | a), a << 4 | b << 2 | c)
-        )
+        codons = np.where(backwards, 63 - (c << 4 | b << 2 | a), a << 4 | b << 2 | c)
+        codons[(a | b | c) > 3] = UNKNOWN
         letters, offsets = amino_acids(self.model.table)[codons], offsets_of(sizes)
         letters[offsets[:-1][self.has_start]] = ord("M")
         text, bounds = letters.tobytes().decode(), offsets.tolist()
@@ -95,23 +76,15 @@ class Genes(Features[Gene]):
 
     def write_gff(self, path: FilePath | None = None) -> None:
         """GFF3 with a CDS row for each gene, to a file or standard output."""
-        names, lengths = self._record_ids, self.sequences.lengths.tolist()
-        lines = ["##gff-version 3\n"]
-        lines += [
-            f"##sequence-region {name} 1 {length}\n" for name, length in zip(names, lengths, strict=True) if length
-        ]
-        lines += [
-            f"{names[record]}\tgpukern\tCDS\t{start + 1}\t{end}\t{score:.1f}\t{strand}\t0\t"
-            f"ID={name};transl_table={self.model.table}{_PARTIAL[3 - has_start - 2 * has_stop]}\n"
-            for name, (record, start, end, strand, score, has_start, has_stop) in zip(self.ids, self._rows, strict=True)
-        ]
+        rows = (
+            (*gene[:5], f"ID={name};transl_table={self.model.table}{_PARTIAL[gene.has_start][gene.has_stop]}")
+            for name, gene in zip(self.ids, self._rows, strict=True)
+        )
         with writing(path, ".gff") as stream:
-            stream.write("".join(lines).encode())
+            write_cds(stream, self._record_ids, self.sequences.lengths, rows)
 
     def write_proteins(self, path: FilePath | None = None) -> None:
         """Protein FASTA, under the GFF3's IDs."""
-        entries = zip(self.ids, self._rows, self.proteins(), strict=True)
+        headers = [f"{name} {g.start + 1}..{g.end} {g.strand}" for name, g in zip(self.ids, self._rows, strict=True)]
         with writing(path, ".fa") as stream:
-            stream.write(
-                "".join(f">{name} {g.start + 1}..{g.end} {g.strand}\n{text}\n" for name, g, text in entries).encode()
-            )
+            write_fasta(stream, headers, self.proteins())
