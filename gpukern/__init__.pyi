@@ -27,6 +27,7 @@ from .strings import Gapped as Gapped
 from .strings import KmerTrie as KmerTrie
 from .strings import Mismatch as Mismatch
 from .strings import Spectrum as Spectrum
+from .strings import check_devices as check_devices
 from .strings import feature_matrix as feature_matrix
 from .strings import kernel_matrix as kernel_matrix
 from .strings import kernel_operator as kernel_operator

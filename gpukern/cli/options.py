@@ -16,7 +16,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class _File(click.Path):
-    """Refuses an output that is another of the command's files too, since writing it would destroy that."""
+    """A path. An output must differ from the command's other files, which writing it would destroy."""
 
     def __init__(self, written: bool, dir_okay: bool = True) -> None:
         super().__init__(dir_okay=dir_okay, allow_dash=True)
@@ -35,7 +35,7 @@ class _File(click.Path):
         return super().convert(value, param, ctx)
 
     def _identity(self, path: str) -> object:
-        """What is the same for all the names of a file, redirected input included. None for a pipe or the like."""
+        """A value that all the names of one file share, and "-" if it is redirected from it. None for a pipe."""
         if self.written and (path == "-" or not os.path.exists(path)):
             return None if path == "-" else os.path.realpath(path)
         try:
@@ -75,19 +75,18 @@ alphabet_option = click.option(
 )
 
 
-def _reading_option(flag: str, **settings: Any) -> Decorator:
-    """An option that the command never sees: `read_inputs` passes it to the reader, as the keyword of that name."""
-
-    def keep(context: click.Context, parameter: click.Parameter, value: Any) -> None:
-        context.meta.setdefault("reading", {})[flag.removeprefix("--")] = value
-
-    return click.option(flag, "reading_" + flag.removeprefix("--"), expose_value=False, callback=keep, **settings)
+def _keep_column(context: click.Context, parameter: click.Parameter, column: str | None) -> None:
+    context.meta["column"] = column
 
 
-reading_options = together(
-    _reading_option(
-        "--column", metavar="TITLE", help="A table's column of sequences: its title, or its number from 1."
-    ),
+# The command never sees this option: `read_inputs` passes it to the reader.
+reading_options = click.option(
+    "--column",
+    "sequence_column",
+    metavar="TITLE",
+    expose_value=False,
+    callback=_keep_column,
+    help="A table's column of sequences: its title, or its number from 1.",
 )
 
 
@@ -95,7 +94,7 @@ def read_inputs(*paths: str, alphabet: "AlphabetLike | None" = None) -> "list[Se
     """A command's sequence files over one alphabet, read as its `reading_options` say."""
     from gpukern.formats import read_together
 
-    return read_together(*paths, alphabet=alphabet, **click.get_current_context().meta["reading"])
+    return read_together(*paths, alphabet=alphabet, column=click.get_current_context().meta["column"])
 
 
 def read_input(path: str, alphabet: "AlphabetLike | None" = None) -> "Sequences":
@@ -111,6 +110,14 @@ device_options = together(
 )
 
 
-def state_names(options: tuple[str, ...], model: Any) -> list[str]:
-    """The states that --states names, each time given one or several with commas between them."""
-    return [name for text in options for name in ([text] if text in model.states else text.split(","))]
+def seed_option(help: str) -> Decorator:
+    return click.option("--seed", type=click.IntRange(min=0), default=0, help=help)
+
+
+def states_option(help: str) -> Decorator:
+    return click.option("--states", multiple=True, metavar="NAME,...", help=help)
+
+
+def state_names(given: tuple[str, ...], model: Any) -> list[str] | None:
+    """What --states names: one state each time, or several with commas between them. None if it is not given."""
+    return [name for text in given for name in ([text] if text in model.states else text.split(","))] or None

@@ -3,6 +3,7 @@ from .choice import DeviceLike as DeviceLike
 from .choice import Estimate as Estimate
 from .choice import choose_device as choose_device
 from .choice import choose_devices as choose_devices
+from .choice import count_gpus as count_gpus
 from .compiling import inline as inline
 from .compiling import jit as jit
 from .cpu import CpuDevice as CpuDevice

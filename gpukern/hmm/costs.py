@@ -12,24 +12,24 @@ from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import LimitError
 from gpukern.report import logger, size_text
 
-_INSTRUCTIONS_PER_SECOND = 4e9  # Of warps, on one multiprocessor.
+_INSTRUCTIONS_PER_SECOND = 4e9  # Of whole warps, on one multiprocessor.
 _WAIT_SECONDS = 4e-9  # For an instruction that needs the result of the one before.
 _QUICK_FLOAT64 = (8, 0), (9, 0), (10, 0)  # The compute capabilities of the A100, H100 and B200.
 _SLOW_FLOAT64 = 8  # How many times as long it all takes on another GPU.
-_HOST_SECONDS_PER_BYTE = 2e-10  # Staging it, and making the tables of pieces.
+_HOST_SECONDS_PER_BYTE = 2e-10  # To stage it for copying, and to cut the records into chunks.
 _USABLE_MEMORY = 0.75  # The rest is for scratch.
 
 
 class Cost(NamedTuple):
-    """Of a forward pass, for each symbol."""
+    """What a forward pass costs for each symbol."""
 
     cpu_seconds: float  # On one thread.
     instructions: float  # What a warp runs, one after another.
-    warps: float  # How many warps run them. It is below 1 if a warp works on several pieces.
-    chunk: float  # A longer record is cut into pieces, which run side by side.
+    warps: float  # How many warps run them. It is below 1 if a warp works on several chunks.
+    chunk: float  # A record longer than this is cut into chunks, which run side by side.
     device_bytes: int  # Of the GPU's memory.
     holds_batch: bool  # Whether the whole batch and its result are there at once, and not just a record.
-    shared_bytes: int = 0
+    shared_bytes: int = 0  # Of a block's shared memory, whatever the number of symbols.
 
     def choose_device(
         self, device: DeviceLike, threads: int | None, lengths: np.ndarray, passes: float, result_bytes: int = 0,
@@ -58,6 +58,7 @@ class Cost(NamedTuple):
         busy = slowness * symbols * self.warps / (gpu.workers * _INSTRUCTIONS_PER_SECOND)
         waiting = min(lengths.max(initial=0), self.chunk) * _WAIT_SECONDS
         copying = symbols * (self.device_bytes + result_bytes) * _HOST_SECONDS_PER_BYTE
+        # An instruction takes as long as all the warps need for it, or as the longest chunk's steps take in turn.
         return passes * self.instructions * max(busy, waiting) + copying
 
     def _lack_of_room(self, gpu: Device, lengths: np.ndarray, result_bytes: int, at_once: float) -> str:

@@ -1,4 +1,4 @@
-"""A batch on its device, and the checks of its results."""
+"""A batch as the engines take it, and the records in it that a model cannot emit."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,7 +19,7 @@ class Data:
     """A batch and the device that works on it. Training keeps one, so the batch is uploaded once."""
 
     batch: Sequences
-    order: int
+    order: int  # Of the emissions.
     device: Device
     least_gap: int = LEAST_GAP
     kept: dict[str, Any] = field(default_factory=dict)  # What a kind of model prepares once for the batch.
@@ -27,6 +27,10 @@ class Data:
     @cached_property
     def gaps(self) -> Gaps:
         return gaps_of(self.batch, self.least_gap)
+
+    @cached_property
+    def symbols_outside_gaps(self) -> int:
+        return len(self.batch.codes) - int(self.gaps.lengths.sum())
 
     @cached_property
     def host_observations(self) -> np.ndarray:

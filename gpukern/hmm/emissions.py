@@ -1,26 +1,33 @@
-"""Emissions that may depend on the symbols before.
+"""Categorical emissions: the shared code that knows a state emits a symbol, perhaps given the symbols before.
 
-Each position's symbol and context become one number, its *observation*, so that the dynamic programs look an
-emission up in one table and know nothing of orders. With M symbols and C = M ** order contexts:
+Each position's symbol and context become one number, its *observation*. The engines look its probability up in
+`emission_table`, and know nothing of alphabets or orders. With M symbols and C = M ** order contexts, it is:
 
-    context * M + symbol    the symbol, after a whole and known context
-    C * M + symbol          the symbol, after an incomplete or unknown context (only if order > 0)
-    the last number         a missing symbol, which has probability 1 in every state
+    context * M + symbol    after a whole and known context
+    C * M + symbol          after an incomplete or unknown context, which uses the mean row (only if order > 0)
+    the last number         for a missing symbol, which has probability 1 in every state
 
 At order 0 the observations are the codes themselves.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import CpuDevice, jit
+from gpukern.devices import CpuDevice, inline, jit
 from gpukern.errors import InputError, LimitError
-from gpukern.hmm.probabilities import distributions, numbers_array
-from gpukern.sequences import Alphabet, Sequences
+from gpukern.hmm.probabilities import distributions, estimate, numbers_array, pick
+from gpukern.hmm.states import Tied
+from gpukern.sequences import Alphabet, Sequences, as_alphabet
 
 MAX_EMISSIONS = 1 << 27  # states × contexts × symbols
+
+
+def implied_alphabet(emissions: Any) -> Alphabet:
+    """The alphabet of a model that names none."""
+    symbols = np.atleast_1d(numbers_array("emissions", emissions)).shape[-1]
+    return as_alphabet("dna" if symbols == 4 else "protein" if symbols == 20 else symbols)
 
 
 def emission_shape(states: int, alphabet: Alphabet, order: int) -> tuple[int, ...]:
@@ -32,27 +39,29 @@ def emission_shape(states: int, alphabet: Alphabet, order: int) -> tuple[int, ..
     return (states, alphabet.size**order, alphabet.size) if order else (states, alphabet.size)
 
 
-def context_name(context: int, alphabet: Alphabet, order: int) -> str:
-    return alphabet.decode(np.array(np.unravel_index(context, (alphabet.size,) * order)))
+def _word(number: int, alphabet: Alphabet, length: int) -> str:
+    """The letters of a context or a symbol."""
+    return alphabet.decode(np.array(np.unravel_index(number, (alphabet.size,) * length)))
+
+
+def emission_keys(alphabet: Alphabet, order: int) -> list[list[str]]:
+    """What a model file calls the entries along each axis of a state's emissions: any contexts, then the symbols."""
+    lengths = [order, 1] if order else [1]
+    return [[_word(number, alphabet, length) for number in range(alphabet.size**length)] for length in lengths]
 
 
 def checked_emissions(
-    values: Any,
-    names: Sequence[str],
-    alphabet: Alphabet,
-    order: int,
-    silent: Sequence[int] = (),
-    tied: Sequence[Sequence[int]] = (),
+    values: Any, names: Sequence[str], alphabet: Alphabet, order: int, silent: Sequence[int], tied: Tied
 ) -> np.ndarray:
     """The emissions as distributions. The rows of silent states become zero."""
-    meaning = "states × contexts × symbols" if order else "states × symbols"
-    rows = numbers_array("emissions", values, emission_shape(len(names), alphabet, order), meaning)
+    axes = "states × contexts × symbols" if order else "states × symbols"
+    rows = numbers_array("emissions", values, emission_shape(len(names), alphabet, order), axes)
 
     def describe(state: int, context: int = 0) -> str:
-        after = f" after {context_name(context, alphabet, order)}" if order else ""
+        after = f" after {_word(context, alphabet, order)}" if order else ""
         return f"the emissions of state {names[state]!r}{after}"
 
-    rows[list(silent)] = 1 / alphabet.size
+    rows[list(silent)] = 1 / alphabet.size  # Whatever was given for them passes the check.
     distributions(rows, describe)
     rows[list(silent)] = 0
     for first, *others in tied:
@@ -63,6 +72,14 @@ def checked_emissions(
                 raise InputError(f"states {names[first]!r} and {names[state]!r} are tied, but emit differently")
         rows[others] = rows[first]
     return rows
+
+
+def estimated_emissions(old: np.ndarray, counts: np.ndarray, pseudocount: Any, tied: Tied) -> np.ndarray:
+    """The M step, in which tied states pool their counts."""
+    pooled = counts.astype(np.float64)
+    for group in map(list, tied):
+        pooled[group] = pooled[group].sum(axis=0)
+    return estimate(old, pooled, pseudocount)
 
 
 def emission_table(emissions: np.ndarray) -> np.ndarray:
@@ -91,10 +108,10 @@ def emission_counts(counts: np.ndarray, emissions: np.ndarray, share_unknown: bo
 def _observe(first: int, last: int, codes: Any, offsets: Any, symbols: int, order: int, observations: Any) -> None:
     contexts = symbols**order
     record, above = 0, len(offsets)
-    while above - record > 1:  # np.searchsorted takes longer to compile than all the rest.
+    while above - record > 1:  # Find the record of `first`. np.searchsorted takes too long to compile.
         middle = (record + above) // 2
         record, above = (middle, above) if offsets[middle] <= first else (record, middle)
-    context = known = 0
+    context = known = 0  # The context holds `known` symbols so far.
     for place in range(max(offsets[record], first - order), last):
         while place == offsets[record + 1]:
             record += 1
@@ -109,7 +126,7 @@ def _observe(first: int, last: int, codes: Any, offsets: Any, symbols: int, orde
             known += 1
         else:
             observation = context * symbols + code
-            context = observation - codes[place - order] * contexts
+            context = observation - codes[place - order] * contexts  # The oldest symbol leaves it.
         if place >= first:
             observations[place] = observation
 
@@ -121,3 +138,27 @@ def observations_of(batch: Sequences, order: int, host: CpuDevice) -> np.ndarray
     observations = np.empty(len(batch.codes), np.int32)
     host.split(_observe, len(observations), batch.codes, batch.offsets, batch.alphabet.size, order, observations)
     return observations
+
+
+class Emitter(NamedTuple):
+    """The emissions as `draw_symbol` takes them."""
+
+    cumulative: np.ndarray  # States × (the contexts, then the mean row) × symbols, flattened.
+    symbols: int
+    order: int
+    contexts: int
+
+
+def emitter_of(emissions: np.ndarray, order: int) -> Emitter:
+    rows = emissions.reshape(len(emissions), -1, emissions.shape[-1])
+    cumulative = np.concatenate([rows, rows.mean(axis=1, keepdims=True)], axis=1).cumsum(axis=2)
+    return Emitter(cumulative.ravel(), symbols=rows.shape[2], order=order, contexts=rows.shape[1])
+
+
+@inline
+def draw_symbol(emitter: Emitter, state: int, context: int, position: int, uniform: float) -> tuple[int, int]:
+    """A symbol of the state at this position of a record, and the context of the next symbol."""
+    cumulative, symbols, order, contexts = emitter
+    row = (state * (contexts + 1) + (context if position >= order else contexts)) * symbols
+    code = pick(cumulative, row, row + symbols, uniform) - row
+    return code, (context * symbols + code) % contexts if order else 0

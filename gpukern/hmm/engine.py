@@ -1,48 +1,66 @@
-"""What a kind of model implements."""
+"""What a kind of model implements: the dynamic programs, and what they cost."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import numpy as np
 
+from gpukern.devices import DeviceLike
 from gpukern.hmm.costs import Cost
 from gpukern.hmm.data import Data
 from gpukern.hmm.parameters import Parameters
 from gpukern.hmm.results import Counts
+from gpukern.sequences import SequencesLike, as_sequences
 
 Trellis = Literal["forward", "backward", "posterior"]
 
 
 class Engine(Parameters, ABC):
+    """The methods take and give host arrays, with the records laid end to end as in the batch.
+
+    Where one gives a pair, the second is each record's log probability, or −inf if the model cannot emit it.
+    """
+
+    @contextmanager
+    def _data(
+        self, sequences: SequencesLike, device: DeviceLike, threads: int | None, passes: int = 1, result_bytes: int = 0
+    ) -> Iterator[Data]:
+        """The batch on the device that suits the job, which is described as for `Cost.choose_device`."""
+        batch = as_sequences(sequences, self.alphabet)
+        chosen = self.cost().choose_device(device, threads, batch.lengths, passes, result_bytes)
+        with chosen.active():
+            yield Data(batch, self.order, chosen)
+
     @abstractmethod
     def cost(self) -> Cost:
         """What a forward pass costs on each device."""
 
-    # The methods below take and give host arrays, with the records laid end to end as in the batch.
-    # Each gives the records' log probabilities too, with −inf for one that the model cannot emit.
-
     @abstractmethod
-    def _log_likelihood(self, data: Data) -> np.ndarray: ...
+    def _log_likelihood(self, data: Data) -> np.ndarray:
+        """The forward algorithm's total for each record."""
 
     @abstractmethod
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        """The paths, of `path_dtype`, with the paths through gaps summed over."""
+        """The best paths, of `path_dtype`. The paths through a gap are summed over."""
 
     @abstractmethod
-    def _trellis(self, data: Data, table: Trellis) -> tuple[np.ndarray, np.ndarray]:
-        """Symbols × states. The posterior of an impossible record is zero."""
+    def _trellis(self, data: Data, trellis: Trellis) -> tuple[np.ndarray, np.ndarray]:
+        """Log alpha, log beta or gamma, as symbols × states. The posterior of an impossible record is zero."""
 
     @abstractmethod
     def _posterior_track(self, data: Data, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The posterior, summed over the states where `chosen` is 1."""
 
     @abstractmethod
-    def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]: ...
+    def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
+        """The most probable state at each position, where a state's copies count for it."""
 
     @abstractmethod
     def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
-        """Summed over the records."""
+        """The E step of Baum-Welch, summed over the records."""
 
     @abstractmethod
     def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
-        """The counts along the user's labels, which the model may forbid, or else along Viterbi's paths."""
+        """The counts along the user's paths, which the model may forbid, or else along Viterbi's."""

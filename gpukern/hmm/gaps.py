@@ -1,8 +1,8 @@
 """Gaps: long runs of unknown letters, as between the contigs of an assembly.
 
-The best path through one is merely the cheapest, whatever lies there: in the CpG model it is an island, which also
-draws in the letters on both sides. So nothing rests on it. Decoding sums over the paths through a gap
-(plain/contigs.py), and counts along paths, segments, tracks and pictures leave gaps out.
+The best path through a gap is merely the cheapest, whatever lies there: in the CpG model it is an island, which also
+draws in the letters on both sides. So Viterbi sums over the paths through a gap (plain/contigs.py), and counts along
+paths, segments, tracks and pictures leave gaps out.
 """
 
 from typing import Any, NamedTuple
@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.devices import jit
-from gpukern.hmm.results import NO_STATE
 from gpukern.sequences import Ragged, Sequences, offsets_of
 
 LEAST_GAP = 10
+NO_STATE = -1  # In a path, it marks the positions that counts, segments and tracks leave out.
 
 
 class Gaps(NamedTuple):
@@ -31,11 +31,11 @@ class Gaps(NamedTuple):
         return Gaps(*(column[chosen] for column in self))
 
     def bounds(self, offsets: np.ndarray) -> np.ndarray:
-        """Each gap's start and then its end, among values that lie end to end."""
+        """Each gap's start and then its end, as positions in the whole batch."""
         return (offsets[self.records] + [self.starts, self.ends]).T.ravel()
 
     def mask(self, offsets: np.ndarray) -> np.ndarray:
-        """For each value, whether it is in a gap. A record may have no values, as an impossible one's path."""
+        """For each value, whether it is in a gap. The path of an impossible record has no values."""
         bounds = self.where(np.diff(offsets)[self.records] > 0).bounds(offsets)
         return np.repeat(np.arange(len(bounds) + 1) % 2 == 1, np.diff(bounds, prepend=0, append=offsets[-1]))
 
@@ -48,7 +48,7 @@ class Gaps(NamedTuple):
 
 @jit
 def _scan(codes: Any, offsets: Any, unknown: int, least: int, found: Any) -> int:
-    """It looks at every `least`-th letter, and around those that are unknown."""
+    """Count the gaps, and note as many as `found` has room for. To find them, every `least`-th letter is enough."""
     count = 0
     for record in range(len(offsets) - 1):
         first, last = offsets[record], offsets[record + 1]

@@ -1,4 +1,4 @@
-"""A model's probabilities."""
+"""A model's numbers: checking them, and estimating new ones from counts."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self, TypeAlias
@@ -6,30 +6,32 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.checks import whole_number
+from gpukern.checks import listed, whole_number
 from gpukern.errors import InputError
-from gpukern.hmm.emissions import checked_emissions
+from gpukern.hmm.emissions import checked_emissions, estimated_emissions, implied_alphabet
 from gpukern.hmm.probabilities import distributions, estimate, numbers_array, random_rows, weighted_logs
 from gpukern.hmm.results import Counts
-from gpukern.hmm.states import StateLike, listed, originals_of, state_indices, state_names, tied_groups
+from gpukern.hmm.states import StateLike, first_tied, originals_of, state_indices, state_names, tied_groups
 from gpukern.hmm.topology import silent_order
 from gpukern.report import counted
 from gpukern.sequences import AlphabetLike, as_alphabet
 
-# A pseudocount for every probability, or a model whose rows are the pseudocounts: one count in all for each row.
+# One pseudocount for every probability, or a model whose probabilities are the pseudocounts.
 Prior: TypeAlias = "float | Parameters"
 
 
 class Parameters:
-    """States that start, follow one another and emit symbols."""
+    """States that start, follow one another and emit symbols. A kind with more numbers extends the `_` methods."""
 
     kind: ClassVar[str]  # As the model file names it.
-    state_fields: ClassVar[dict[str, str]] = {}  # Further fields of a state in the file, and their arguments.
+    # A kind's further fields of a state in the model file, each with its argument of the constructor.
+    state_fields: ClassVar[dict[str, str]] = {}
 
-    history: Sequence[float] = ()  # After `fit`: the objective at the start of each iteration.
+    # `fit` sets these on the model that it returns.
+    history: Sequence[float] = ()  # The objective at the start of each iteration.
     converged: bool | None = None
     stop_reason: str | None = None
-    device: str | None = None  # Where it was fitted.
+    device: str | None = None
 
     def __init__(
         self,
@@ -51,12 +53,13 @@ class Parameters:
         self.order = whole_number("order", order)
         self.silent = state_indices("silent", silent, names)
         self.tied = tied_groups(tied, names)
-        self.alphabet = as_alphabet(_implied_alphabet(emissions) if alphabet is None else alphabet)
+        self.alphabet = implied_alphabet(emissions) if alphabet is None else as_alphabet(alphabet)
         self.start = distributions(start, lambda: "the start probabilities")
         moves = numbers_array("transitions", transitions, (count, count), "states × states")
         if end is not None:
             moves = np.column_stack([moves, numbers_array("end", end, (count,), "states")])
         what = "the transitions" if end is None else "the transitions and end"
+        # A state's moves are one distribution: its transitions, and then its end if the model has one.
         self._moves = distributions(moves, lambda state: f"{what} of state {names[state]!r}")
         self.emissions = checked_emissions(emissions, names, self.alphabet, self.order, self.silent, self.tied)
         self._silent_order = silent_order(self.transitions, self.silent, names)
@@ -67,11 +70,11 @@ class Parameters:
             array.flags.writeable = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(state)  # Unpickled arrays are writable.
         self._freeze()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self) and name in self._arguments():  # What was derived from it would not follow.
+        if name in vars(self) and name in self._arguments():  # The engine's cached form would go stale.
             raise AttributeError(f"a model never changes; use model.replace({name}=...)")
         super().__setattr__(name, value)
 
@@ -97,14 +100,6 @@ class Parameters:
         """A model like this one, with some arguments of the constructor changed."""
         return type(self)(**(self._arguments() | changes))
 
-    @cached_property
-    def _originals(self) -> np.ndarray:
-        return originals_of(self.states, self.tied)
-
-    def _segment_lengths(self) -> list[tuple[np.ndarray, float]]:
-        """For each state, the probabilities of the lengths 1, 2, ..., and that of the last one growing by 1."""
-        return [(np.ones(1), 0.0)] * len(self.states)
-
     def _arguments(self) -> dict[str, Any]:
         """The constructor's arguments. Those that a model does without are left out."""
         optional = {"end": self.end, "silent": self.silent or None, "tied": self.tied or None}
@@ -117,48 +112,46 @@ class Parameters:
             "order": self.order,
         } | {name: value for name, value in optional.items() if value is not None}
 
+    def _saved_fields(self, state: int) -> dict[str, Any]:
+        """The values of `state_fields` for one state, as JSON holds them."""
+        return {}
+
+    @cached_property
+    def _originals(self) -> np.ndarray:
+        return originals_of(self.states, self.tied)
+
+    def _segment_lengths(self) -> list[tuple[np.ndarray, float]]:
+        """For sampling: each state's probabilities of lasting 1, 2, ... n or more, and of one more symbol past n."""
+        return [(np.ones(1), 0.0)] * len(self.states)
+
     def _estimates(self, counts: Counts, prior: Prior) -> dict[str, Any]:
-        """The arguments of the constructor that the counts change."""
-        emitted = counts.emissions.astype(np.float64)
-        for group in map(list, self.tied):
-            emitted[group] = emitted[group].sum(axis=0)
-        moved = counts.transitions if self.end is None else np.column_stack([counts.transitions, counts.end])
-        to_start, to_moves, to_emissions = _pseudocounts(prior)
-        return self._split_moves(estimate(self._moves, moved, to_moves)) | {
-            "start": estimate(self.start, counts.start, to_start),
-            "emissions": estimate(self.emissions, emitted, to_emissions),
+        """The M step: the arguments of the constructor that the counts change."""
+        moves = counts.transitions if self.end is None else np.column_stack([counts.transitions, counts.end])
+        start_prior, moves_prior, emissions_prior = _pseudocounts(prior)
+        return self._split_moves(estimate(self._moves, moves, moves_prior)) | {
+            "start": estimate(self.start, counts.start, start_prior),
+            "emissions": estimated_emissions(self.emissions, counts.emissions, emissions_prior, self.tied),
         }
+
+    def _log_prior(self, prior: Prior) -> float:
+        """The log density of the Dirichlet prior that these pseudocounts stand for, up to a constant."""
+        distinct = self.emissions.copy()
+        distinct[[state for group in self.tied for state in group[1:]]] = 0
+        return sum(map(weighted_logs, (self.start, self._moves, distinct), _pseudocounts(prior)))
 
     def _random_values(self, rng: np.random.Generator) -> dict[str, Any]:
         """Arguments of the constructor for a random start with the same topology."""
-        emissions = random_rows(self.emissions, rng)
-        for first, *others in self.tied:
-            emissions[others] = emissions[first]
-        # States that persist can tell stretches apart at once. With even transitions, EM starts on a plateau.
+        emissions = random_rows(self.emissions, rng)[first_tied(self.tied, len(self.states))]
+        # Each state mostly follows itself. With even transitions, Baum-Welch would start on a plateau.
         weights = rng.standard_exponential(self._moves.shape) * (self._moves > 0)
         np.fill_diagonal(weights, weights.sum(axis=1) * rng.uniform(1, 20, len(weights)))
-        moves = self._split_moves(estimate(self._moves, weights, 0.0))
+        moves = self._split_moves(estimate(self._moves, weights))
         return moves | {"start": random_rows(self.start, rng), "emissions": emissions}
 
     def _split_moves(self, moves: np.ndarray) -> dict[str, Any]:
         return {"transitions": moves} if self.end is None else {"transitions": moves[:, :-1], "end": moves[:, -1]}
 
-    def _log_prior(self, prior: Prior) -> float:
-        """The log of the prior that these pseudocounts stand for, up to a constant."""
-        distinct = self.emissions.copy()
-        distinct[[state for group in self.tied for state in group[1:]]] = 0
-        return sum(map(weighted_logs, (self.start, self._moves, distinct), _pseudocounts(prior)))
-
-    def _saved_fields(self, state: int) -> dict[str, Any]:
-        """The values of `state_fields` for one state, as JSON holds them."""
-        return {}
-
 
 def _pseudocounts(prior: Prior) -> tuple[Any, ...]:
     """Those of the start, the moves and the emissions."""
     return (prior.start, prior._moves, prior.emissions) if isinstance(prior, Parameters) else (prior,) * 3
-
-
-def _implied_alphabet(emissions: Any) -> str | int:
-    symbols = np.atleast_1d(numbers_array("emissions", emissions)).shape[-1]
-    return "dna" if symbols == 4 else "protein" if symbols == 20 else symbols

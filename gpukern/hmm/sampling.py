@@ -1,101 +1,114 @@
-"""Drawing sequences from any kind of model. A plain HMM's segments last one symbol."""
+"""Drawing sequences from any kind of model. A plain HMM is drawn as one whose states all last one symbol."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukern.checks import check_room, whole_number
 from gpukern.devices import CpuDevice, inline, jit
 from gpukern.errors import InputError
-from gpukern.hmm.data import check_room
-from gpukern.hmm.probabilities import log
+from gpukern.hmm.emissions import Emitter, draw_symbol, emitter_of
+from gpukern.hmm.parameters import Parameters
+from gpukern.hmm.probabilities import log, pick
 from gpukern.hmm.results import path_dtype
 from gpukern.hmm.topology import reachable
-from gpukern.sequences import offsets_of
+from gpukern.sequences import Ragged, Sequences, offsets_of
 
 _SYMBOLS_AT_ONCE = 1 << 18
+_SYMBOL_BYTES = 3  # Its code and its state.
+_ANY_LENGTH = -1
+
+
+class _Rows(NamedTuple):
+    """Rows of probabilities without their zeros."""
+
+    offsets: np.ndarray
+    columns: np.ndarray
+    cumulative: np.ndarray
+
+
+class _Chain(NamedTuple):
+    """How states follow one another, and how long they last."""
+
+    moves: _Rows  # After the states comes one more row, for the start, and one more column, for the end.
+    durations: _Rows  # Column d − 1 is the duration d.
+    longest: np.ndarray  # Each state's last duration in `durations`, which goes on as a geometric tail.
+    log_stay: np.ndarray  # The log probability of each further symbol in that tail.
+    emits: np.ndarray  # False for silent states.
+
+
+def sample(model: Parameters, n: int, length: int | None, seed: int) -> tuple[Sequences, Ragged]:
+    n, rng = whole_number("n", n), np.random.default_rng(whole_number("seed", seed))
+    length, states = _checked_length(model, length), len(model.states)
+    check_room(CpuDevice(), n * (_SYMBOL_BYTES * max(length, 0) + 8), "the samples", "ask for fewer")
+    durations, stays = zip(*model._segment_lengths(), strict=True)
+    longest, emits = np.array(list(map(len, durations))), ~np.isin(range(states), model.silent)
+    chain = _Chain(_sparse([*model._moves, model.start]), _sparse(durations), longest, log(stays), emits)
+    emitter = emitter_of(model.emissions, model.order)
+    cursor, offsets = np.array([0, states, 0, 0, 0], np.int64), np.zeros(n + 1, np.int64)
+    codes, paths = [np.zeros(0, np.uint8)], [np.zeros(0, path_dtype(states))]
+    while cursor[0] < n:
+        new_codes, new_states = np.empty(_SYMBOLS_AT_ONCE, np.uint8), np.empty(_SYMBOLS_AT_ONCE, np.int16)
+        count = _walk(rng, chain, emitter, length, cursor, offsets, new_codes, new_states)
+        codes.append(new_codes[:count])
+        paths.append(new_states[:count].astype(path_dtype(states)))
+        if len(codes) % 256 == 0:  # A model with an end may go on for longer than the memory lasts.
+            n_bytes = _SYMBOL_BYTES * len(codes) * _SYMBOLS_AT_ONCE
+            check_room(CpuDevice(), n_bytes, "the samples so far", "ask for fewer")
+    return Sequences(np.concatenate(codes), offsets, model.alphabet), Ragged(np.concatenate(paths), offsets)
+
+
+def _checked_length(model: Parameters, length: int | None) -> int:
+    """The length of each record, or _ANY_LENGTH for a model with an end, which must be sure to reach it."""
+    if model.end is None:
+        if length is None:
+            raise InputError("this model has no end, so it needs a length to sample")
+        return whole_number("length", length)
+    if length is not None:
+        raise InputError("this model has an end, so it picks its own lengths: leave the length out")
+    edges = model.transitions > 0
+    for state in np.flatnonzero(reachable(edges, model.start > 0) & ~reachable(edges.T, model.end > 0)):
+        raise InputError(f"state {model.states[state]!r} never leads to the end, so a sample could go on for ever")
+    return _ANY_LENGTH
+
+
+def _sparse(rows: Sequence[np.ndarray]) -> _Rows:
+    columns = [np.flatnonzero(row) for row in rows]
+    cumulative = [row[some].cumsum() for row, some in zip(rows, columns, strict=True)]
+    return _Rows(offsets_of(map(len, columns)), np.concatenate(columns), np.concatenate(cumulative))
 
 
 @inline
-def _pick(cumulative: Any, low: int, high: int, draw: float) -> int:
-    """The first entry from `low` up to `high` that is above the draw's share of the last."""
-    draw *= cumulative[np.uint64(high - 1)]
-    while high - low > 8:
-        middle = (low + high) // 2
-        low, high = (middle, high) if cumulative[np.uint64(middle - 1)] <= draw else (low, middle)
-    picked = low
-    for entry in range(low, high - 1):
-        picked += cumulative[np.uint64(entry)] <= draw
-    return picked
-
-
-@inline
-def _choose(rows: Any, row: int, rng: Any) -> int:
-    """A column from one of `_sparse_rows`. A row with one choice takes no draw."""
-    firsts, columns, cumulative = rows
-    low, high = firsts[np.uint64(row)], firsts[np.uint64(row + 1)]
-    return columns[np.uint64(_pick(cumulative, low, high, rng.random()) if high - low > 1 else low)]
+def _draw_column(rows: _Rows, row: int, rng: Any) -> int:
+    """A row with only one choice uses up no random number."""
+    offsets, columns, cumulative = rows
+    low, high = offsets[np.uint64(row)], offsets[np.uint64(row + 1)]
+    return columns[np.uint64(pick(cumulative, low, high, rng.random()) if high - low > 1 else low)]
 
 
 @jit
 def _walk(
-    rng: Any, cursor: Any, moves: Any, lengths: Any, longest: Any, decay: Any, emits: Any, emissions: Any,
-    symbols: int, order: int, length: int, offsets: Any, codes: Any, paths: Any,
-) -> int:  # fmt: skip
-    """Go on from `cursor` until `codes` is full or the records run out, and count the symbols made."""
-    record, state, context, made, left = cursor[0], cursor[1], cursor[2], cursor[3], cursor[4]
-    outside, contexts, count = len(emits), symbols**order, 0
+    rng: Any, chain: _Chain, emitter: Emitter, length: int, cursor: Any, offsets: Any, codes: Any, paths: Any
+) -> int:
+    """Draw symbols until `codes` is full or the records run out, and count them. `cursor` is where to go on from."""
+    moves, durations, longest, log_stay, emits = chain
+    # The state is `outside` before a record starts and after it ends. `left` symbols remain of its segment.
+    record, state, context, position, left = cursor[0], cursor[1], cursor[2], cursor[3], cursor[4]
+    outside, count = len(emits), 0
     while record < len(offsets) - 1 and count < len(codes):
-        if left == 0 and made != length:
-            state = _choose(moves, state, rng)
+        if left == 0 and position != length:
+            state = _draw_column(moves, state, rng)
             if state != outside and emits[state]:
-                left = 1 + _choose(lengths, state, rng)
-                if left == longest[state] and decay[state] > -np.inf:
-                    left += np.int64(np.log1p(-rng.random()) / decay[state])
-        if state == outside or made == length:
-            offsets[record + 1] = offsets[record] + made
-            record, state, context, made, left = record + 1, outside, 0, 0, 0
+                left = 1 + _draw_column(durations, state, rng)
+                if left == longest[state] and log_stay[state] > -np.inf:
+                    left += np.int64(np.log1p(-rng.random()) / log_stay[state])
+        if state == outside or position == length:
+            offsets[record + 1] = offsets[record] + position
+            record, state, context, position, left = record + 1, outside, 0, 0, 0
         elif left:
-            row = (state * (contexts + 1) + (context if made >= order else contexts)) * symbols
-            code = _pick(emissions, row, row + symbols, rng.random()) - row
-            codes[count], paths[count] = code, state
-            context = (context * symbols + code) % contexts if order else 0
-            count, made, left = count + 1, made + 1, left - 1
-    cursor[0], cursor[1], cursor[2], cursor[3], cursor[4] = record, state, context, made, left
+            codes[count], context = draw_symbol(emitter, state, context, position, rng.random())
+            paths[count] = state
+            count, position, left = count + 1, position + 1, left - 1
+    cursor[0], cursor[1], cursor[2], cursor[3], cursor[4] = record, state, context, position, left
     return count
-
-
-def _sparse_rows(rows: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-    """Where each row begins, the columns that are not zero, and their cumulative probabilities."""
-    columns = [np.flatnonzero(row) for row in rows]
-    cumulative = [row[some].cumsum() for row, some in zip(rows, columns, strict=True)]
-    return offsets_of(map(len, columns)), np.concatenate(columns), np.concatenate(cumulative)
-
-
-def check_ends(start: np.ndarray, transitions: np.ndarray, end: np.ndarray, names: Sequence[str]) -> None:
-    trapped = reachable(transitions > 0, start > 0) & ~reachable(transitions.T > 0, end > 0)
-    for state in np.flatnonzero(trapped).tolist():
-        raise InputError(f"state {names[state]!r} never leads to the end, so a sample could go on for ever")
-
-
-def sample(
-    moves: Sequence[np.ndarray], segments: Sequence[tuple[np.ndarray, float]], emissions: np.ndarray, order: int,
-    n: int, length: int | None, rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
-    """The codes, paths and offsets. In `moves`, the row after the states is the start, and that column the end."""
-    states, symbols = len(emissions), emissions.shape[-1]
-    tables, stays = zip(*segments, strict=True)
-    by_context = emissions.reshape(states, -1, symbols)
-    by_context = np.concatenate([by_context, by_context.mean(axis=1, keepdims=True)], axis=1).cumsum(axis=2)
-    model = _sparse_rows(moves), _sparse_rows(tables), np.array(list(map(len, tables))), log(stays)
-    emitting = by_context[:, 0, -1] > 0, by_context.ravel(), symbols, order
-    cursor, offsets = np.array([0, states, 0, 0, 0], np.int64), np.zeros(n + 1, np.int64)
-    codes, paths = [np.zeros(0, np.uint8)], [np.zeros(0, path_dtype(states))]
-    while cursor[0] < n:
-        made = np.empty(_SYMBOLS_AT_ONCE, np.uint8), np.empty(_SYMBOLS_AT_ONCE, np.int16)
-        count = _walk(rng, cursor, *model, *emitting, -1 if length is None else length, offsets, *made)
-        codes.append(made[0][:count])
-        paths.append(made[1][:count].astype(paths[0].dtype))
-        if len(codes) % 256 == 0:
-            check_room(CpuDevice(), 3 * len(codes) * _SYMBOLS_AT_ONCE, "the samples so far", "Ask for fewer")
-    return np.concatenate(codes), np.concatenate(paths), offsets

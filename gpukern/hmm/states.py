@@ -1,4 +1,4 @@
-"""A model's states: their names, and those that are silent, tied, or copies of another.
+"""A model's states: their names, the groups that are tied, and the copies of a state.
 
 Copies give a state its duration. Those of `loaded` are tied to it, and named `loaded.2`, `loaded.3` and so on.
 A state's name stands for it and all its copies. Its index, or a copy's name, stands for one state.
@@ -7,15 +7,18 @@ A state's name stands for it and all its copies. Its index, or a copy's name, st
 import numbers
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
+from gpukern.checks import listed
 from gpukern.errors import InputError, LimitError
 
 MAX_STATES = 10_000  # The transition matrix is dense: 800 MB at this size.
 
 StateLike = int | str
-Chosen = Iterable[StateLike] | StateLike | None
+Chosen = Iterable[StateLike] | StateLike  # One state or several.
+Tied = tuple[tuple[int, ...], ...]  # The groups of states that share their emissions.
 
 
 def state_names(states: Iterable[str] | None, count: int) -> tuple[str, ...]:
@@ -35,30 +38,37 @@ def state_names(states: Iterable[str] | None, count: int) -> tuple[str, ...]:
     return tuple(map(str, names))
 
 
-def state_indices(role: str, chosen: Iterable[StateLike] | StateLike, names: Sequence[str]) -> tuple[int, ...]:
-    """The sorted indices of states that were given by index or by name."""
-    index = {name: i for i, name in enumerate(names)} | {i: i for i in range(len(names))}
-    found = set()
-    for state in chosen if isinstance(chosen, Iterable) and not isinstance(chosen, str) else [chosen]:
+def _as_list(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def state_indices(argument: str, chosen: Chosen, names: Sequence[str]) -> tuple[int, ...]:
+    """The sorted indices of states that were given by index or by name. An error names the `argument`."""
+    index = {key: i for i, name in enumerate(names) for key in (name, i)}
+    states = _as_list(chosen)
+    for state in states:
         if isinstance(state, bool) or not isinstance(state, str | numbers.Integral) or state not in index:
-            raise InputError(f"{role}: there is no state {state!r}; the states are {listed(names)}")
-        found.add(index[state])
-    return tuple(sorted(found))
+            raise InputError(f"{argument}: there is no state {state!r}; the states are {listed(names)}")
+    return tuple(sorted({index[state] for state in states}))
 
 
-def tied_groups(tied: Iterable[Iterable[StateLike]], names: Sequence[str]) -> tuple[tuple[int, ...], ...]:
-    groups = list(tied) if isinstance(tied, Iterable) else [tied]
+def tied_groups(tied: Iterable[Iterable[StateLike]], names: Sequence[str]) -> Tied:
+    groups = _as_list(tied)
     if not all(isinstance(group, Iterable) and not isinstance(group, str) for group in groups):
         raise InputError(f"tied must be a list of groups of states, such as [[0, 1]], not {repr(tied)[:60]}")
     indices = [state_indices("tied", group, names) for group in groups]
-    for state, times in Counter(state for group in indices for state in group).most_common(1):
+    for state, times in Counter(state for group in indices for state in group).items():
         if times > 1:
             raise InputError(f"state {names[state]!r} is in more than one tied group")
     return tuple(sorted(group for group in indices if len(group) > 1))
 
 
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+def first_tied(tied: Tied, count: int) -> np.ndarray:
+    """For each of `count` states, the first of its tied group, or itself."""
+    firsts = np.arange(count)
+    for first, *others in tied:
+        firsts[others] = first
+    return firsts
 
 
 def originals_of(names: Sequence[str], tied: Iterable[Sequence[int]]) -> np.ndarray:
@@ -66,15 +76,15 @@ def originals_of(names: Sequence[str], tied: Iterable[Sequence[int]]) -> np.ndar
     originals = np.arange(len(names))
     for group in tied:
         by_name = {names[state]: state for state in group}
-        for name in sorted(by_name, key=len):
+        for name in sorted(by_name, key=len):  # A copy of a copy comes after it.
             stem, _, number = name.rpartition(".")
             if stem in by_name and number.isdecimal():
                 originals[by_name[name]] = originals[by_name[stem]]
     return originals
 
 
-def with_copies(chosen: Iterable[StateLike] | StateLike, names: Sequence[str], originals: np.ndarray) -> np.ndarray:
+def with_copies(chosen: Chosen, names: Sequence[str], originals: np.ndarray) -> np.ndarray:
     """For each state, whether it is chosen or is a copy of one that is chosen by name."""
-    chosen = list(chosen) if isinstance(chosen, Iterable) and not isinstance(chosen, str) else [chosen]
-    named = state_indices("states", [state for state in chosen if isinstance(state, str)], names)
-    return np.isin(range(len(names)), state_indices("states", chosen, names)) | np.isin(originals, named)
+    states = _as_list(chosen)
+    named = state_indices("states", [state for state in states if isinstance(state, str)], names)
+    return np.isin(range(len(names)), state_indices("states", states, names)) | np.isin(originals, named)

@@ -1,19 +1,20 @@
 """The JSON model file."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from gpukern.checks import whole_number
+from gpukern.checks import listed, whole_number
 from gpukern.errors import InputError
 from gpukern.formats import HMM_FORMAT
-from gpukern.hmm.emissions import context_name, emission_shape
+from gpukern.hmm.emissions import emission_keys, emission_shape
 from gpukern.hmm.parameters import Parameters
-from gpukern.hmm.states import listed, state_names
+from gpukern.hmm.states import first_tied, state_names
 from gpukern.sequences import Alphabet, as_alphabet
 
+Fields = dict[str, Any]
 AnyModel = TypeVar("AnyModel", bound=Parameters)
 
 _MODEL_FIELDS = ("version", "kind", "alphabet", "order", "states", "comment")
@@ -21,41 +22,41 @@ _STATE_FIELDS = ("name", "start", "transitions", "end", "emissions", "tied_to", 
 
 
 def to_json(model: Parameters) -> str:
-    """The file's text, with each of a state's fields on a line."""
-    *head, (_, states) = to_document(model).items()
-    blocks = [",\n".join(f'      "{k}": {_dumps(v)}' for k, v in state.items()) for state in states]
-    lines = ["{", *(f'  "{key}": {_dumps(value)},' for key, value in head), '  "states": [']
-    lines += [",\n".join(f"    {{\n{block}\n    }}" for block in blocks), "  ]", "}", ""]
-    return "\n".join(lines)
+    """The file's text, with each field on a line."""
+
+    def lines(fields: Fields, indent: int) -> str:
+        return ",\n".join(f'{" " * indent}"{name}": {_dumps(value)}' for name, value in fields.items())
+
+    head = {**HMM_FORMAT.stamp, "kind": model.kind, "alphabet": model.alphabet.spec, "order": model.order}
+    states = ",\n".join(f"    {{\n{lines(fields, 6)}\n    }}" for fields in _saved_states(model))
+    return f'{{\n{lines(head, 2)},\n  "states": [\n{states}\n  ]\n}}\n'
 
 
 def _dumps(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def to_document(model: Parameters) -> dict[str, Any]:
-    leader = {state: group[0] for group in model.tied for state in group[1:]}
-    silent, states = set(model.silent), []
-    for s, name in enumerate(model.states):
-        state: dict[str, Any] = {"name": name}
+def _saved_states(model: Parameters) -> Iterator[Fields]:
+    names, silent = model.states, set(model.silent)
+    for s, first in enumerate(first_tied(model.tied, len(names))):
+        fields: Fields = {"name": names[s]}
         if model.start[s]:
-            state["start"] = model.start[s]
+            fields["start"] = model.start[s]
         row = model.transitions[s]
-        state["transitions"] = {model.states[t]: row[t] for t in np.flatnonzero(row)}
+        fields["transitions"] = {names[t]: row[t] for t in np.flatnonzero(row)}
         if model.end is not None:
-            state["end"] = model.end[s]
+            fields["end"] = model.end[s]
         if s in silent:
-            state["silent"] = True
-        elif s in leader:
-            state["tied_to"] = model.states[leader[s]]
+            fields["silent"] = True
+        elif s != first:
+            fields["tied_to"] = names[first]
         else:
-            state["emissions"] = model.emissions[s].tolist()
-        states.append(state | model._saved_fields(s))
-    head = {**HMM_FORMAT.stamp, "kind": model.kind, "alphabet": model.alphabet.spec, "order": model.order}
-    return head | {"states": states}
+            fields["emissions"] = model.emissions[s].tolist()
+        yield fields | model._saved_fields(s)
 
 
 def from_document(document: Any, kinds: Mapping[str, Callable[[], type[AnyModel]]]) -> AnyModel:
+    """The model that parsed JSON describes. `kinds[name]()` is the class of each kind."""
     if not isinstance(document, dict) or "version" not in document:
         raise InputError(f'a model file is a JSON object with "version": {HMM_FORMAT.version}, "alphabet" and "states"')
     document = HMM_FORMAT.upgraded(document)
@@ -78,7 +79,7 @@ def from_document(document: Any, kinds: Mapping[str, Callable[[], type[AnyModel]
     return model_class(**arguments, alphabet=alphabet, states=names, order=order)
 
 
-def _check_fields(given: dict[str, Any], known: tuple[str, ...], needed: tuple[str, ...], owner: str) -> None:
+def _check_fields(given: Fields, known: tuple[str, ...], needed: tuple[str, ...], owner: str) -> None:
     for field in given:
         if field not in known:
             raise InputError(f"{owner} has the unknown field {field!r}; the fields are {', '.join(known)}")
@@ -93,27 +94,31 @@ def _number(value: Any, what: str) -> float:
     return value
 
 
-def _entries(given: Any, index: dict[str, int], what: str) -> list[tuple[int, Any]]:
-    """The (position, value) pairs of a list in the order of `index`, or of an object with its keys."""
+def _fill(array: np.ndarray, given: Any, axes: list[dict[str, int]], what: str) -> None:
+    """Read nested lists or objects into the array. `axes` gives the position of each key along each of its axes."""
+    index, *inner = axes
     if isinstance(given, list) and len(given) == len(index):
-        return list(enumerate(given))
+        given = dict(zip(index, given, strict=True))
     if not isinstance(given, dict):
         raise InputError(f"{what} must be a list of {len(index)}, or an object with keys among {listed(list(index))}")
-    for key in given:
+    for key, value in given.items():
         if key not in index:
             raise InputError(f"{what} name {key!r}, which is not among {listed(list(index))}")
-    return [(index[key], value) for key, value in given.items()]
+        if inner:
+            _fill(array[index[key]], value, inner, what)
+        else:
+            array[index[key]] = _number(value, f"each of {what}")
 
 
-def _fill(row: np.ndarray, given: Any, index: dict[str, int], what: str) -> None:
-    for position, value in _entries(given, index, what):
-        row[position] = _number(value, f"each of {what}")
+def _positions(keys: Sequence[str]) -> dict[str, int]:
+    return {key: position for position, key in enumerate(keys)}
 
 
-def _moves(states: list[dict[str, Any]], names: tuple[str, ...]) -> dict[str, Any]:
-    index, transitions = {name: s for s, name in enumerate(names)}, np.zeros((len(names), len(names)))
+def _moves(states: list[Fields], names: tuple[str, ...]) -> Fields:
+    """The arguments `start`, `transitions` and `end`."""
+    axes, transitions = [_positions(names)], np.zeros((len(names), len(names)))
     for row, state in zip(transitions, states, strict=True):
-        _fill(row, state.get("transitions", {}), index, f"the transitions of state {state['name']!r}")
+        _fill(row, state.get("transitions", {}), axes, f"the transitions of state {state['name']!r}")
     fields = ["start", "end"] if any("end" in state for state in states) else ["start"]
     return {"transitions": transitions} | {
         field: [_number(state.get(field, 0), f"the {field} of state {state['name']!r}") for state in states]
@@ -121,28 +126,24 @@ def _moves(states: list[dict[str, Any]], names: tuple[str, ...]) -> dict[str, An
     }
 
 
-def _emissions(states: list[dict[str, Any]], names: tuple[str, ...], alphabet: Alphabet, order: int) -> dict[str, Any]:
+def _emissions(states: list[Fields], names: tuple[str, ...], alphabet: Alphabet, order: int) -> Fields:
+    """The arguments `emissions`, `silent` and `tied`."""
     emissions = np.zeros(emission_shape(len(names), alphabet, order))
-    symbols = {alphabet.decode(np.array([code])): code for code in range(alphabet.size)}
-    contexts = {context_name(c, alphabet, order): c for c in range(alphabet.size**order)} if order else {}
+    axes = [_positions(keys) for keys in emission_keys(alphabet, order)]
     emitters = {state["name"]: s for s, state in enumerate(states) if "emissions" in state}
     silent, tied = [], dict[int, list[int]]()
     for s, state in enumerate(states):
-        what, leader = f"the emissions of state {names[s]!r}", state.get("tied_to")
         if ("emissions" in state) + ("tied_to" in state) + (state.get("silent") is True) != 1:
             raise InputError(f'state {names[s]!r} needs one of "emissions", "tied_to" and "silent": true')
-        if "tied_to" in state:
-            if not isinstance(leader, str) or leader not in emitters:
-                raise InputError(f"state {names[s]!r} is tied to {leader!r}, which is no state with emissions")
-            tied.setdefault(emitters[leader], []).append(s)
-        elif "emissions" not in state:
+        if "emissions" in state:
+            _fill(emissions[s], state["emissions"], axes, f"the emissions of state {names[s]!r}")
+        elif "tied_to" not in state:
             silent.append(s)
-        elif order:
-            for context, row in _entries(state["emissions"], contexts, what):
-                _fill(emissions[s, context], row, symbols, what)
+        elif isinstance(other := state["tied_to"], str) and other in emitters:
+            tied.setdefault(emitters[other], [emitters[other]]).append(s)
         else:
-            _fill(emissions[s], state["emissions"], symbols, what)
-    for first, others in tied.items():
-        emissions[others] = emissions[first]
-    optional = {"silent": silent, "tied": [[first, *others] for first, others in tied.items()]}
+            raise InputError(f"state {names[s]!r} is tied to {other!r}, which is no state with emissions")
+    for first, group in tied.items():
+        emissions[group] = emissions[first]
+    optional = {"silent": silent, "tied": list(tied.values())}
     return {"emissions": emissions} | {name: value for name, value in optional.items() if value}

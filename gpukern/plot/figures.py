@@ -32,10 +32,8 @@ def plain(text: object, most: int = 40) -> str:
 
 
 def legend(ax: Axes, names: Sequence[object], colours: Sequence[Any], **place: Any) -> None:
-    handles, place = (
-        [Patch(color=colour) for colour in colours],
-        place or {"loc": "upper left", "bbox_to_anchor": (1, 1)},
-    )
+    handles = [Patch(color=colour) for colour in colours]
+    place = place or {"loc": "upper left", "bbox_to_anchor": (1, 1)}
     texts = ax.legend(handles, ["."] * len(handles), frameon=False, **place).get_texts()
     for text, name in zip(texts, names, strict=True):
         text.set_text(plain(name))  # Set afterwards, because a legend drops names that start with "_".
@@ -46,12 +44,10 @@ def class_colours(labels: np.ndarray) -> tuple[list[str], list[Any], list[str]]:
     classes, inverse, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     shown = np.sort(np.argsort(-sizes, kind="stable")[: len(COLOURS)])
     colour_of = dict(zip(shown.tolist(), COLOURS, strict=False))
-    rest = len(classes) > len(shown)
-    return (
-        [colour_of.get(index, OTHER) for index in inverse.tolist()],
-        [*classes[shown], *["other"] * rest],
-        [*colour_of.values(), *[OTHER] * rest],
-    )
+    names, legend_colours = list(classes[shown]), list(colour_of.values())
+    if len(classes) > len(shown):
+        names, legend_colours = [*names, "other"], [*legend_colours, OTHER]
+    return [colour_of.get(index, OTHER) for index in inverse.tolist()], names, legend_colours
 
 
 @contextmanager

@@ -19,8 +19,9 @@ from gpukern.hmm import Model, originals_of, state_indices, with_copies
 from gpukern.plot.figures import COLOURS, OTHER, axes, legend, plain
 from gpukern.sequences import DNA, Alphabet, Sequences, as_sequences
 
-_BINS = 1500
-_LOGO_LETTERS = 400
+_BINS = 1500  # The most columns of a track.
+_LOGO_LETTERS = 400  # The most that are drawn as letters.
+_NO_GROUP = "#EEEEEE"  # The states without a colour.
 _BASE_COLOURS = ["#009E73", "#0072B2", "#E69F00", "#D55E00"]
 
 
@@ -41,7 +42,7 @@ def _bin_means(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 def _along(ax: Axes, batch: Sequences, span: slice, ylabel: str) -> Axes:
-    """Positions count from 1, and a letter is centred on its own."""
+    """Label the axes. Positions count from 1, and each letter is centred on its position."""
     ax.set(xlim=(span.start + 0.5, span.stop + 0.5), xlabel="position", ylabel=ylabel)
     ax.set_title(plain(batch.names[0]) if batch.given_names else "", loc="left")
     ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
@@ -80,26 +81,33 @@ def states(
     filled = _bin_means(outside, edges)
 
     def means(values: np.ndarray) -> np.ndarray:
+        """In each column, over the positions outside gaps."""
         return _bin_means(values * outside, edges) / np.where(filled > 0, filled, 1)
 
     posteriors = [means(model.posterior(batch, group, device=device, threads=threads)[0]) for group in groups.values()]
-    shares = np.transpose([means(np.isin(path, group)) for group in groups.values()])
-    names, colours = list(groups), COLOURS[: len(groups)]
-
-    ax = axes(ax, 10, 3)
-    steps = np.pad([filled > 0, *posteriors], [(0, 0), (0, 1)], "edge")
-    ax.fill_between(edges + 0.5, steps[0], color="#EEEEEE", step="post", linewidth=0)
-    ax.stackplot(edges + 0.5, steps[1:], colors=colours, step="post", linewidth=0)
+    on_path = np.transpose([means(np.isin(path, group)) for group in groups.values()])
     if states is not None:
-        shares = np.ceil(shares)  # A short segment in a long sequence stays visible.
-    band = shares @ np.array([to_rgb(c) for c in colours]) + (1 - shares.sum(1, keepdims=True)) * to_rgb("#EEEEEE")
-    band[filled == 0] = to_rgb("white")
+        on_path = np.ceil(on_path)  # A short segment in a long sequence stays visible.
+    ax = axes(ax, 10, 3)
+    _draw_states(ax, edges, filled > 0, posteriors, on_path)
+    legend(ax, list(groups), COLOURS[: len(groups)])
+    return _along(ax, batch, span, "posterior probability")
+
+
+def _draw_states(
+    ax: Axes, edges: np.ndarray, filled: np.ndarray, posteriors: list[np.ndarray], on_path: np.ndarray
+) -> None:
+    """The posteriors as stacked areas, under a band that mixes the colours of the Viterbi path in each column."""
+    colours = COLOURS[: len(posteriors)]
+    steps = np.pad([filled, *posteriors], [(0, 0), (0, 1)], "edge")
+    ax.fill_between(edges + 0.5, steps[0], color=_NO_GROUP, step="post", linewidth=0)
+    ax.stackplot(edges + 0.5, steps[1:], colors=colours, step="post", linewidth=0)
+    band = on_path @ np.array(list(map(to_rgb, colours))) + (1 - on_path.sum(1, keepdims=True)) * to_rgb(_NO_GROUP)
+    band[~filled] = to_rgb("white")
     ax.pcolormesh(edges + 0.5, [1.07, 1.17], band.clip(0, 1)[None], rasterized=True)
     ax.set_ylim(0, 1.17)
     ax.set_yticks([0, 0.5, 1, 1.12], ["0", "0.5", "1", "Viterbi"])
     ax.spines["left"].set_bounds(0, 1)
-    legend(ax, names, colours)
-    return _along(ax, batch, span, "posterior probability")
 
 
 def contributions(
@@ -121,9 +129,8 @@ def contributions(
     else:
         edges = _bin_edges(span)
         for extreme, colour in (np.maximum, COLOURS[0]), (np.minimum, COLOURS[5]):
-            ax.stairs(
-                extreme(extreme.reduceat(heights[: span.stop], edges[:-1]), 0), edges + 0.5, fill=True, color=colour
-            )
+            furthest = extreme(extreme.reduceat(heights[: span.stop], edges[:-1]), 0)
+            ax.stairs(furthest, edges + 0.5, fill=True, color=colour)
     ax.axhline(0, color="black", linewidth=0.5)
     ax.autoscale_view()
     ax.set_title(f"score {heights.sum() + model.intercepts[0]:.3f}", loc="right")

@@ -1,4 +1,4 @@
-from .check import check_device as check_device
+from .check import check_devices as check_devices
 from .diagonal import normalized as normalized
 from .diagonal import paired_values as paired_values
 from .features import KmerTrie as KmerTrie

@@ -1,7 +1,11 @@
 """Checking that a device gives known answers."""
 
-from gpukern.devices import Device
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpukern.devices import Device, choose_device, count_gpus
 from gpukern.errors import DeviceError
+from gpukern.report import size_text
 from gpukern.strings.kernels import Mismatch
 from gpukern.strings.matrix import kernel_matrix
 from gpukern.strings.methods import METHODS
@@ -10,7 +14,32 @@ from gpukern.strings.methods import METHODS
 _SEQUENCES, _ANSWER = ["CCGC", "GCCC"], [[12, 8], [8, 12]]
 
 
-def check_device(device: Device) -> None:
+class DeviceReport(NamedTuple):
+    name: str  # As `device=` takes it.
+    state: str  # "ok", "not available" or "failed".
+    message: str  # What the device is, or how to mend it.
+
+
+def check_devices() -> Iterator[DeviceReport]:
+    """Try the CPU and each GPU on a matrix whose values are known."""
+    try:
+        gpus = [f"cuda:{index}" for index in range(count_gpus())]
+    except DeviceError:
+        gpus = ["cuda"]  # Choosing it gives the reason.
+    for name in "cpu", *gpus:
+        try:
+            device = choose_device(name)
+        except DeviceError as error:
+            yield DeviceReport(name, "not available", f"not available: {error}")
+            continue
+        try:
+            _check_device(device)
+            yield DeviceReport(name, "ok", f"{device.description}, {size_text(device.free_memory())} free: ok")
+        except DeviceError as error:
+            yield DeviceReport(name, "failed", f"{device.description}, FAILED: {error}")
+
+
+def _check_device(device: Device) -> None:
     """Raise a DeviceError unless every method gives the right matrix on `device`."""
     for method in METHODS:
         try:

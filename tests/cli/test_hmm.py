@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpukern as gk
-from gpukern.hmm import base
+from gpukern.hmm import commands
 from tests.hmm.test_gaps import SPLICING, transcript
 
 ROLLS = ">=a\n" + "12345" * 6 + "6" * 20 + "\n>empty\n>b\n66\n"
@@ -109,7 +109,7 @@ def test_fit_takes_what_decode_wrote(cli):
 
 @pytest.mark.parametrize("at_once", [1, 1000])
 def test_posterior_as_a_table_and_as_a_track(cli, monkeypatch, at_once):
-    monkeypatch.setattr(base, "_VALUES_AT_ONCE", at_once)
+    monkeypatch.setattr(commands, "_VALUES_AT_ONCE", at_once)
     expected = gk.load_model("casino").posterior(["12345" * 6 + "6" * 20, "66"]).values
     header, *table = rows(cli("hmm", "posterior", "casino", "-", input=ROLLS))
     assert header == ["name", "position", "fair", "loaded"] and table[-1][:2] == ["b", "2"]
@@ -120,7 +120,7 @@ def test_posterior_as_a_table_and_as_a_track(cli, monkeypatch, at_once):
 
 
 def test_parts_keep_the_numbers_of_the_records(cli, monkeypatch):
-    monkeypatch.setattr(base, "_VALUES_AT_ONCE", 1)
+    monkeypatch.setattr(commands, "_VALUES_AT_ONCE", 1)
     gk.HMM([1], [[1]], [[1, 0, 0, 0]]).save("a.json")
     result = cli("hmm", "posterior", "a.json", "-", input="A\nA\nC\n")
     assert rows(result)[1:] == [["1", "1", "1"], ["2", "1", "1"], ["3", "1", "0"]]

@@ -6,8 +6,6 @@ import pytest
 import gpukern as gk
 from gpukern.devices import choice
 from gpukern.genomics.genes import finder
-from gpukern.hmm import outputs
-from gpukern.sequences import as_sequences
 from tests.emulator import emulated_gpu
 from tests.emulator.arrays import memory
 from tests.hmm.reference import random_model
@@ -17,9 +15,7 @@ JOBS = {
     "viterbi": lambda model, x, **where: model.viterbi(x, **where),
     "posterior": lambda model, x, **where: model.posterior(x, 0, **where),
     "fit": lambda model, x, **where: model.fit(x, **where),
-    "a file": lambda model, x, **where: outputs.write_posteriors(
-        None, as_sequences(x, "dna"), model, threads=1, **where
-    ),
+    "a file": lambda model, x, **where: gk.hmm.write_posteriors(None, model, x, **where),
 }
 
 

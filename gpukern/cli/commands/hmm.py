@@ -1,7 +1,6 @@
 """gpukern hmm: score, decode, posterior, fit, sample and profile."""
 
 import os
-from contextlib import ExitStack
 from typing import Any
 
 import click
@@ -15,19 +14,15 @@ from gpukern.cli.options import (
     output_option,
     read_input,
     reading_options,
+    seed_option,
     state_names,
+    states_option,
     together,
 )
 
 _model = click.argument("model", type=MODEL)
 _sequences = together(click.argument("sequences", type=INPUT), reading_options)
-_seed_option = click.option(
-    "--seed", type=click.IntRange(min=0), default=0, help="The same seed gives the same result."
-)
-
-
-def _states_option(help: str) -> Any:
-    return click.option("--states", multiple=True, metavar="NAME,...", help=help)
+_seed_option = seed_option("The same seed gives the same result.")
 
 
 def _open(source: str, sequences: str) -> tuple[Any, Any]:
@@ -60,11 +55,11 @@ def command() -> None:
 @device_options
 def score(model: str, sequences: str, against: str | None, output: str | None, **where: Any) -> None:
     """Each record's log-likelihood, as TSV."""
-    from gpukern.hmm import load_model, outputs
+    from gpukern.hmm import load_model, write_scores
 
     null = None if against is None else load_model(against)
     loaded, batch = _open(model, sequences)
-    _summarise("scored", batch, outputs.write_scores(output, batch, loaded, null, **where))
+    _summarise("scored", batch, write_scores(output, loaded, batch, null, **where))
 
 
 @command.command()
@@ -77,7 +72,7 @@ def score(model: str, sequences: str, against: str | None, output: str | None, *
     help="The best path, or the best state at each position.",
 )
 @click.option("--format", "form", type=click.Choice(["bed", "paths"]), default="bed", help="Segments, or every state.")
-@_states_option("BED of just the stretches in any of these states.")
+@states_option("BED of just the stretches in any of these states.")
 @click.option("--join-tied", is_flag=True, help="In BED, count tied states as the first of their group.")
 @output_option()
 @device_options
@@ -93,12 +88,13 @@ def decode(
         raise click.UsageError("--states and --join-tied shape BED, so they do not go with --format paths")
     output_format(output, *(PATH_FORMATS if form == "paths" else [".bed"]))
     loaded, batch = _open(model, sequences)
-    state_indices("states", chosen := state_names(states, loaded), loaded.states)  # Before the work.
+    chosen = state_names(states, loaded)
+    state_indices("states", chosen or [], loaded.states)  # A wrong name is refused before the work.
     decoding = (loaded.viterbi if method == "viterbi" else loaded.posterior_decode)(batch, **where)
     if form == "paths":
         decoding.write_paths(output)
     else:
-        decoding.write_bed(output, chosen or None, join_tied)
+        decoding.write_bed(output, chosen, join_tied)
     in_gaps = decoding.gaps.lengths.sum() * (form == "bed")
     skipped = f"; left out {in_gaps:,} unknown letters in runs of {LEAST_GAP} or more"
     _summarise("decoded", batch, decoding.device, skipped if in_gaps else "")
@@ -107,18 +103,15 @@ def decode(
 @command.command()
 @_model
 @_sequences
-@_states_option("bedGraph of the probability of any of these states.")
+@states_option("bedGraph of the probability of any of these states.")
 @output_option()
 @device_options
 def posterior(model: str, sequences: str, states: tuple[str, ...], output: str | None, **where: Any) -> None:
     """Each state's probability at each position, as TSV or bedGraph."""
-    from gpukern.hmm import outputs
+    from gpukern.hmm import write_posteriors
 
     loaded, batch = _open(model, sequences)
-    if states:
-        device = outputs.write_bedgraph(output, batch, loaded, state_names(states, loaded), **where)
-    else:
-        device = outputs.write_posteriors(output, batch, loaded, **where)
+    device = write_posteriors(output, loaded, batch, state_names(states, loaded), **where)
     _summarise("posteriors of", batch, device)
 
 
@@ -146,26 +139,21 @@ def posterior(model: str, sequences: str, states: tuple[str, ...], output: str |
 @output_option()
 @device_options
 def fit(
-    model: str, sequences: str, labels: str | None, background: str | None, restarts: int | None,
-    order: int | None, alphabet: str | None, output: str | None, **options: Any,
-) -> None:  # fmt: skip
+    model: str, sequences: str, order: int | None, alphabet: str | None, output: str | None, **options: Any
+) -> None:
     """Train MODEL, or a random model if MODEL is a number of states. Writes JSON."""
     from gpukern.formats import writing
-    from gpukern.hmm import HMM, load_model, read_labels, storage
+    from gpukern.hmm import fit_model, to_json
 
     is_number = model.isdecimal() and not os.path.isfile(model)
     if not is_number and (order is not None or alphabet is not None):
         raise click.UsageError("a model has its own --order and --alphabet; they go with a number of states")
-    if background is not None and labels is None:
+    if options["background"] is not None and options["labels"] is None:
         raise click.UsageError("--background goes with --labels")
-    start: Any = None if is_number else load_model(model)
-    batch = read_input(sequences, alphabet if is_number else start.alphabet)
-    start = start or HMM.random(int(model), batch.alphabet, order or 0, options["seed"])
-    paths = None if labels is None else read_labels(labels, batch, start.states, background)
-    restarts = 4 * is_number if restarts is None else restarts
-    with writing(output, ".json") as stream:
-        fitted = start.fit(batch, paths, restarts=restarts, **options)
-        stream.write(storage.to_json(fitted).encode())
+    start, batch = (int(model), read_input(sequences, alphabet)) if is_number else _open(model, sequences)
+    with writing(output, ".json") as stream:  # A file that cannot be written is refused before the work.
+        fitted = fit_model(start, batch, order=order or 0, **options)
+        stream.write(to_json(fitted).encode())
     objective = "".join(f"; objective {value:.6f}" for value in fitted.history[-1:])
     _summarise("fitted to", batch, fitted.device, f": {fitted.stop_reason}{objective}")
 
@@ -179,20 +167,12 @@ def fit(
 @output_option()
 def sample(model: str, number: int, length: int | None, paths_file: str | None, seed: int, output: str | None) -> None:
     """Random sequences, as FASTA."""
-    from gpukern.formats import writing
-    from gpukern.hmm import load_model, outputs
+    from gpukern.hmm import load_model, write_sample
     from gpukern.report import logger
 
     if paths_file == (output or "-") == "-":
         raise click.UsageError("the sequences and their --paths need different files")
-    loaded = load_model(model)
-    batch, paths = loaded.sample(number, length, seed)
-    with ExitStack() as files:
-        if paths_file is not None:
-            outputs.write_paths(
-                files.enter_context(writing(paths_file, *outputs.PATH_FORMATS)), batch, paths, loaded.states
-            )
-        outputs.write_fasta(files.enter_context(writing(output, ".fa")), batch)
+    batch = write_sample(output, load_model(model), number, length, seed, paths_file)
     logger.info("sampled %s", batch.summary())
 
 

@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
@@ -15,15 +16,17 @@ from gpukern.cli.options import (
     output_option,
     read_input,
     reading_options,
+    seed_option,
     state_names,
+    states_option,
     together,
 )
 
 
-def _region(text: str) -> tuple[int, int]:
+def _region(text: str) -> dict[str, int]:
     if not (match := re.fullmatch(r"(\d+)-(\d+)", text.replace(",", ""))) or not 0 < int(match[1]) <= int(match[2]):
         raise ValueError(f"{text!r} is not FIRST-LAST, counted from 1")
-    return int(match[1]) - 1, int(match[2])
+    return {"start": int(match[1]) - 1, "end": int(match[2])}
 
 
 _picture_options = together(output_option("The picture: .png, .svg, .pdf or .jpg.", required=True), device_options)
@@ -34,7 +37,7 @@ _matrix_options = together(
     reading_options,
     click.option("--labels", type=INPUT, help="A label for each record, which gives its colour."),
     click.option("--sample", type=int, help="Draw this many random records."),
-    click.option("--seed", type=click.IntRange(min=0), default=0, help="The same seed gives the same sample."),
+    seed_option("The same seed gives the same sample."),
     _picture_options,
 )
 _track_options = together(
@@ -48,32 +51,34 @@ _track_options = together(
 
 
 def _draw_matrix(name: str, source: str, alphabet: str | None, labels: str | None, output: str, **options: Any) -> None:
-    from gpukern import plot
-    from gpukern.plot import read_source, saving
+    from gpukern import plot, read_labels
     from gpukern.report import counted, logger
 
-    with saving(output):
-        x, found = read_source(source, options["kernel"], partial(read_input, alphabet=alphabet), labels)
+    with plot.saving(output):
+        if (options["kernel"] is None) != (Path(source).suffix.lower() in (".npy", ".zarr")):
+            raise click.ClickException(
+                "give a sequence file with a kernel's options, such as -k 8 -m 1, or a .npy or .zarr without"
+            )
+        if options["kernel"] is None:
+            x, found = plot.read_matrix(source, labels)
+        else:
+            x = read_input(source, alphabet)
+            found = None if labels is None else read_labels(labels, x)
         getattr(plot, name)(x, labels=found, **{key: value for key, value in options.items() if value is not None})
     logger.info("drew %s from %s", output, counted(x.shape[0], "record"))
 
 
 def _draw_track(
-    name: str,
-    model: Any,
-    sequences: str,
-    record: str | None,
-    region: tuple[int, int] | None,
-    output: str,
+    name: str, model: Any, sequences: str, record: str | None, region: dict[str, int] | None, output: str,
     **options: Any,
-) -> None:
+) -> None:  # fmt: skip
     from gpukern import plot
-    from gpukern.plot import choose_record, saving
     from gpukern.report import logger
 
-    with saving(output):
-        batch = choose_record(read_input(sequences, model.alphabet), record, sequences)
-        getattr(plot, name)(model, batch, **dict(zip(("start", "end"), region or (), strict=False)), **options)
+    with plot.saving(output):
+        batch = read_input(sequences, model.alphabet)
+        batch = plot.choose_record(batch, record) if record else batch[:1]
+        getattr(plot, name)(model, batch, **(region or {}), **options)
     logger.info("drew %s from %s", output, batch.summary())
 
 
@@ -103,14 +108,14 @@ def pca(**options: Any) -> None:
 
 
 @command.command()
-@click.option("--states", multiple=True, metavar="NAME,...", help="Draw these states as one.")
+@states_option("Draw these states as one.")
 @_track_options
 def states(model: str, states: tuple[str, ...], **options: Any) -> None:
     """An HMM's posteriors and decoded segments along one record."""
     from gpukern.hmm import load_model
 
     loaded = load_model(model)
-    _draw_track("states", loaded, states=state_names(states, loaded) or None, **options)
+    _draw_track("states", loaded, states=state_names(states, loaded), **options)
 
 
 @command.command()
