@@ -1,4 +1,16 @@
-"""Hidden Markov models, batched on the device."""
+"""Hidden Markov models, batched on the device.
+
+A model is built up in three steps, and then each kind adds its dynamic programs:
+
+    parameters.Parameters  →  engine.Engine   →  base.Model        →  plain.HMM, semi.SemiHMM
+    the numbers               what a kind        what users call
+                              must implement
+
+    a model's parts       states, topology, probabilities, emissions
+    what engines share    data, gaps, chunks, costs, results
+    built on any engine   training (with paths), sampling, storage
+    built on the kinds    builtin, commands
+"""
 
 import lazy_loader
 

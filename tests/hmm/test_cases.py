@@ -113,7 +113,7 @@ def test_pseudocounts_leave_the_topology_alone():
     assert_allclose(fitted.emissions[0], [0.875, 0.125])
     assert_array_equal(fitted.transitions, np.eye(2))
     assert_array_equal(fitted.start, [1, 0])
-    with pytest.raises(gk.InputError, match="pseudocount must be a number of at least 0"):
+    with pytest.raises(gk.InputError, match="pseudocount must be a finite number of at least 0"):
         model.fit(["000"], pseudocount=-1)
 
 

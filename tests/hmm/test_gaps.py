@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from tests.hmm.test_long_records import cut_short
 
 import gpukern as gk
 from gpukern.hmm import Geometric, LengthTable, Smoothed
 from gpukern.hmm.gaps import gaps_of
 from gpukern.sequences import as_sequences
+from tests.hmm.plain.test_long_records import cut_short
 from tests.hmm.reference import emission_probabilities, random_model
 from tests.hmm.semi import reference as semi
 

@@ -86,6 +86,17 @@ def test_names_stay_text(tmp_path):
     assert svg.getvalue().count(r">$\frac$<") == svg.getvalue().count(">_hidden<") == 2
 
 
+def test_a_stored_matrix_and_a_record_are_found_from_python(tmp_path):
+    (tmp_path / "x.fa").write_text("".join(f">s{i}\n{s}\n" for i, s in enumerate(X)))
+    (tmp_path / "labels").write_text("".join(f"s{i},{LABELS[i]}\n" for i in reversed(range(len(X)))))
+    batch = gk.read_sequences(tmp_path / "x.fa")
+    gk.kernel_matrix(batch, kernel=KERNEL, out=tmp_path / "K.zarr")
+    matrix, labels = plot.read_matrix(tmp_path / "K.zarr", tmp_path / "labels")
+    np.testing.assert_array_equal(matrix, gk.kernel_matrix(X, kernel=KERNEL))
+    np.testing.assert_array_equal(labels, LABELS)
+    assert plot.choose_record(batch, "s3").names == plot.choose_record(batch, "4").names == ["s3"]
+
+
 def test_the_commands(cli):
     Path("x.fa").write_text("".join(f">s{i}\n{s}\n" for i, s in enumerate(X)))
     Path("labels").write_text("".join(f"s{i},{label}\n" for i, label in enumerate(LABELS)))

@@ -73,11 +73,13 @@ def _draw_track(
     **options: Any,
 ) -> None:  # fmt: skip
     from gpukern import plot
+    from gpukern.formats import naming_errors
     from gpukern.report import logger
 
     with plot.saving(output):
         batch = read_input(sequences, model.alphabet)
-        batch = plot.choose_record(batch, record) if record else batch[:1]
+        with naming_errors(sequences):
+            batch = plot.choose_record(batch, record) if record else batch[:1]
         getattr(plot, name)(model, batch, **(region or {}), **options)
     logger.info("drew %s from %s", output, batch.summary())
 

@@ -13,4 +13,4 @@ gk.learn.StringModel, gk.strings.Mismatch, gk.plot.states
 
 
 def test_subpackages_are_attributes_just_after_the_import():
-    subprocess.run([sys.executable, "-c", SCRIPT], cwd=Path(__file__).parents[2], check=True)
+    subprocess.run([sys.executable, "-c", SCRIPT], cwd=Path(__file__).parents[1], check=True)
