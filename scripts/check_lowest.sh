@@ -11,6 +11,7 @@ grep -oE '"[a-z-]+>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/>=/==/' >"$scr
 "$scratch/venv/bin/python" -m pip install --quiet --no-compile --constraint "$scratch/lowest.txt" --editable ".[test]"
 
 "$scratch/venv/bin/gpukern" matrix scripts/example.fa -k 8 -m 1 -o "$scratch/example.npy" --device cpu
-(($#)) || set -- tests/test_docs.py tests/test_files.py tests/process tests/jobs/test_disk.py tests/hmm/plain/test_profiles.py
+(($#)) || set -- tests/test_docs.py tests/formats/test_saving.py tests/process tests/jobs/test_disk.py \
+    tests/hmm/plain/test_profiles.py
 "$scratch/venv/bin/python" -m pytest --quiet --numprocesses=auto --maxprocesses=8 --dist=loadfile \
     --devices=cpu --every-package "$@"

@@ -53,7 +53,6 @@ REACH_PAST_INTERFACES = {
     "gpukern.strings.operator.explicit",
 }
 IN_CIRCLES = {
-    "gpukern.devices.device",
     "gpukern.hmm.odds",
     "gpukern.hmm.outputs",
     "gpukern.hmm.plain.model",
@@ -137,8 +136,8 @@ def test_no_files_import_each_other_in_a_circle():
 
 
 def test_the_rules_tell_a_breach():
-    assert reaches_past_an_interface("gpukern.hmm", "gpukern.devices.cpu.CpuDevice")
-    assert not reaches_past_an_interface("gpukern.devices.choice", "gpukern.devices.cpu.CpuDevice")
+    assert reaches_past_an_interface("gpukern.hmm", "gpukern.devices.device.CpuDevice")
+    assert not reaches_past_an_interface("gpukern.devices.choice", "gpukern.devices.device.CpuDevice")
     assert not reaches_past_an_interface("gpukern.hmm", "gpukern.devices.simd.load")
     assert origin("gpukern.devices.simd.load") == "gpukern.devices.simd.memory"
     assert origin("gpukern.read_sequences") == "gpukern.formats.sequence_files"

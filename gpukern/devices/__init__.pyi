@@ -1,3 +1,4 @@
+from . import choice as choice
 from . import simd as simd
 from .choice import DeviceLike as DeviceLike
 from .choice import Estimate as Estimate
@@ -6,11 +7,11 @@ from .choice import choose_devices as choose_devices
 from .choice import count_gpus as count_gpus
 from .compiling import inline as inline
 from .compiling import jit as jit
-from .cpu import CpuDevice as CpuDevice
 from .cuda import CudaDevice as CudaDevice
 from .device import Array as Array
+from .device import CpuDevice as CpuDevice
 from .device import Device as Device
-from .device import Launch as Launch
-from .device import Operation as Operation
-from .device import ceil_div as ceil_div
-from .device import every as every
+from .operation import Launch as Launch
+from .operation import Operation as Operation
+from .operation import ceil_div as ceil_div
+from .operation import every as every

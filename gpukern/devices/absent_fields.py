@@ -9,6 +9,8 @@ from typing import Any
 from numba import types
 from numba.core import ir, ir_utils, rewrites
 
+_READS = "getattr", "static_getitem"  # The ways in which Numba reads a field.
+
 
 class AbsentFields(rewrites.Rewrite):
     def __init__(self, state: Any) -> None:
@@ -19,10 +21,17 @@ class AbsentFields(rewrites.Rewrite):
         value = ir_utils.guard(ir_utils.get_definition, function, value)
         if isinstance(value, ir.Arg):
             return self._argument_types[value.index]
-        if _is_attribute(value):
-            owner = self._type_of(function, value.value)
-            if isinstance(owner, types.BaseNamedTuple) and value.attr in owner.fields:
-                return owner[owner.fields.index(value.attr)]
+        if not isinstance(value, ir.Expr) or value.op not in (*_READS, "exhaust_iter", "build_tuple"):
+            return None
+        if value.op == "build_tuple":  # As in `a, b, c, d = x.a, x.b, x.c, x.d`.
+            return [self._type_of(function, item) for item in value.items]
+        owner = self._type_of(function, value.value)
+        if value.op == "exhaust_iter":  # The start of unpacking.
+            return owner
+        if value.op == "getattr" and isinstance(owner, types.BaseNamedTuple) and value.attr in owner.fields:
+            return owner[owner.fields.index(value.attr)]
+        if value.op == "static_getitem" and isinstance(owner, list | types.BaseTuple) and isinstance(value.index, int):
+            return owner[value.index]
         return None
 
     def match(self, function: Any, block: Any, *unused: Any) -> bool:
@@ -32,7 +41,7 @@ class AbsentFields(rewrites.Rewrite):
         self._absent = [
             line
             for line in block.find_insts(ir.Assign)
-            if _is_attribute(line.value) and self._type_of(function, line.value) == types.none
+            if getattr(line.value, "op", None) in _READS and self._type_of(function, line.value) == types.none
         ]
         return bool(self._absent)
 
@@ -40,7 +49,3 @@ class AbsentFields(rewrites.Rewrite):
         for line in self._absent:
             line.value = ir.Const(None, line.loc)
         return self._block
-
-
-def _is_attribute(value: Any) -> bool:
-    return isinstance(value, ir.Expr) and value.op == "getattr"

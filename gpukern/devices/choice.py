@@ -7,18 +7,17 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from gpukern.devices.cpu import CpuDevice
 from gpukern.devices.cuda import CudaDevice
-from gpukern.devices.device import Device
+from gpukern.devices.device import CpuDevice, Device
 from gpukern.errors import DeviceError, InputError, warn
 from gpukern.report import size_text
 
 DeviceLike: TypeAlias = str | Device | list[Device]
 Estimate: TypeAlias = Callable[[Device], float]
 
-# Allowances, not measurements: importing CuPy and making a context; the launches and copies of a small job.
-_GPU_START_SECONDS = 1.0
-_GPU_JOB_SECONDS = 0.005
+# These two are allowances, not measurements.
+_GPU_START_SECONDS = 1.0  # Importing CuPy and making a context.
+_GPU_JOB_SECONDS = 0.005  # The launches and copies of a small job.
 _OLDEST_CAPABILITY = (7, 5)
 _LEAST_FREE_BYTES = 256 << 20  # With less, auto takes a GPU to be full.
 
@@ -80,6 +79,21 @@ def open_gpu(index: int, host: CpuDevice) -> Device:
     return gpu
 
 
+def _quickest(cpu: CpuDevice, seconds: float, gpu_seconds: Estimate | None) -> Device:
+    """The first GPU if it would beat the CPU's `seconds`, and otherwise the CPU."""
+    overhead = _GPU_JOB_SECONDS if "cupy" in sys.modules else _GPU_START_SECONDS
+    if seconds < overhead or driver_version() is None:
+        return cpu
+    try:
+        gpu = open_gpu(0, cpu)
+        if (free := gpu.free_memory()) < _LEAST_FREE_BYTES:
+            raise DeviceError(f"{gpu} is full, with {size_text(free)} free; see what uses it with nvidia-smi")
+    except DeviceError as error:
+        warn(f"running on the CPU, because {error}")
+        return cpu
+    return cpu if gpu_seconds and gpu_seconds(gpu) + _GPU_JOB_SECONDS > seconds else gpu
+
+
 def choose_devices(
     device: DeviceLike, threads: int | None = None, cpu_seconds: float = 0.0, gpu_seconds: Estimate | None = None
 ) -> list[Device]:
@@ -96,17 +110,7 @@ def choose_devices(
     if device == "cpu":
         return [cpu]
     if device == "auto":
-        overhead = _GPU_JOB_SECONDS if "cupy" in sys.modules else _GPU_START_SECONDS
-        if cpu_seconds / cpu.workers < overhead or driver_version() is None:
-            return [cpu]
-        try:
-            gpu = open_gpu(0, cpu)
-            if (free := gpu.free_memory()) < _LEAST_FREE_BYTES:
-                raise DeviceError(f"{gpu} is full, with {size_text(free)} free; see what uses it with nvidia-smi")
-        except DeviceError as error:
-            warn(f"running on the CPU, because {error}")
-            return [cpu]
-        return [cpu if gpu_seconds and gpu_seconds(gpu) + _GPU_JOB_SECONDS > cpu_seconds / cpu.workers else gpu]
+        return [_quickest(cpu, cpu_seconds / cpu.workers, gpu_seconds)]
     match = re.fullmatch(r"cuda(?::(all|\d+(?:,\d+)*))?", str(device))
     if match is None:
         raise InputError(f"the device must be auto, cpu, cuda, cuda:N, cuda:N,M or cuda:all, not {device!r}")

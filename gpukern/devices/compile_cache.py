@@ -22,14 +22,14 @@ from numba.core import caching, compiler, serialize
 from numba.misc.appdirs import AppDirs
 
 _HERE = Path(__file__).parent
-# No loop names what these files settle: the compiler's options, its view of absent fields, and vectors' operators.
-_UNNAMED = [(_HERE / name).read_bytes() for name in ("compiling.py", "absent_fields.py", "simd/vector.py")]
+# No loop names what these two files settle: the compiler's options, and the operators of vectors.
+_UNNAMED = [(_HERE / name).read_bytes() for name in ("compiling.py", "simd/vector.py")]
 _CHECKSUM_BYTES = 32
 
 
 @functools.cache
 def _folders() -> list[Path]:
-    """All are searched, and the first that can be written is."""
+    """Loading searches them all. Saving takes the first that can be written."""
     if numba.config.CACHE_DIR:
         return [Path(numba.config.CACHE_DIR, "gpukern")]
     return [_HERE / "__pycache__", Path(AppDirs("gpukern", appauthor=False).user_cache_dir)]
@@ -44,7 +44,7 @@ def _code_objects(code: CodeType) -> Iterator[CodeType]:
 
 def _ingredients(value: Any, packages: set[str], seen: set[FunctionType]) -> Iterator[object]:
     """What Numba compiles into a loop that uses `value`: constants, and the code of the functions in `packages`."""
-    value = getattr(value, "py_func", None) or getattr(value, "_defn", value)  # Of a helper, or of an intrinsic.
+    value = getattr(value, "py_func", None) or getattr(value, "_defn", value)  # Unwraps a helper or an intrinsic.
     if isinstance(value, FunctionType) and str(value.__module__).partition(".")[0] in packages and value not in seen:
         seen.add(value)
         used = [cell.cell_contents for cell in value.__closure__ or ()] + list(value.__defaults__ or ())
@@ -79,7 +79,7 @@ class CompileCache(caching.NullCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._is_cacheable = function.__module__ in sys.modules  # Loading imports it, and exec() leaves none.
+        self._is_cacheable = function.__module__ in sys.modules  # Loading imports the module. exec() has none.
 
     def _file_name(self, arguments: Any, codegen: Any) -> str:
         function = self._function

@@ -11,9 +11,9 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.devices import cuda_source, cuda_transfers
-from gpukern.devices.cpu import CpuDevice
 from gpukern.devices.cuda_source import DTYPES, Parameter
-from gpukern.devices.device import Array, Device, Operation
+from gpukern.devices.device import Array, CpuDevice, Device
+from gpukern.devices.operation import Operation
 
 _DEFAULT_SHARED_BYTES = 48 * 1024
 _CUDA_R_8I, _CUDA_R_32I = 3, 10  # Values of cudaDataType. CuPy has no name for the second.

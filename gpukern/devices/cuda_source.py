@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices.device import Operation
+from gpukern.devices.operation import Operation
 
 _PACKAGE = Path(__file__).parent.parent
 # A checkout keeps the folder beside the package; a wheel carries it inside.

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices.cpu import CpuDevice
-from gpukern.devices.device import Array, ceil_div
+from gpukern.devices.device import Array, CpuDevice
+from gpukern.devices.operation import ceil_div
 
-PART_BYTES = 16 << 20  # A power of two, to which CuPy would round it.
+PART_BYTES = 16 << 20  # Of one pinned buffer. CuPy would round any other size up to a power of two.
 STAGING_BYTES = 256 << 20  # For each GPU. An upload waits only when this much is queued before it.
 _THREAD_BYTES = 1 << 20  # The least that is worth a thread.
 
@@ -44,7 +44,8 @@ class _Staging:
         self._n_bytes += buffer.nbytes
 
 
-_staging: defaultdict[tuple[Any, int], _Staging] = defaultdict(_Staging)  # It outlives a job's devices.
+# By CuPy's module and the GPU's index, because a copy may outlive the Device that started it.
+_staging: defaultdict[tuple[Any, int], _Staging] = defaultdict(_Staging)
 
 
 def _copy(first: int, last: int, source: np.ndarray, target: np.ndarray) -> None:
@@ -93,7 +94,7 @@ class _Download:
         return self._target
 
     def __del__(self) -> None:
-        """One that is dropped, as on Ctrl-C, is waited for too, before its arrays return to their pools."""
+        """A copy that is dropped, as on Ctrl-C, must still end before its arrays return to their pools."""
         if self._source is not None:
             self()
 

@@ -1,60 +1,26 @@
-"""What a device offers, and what an operation is."""
+"""What a device offers, and the CPU as one: NumPy arrays, and serial Numba loops under a pool of threads."""
 
-import itertools
+import contextlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from gpukern.devices.cpu import CpuDevice
+from gpukern.checks import whole_number
+from gpukern.devices import sharing
+from gpukern.devices.operation import Operation
+from gpukern.devices.simd import CACHE_LINE
+from gpukern.process import free_memory, spare_address_space, threads_that_fit, usable_cores
+
+MAX_THREADS = 1024
 
 Array: TypeAlias = Any  # An array of a device's own module: NumPy's or CuPy's.
-_Integers = TypeVar("_Integers", int, np.ndarray)
+_Task = TypeVar("_Task")
 
-
-def ceil_div(a: _Integers, b: int) -> _Integers:
-    return -(-a // b)
-
-
-class Launch(NamedTuple):
-    """The shape of a CUDA launch."""
-
-    blocks: int | tuple[int, ...]
-    threads: int
-    shared_bytes: int = 0
-
-
-@dataclass(frozen=True, eq=False)
-class Operation:
-    """A CUDA kernel and a Numba loop that do one job on a number of independent items.
-
-    The CUDA kernel is `name(i64 items, ...)` in `kernels_cuda/<name>.cu`. The loop is
-    `loop(first, last, ...)`, does the items from `first` up to `last`, and has the same further parameters.
-
-    An argument is a scalar, an array, None for an absent array, or a NamedTuple of these. In CUDA a NamedTuple is a
-    struct with the same fields, and an absent array tests false.
-
-    Keywords of `Device.run` choose a variant when compiling: `states=8` reaches CUDA as `STATES`. A loop that needs
-    them too is given as a cached function from the keywords to the compiled loop. A capitalised element type in
-    CUDA, as in `Array<Value, 2>`, is taken from the argument.
-    """
-
-    name: str
-    loop: Callable[..., Any]
-    launch: Callable[[Any], Launch]  # Gets a namespace of the arguments by name, the keywords, `items` and `gpu`.
-    # Every set of keywords and types that may run, so that CI compiles each. Other keywords are for the loop alone.
-    variants: Sequence[Mapping[str, Any]] = ({},)
-    constants: Mapping[str, Any] = field(default_factory=dict)  # Numbers that CUDA gets as constexpr, by these names.
-
-
-def every(**choices: Iterable[Any]) -> list[dict[str, Any]]:
-    """All combinations of the choices, as an operation's variants."""
-    return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+spare_address_space()
 
 
 class Device(ABC):
@@ -106,3 +72,57 @@ class Device(ABC):
     @abstractmethod
     def run(self, operation: Operation, items: int, *arguments: Any, **keywords: int) -> None:
         """Run `operation` on `items` items."""
+
+
+class CpuDevice(Device):
+    kind = "cpu"
+    name = "cpu"
+    xp = np
+
+    def __init__(self, threads: int | None = None) -> None:
+        wanted = usable_cores() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
+        self.workers = threads_that_fit(wanted)
+        self.description = f"{self.workers} thread{'s' * (self.workers > 1)}"
+        self.host = self
+
+    def active(self) -> AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def aligned_empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+        memory = np.empty(n_bytes + CACHE_LINE, np.uint8)
+        return memory[-memory.ctypes.data % CACHE_LINE :][:n_bytes].view(dtype).reshape(shape)
+
+    def upload(self, array: Array) -> Array:
+        return np.ascontiguousarray(array)
+
+    def download(self, array: Array) -> np.ndarray:
+        return array
+
+    def start_download(self, array: Array) -> Callable[[], np.ndarray]:
+        return lambda: array
+
+    def owns(self, array: object) -> bool:
+        return isinstance(array, np.ndarray)
+
+    def free_memory(self) -> int:
+        return free_memory()
+
+    def synchronize(self) -> None:
+        pass
+
+    def run(self, operation: Operation, items: int, *arguments: Any, **keywords: int) -> None:
+        loop = operation.loop if hasattr(operation.loop, "py_func") else operation.loop(**keywords)
+        self.split(loop, items, *arguments)
+
+    def split(self, loop: Callable[..., Any], items: int, *arguments: Any) -> None:
+        """Call `loop(first, last, *arguments)` on all threads, over ranges that cover the items."""
+        sharing.split(self.workers, loop, int(items), arguments)
+
+    def each(self, work: Callable[[_Task], object], tasks: Iterable[_Task]) -> None:
+        """Call `work` on every task, on all threads. They start in order.
+
+        An error or Ctrl-C in one thread stops the others at their next task or range, in nested calls too.
+        It is raised once they have stopped, so nothing is written afterwards.
+        """
+        sharing.each(self.workers, work, tasks)

@@ -34,6 +34,7 @@ from .text import FilePath as FilePath
 from .text import display_name as display_name
 from .text import format_of as format_of
 from .text import naming_errors as naming_errors
+from .text import read_bytes as read_bytes
 from .text import read_text as read_text
 from .text import refuse_format as refuse_format
 from .versions import GENE_FORMAT as GENE_FORMAT

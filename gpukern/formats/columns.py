@@ -11,11 +11,10 @@ import numpy as np
 from gpukern.devices import CpuDevice, jit
 from gpukern.errors import LimitError
 from gpukern.formats.digits import MOST_CHARACTERS, SPILL, U, powers_of_ten, put_decimal, put_float, put_number
-from gpukern.formats.saving import table_cell
 from gpukern.process import Background
 from gpukern.sequences import offsets_of, record_at, slices
 
-_INTEGER, _TEXT, _EXACT = 0, -1, -2  # The kinds of column. That of decimals is 10 ** places.
+_INTEGER, _TEXT, _EXACT = 0, -1, -2  # The kinds of column. A column of decimals has the kind 10 ** places.
 _NOT_FINITE = (b"nan", b"inf", b"-inf")  # The first texts of the pool.
 _MINUS, _COLON = b"-:"
 ROWS_AT_ONCE = 1 << 20  # For writers that make their columns a part at a time.
@@ -39,22 +38,31 @@ class Decimals(NamedTuple):
 Column = Texts | Decimals | np.ndarray  # A plain array's numbers read back exactly.
 
 
+class _Format(NamedTuple):
+    """What the loop needs to know besides the cells."""
+
+    kinds: np.ndarray  # Of each column.
+    pool: np.ndarray  # The bytes of all texts, end to end.
+    bounds: np.ndarray  # Their offsets.
+    separator: int
+    ending: int  # Of a row, or 0 for none.
+    numbered: bool
+    powers: np.ndarray | None  # Of ten, for exact floats.
+
+
 @functools.cache
 def _formatter(float_bytes: int) -> Any:
-    """The loop for tables whose exact floats have this size. For 0 there are none, which compiles sooner."""
+    """The loop for tables whose exact floats have this size, which is 0 if there are none."""
     n_fraction, bias = (23, 127) if float_bytes == 4 else (52, 1023)
 
-    def format_rows(
-        cells: np.ndarray, kinds: np.ndarray, pool: np.ndarray, bounds: np.ndarray, separator: int, ending: int,
-        numbered: bool, powers: np.ndarray, text: np.ndarray,
-    ) -> int:  # fmt: skip
+    def format_rows(cells: np.ndarray, form: _Format, text: np.ndarray) -> int:
         """A cell is an integer, a text's index or a float64's bits. Returns the length, or -1 for a huge decimal."""
-        at = 0
+        kinds, pool, bounds, powers, at = form.kinds, form.pool, form.bounds, form.powers, 0
         for i in range(len(cells)):
             for j in range(len(kinds)):
                 cell, kind = cells[i, j], kinds[j]
                 real = np.int64(cell).view(np.float64)
-                if numbered and j:
+                if form.numbered and j:
                     at = put_number(text, at, U(j - 1)) + 1
                     text[U(at - 1)] = _COLON
                 if kind == _INTEGER:
@@ -64,7 +72,7 @@ def _formatter(float_bytes: int) -> Any:
                     index = U(cell if kind == _TEXT else (real > 0) + 2 * (real < 0))
                     for place in range(U(bounds[index]), U(bounds[index + U(1)])):
                         text[U(at)], at = pool[place], at + 1
-                elif float_bytes and kind == _EXACT:
+                elif powers is not None and kind == _EXACT:
                     size = abs(real)
                     bits = U(np.float32(size).view(np.uint32)) if float_bytes == 4 else np.float64(size).view(U)
                     text[U(at)] = _MINUS
@@ -75,19 +83,28 @@ def _formatter(float_bytes: int) -> Any:
                         return -1
                     text[U(at)] = _MINUS
                     at = put_decimal(text, at + (scaled < 0), U(abs(scaled)), U(kind))
-                text[U(at)], at = separator, at + 1
-            text[U(at - 1)] = ending
-            at -= ending == 0
+                text[U(at)], at = form.separator, at + 1
+            text[U(at - 1)] = form.ending
+            at -= form.ending == 0
         return at
 
     return jit(format_rows)
+
+
+def _guarded_cell(text: str, separator: str = "\t") -> str:
+    """A user's text as one cell of a TSV or CSV file, which a spreadsheet will not run as a formula."""
+    if text.lstrip()[:1] in ("=", "+", "-", "@") and not text[1:].replace(".", "", 1).isdecimal():
+        text = "'" + text
+    if separator in text or '"' in text or "\n" in text or "\r" in text:
+        text = '"' + text.replace('"', '""') + '"'
+    return text
 
 
 def name_cells(names: Sequence[str], separator: str = "\t") -> Sequence[str]:
     """Users' names as cells of a TSV or CSV file. One search spares most files a call for each name."""
     joined = "\0" + "\0".join(names)
     plain = not any(mark in joined for mark in f'"\r\n{separator}') and not re.search(r"\0[-+=@\s]", joined)
-    return names if plain else [table_cell(name, separator) for name in names]
+    return names if plain else [_guarded_cell(name, separator) for name in names]
 
 
 def write_header(stream: BinaryIO, *titles: str, separator: str = "\t") -> None:
@@ -116,8 +133,11 @@ def write_rows(
     pool, bounds = np.frombuffer(bytearray().join(encoded), np.uint8), offsets_of(map(len, encoded))
     kinds = np.concatenate([np.full(values.shape[1], kind) for values, kind, _ in parts])
     lengths, n_rows, step = np.diff(bounds), len(parts[0][0]), max(1, _CELLS_AT_ONCE // len(kinds))
-    powers = powers_of_ten() if float_bytes else np.empty((0, 2), U)
-    loop, marks = _formatter(float_bytes), (ord(separator), ord(ending or "\0"), numbered)
+    powers = powers_of_ten() if float_bytes else None
+    loop, form = (
+        _formatter(float_bytes),
+        _Format(kinds, pool, bounds, ord(separator), ord(ending or "\0"), numbered, powers),
+    )
 
     def as_text(first: int) -> memoryview:
         cells, left = np.empty((min(step, n_rows - first), len(kinds)), np.int64), 0
@@ -129,7 +149,7 @@ def write_rows(
                 own += first_text
                 room += lengths[own].sum()
         text = np.empty(room, np.uint8)
-        if (end := loop(cells, kinds, pool, bounds, *marks, powers, text)) < 0:
+        if (end := loop(cells, form, text)) < 0:
             raise LimitError("a number is too large to write with a fixed number of decimal places")
         return text[:end].data
 

@@ -13,9 +13,9 @@ from gpukern.devices import inline, simd
 U = np.uint64
 MOST_CHARACTERS = 25  # Of one value and its separator.
 SPILL = 32  # Stores are whole words, and may touch this many bytes past the text.
-_LEAST_POWER = -292
-_ZEROS = U(0x3030303030303030)
-_MINUS, _PLUS, _POINT, _E = b"-+.e"
+_LEAST_POWER, _MOST_POWER = -292, 324  # The powers of ten that a float64 can need.
+_ZEROS = U(0x3030303030303030)  # Eight times "0".
+_MINUS, _PLUS, _POINT, _E, _ZERO = b"-+.e0"
 
 
 @inline
@@ -25,7 +25,11 @@ def _put_word(text: np.ndarray, at: int, word: Any) -> None:
 
 @inline
 def _eight_digits(number: Any) -> Any:
-    """One digit to a byte, the first in the lowest, by dividing in two lanes, then four, then eight."""
+    """The eight digits of a number, one to a byte, with the first in the lowest.
+
+    The word holds two groups of four digits, then four of two, then eight of one. A multiplication and a shift divide
+    all its groups at once: 10486 / 2**20 is about 1 / 100, and 103 / 2**10 about 1 / 10.
+    """
     high = number // U(10000)
     fours = high | (number - high * U(10000)) << U(32)
     high = fours * U(10486) >> U(20) & U(0x7F0000007F)
@@ -65,18 +69,18 @@ def put_decimal(text: np.ndarray, at: int, number: Any, unit: Any) -> int:
         return at
     end = put_number(text, at, unit + rest)  # The leading 1 keeps the zeros, and the point takes its place.
     text[U(at)] = _POINT
-    while text[U(end - 1)] == 48:
+    while text[U(end - 1)] == _ZERO:
         end -= 1
     return end
 
 
 @functools.cache
 def powers_of_ten() -> np.ndarray:
-    """The leading 128 bits of each, rounded up, as a high and a low word."""
+    """The leading 128 bits of each power of ten, rounded up, as a high and a low word."""
     words = []
-    for exponent in range(_LEAST_POWER, 325):
+    for exponent in range(_LEAST_POWER, _MOST_POWER + 1):
         top, bottom = (10**exponent, 1) if exponent >= 0 else (1, 10**-exponent)
-        shift = 127 - (exponent * 1741647 >> 19)  # The product is log2 of the power.
+        shift = 127 - (exponent * 1741647 >> 19)  # 1741647 / 2**19 is log2(10).
         words.append(divmod(-(-(top << max(shift, 0)) // (bottom << max(-shift, 0))), 2**64))
     return np.array(words, np.uint64)
 
@@ -92,7 +96,7 @@ def _scaled(high: Any, low: Any, number: Any) -> Any:
 @inline
 def _shortest(whole: Any, twos: int, narrow_below: bool, powers: np.ndarray) -> tuple[Any, int]:
     """Digits and a power of ten for `whole × 2**twos`. Below a power of two, floats lie twice as close."""
-    tens = (twos * 1262611 - 524031 * narrow_below) >> 22  # log10 of the gap between floats.
+    tens = (twos * 1262611 - 524031 * narrow_below) >> 22  # log10 of the floats' spacing.
     shift, odd = U(twos + (-tens * 1741647 >> 19) + 1), whole & U(1)
     high, low = powers[U(-tens - _LEAST_POWER), 0], powers[U(-tens - _LEAST_POWER), 1]
     # In quarters of the last digit: the value, and the ends of the range that reads back as it.
@@ -126,7 +130,7 @@ def put_float(text: np.ndarray, at: int, bits: Any, n_fraction: int, bias: int, 
         if end - at > 1:
             simd.store(text, at + 2, simd.load(text, at + 1, 16))
             text[at + 1], end = _POINT, end + 1
-        text[end], text[end + 1], text[end + 2] = _E, _PLUS if point > 0 else _MINUS, 48
+        text[end], text[end + 1], text[end + 2] = _E, _PLUS if point > 0 else _MINUS, _ZERO
         return _put_short(text, end + 2 + (abs(point - 1) < 10), U(abs(point - 1)))
     if point <= 0:
         _put_word(text, at, _ZEROS)
@@ -138,5 +142,5 @@ def put_float(text: np.ndarray, at: int, bits: Any, n_fraction: int, bias: int, 
         return end + 1
     _put_word(text, end, _ZEROS)
     _put_word(text, end + 8, _ZEROS)
-    text[at + point], text[at + point + 1] = _POINT, 48
+    text[at + point], text[at + point + 1] = _POINT, _ZERO
     return at + point + 2

@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from gpukern.errors import InputError, warn
-from gpukern.formats.tables import NUMBER, SAMPLE, Columns, columns_of, separator_of, table_lines
-from gpukern.formats.text import FilePath, display_name, format_of, read_text, refuse_format
+from gpukern.formats.tables import NUMBER, SAMPLE, Columns, columns_of, guess_separator, table_lines
+from gpukern.formats.text import FilePath, format_of, naming_errors, read_text, refuse_format
 from gpukern.report import counted
 from gpukern.sequences import GAPS, LABEL_TITLES, NAME_TITLES, Sequences, listed_columns, records_by_name, titled
 
@@ -24,13 +24,14 @@ def read_labels(path: FilePath, sequences: Sequences) -> np.ndarray:
     table that the sequences came from. Where several columns could be the labels, one is titled "label".
     """
     text = read_text(path).replace("−", "-")
-    try:
-        columns, separator = _columns(text, sequences)
-        return _typed(_with_decimal_points(_labels(columns, sequences), separator), sequences)
-    except InputError as error:
-        if format_of(text) != "a BED file" and not re.match(r"\s*>.*[\t,;]", text):  # Those may be tables of labels.
-            refuse_format(text, display_name(path), "a file of labels")
-        raise InputError(f"{display_name(path)}: {error}") from None
+    with naming_errors(path):
+        try:
+            columns, separator = _columns(text, sequences)
+            return _typed(_with_decimal_points(_labels(columns, sequences), separator), sequences)
+        except InputError:
+            if format_of(text) != "a BED file" and not re.match(r"\s*>.*[\t,;]", text):  # Labels may look like these.
+                refuse_format(text, "a file of labels")
+            raise
 
 
 def _columns(text: str, sequences: Sequences) -> tuple[Columns, str | None]:
@@ -39,9 +40,10 @@ def _columns(text: str, sequences: Sequences) -> tuple[Columns, str | None]:
     lines = table_lines(text, names)
     if not lines:
         raise InputError("there are no labels: the file is empty")
-    separator = separator_of(lines)
+    separator = guess_separator(lines)
     if separator and not all(separator in line for line in lines[-SAMPLE:][1:]):
-        separator = separator if separator in lines[-1] and not (separator == "\t" and " " in text) else None
+        is_mixed_with_spaces = separator == "\t" and " " in text
+        separator = None if is_mixed_with_spaces or separator not in lines[-1] else separator
     # A space may also be part of a label, so it separates columns only beside a record's name or sequence.
     if separator is None and " " in text:
         words = (line.replace('"', "").split() for line in lines)
@@ -52,8 +54,12 @@ def _columns(text: str, sequences: Sequences) -> tuple[Columns, str | None]:
     columns = columns_of(lines, separator)
     columns = list(filter(any, columns)) or columns[:1]
     corner, *counting = columns[0]
-    if not corner and len(columns) > 1:  # Perhaps the row numbers that pandas and R write.
-        columns = columns[any(counting == list(map(str, range(at, at + len(counting)))) for at in (0, 1)) :]
+    if (
+        not corner
+        and len(columns) > 1
+        and any(counting == [str(at + i) for i in range(len(counting))] for at in (0, 1))
+    ):
+        columns = columns[1:]  # The row numbers that pandas and R write.
     return columns, separator
 
 
@@ -67,6 +73,7 @@ def _bare(letters: str) -> bytes:
 
 
 def _labels(columns: Columns, sequences: Sequences) -> list[str]:
+    """The text of each record's label, from whichever of the three forms the columns have."""
     if (labels := _beside_sequences(columns, sequences)) is not None:
         return labels
     if len(columns) == 1:
@@ -75,8 +82,9 @@ def _labels(columns: Columns, sequences: Sequences) -> list[str]:
     found = _label_columns(titles)
     if len(columns) > 2 and len(found) != 1:
         raise InputError(f'there are {len(columns)} columns; keep names and labels, or title one column "label"')
-    column, first = found[0] if len(found) == 1 else 1, int(bool(found))
-    cells = columns[next((c for c in titled(titles, NAME_TITLES) if c != column), column == 0)][first:]
+    column, first = found[0] if len(found) == 1 else 1, 1 if found else 0
+    name_column = next((c for c in titled(titles, NAME_TITLES) if c != column), 1 if column == 0 else 0)
+    cells = columns[name_column][first:]
     whole = set(sequences.names) if any(" " in name for name in sequences.names[:SAMPLE]) else set()
     return _by_name([cell if cell in whole else _name(cell) for cell in cells], columns[column][first:], sequences)
 
@@ -121,6 +129,7 @@ def _with_decimal_points(labels: list[str], separator: str | None) -> list[str]:
 
 
 def _in_order(labels: list[str], n_records: int) -> list[str]:
+    """The labels of a single column, without any title above them."""
     first, rest = labels[0], labels[1:]
     is_word = not NUMBER.fullmatch(first) and first.lower() not in _MISSING and first not in rest
     above_numbers = is_word and bool(rest) and all(map(NUMBER.fullmatch, rest))
@@ -147,6 +156,7 @@ def _by_name(names: list[str], labels: list[str], sequences: Sequences) -> list[
 
 
 def _typed(labels: list[str], sequences: Sequences) -> np.ndarray:
+    """Integers, floats or words. Numbers with a few mistyped ones among them are refused, not taken for classes."""
     distinct = set(labels)
     if missing := {label for label in distinct if label.lower() in _MISSING}:
         record = next(record for record, label in enumerate(labels) if label in missing)

@@ -17,7 +17,7 @@ from gpukern.errors import InputError
 from gpukern.formats import bed
 from gpukern.formats.bed_states import states_from_bed
 from gpukern.formats.columns import Texts, write_rows
-from gpukern.formats.text import FilePath, display_name, format_of, naming_errors, read_text, refuse_format
+from gpukern.formats.text import FilePath, format_of, naming_errors, read_text, refuse_format
 from gpukern.sequences import Ragged, Sequences, records_by_name
 
 # A line that is not blank, a comment, or a genome browser's setting.
@@ -37,7 +37,7 @@ def read_paths(path: FilePath, batch: Sequences, states: list[str], background: 
             return _parse(text, batch, states, background)
         except InputError:
             if format_of(text) not in ("a BED file", "a FASTA file"):  # A path file has FASTA's headers.
-                refuse_format(text, display_name(path), "BED or a path file")
+                refuse_format(text, "BED or a path file")
             raise
 
 

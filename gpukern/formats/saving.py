@@ -16,7 +16,7 @@ from gpukern.formats.suffixes import output_format, split_suffix
 from gpukern.formats.text import FilePath
 from gpukern.process import cleaning_up, try_lock
 
-_MOST_LINKS = 40  # The system follows no more.
+_MOST_LINKS = 40  # Linux follows no more symbolic links than this.
 
 
 def _descriptor(path: FilePath) -> re.Match[str] | None:
@@ -39,7 +39,7 @@ def is_stream(path: FilePath) -> bool:
 
 
 def check_writable(path: FilePath) -> None:
-    """Refuse to replace what is read-only. Renaming would, since it asks only the folder's permission."""
+    """Refuse to replace a read-only file. A rename would not refuse, since it needs only the folder's permission."""
     if os.path.exists(path) and not (os.access(path, os.W_OK) and os.stat(path).st_mode & 0o222):
         raise InputError(f"cannot write {path}: it is read-only")
 
@@ -57,6 +57,7 @@ def copy_permissions(target: Path, draft: Path) -> None:
 
 
 def _still_names(path: Path, opened: os.stat_result) -> bool:
+    """Whether the path still leads to the file that was opened."""
     return path.exists() and os.path.samestat(path.stat(), opened)
 
 
@@ -89,7 +90,7 @@ def _replacing(path: FilePath) -> Iterator[BinaryIO]:
     ours = os.fstat(locked.fileno())
 
     def discard() -> None:
-        if sys.platform == "win32":  # It neither removes nor renames an open file.
+        if sys.platform == "win32":  # Windows neither removes nor renames an open file.
             locked.close()
         if _still_names(draft, ours):
             draft.unlink(missing_ok=True)
@@ -139,12 +140,3 @@ def writing(path: FilePath | None, usual_format: str, *other_formats: str) -> It
         else:
             yield plain
         plain.flush()
-
-
-def table_cell(text: str, separator: str = "\t") -> str:
-    """A user's text as one cell of a TSV or CSV file, which a spreadsheet will not run as a formula."""
-    if text.lstrip()[:1] in ("=", "+", "-", "@") and not text[1:].replace(".", "", 1).isdecimal():
-        text = "'" + text
-    if separator in text or '"' in text or "\n" in text or "\r" in text:
-        text = '"' + text.replace('"', '""') + '"'
-    return text

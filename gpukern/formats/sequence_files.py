@@ -15,13 +15,15 @@ from gpukern.checks import whole_number
 from gpukern.devices import Array, inline, jit, simd
 from gpukern.errors import InputError
 from gpukern.formats.path_files import write_paths
-from gpukern.formats.tables import SAMPLE, doubtful_title, sequence_column
-from gpukern.formats.text import FilePath, display_name, format_of, read_text, refuse_format
+from gpukern.formats.tables import SAMPLE, ColumnChoice, doubtful_title, sequence_column
+from gpukern.formats.text import FilePath, display_name, format_of, naming_errors, read_text, refuse_format
 from gpukern.sequences import Alphabet, AlphabetLike, Ragged, Sequences, Text, as_alphabet, as_batches, is_title
 
+# The start of the first line that is neither blank nor a ';' comment.
 _FIRST_LINE = re.compile(r"(?m)^[\0-\t\v- ]*([^\0- ;].{0,200})")
 _LANES = 32
 _NEWLINE, _SPACE, _FASTA, _FASTQ, _QUALITY, _COMMENT = b"\n >@+;"
+# What the parser can find: no fault, or one of four.
 _WHOLE, _LATE_HEADER, _NO_HEADER, _CUT_SHORT, _LONG_QUALITY = range(5)
 _FASTQ_FAULTS = {
     _NO_HEADER: "does not begin with '@'",
@@ -47,41 +49,38 @@ def read_together(
     if column is not None and (not isinstance(column, str) or column.isdecimal()):
         column = whole_number("a column's number", int(column) if isinstance(column, str) else column, 1)
     given = None if alphabet is None else as_alphabet(alphabet)
-    texts = [parse_sequences(read_text(path), display_name(path), column, given) for path in paths]
+    texts = []
+    for path in paths:
+        with naming_errors(path):
+            texts.append(replace(parse_sequences(read_text(path), column, given), origin=f"{display_name(path)}: "))
     if column is not None and not any(text.is_column for text in texts):
         raise InputError(f"{texts[0].origin}there is no column {column!r}: this is not a table with such a column")
     return as_batches(*texts, alphabet=given)
 
 
-def parse_sequences(
-    text: str, file_name: str, column: str | int | None = None, alphabet: Alphabet | None = None
-) -> Text:
+def parse_sequences(text: str, column: ColumnChoice = None, alphabet: Alphabet | None = None) -> Text:
     """The records in a file's text."""
-    origin = f"{file_name}: "
     first = _FIRST_LINE.search(text)
     if first is None:
-        raise InputError(f"{origin}there are no sequences: the file is empty")
+        raise InputError("there are no sequences: the file is empty")
     if first[1][0] in ">@":
-        found = _parse_text(text, first[1][0], origin)
+        found = _parse_text(text, first[1][0])
         if not found.letters and re.search(r"[\t,;][A-Za-z]{4}", first[1]):
-            raise InputError(f"{origin}every record is empty; a sequence belongs on the line below its header")
-        is_fastq = first[1][0] == "@" and (alphabet is None or alphabet.name)  # There a dot is a base not called.
+            raise InputError("every record is empty; a sequence belongs on the line below its header")
+        is_fastq = first[1][0] == "@" and (alphabet is None or alphabet.name)  # In FASTQ a dot is an uncalled base.
         return replace(found, letters=found.letters.replace(b".", b"N")) if is_fastq else found
     if column is None and format_of(text) not in (None, "a BED file"):  # Any table may look like BED.
-        refuse_format(text, file_name, "a file of sequences")
+        refuse_format(text, "a file of sequences")
     if ">" in text and "\n>" in text and not re.search(r"[\t,;]", first[1]):
-        return _parse_text(text, "\n", origin)  # It names the line of the late header.
-    try:
-        return _without_headers(text, column, alphabet, origin)
-    except InputError as error:
-        raise InputError(origin + str(error).removeprefix(origin)) from None
+        return _parse_text(text, "\n")  # This fails, and names the line of the first header.
+    return _without_headers(text, column, alphabet)
 
 
-def _without_headers(text: str, column: str | int | None, alphabet: Alphabet | None, origin: str) -> Text:
+def _without_headers(text: str, column: ColumnChoice, alphabet: Alphabet | None) -> Text:
     """The records of a table, or of a sequence on each line with perhaps a title above them."""
     own_letters = alphabet.letters if alphabet and not alphabet.name else ""
     if any(mark in text and mark not in own_letters for mark in '\t,;"# '):
-        found = sequence_column(text, column, origin) if set(own_letters).isdisjoint(',;"#') else [text]
+        found = sequence_column(text, column) if set(own_letters).isdisjoint(',;"#') else [text]
         if isinstance(found, Text):
             return found
         text = "\n".join(found)
@@ -92,11 +91,11 @@ def _without_headers(text: str, column: str | int | None, alphabet: Alphabet | N
     has_title = is_asked or (not is_own and is_title(first, others))
     if has_title is None:
         raise doubtful_title(first)
-    found = _parse_text(rest if has_title else text, "\n", origin)
+    found = _parse_text(rest if has_title else text, "\n")
     return replace(found, is_column=is_asked or column == 1)
 
 
-def _parse_text(text: str, mark: str, origin: str) -> Text:
+def _parse_text(text: str, mark: str) -> Text:
     """The records under headers that begin with `mark`, or on a line each if it is a newline."""
     data = np.frombuffer(text.encode(), np.uint8)
     letters, names = bytearray(len(data)), np.empty(len(data) + 1, np.uint8)
@@ -106,15 +105,13 @@ def _parse_text(text: str, mark: str, origin: str) -> Text:
     line = 1 + np.count_nonzero(data[:at] == _NEWLINE) if fault else 0
     if fault == _LATE_HEADER:
         first = text.lstrip()[:40].partition("\n")[0]
-        raise InputError(f"{origin}there is text before the first '>' header, on line {line}: {first!r}")
+        raise InputError(f"there is text before the first '>' header, on line {line}: {first!r}")
     if fault:
-        raise InputError(
-            f"{origin}FASTQ record {records + (fault == _NO_HEADER)} {_FASTQ_FAULTS[fault]}, at line {line}"
-        )
+        raise InputError(f"FASTQ record {records + (fault == _NO_HEADER)} {_FASTQ_FAULTS[fault]}, at line {line}")
     if not records:
-        raise InputError(f"{origin}there are no sequences, only a title or comments")
+        raise InputError("there are no sequences, only a title or comments")
     found = None if mark == "\n" else names[: n_names - 1].tobytes().decode().split("\n")
-    return Text(letters[: offsets[records]], offsets[: records + 1].copy(), found, origin)
+    return Text(letters[: offsets[records]], offsets[: records + 1].copy(), found)
 
 
 @inline
@@ -140,13 +137,13 @@ def _parse(data: Array, mark: int, letters: Array, names: Array, offsets: Array)
     Gives any fault, where it is, and how many records and bytes of names there are.
     """
     at = records = n_letters = n_names = 0
-    in_sequence, owed = False, 0  # In FASTQ: whether the '+' line is still to come, and how much quality is.
+    in_sequence, owed = False, 0  # In FASTQ: whether the '+' line is to come, and how many qualities are.
     while at < len(data):
         first = data[at]
         if first <= _SPACE:
             at += 1
         elif owed:
-            at, end = _copy_line(data, at, letters, n_letters)  # Room that is not yet used serves for discarding.
+            at, end = _copy_line(data, at, letters, n_letters)  # The next record overwrites the quality.
             owed -= end - n_letters
             if owed < 0:
                 return _LONG_QUALITY, at, records, n_names

@@ -33,6 +33,7 @@ _NO_SEQUENCE = {"", "NA", "N/A", "n/a", "#N/A", "nan", "NaN", "<NA>"}
 _HOW_TO_CHOOSE = "choose the sequences by title or number, with --column (column= in Python)"
 
 Columns = list[list[str]]
+ColumnChoice = str | int | None  # A title, or a number from 1.
 
 
 def table_lines(text: str, names: Container[str] = ()) -> list[str]:
@@ -43,7 +44,7 @@ def table_lines(text: str, names: Container[str] = ()) -> list[str]:
     return lines[1:] if lines and re.match(r'"?sep=.', lines[0]) else lines  # A hint for Excel.
 
 
-def separator_of(lines: list[str]) -> str | None:
+def guess_separator(lines: list[str]) -> str | None:
     """The tab, semicolon or comma that most lines have outside quotes; the first of these if they tie."""
     some = [re.sub('"[^"]*"', "", line) for line in lines[:SAMPLE] + lines[SAMPLE:][-SAMPLE:]]
     counts = {mark: sum(mark in line for line in some) for mark in "\t;,"}
@@ -65,20 +66,20 @@ def columns_of(lines: list[str], separator: str | None) -> Columns:
         csv.field_size_limit(limit)
     if (width := max(map(len, rows))) > _MOST_COLUMNS:
         raise InputError(f"a line has {width:,} columns; give each record a line of its own")
-    if len(rows[0]) == width - 1 and rows[0][0] and all(len(row) == width and row[-1] for row in rows[1:]):
-        is_quoted = lines[0].startswith('"') and lines[1].startswith('"')
-        rows[0] = ("",) * is_quoted + rows[0]  # R writes no title above its row names.
+    lacks_one_title = len(rows[0]) == width - 1 and rows[0][0] and all(len(r) == width and r[-1] for r in rows[1:])
+    if lacks_one_title and lines[0].startswith('"') and lines[1].startswith('"'):
+        rows[0] = ("", *rows[0])  # R quotes its row names, and writes no title above them.
     return [list(map(str.strip, column)) for column in zip_longest(*rows, fillvalue="")]
 
 
-def sequence_column(text: str, column: str | int | None, origin: str) -> Text | list[str]:
+def sequence_column(text: str, column: ColumnChoice) -> Text | list[str]:
     """The records of a table, or the lines of a file that turns out to hold a sequence on each."""
     lines = table_lines(text)
     if ";" in text:  # A line that starts with one is a comment, as in FASTA, unless it has cells like the others.
-        mark = separator_of([line for line in lines if line.lstrip()[0] != ";"])
+        mark = guess_separator([line for line in lines if line.lstrip()[0] != ";"])
         lines = [line for line in lines if line.lstrip()[0] != ";" or (mark and mark in line)]
     header = _commented_titles(text, lines, column)
-    separator = separator_of(lines) or ("\t" if "\t" in text else None)
+    separator = guess_separator(lines) or ("\t" if "\t" in text else None)
     if separator is None and _spaces_separate(lines, column):
         separator = " "
     if not lines or (separator is None and '"' not in text):
@@ -95,14 +96,14 @@ def sequence_column(text: str, column: str | int | None, origin: str) -> Text | 
     if not _NO_SEQUENCE.isdisjoint(cells):
         record = next(record for record, cell in enumerate(cells) if cell in _NO_SEQUENCE)
         raise InputError(f"{record_label(names, record)} has no sequence: its cell is {cells[record]!r}")
-    return replace(Text.of(["".join(cell.split()) for cell in cells], names, origin), is_column=True)
+    return replace(Text.of(["".join(cell.split()) for cell in cells], names), is_column=True)
 
 
-def _wanted_titles(column: str | int | None) -> tuple[str, ...]:
+def _wanted_titles(column: ColumnChoice) -> tuple[str, ...]:
     return (column.strip(),) if isinstance(column, str) else SEQUENCE_TITLES if column is None else ()
 
 
-def _commented_titles(text: str, lines: list[str], column: str | int | None) -> list[str]:
+def _commented_titles(text: str, lines: list[str], column: ColumnChoice) -> list[str]:
     """The line of titles, if it is written as the last comment above the rows."""
     above = text[: text.find("\n" + lines[0]) + 1].strip() if lines and text.lstrip()[0] == "#" else ""
     line = above.rpartition("\n")[2].lstrip("# ")
@@ -111,7 +112,7 @@ def _commented_titles(text: str, lines: list[str], column: str | int | None) -> 
     return []
 
 
-def _spaces_separate(lines: list[str], column: str | int | None) -> bool:
+def _spaces_separate(lines: list[str], column: ColumnChoice) -> bool:
     """Whether what follows a line's first space is a label or the like, and not more of one sequence."""
     pairs = [pair for line in lines[:SAMPLE] if len(pair := line.split(None, 1)) == 2]
     if 2 * len(pairs) <= len(lines[:SAMPLE]):
@@ -120,6 +121,7 @@ def _spaces_separate(lines: list[str], column: str | int | None) -> bool:
         return True
     firsts, rests = zip(*pairs, strict=True)
     for one, other in (" ".join(firsts), " ".join(rests)), (" ".join(rests), " ".join(firsts)):
+        # One side may differ in kind from the other, or be DNA of 8 bases a line beside something else.
         are_dna = [guess_alphabet([side.encode()]) == DNA for side in (one, other)]
         if stands_out(one, other) or (are_dna == [True, False] and len(one) >= 8 * len(pairs)):
             return True
@@ -132,7 +134,7 @@ def _spaces_separate(lines: list[str], column: str | int | None) -> bool:
     return few <= _FEW_CLASSES and few < many and not are_blocks
 
 
-def _find_column(columns: Columns, column: str | int | None, text: str) -> tuple[int, int]:
+def _find_column(columns: Columns, column: ColumnChoice, text: str) -> tuple[int, int]:
     """The column of the sequences, and the row of the first."""
     top = [cells[0] for cells in columns]
     if isinstance(column, int):

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Container, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from gpukern.errors import GpukernError, InputError
 
@@ -67,7 +67,7 @@ def display_name(path: FilePath) -> str:
 
 @contextlib.contextmanager
 def naming_errors(path: FilePath) -> Iterator[None]:
-    """Begin the message of any error in the block with the file's name, unless it does already."""
+    """Begin the message of any error in the block with the file's name, unless it has that already."""
     try:
         yield
     except GpukernError as error:
@@ -75,21 +75,29 @@ def naming_errors(path: FilePath) -> Iterator[None]:
         raise type(error)(origin + str(error).removeprefix(origin)) from None
 
 
+def _read(path: FilePath, mode: Any, **decoding: Any) -> Any:
+    from xopen import xopen  # Lazily, since a job without files can do without it.
+
+    try:
+        with xopen(sys.stdin.buffer if path == "-" else path, mode, threads=0, **decoding) as stream:
+            return stream.read()
+    except EOFError:
+        raise InputError(f"{display_name(path)}: the compressed file is cut off") from None
+    except Exception as error:  # Each decompressor has an error class of its own.
+        raise InputError(f"{display_name(path)}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def read_bytes(path: FilePath) -> bytes:
+    """The content of a plain or compressed file, or of standard input for "-"."""
+    return _read(path, "rb")
+
+
 def read_text(path: FilePath, takes: Container[str] = ()) -> str:
     """The text of a plain or compressed file, or of standard input for "-", with lines ending in LF.
 
     A foreign format is refused by name, unless the caller `takes` that name, as `format_of` gives it.
     """
-    from xopen import xopen  # A job without files can do without it.
-
-    try:
-        source = sys.stdin.buffer if path == "-" else path
-        with xopen(source, "rt", threads=0, encoding="utf-8", errors="replace") as stream:
-            text = stream.read()
-    except EOFError:
-        raise InputError(f"{display_name(path)}: the compressed file is cut off") from None
-    except Exception as error:  # Each decompressor has an error class of its own.
-        raise InputError(f"{display_name(path)}: {getattr(error, 'strerror', None) or error}") from error
+    text = _read(path, "rt", encoding="utf-8", errors="replace")
     text = text.replace("\ufeff", "")  # Joined files have a byte-order mark in the middle too.
     found = format_of(text)
     if found in _FOREIGN and found not in takes:
@@ -105,7 +113,7 @@ def format_of(content: str | bytes) -> str | None:
     return next((name for name, (start, _) in (_LIKELY | _FOREIGN).items() if re.match(start, head)), None)
 
 
-def refuse_format(content: str | bytes, file_name: str, wanted: str) -> None:
+def refuse_format(content: str | bytes, wanted: str) -> None:
     """For a reader that has found a file not to be `wanted`: say what it is instead, if that is known."""
     if found := format_of(content):
-        raise InputError(f"{file_name}: this is {found}, not {wanted}{(_FOREIGN | _LIKELY)[found][1]}")
+        raise InputError(f"this is {found}, not {wanted}{(_FOREIGN | _LIKELY)[found][1]}")

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from gpukern.checks import whole_number
-from gpukern.errors import GpukernError, InputError
-from gpukern.formats.text import FilePath, display_name, format_of, read_text, refuse_format
+from gpukern.errors import InputError
+from gpukern.formats.text import FilePath, format_of, naming_errors, read_text, refuse_format
 
 Document = dict[str, Any]
 _Built = TypeVar("_Built")
@@ -57,18 +57,17 @@ MATRIX_FORMAT = StoredFormat("matrix", "format_version")  # Its document is the 
 
 def read_json(source: FilePath, build: Callable[[Any], _Built]) -> _Built:
     """`build(document)` for the JSON in a file, with errors that name the file."""
-    text, name = read_text(source), display_name(source)
-    try:
-        return build(json.loads(text, object_pairs_hook=_without_repeats))
-    except json.JSONDecodeError as error:
-        if format_of(text) != "a JSON file":
-            refuse_format(text, name, "a JSON model file")
-        cause = f"{error.msg}, on line {error.lineno}, column {error.colno}"
-        raise InputError(f"{name}: this is not a JSON model file ({cause})") from None
-    except RecursionError:
-        raise InputError(f"{name}: the JSON is nested too deeply to be a model") from None
-    except GpukernError as error:
-        raise type(error)(f"{name}: {error}") from None
+    with naming_errors(source):
+        text = read_text(source)
+        try:
+            return build(json.loads(text, object_pairs_hook=_without_repeats))
+        except json.JSONDecodeError as error:
+            if format_of(text) != "a JSON file":
+                refuse_format(text, "a JSON model file")
+            cause = f"{error.msg}, on line {error.lineno}, column {error.colno}"
+            raise InputError(f"this is not a JSON model file ({cause})") from None
+        except RecursionError:
+            raise InputError("the JSON is nested too deeply to be a model") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Document:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from gpukern.errors import InputError
-from gpukern.formats import SVM_FORMAT, FilePath, display_name, refuse_format
+from gpukern.formats import SVM_FORMAT, FilePath, display_name, naming_errors, refuse_format
 from gpukern.sequences import Sequences, as_alphabet, offsets_of
 from gpukern.strings import kernel_document, kernel_from_document
 
@@ -50,7 +50,8 @@ def load(path: FilePath) -> tuple[Any, ...]:
     except Exception as error:  # Each decompressor has an error class of its own.
         raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
     if not content.startswith(b"PK"):
-        refuse_format(content, name, "a model from gpukern train")
+        with naming_errors(path):
+            refuse_format(content, "a model from gpukern train")
         raise InputError(f"{name}: this is not a model from gpukern train")
     try:
         with np.load(io.BytesIO(content), allow_pickle=False) as archive:

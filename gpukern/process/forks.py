@@ -1,6 +1,7 @@
-"""Forking while another thread is inside gpukern. The child lacks that thread, so no lock of its may stay held."""
+"""Forking while another thread is inside gpukern. The child lacks that thread, so it must hold no lock by then."""
 
-# These two modules take locks around a fork. Imported while one waits, they would release what they never took.
+# These two modules lock before a fork and unlock after it. If another thread first imported them while our fork
+# waits, they would unlock what they never locked.
 import concurrent.futures.thread  # noqa: F401
 import logging  # noqa: F401
 import os
@@ -46,6 +47,7 @@ def _imports_for_us(frame: FrameType | None) -> bool:
 
 
 def _before_fork() -> None:
+    """Wait until no other thread is compiling or importing for us, and keep the compiler's locks."""
     _forking.held = ExitStack()
     while True:
         for lock in awaited_locks:

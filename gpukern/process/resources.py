@@ -14,7 +14,8 @@ _ROOT = Path("/")
 _MEMORY_FILES = {"memory.max": "anon", "memory.limit_in_bytes": "total_rss"}
 _SPACE_PER_THREAD = 1 << 27  # A thread's stack and BLAS buffers take a third of this.
 _SPARE_SPACE = 1 << 28  # For the compiler, and the libraries and threads that are still to come.
-_M_ARENA_MAX = -8
+_M_ARENA_MAX = -8  # The option of mallopt that limits the number of heaps.
+_READINGS_PER_SECOND = 20
 
 
 @functools.cache
@@ -51,7 +52,7 @@ def _cpu_quota() -> float:
 
 
 def _space_limits() -> dict[str, int]:
-    """Those of ulimit -v and -d, by psutil's names for what they count."""
+    """The limits of ulimit -v and -d in bytes, under psutil's names for what they count."""
     if sys.platform != "linux":
         return {}
     import resource
@@ -88,7 +89,7 @@ def _free_memory(moment: int) -> int:
 
 
 def free_memory() -> int:
-    return _free_memory(int(time.monotonic() * 20))
+    return _free_memory(int(time.monotonic() * _READINGS_PER_SECOND))
 
 
 def spare_address_space() -> None:
@@ -96,5 +97,5 @@ def spare_address_space() -> None:
     if "vms" in _space_limits():
         import ctypes
 
-        with contextlib.suppress(AttributeError):  # Only the GNU library does either.
+        with contextlib.suppress(AttributeError):  # Other C libraries have neither the call nor the need.
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

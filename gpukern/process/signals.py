@@ -21,6 +21,7 @@ _ending = False
 
 
 def _halt_if_ending() -> None:
+    """Once a signal has come, block this thread until the process dies."""
     if _ending:
         threading.Event().wait()
 
@@ -45,11 +46,11 @@ def cleaning_up(cleanup: Callable[[], object]) -> Iterator[None]:
 
 
 def _die(number: int, delay: float = 0) -> None:
-    """A shell stops its script only if the command died of the signal."""
+    """Die of the signal, and not by an exit, because only then does a shell stop its script."""
     time.sleep(delay)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     signal.raise_signal(number)
-    os._exit(128 + number)  # A container's first process cannot die of it.
+    os._exit(128 + number)  # A container's first process is immune to the signal.
 
 
 def _end_on(signals: set[signal.Signals]) -> None:

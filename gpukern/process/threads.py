@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 _Result = TypeVar("_Result")
 _Inbox = SimpleQueue["Background[Any]"]
 
-_idle: list[_Inbox] = []  # Those of the threads that have nothing to do.
+_idle: list[_Inbox] = []  # The inboxes of the threads that have nothing to do.
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)

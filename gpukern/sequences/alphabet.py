@@ -86,7 +86,7 @@ def guess_alphabet(texts: Iterable[bytes | bytearray]) -> Alphabet | None:
     bases occur.
     """
     texts, not_bases = list(texts), []
-    others = letters = total = 0
+    others = letters = total = 0  # Letters that are not bases; all letters; all characters. None counts X or gaps.
     for text in texts:
         rest = text.translate(None, b"ACGTUNacgtun")
         marks = rest.translate(None, string.ascii_letters.encode())

@@ -9,10 +9,10 @@ from gpukern.errors import InputError
 from gpukern.report import logger
 from gpukern.sequences.alphabet import DNA, PROTEIN, Alphabet, AlphabetLike, as_alphabet, guess_alphabet
 from gpukern.sequences.batch import Sequences
-from gpukern.sequences.objects import gather
+from gpukern.sequences.objects import as_records
 from gpukern.sequences.records import ASK_FOR_ALPHABET, Integers, Text
 
-_JUDGED_RECORDS = 100
+_JUDGED_RECORDS, _JUDGED_LETTERS = 100, 1000
 _SURELY_DNA = 10  # So many bases in a row are hardly a peptide.
 
 SequencesLike: TypeAlias = Sequences | Iterable[Any] | Mapping[Any, Any] | np.ndarray
@@ -21,17 +21,11 @@ SequencesLike: TypeAlias = Sequences | Iterable[Any] | Mapping[Any, Any] | np.nd
 def as_batches(*inputs: SequencesLike | Text, alphabet: AlphabetLike | None = None) -> list[Sequences]:
     """The inputs as batches over one alphabet, which is chosen from all of them if not given."""
     given = None if alphabet is None else as_alphabet(alphabet)
-    gathered = [item if isinstance(item, Sequences | Text) else gather(item, given) for item in inputs]
-    chosen, guessed = (given, False) if given else _choose_alphabet(gathered)
-    batches = []
-    for item in gathered:
-        if isinstance(item, Sequences):
-            batches.append(_in_alphabet(item, chosen))
-        elif isinstance(item, Text):
-            batches.append(item.encode(chosen, guessed))
-        else:
-            batches.append(item.encode(chosen))
-    return batches
+    items = [item if isinstance(item, Sequences | Text) else as_records(item, given) for item in inputs]
+    chosen, guessed = (given, False) if given else _choose_alphabet(items)
+    return [
+        _in_alphabet(item, chosen) if isinstance(item, Sequences) else item.encode(chosen, guessed) for item in items
+    ]
 
 
 def as_sequences(sequences: SequencesLike | Text, alphabet: AlphabetLike | None = None) -> Sequences:
@@ -68,7 +62,7 @@ def _choose_alphabet(inputs: list[Any]) -> tuple[Alphabet, bool]:
     if alphabet is None:
         raise InputError(f"{texts[0].origin}the sequences are neither DNA nor protein; {ASK_FOR_ALPHABET}")
     if alphabet == PROTEIN and _mostly_dna(texts):
-        alphabet = DNA  # The other records then get a message, and do not make protein of these.
+        alphabet = DNA  # So the few other records are refused, and do not turn the DNA into protein.
     logger.debug("alphabet chosen from the letters: %s", alphabet)
     return alphabet, True
 
@@ -76,7 +70,9 @@ def _choose_alphabet(inputs: list[Any]) -> tuple[Alphabet, bool]:
 def _mostly_dna(texts: list[Text]) -> bool:
     """Whether at least half of the records, judged by an even sample, are nothing but bases."""
     starts = [
-        text.letters[text.offsets[record] : min(text.offsets[record + 1], text.offsets[record] + 1000)].upper()
+        text.letters[
+            text.offsets[record] : min(text.offsets[record + 1], text.offsets[record] + _JUDGED_LETTERS)
+        ].upper()
         for text in texts
         for record in range(0, len(text.offsets) - 1, 1 + len(text.offsets) // _JUDGED_RECORDS)
     ]

@@ -13,18 +13,18 @@ import numpy as np
 from gpukern.errors import InputError
 from gpukern.sequences.alphabet import DNA, PROTEIN, Alphabet
 from gpukern.sequences.batch import Sequences, record_label
-from gpukern.sequences.ragged import offsets_of
+from gpukern.sequences.ragged import offsets_of, record_at
 from gpukern.sequences.records import Integers, Text
 from gpukern.sequences.titles import NAME_TITLES, SEQUENCE_TITLES, listed_columns, titled
 
 _BYTES = bytes | bytearray | memoryview
-_FEW_RECORDS = 64  # More than this, each of one symbol, are the observations of one record.
-_ONE_HOT_ROWS = 8  # So many rows with a single 1 are no accident.
+_FEW_RECORDS = 64  # If more records than this have one symbol each, they are meant as one record.
+_ONE_HOT_ROWS = 8  # An array with this many one-hot positions is taken to be one-hot.
 
 Names = list[str] | None
 
 
-def gather(sequences: Any, alphabet: Alphabet | None) -> Text | Integers:
+def as_records(sequences: Any, alphabet: Alphabet | None) -> Text | Integers:
     """The records of a list, array, dict, Series or DataFrame, laid end to end. `alphabet` is None if unknown."""
     records, names = _records_and_names(sequences)
     if isinstance(records, np.ndarray) and records.shape[2:] == (1,):  # Records × length × one track.
@@ -85,7 +85,7 @@ def _records_and_names(given: Any) -> tuple[Any, Names]:
 
 
 def _column_titles(given: Any) -> list[Any]:
-    """Those of a DataFrame, a structured array or a dict of columns; none for anything else."""
+    """The titles of a DataFrame, a structured array or a dict of columns. Anything else has none."""
     if isinstance(given, Mapping):
         column: Any = next((given[key] for key in given if str(key).lower() in SEQUENCE_TITLES), None)
         is_column = isinstance(column, list | tuple) or getattr(column, "ndim", 0) == 1
@@ -148,17 +148,22 @@ def _from_rows(rows: np.ndarray, names: Names, alphabet: Alphabet | None) -> Int
     """A two-dimensional array has a record in each row."""
     if rows.shape[1] == 1 and len(rows) > 1:
         raise _one_symbol_each(len(rows))
-    values, size = np.asarray(rows).ravel(), alphabet.size if alphabet else DNA.size
-    if size > 2 and values.size >= _ONE_HOT_ROWS * size and rows[0].max() <= 1 and values.max() == 1:
-        for view in np.asarray(rows), np.asarray(rows).T:
-            ones = view.reshape(-1, size).sum(axis=1) if view.shape[1] % size == 0 else np.zeros(1)
-            if ones.max() == 1 and ones.mean() > 0.5:
-                raise InputError(
-                    f"this array of the shape {rows.shape} seems to be one-hot; give it as records × length × "
-                    "letters, and put a single record in a list"
-                )
+    values = np.asarray(rows)
+    if _seems_one_hot(values, alphabet.size if alphabet else DNA.size):
+        raise InputError(
+            f"this array of the shape {rows.shape} seems to be one-hot; give it as records × length × "
+            "letters, and put a single record in a list"
+        )
     missing = np.ma.getmaskarray(rows).ravel() if np.ma.is_masked(rows) else None
-    return Integers(values, np.arange(len(rows) + 1) * rows.shape[1], names, missing)
+    return Integers(values.ravel(), np.arange(len(rows) + 1) * rows.shape[1], names, missing)
+
+
+def _seems_one_hot(rows: np.ndarray, size: int) -> bool:
+    """Whether, along either axis, most groups of `size` values hold a single 1 and none holds more."""
+    if size <= 2 or rows.size < _ONE_HOT_ROWS * size or rows[0].max() > 1 or rows.max() != 1:
+        return False
+    sums = (view.reshape(-1, size).sum(axis=1) for view in (rows, rows.T) if view.shape[1] % size == 0)
+    return any(ones.max() == 1 and ones.mean() > 0.5 for ones in sums)
 
 
 def _one_symbol_each(n: int) -> InputError:
@@ -214,7 +219,7 @@ def _from_one_hot(arrays: np.ndarray | Sequence[np.ndarray], names: Names, alpha
         valid = missing | ((np.count_nonzero(rows, axis=1) == 1) & (rows.max(axis=1) == 1))
         if valid.all():
             return Integers(rows.argmax(axis=1), offsets, names, missing, sizes[size])
-        record = int(np.searchsorted(offsets, valid.argmin(), side="right")) - 1
+        record = record_at(offsets, valid.argmin())
         wrong = wrong or f"; {record_label(names, record)} has {rows[valid.argmin()].tolist()}"
     raise InputError(
         f"records of the shape {arrays[0].shape} must be one-hot, with a single 1 among "

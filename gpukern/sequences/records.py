@@ -9,7 +9,7 @@ from gpukern.errors import InputError
 from gpukern.report import counted, logger
 from gpukern.sequences.alphabet import DNA, GAPS, INVALID, Alphabet
 from gpukern.sequences.batch import Sequences, record_label
-from gpukern.sequences.ragged import offsets_of
+from gpukern.sequences.ragged import offsets_of, record_at
 
 ASK_FOR_ALPHABET = "give the alphabet (--alphabet, or alphabet= in Python)"
 
@@ -32,7 +32,7 @@ _LOWER_CASE_BIT = 32
 
 def _position(offsets: np.ndarray, names: Sequence[str] | None, place: int) -> tuple[int, str]:
     """The record that holds a place in the batch, and how a message names the place."""
-    record = int(np.searchsorted(offsets, place, side="right")) - 1
+    record = record_at(offsets, place)
     return record, f"{record_label(names, record)}, position {place - offsets[record] + 1}"
 
 
@@ -47,8 +47,8 @@ class Text:
     is_column: bool = False  # Whether they are the column of a table.
 
     @classmethod
-    def of(cls, records: Sequence[str], names: Sequence[str] | None = None, origin: str = "") -> "Text":
-        return cls("".join(records).encode(errors="backslashreplace"), offsets_of(map(len, records)), names, origin)
+    def of(cls, records: Sequence[str], names: Sequence[str] | None = None) -> "Text":
+        return cls("".join(records).encode(errors="backslashreplace"), offsets_of(map(len, records)), names)
 
     def encode(self, alphabet: Alphabet, guessed: bool) -> Sequences:
         """The batch. DNA and protein lose their alignment gaps."""
@@ -106,7 +106,7 @@ class Integers:
     missing: np.ndarray | None = None  # Where there is no observation, whatever the value.
     implied: Alphabet | None = None  # One-hot arrays show their alphabet by their width.
 
-    def encode(self, alphabet: Alphabet) -> Sequences:
+    def encode(self, alphabet: Alphabet, guessed: bool) -> Sequences:
         values = self.values if self.missing is None else np.where(self.missing, 0, self.values)
         if values.size and not 0 <= values.min() <= values.max() < alphabet.size:
             place = int(np.argmax((values < 0) | (values >= alphabet.size)))
@@ -117,4 +117,4 @@ class Integers:
         codes = values.astype(np.uint8)
         if self.missing is not None:
             codes[self.missing] = alphabet.size
-        return Sequences(codes, self.offsets, alphabet, self.names)
+        return Sequences(codes, self.offsets, alphabet, self.names, guessed=guessed)

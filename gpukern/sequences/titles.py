@@ -17,7 +17,7 @@ _DEFAULT_TITLES = ("x", "V1")  # R's, for a column that has none.
 _LONGEST_TITLE = 40
 _LISTED = 12
 _BASES = re.compile(r"[ACGTUNacgtun*.~\s-]*")
-_CLASSES = "[a-z]", "[0-9]", r"[^A-Za-z0-9*.~\s-]"
+_CHARACTER_CLASSES = "[a-z]", "[0-9]", r"[^A-Za-z0-9*.~\s-]"
 
 
 def titled(titles: Sequence[str], wanted: Collection[str]) -> list[int]:
@@ -37,7 +37,8 @@ def listed_columns(cells: Sequence[str]) -> str:
 
 def stands_out(text: str, others: str) -> bool:
     """Whether the text has lower case, digits or punctuation, and the others have not. Plain DNA never does."""
-    return not _BASES.fullmatch(text) and any(re.search(c, text) and not re.search(c, others) for c in _CLASSES)
+    has_own_class = any(re.search(kind, text) and not re.search(kind, others) for kind in _CHARACTER_CLASSES)
+    return has_own_class and not _BASES.fullmatch(text)
 
 
 def is_title(first: str, others: str) -> bool | None:

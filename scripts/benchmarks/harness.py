@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Device
-from gpukern.formats.sequence_files import read_sequences
+from gpukern.formats import read_sequences
 from gpukern.sequences import AlphabetLike, Sequences, as_alphabet
 
 ONE_STEP = {"max_iter": 1, "pseudocount": 0, "tol": -math.inf}  # Makes `fit` the peers' plain EM step.

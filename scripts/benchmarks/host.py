@@ -17,8 +17,7 @@ import click
 import numpy as np
 
 import gpukern as gk
-from gpukern.devices import CpuDevice
-from gpukern.devices.cuda import CudaDevice
+from gpukern.devices import CpuDevice, CudaDevice
 from scripts.benchmarks import hollow
 from scripts.benchmarks.harness import proteins, random_sequences
 from scripts.benchmarks.hollow import Ledger, ledger

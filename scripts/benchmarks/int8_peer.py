@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 import gpukern as gk
-from gpukern.devices import Array, ceil_div
-from gpukern.devices.cuda import CudaDevice
+from gpukern.devices import Array, CudaDevice, ceil_div
 
 MOST_FEATURES = 1 << 22  # Beyond, sparse products are quicker.
 _LARGEST, _ALIGNMENT, _THREADS = 127, 16, 256

@@ -56,19 +56,20 @@ class Inputs(NamedTuple):
 
 @inline
 def value_of(inputs, i):
-    weights = inputs.weights
-    return inputs.values[inputs.row, i] * (1 if weights is None else weights[i])
+    row, values, weights, _, _ = inputs
+    return values[row, i] * (1 if weights is None else weights[i])
 
 
 @jit
 def weigh(first, last, inputs, extra, out):
+    small, large, negated, spare = inputs.shift.small, inputs.shift.large, inputs.shift.negated, inputs.spare
     for i in range(first, last):
-        value = value_of(inputs, i) + inputs.shift.small + inputs.shift.large
-        if inputs.spare is not None:
+        value = value_of(inputs, i) + small + large
+        if spare is not None:
             value += inputs.spare[i]
         if extra is not None:
             value += extra[i]
-        out[i] = (-value if inputs.shift.negated else value) * THIRD + (HIGH_BIT >> np.uint64(63)) + (LARGE >> 40)
+        out[i] = (-value if negated else value) * THIRD + (HIGH_BIT >> np.uint64(63)) + (LARGE >> 40)
 
 
 @pytest.fixture

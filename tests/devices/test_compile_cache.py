@@ -102,3 +102,18 @@ def test_a_users_function_without_a_module_compiles():
     scope = {}
     exec("def twice(x): return 2 * x", scope)
     assert numba.njit(scope["twice"])(np.int64(4)) == 8
+
+
+def test_a_helper_is_followed_through_a_package_that_offers_it(package, tmp_path):
+    (tmp_path / "little/__init__.py").write_text("from little.helper import bump")
+    (tmp_path / "little/loop.py").write_text("import little" + LOOP.replace("helper.bump", "little.bump"))
+    assert (package()(0), package("+ 10", "+ 20")(0)) == (11, 21)
+
+
+def test_swapping_the_fields_of_a_nested_tuple_takes_effect(package, tmp_path):
+    source = "from collections import namedtuple\nPair = namedtuple('Pair', '{}')\n" + LOOP.replace(
+        "(x) +", "(x[0].a) +"
+    )
+    for fields, expected in ("a b", 12), ("b a", 13):
+        (tmp_path / "little/loop.py").write_text(source.format(fields))
+        assert package()((sys.modules["little.loop"].Pair(1, 2),)) == expected

@@ -65,3 +65,9 @@ def test_append_keeps_the_chosen_lanes_in_order(seed):
     values = np.random.default_rng(seed).integers(0, 1000, 4096, np.uint32)
     kept = np.empty_like(values)
     assert kept[: keep_odd(values, kept)].tolist() == values[values % 2 == 1].tolist()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_scratch_starts_on_a_cache_line(dtype):
+    arrays = [simd.scratch(size, dtype) for size in range(1, 20)]
+    assert [(len(a), a.dtype, a.ctypes.data % 64) for a in arrays] == [(size, dtype, 0) for size in range(1, 20)]

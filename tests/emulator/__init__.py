@@ -4,8 +4,7 @@ It checks every array index, alignment, argument type and size, finds deadlocks,
 order. It says nothing about speed.
 """
 
-from gpukern.devices import CpuDevice, choice
-from gpukern.devices.cuda import CudaDevice
+from gpukern.devices import CpuDevice, CudaDevice, choice
 from tests.emulator import cupy
 
 

@@ -11,7 +11,7 @@ from gpukern.sequences import as_sequences
 from tests.genomics.reference import calls_of, f1_scores, simulated_genome
 
 TEXT, TRUE = simulated_genome(100, seed=2)
-BATCH = as_sequences(parse_sequences(f">plasmid\nACGT\n>NC_1.2\n{TEXT}\n", "genome"))
+BATCH = as_sequences(parse_sequences(f">plasmid\nACGT\n>NC_1.2\n{TEXT}\n"))
 ROWS = [f"NC_1.2\ttool\tCDS\t{start + 1}\t{end}\t.\t{strand}\t0\tID=a b\n" for _, start, end, strand in sorted(TRUE)]
 GFF = "##gff-version 3\n" + "".join(ROWS)
 

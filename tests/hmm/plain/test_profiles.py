@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 
 import gpukern as gk
-from tests.hmm.test_label_files import damaged
+from tests.formats.test_path_files import damaged
 
 STOCKHOLM = "# STOCKHOLM 1.0\n#=GF ID x\n\na ACG-\nb AC..\nc ATGt\n#=GR c SS ....\n\na TA\nb TA\nc TN\n//\n"
 FORMATS = {

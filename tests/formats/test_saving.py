@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpukern as gk
-from gpukern.formats.saving import table_cell, writing
+from gpukern.formats import name_cells, writing
 from gpukern.formats.suffixes import output_format
 from gpukern.formats.text import read_text
 
@@ -155,7 +155,7 @@ def test_without_locks_a_writer_never_publishes_the_draft_of_another(tmp_path, m
 
 @given(st.text('=+-@a1. ,\t"\n', min_size=1), st.sampled_from(",\t"))
 def test_a_name_is_one_cell_and_never_a_formula(name, separator):
-    ((cell, after),) = csv.reader([table_cell(name, separator) + separator + "x"], delimiter=separator)
+    ((cell, after),) = csv.reader([name_cells([name], separator)[0] + separator + "x"], delimiter=separator)
     assert (cell.removeprefix("'"), after) == (name, "x")
     if cell.lstrip().startswith(("=", "@", "+", "-")):
         float(cell)

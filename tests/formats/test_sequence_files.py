@@ -115,7 +115,7 @@ def test_files_share_one_alphabet(tmp_path):
 @given(st.text(">@+;ACGTNW1 \n\té", max_size=30))
 def test_any_text_is_read_or_refused(text):
     with contextlib.suppress(gk.InputError):
-        batch = as_sequences(parse_sequences(text, "fuzz"))
+        batch = as_sequences(parse_sequences(text))
         assert len(batch.names) == len(batch) > 0
         assert batch.codes.max(initial=0) <= batch.alphabet.size
 
@@ -123,7 +123,7 @@ def test_any_text_is_read_or_refused(text):
 @given(st.lists(st.tuples(st.text("ab>;@", max_size=4), st.text("ACGTn", max_size=12)), min_size=1), st.integers(1, 9))
 def test_what_is_written_is_read(records, width):
     lines = [[f">{name}", *(body[i : i + width] for i in range(0, len(body), width))] for name, body in records]
-    batch = as_sequences(parse_sequences("\n".join(line for record in lines for line in record), "fuzz"))
+    batch = as_sequences(parse_sequences("\n".join(line for record in lines for line in record)))
     assert list(zip(batch.names, batch, strict=True)) == records
 
 
@@ -135,7 +135,7 @@ def test_fastq_agrees_with_biopython(records, width):
     text = "".join(
         f"@{name}\n{wrapped(('ACG' * 99)[: len(quality)])}+\n{wrapped(quality)}" for name, quality in records
     )
-    batch = as_sequences(parse_sequences(text, "fuzz"))
+    batch = as_sequences(parse_sequences(text))
     assert list(zip(batch.names, batch, strict=True)) == [
         record[:2] for record in FastqGeneralIterator(io.StringIO(text))
     ]
