@@ -1,5 +1,5 @@
 // What every CUDA kernel starts from: type names, the array argument and warp helpers.
-// The launcher puts this header first, then the variant's constants and types, then the .cu file.
+// The launcher puts this header first, then the operation's constants and its variant, then the .cu file.
 #pragma once
 
 using i8 = signed char;
@@ -86,16 +86,5 @@ template <typename T>
 __device__ __forceinline__ T warp_max(T value) {
 #pragma unroll
     for (int step = WARP / 2; step > 0; step /= 2) value = max(value, __shfl_xor_sync(ALL_LANES, value, step));
-    return value;
-}
-
-// The sum over this lane and the lanes below it.
-template <typename T>
-__device__ __forceinline__ T warp_prefix_sum(T value) {
-#pragma unroll
-    for (int step = 1; step < WARP; step *= 2) {
-        const T below = __shfl_up_sync(ALL_LANES, value, step);
-        if (lane_id() >= step) value += below;
-    }
     return value;
 }

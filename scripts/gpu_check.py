@@ -51,16 +51,8 @@ def pytest_command(most_workers: int) -> list[str]:
     folders = sorted({path.relative_to(ROOT / "tests").parts[0] for path in ROOT.glob("tests/**/test_*.py")})
     paths = [f"tests/{name}" for name in dict.fromkeys([*FIRST_TESTS, *folders])]
     workers = ["-pxdist", "-nlogical", f"--maxprocesses={most_workers}"] if importlib.util.find_spec("xdist") else []
-    options = [
-        "-q",
-        "-rs",
-        "--tb=short",
-        "--failures-at-once",
-        "--continue-on-collection-errors",
-        "--devices=gpu",
-        "-mgpu",
-    ]
-    return [sys.executable, "-m", "pytest", *options, *workers, *paths]
+    reporting = ["-q", "-rs", "--tb=short", "--failures-at-once", "--continue-on-collection-errors"]
+    return [sys.executable, "-m", "pytest", *reporting, "--devices=gpu", "-mgpu", *workers, *paths]
 
 
 def command_of(step: str, scale: float) -> list[str] | None:

@@ -44,11 +44,8 @@ def _wrap(result, inputs):
         is_view = any(np.may_share_memory(result, array.values) for array in inputs)
         return ndarray(result, current.index) if is_view else copy_in(result)
     if isinstance(result, tuple | list):
-        return (
-            [_wrap(item, inputs) for item in result]
-            if isinstance(result, list)
-            else tuple(_wrap(item, inputs) for item in result)
-        )
+        items = [_wrap(item, inputs) for item in result]
+        return items if isinstance(result, list) else tuple(items)
     return result
 
 
@@ -111,7 +108,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         if name.startswith("_") or name in ("values", "ctypes"):
             raise AttributeError(name)
         found = getattr(self.values, name)
-        if name in ("T", "mT"):
+        if name == "T":
             return ndarray(found, self.device.id)
         return (lambda *a, **k: on_device(getattr(np.ndarray, name))(self, *a, **k)) if callable(found) else found
 
@@ -120,9 +117,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __setitem__(self, key, value):
         on_device(np.ndarray.__setitem__)(self, key := _index(key), value)
-        if isinstance(value, ndarray) and any(
-            isinstance(k, ndarray) for k in (key if isinstance(key, tuple) else [key])
-        ):
+        indices = key if isinstance(key, tuple) else [key]
+        if isinstance(value, ndarray) and any(isinstance(index, ndarray) for index in indices):
             kept = self.values[_unwrap(key, [])]
             if not np.array_equal(kept, np.broadcast_to(value.values.astype(self.dtype), kept.shape), equal_nan=True):
                 raise KernelFault("different values went to one place, and CuPy may keep any of them")

@@ -1,4 +1,5 @@
 // Enough of CUDA C++ for g++ to compile the shipped .cu files unchanged. scheduler.cpp runs them.
+// It has only what they use, so a CUDA kernel that calls something new adds it here.
 // No standard header is included: NVRTC has none either, and compiling stays quick.
 #pragma once
 
@@ -6,7 +7,6 @@
 #define __device__
 #define __host__
 #define __forceinline__ inline
-#define __noinline__
 #define __launch_bounds__(...)
 #define __align__(n) alignas(n)
 #define __shared__ thread_local  // Blocks run one at a time, and a block's fibres share one host thread.
@@ -16,16 +16,12 @@ struct uint3 { unsigned x, y, z; };
 struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(8) int2 { int x, y; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
-struct alignas(16) int4 { int x, y, z, w; };
-struct alignas(16) float4 { float x, y, z, w; };
-struct alignas(16) double2 { double x, y; };
-struct alignas(16) longlong2 { long long x, y; };
 extern uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 using Word = unsigned long long;
 [[noreturn]] void fail(const char* message);
-int meet_block(bool vote);                         // Waits for the block, and counts the true votes.
+void meet_block();                                 // Waits for the block.
 const Word* meet_warp(unsigned mask, Word value);  // Waits for the lanes, and gives each one's value.
 void maybe_yield();                                // Lets other threads run between atomics.
 
@@ -71,13 +67,8 @@ int parameter_size(void (*)(Parameters...), unsigned index) {
 }
 }  // namespace emulator
 
-inline void __syncthreads() { emulator::meet_block(false); }
-inline int __syncthreads_count(int vote) { return emulator::meet_block(vote); }
-inline int __syncthreads_or(int vote) { return emulator::meet_block(vote) > 0; }
-inline int __syncthreads_and(int vote) { return emulator::meet_block(!vote) == 0; }
+inline void __syncthreads() { emulator::meet_block(); }
 inline void __syncwarp(unsigned mask = ~0u) { emulator::meet_warp(mask, 0); }
-inline void __threadfence() {}
-inline void __threadfence_block() {}
 
 template <typename T>
 T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
@@ -93,43 +84,21 @@ T __shfl_up_sync(unsigned mask, T value, int step, int width = 32) {
     const int lane = emulator::lane();
     return emulator::read_lane(mask, value, lane % width < step ? lane : lane - step);
 }
-template <typename T>
-T __shfl_down_sync(unsigned mask, T value, int step, int width = 32) {
-    const int lane = emulator::lane();
-    return emulator::read_lane(mask, value, lane % width + step >= width ? lane : lane + step);
-}
-template <typename T>
-unsigned __match_any_sync(unsigned mask, T value) {
-    const auto mine = emulator::same_bits<emulator::Word>(value);
-    const auto* values = emulator::meet_warp(mask, mine);
-    unsigned same = 0;
-    for (int lane = 0; lane < 32; ++lane) same |= unsigned(values[lane] == mine) << lane;
-    return same & mask;
-}
 inline unsigned __ballot_sync(unsigned mask, int vote) {
-    const unsigned same = __match_any_sync(mask, vote != 0);
-    return vote ? same : mask & ~same;
+    const auto* votes = emulator::meet_warp(mask, vote != 0);
+    unsigned ballot = 0;
+    for (int lane = 0; lane < 32; ++lane) ballot |= unsigned(votes[lane] != 0) << lane;
+    return ballot & mask;
 }
 inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
-inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) == mask; }
 
 #define ATOMIC(T, name, result) \
     inline T name(T* address, T value) { return emulator::atomically(address, [&](T old) { return result; }); }
-#define INTEGER_ATOMICS(T)                                  \
-    ATOMIC(T, atomicAdd, old + value)                       \
-    ATOMIC(T, atomicOr, old | value)                        \
-    ATOMIC(T, atomicAnd, old & value)                       \
-    ATOMIC(T, atomicExch, value)                            \
-    ATOMIC(T, atomicMax, old > value ? old : value)         \
-    ATOMIC(T, atomicMin, old < value ? old : value)         \
-    inline T atomicCAS(T* address, T expected, T value) {   \
-        return emulator::atomically(address, [&](T old) { return old == expected ? value : old; }); \
-    }
+#define INTEGER_ATOMICS(T) ATOMIC(T, atomicAdd, old + value) ATOMIC(T, atomicMax, old > value ? old : value)
 INTEGER_ATOMICS(int)
 INTEGER_ATOMICS(unsigned)
 INTEGER_ATOMICS(unsigned long long)
 ATOMIC(long long, atomicMax, old > value ? old : value)
-ATOMIC(long long, atomicMin, old < value ? old : value)
 ATOMIC(float, atomicAdd, old + value)
 ATOMIC(double, atomicAdd, old + value)
 
@@ -143,21 +112,12 @@ T __ldg(const T* address) { return *address; }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
-inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
-inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
-inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
-    return (emulator::Word(high) << 32 | low) >> (shift & 31);
-}
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned order) {
     unsigned result = 0;
     for (int i = 0; i < 4; ++i)
         result |= ((emulator::Word(high) << 32 | low) >> 8 * (order >> 4 * i & 7) & 255) << 8 * i;
     return result;
-}
-inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
-    for (int shift = 0; shift < 32; shift += 8) sum += (a >> shift & 255) * (b >> shift & 255);
-    return sum;
 }
 
 inline double __longlong_as_double(long long x) { return emulator::same_bits<double>(x); }
@@ -167,15 +127,9 @@ inline int __double2loint(double x) { return __double_as_longlong(x); }
 inline double __hiloint2double(int high, int low) {
     return emulator::same_bits<double>(emulator::Word(high) << 32 | unsigned(low));
 }
-inline double __dmul_rn(double a, double b) { return a * b; }
-inline double __dadd_rn(double a, double b) { return a + b; }
-inline bool isnan(double x) { return __builtin_isnan(x); }
-inline bool isinf(double x) { return __builtin_isinf(x); }
-inline bool isfinite(double x) { return __builtin_isfinite(x); }
 
 extern "C" {
-double exp(double), exp2(double), expm1(double), log(double), log2(double), log1p(double), sqrt(double);
-double fabs(double), floor(double), ceil(double), rint(double), fmax(double, double), fmin(double, double);
-double fma(double, double, double), ldexp(double, int), frexp(double, int*);
+double exp(double), log(double), sqrt(double), fabs(double), floor(double);
+double fmax(double, double), fmin(double, double), fma(double, double, double);
 long long llrint(double);
 }

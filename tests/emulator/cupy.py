@@ -7,7 +7,7 @@ import numpy as np
 from tests.emulator import cublas, streams
 from tests.emulator.arrays import allocate, copy_in, ndarray, on_device
 from tests.emulator.kernels import SHARED_BYTES, RawKernel
-from tests.emulator.storage import CUDARuntimeError, OutOfMemoryError, current, memory, pinned_block
+from tests.emulator.storage import CUDARuntimeError, current, memory, pinned_block
 
 __all__ = ["RawKernel", "ndarray"]
 
@@ -32,11 +32,7 @@ def empty_like(array, dtype=None):
 def asarray(array, dtype=None, order=None):
     if isinstance(array, ndarray) and array.device.id == current.index:
         return on_device(np.asarray)(array, dtype, order)
-    return copy_in(np.asarray(asnumpy(array), dtype))
-
-
-def asnumpy(array):
-    return array.get() if isinstance(array, ndarray) else np.asarray(array)
+    return copy_in(np.asarray(array.get() if isinstance(array, ndarray) else array, dtype))
 
 
 def get_default_memory_pool():
@@ -74,7 +70,6 @@ cuda = SimpleNamespace(
     alloc_pinned_memory=pinned_block,
     cublas=cublas,
     get_cublas_handle=cublas.get_handle,
-    memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
     runtime=SimpleNamespace(
         CUDARuntimeError=CUDARuntimeError,

@@ -33,7 +33,7 @@ static Fibre fibres[MAX_THREADS];
 static jmp_buf scheduler;
 static std::minstd_rand shuffle_source(1);
 static std::vector<int> ready, at_barrier;
-static int alive, votes, votes_counted;
+static int alive;
 static const char* failure;
 static void (*kernel)(void**);
 static void** arguments;
@@ -51,16 +51,12 @@ static void open_barrier_if_full() {
     if (int(at_barrier.size()) < alive) return;
     ready.insert(ready.end(), at_barrier.begin(), at_barrier.end());
     at_barrier.clear();
-    votes_counted = votes;
-    votes = 0;
 }
 
-int meet_block(bool vote) {
-    votes += vote;
+void meet_block() {
     at_barrier.push_back(threadIdx.x);
     open_barrier_if_full();
     pause();
-    return votes_counted;
 }
 
 const Word* meet_warp(unsigned mask, Word value) {
@@ -148,7 +144,6 @@ extern "C" const char* launch(void (*entry)(void**), void** values, const uint3*
     if (failure) {
         for (Fibre& fibre : fibres) fibre.made = false, fibre.mask = 0;
         at_barrier.clear();
-        votes = 0;
     }
     return failure;
 }
