@@ -16,6 +16,9 @@ from gpukern.hmm.results import path_dtype
 from gpukern.report import counted
 from gpukern.sequences import Ragged, Sequences, in_record_order, offsets_of, record_at, segments_of, spread
 
+# One count a symbol, of its observation and two states together, is quicker than two while those stay in the cache.
+_MOST_TRIPLES = 4096
+
 
 def read_labels(path: FilePath, batch: Sequences, states: Sequence[str], background: str | None = None) -> Ragged:
     """The path of each record, from BED or from a path file.
@@ -99,14 +102,19 @@ def along_copies(labels: Ragged, originals: np.ndarray, transitions: np.ndarray)
 
 
 @jit
-def _count_paths(offsets: Any, paths: Any, observations: Any, pairs: Any, emitted: Any) -> None:
+def _count_paths(offsets: Any, paths: Any, observations: Any, pairs: Any, emitted: Any, triples: Any) -> None:
+    """After the states come two more: one that stands outside every record, and one for NO_STATE."""
     gap, outside = np.uint64(len(pairs) - 1), np.uint64(len(pairs) - 2)
     for record in range(len(offsets) - 1):
         previous = outside
         for place in range(np.uint64(offsets[record]), np.uint64(offsets[record + 1])):
             state = min(np.uint64(np.int64(paths[place])), gap)  # NO_STATE wraps around.
-            pairs[previous, state] += 1
-            emitted[np.uint64(observations[place]), state] += 1
+            observation = np.uint64(observations[place])
+            if triples is None:
+                pairs[previous, state] += 1
+                emitted[observation, state] += 1
+            else:
+                triples[observation, previous, state] += 1
             previous = state
         pairs[previous, outside] += 1
 
@@ -118,6 +126,9 @@ def count_paths(data: Data, paths: np.ndarray, emissions: np.ndarray, labelled: 
     """
     states, observations = len(emissions), len(emission_table(emissions[:1]))
     pairs, emitted = np.zeros((states + 2, states + 2), np.int64), np.zeros((observations, states + 2), np.int64)
-    _count_paths(data.batch.offsets, paths, data.host_observations, pairs, emitted)
+    triples = np.zeros((observations, *pairs.shape), np.int64) if observations * pairs.size <= _MOST_TRIPLES else None
+    _count_paths(data.batch.offsets, paths, data.host_observations, pairs, emitted, triples)
+    if triples is not None:
+        pairs, emitted = pairs + triples.sum(axis=0), triples.sum(axis=1)
     shaped = emission_counts(emitted[:, :states].astype(np.float64), emissions, share_unknown=not labelled)
     return pairs[:-1, :-1].astype(np.float64), shaped

@@ -84,6 +84,19 @@ def test_a_refitted_profile_still_finds_its_family(data, method):
     ).all()
 
 
+@pytest.mark.parametrize("states", [2, 40])  # The counts of a small model are kept in another way.
+def test_labels_give_the_frequencies_along_them(states):
+    model = random_model(0, states)
+    batch, paths = model.sample(3, 2000)
+    pairs, emitted = np.zeros(model.transitions.shape), np.zeros(model.emissions.shape)
+    for path in paths:
+        np.add.at(pairs, (path[:-1], path[1:]), 1)
+    np.add.at(emitted, (paths.values, batch.codes), 1)
+    fitted = model.fit(batch, paths, pseudocount=0)
+    assert_allclose(fitted.transitions, pairs / pairs.sum(axis=1, keepdims=True))
+    assert_allclose(fitted.emissions, emitted / emitted.sum(axis=1, keepdims=True))
+
+
 def test_the_data_is_uploaded_once(device, monkeypatch):
     batch, uploads, upload = CASINO.sample(3, 333)[0], [], device.upload
     monkeypatch.setattr(device, "upload", lambda array: uploads.append(array.shape) or upload(array))
