@@ -124,3 +124,14 @@ def cli(tmp_path, monkeypatch):
     """Runs a command in an empty folder. The result has .exit_code, .stdout and .stderr."""
     monkeypatch.chdir(tmp_path)
     return lambda *words, input=None: CliRunner().invoke(main, list(map(str, words)), input, catch_exceptions=False)
+
+
+@pytest.fixture
+def file(tmp_path):
+    """Writes text or bytes to a file, and gives its path."""
+
+    def write(content):
+        (tmp_path / "file").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / "file"
+
+    return write

@@ -85,8 +85,10 @@ def _labels(columns: Columns, sequences: Sequences) -> list[str]:
     column, first = found[0] if len(found) == 1 else 1, 1 if found else 0
     name_column = next((c for c in titled(titles, NAME_TITLES) if c != column), 1 if column == 0 else 0)
     cells = columns[name_column][first:]
-    whole = set(sequences.names) if any(" " in name for name in sequences.names[:SAMPLE]) else set()
-    return _by_name([cell if cell in whole else _name(cell) for cell in cells], columns[column][first:], sequences)
+    if re.search(r"[\s>]", "".join(cells)):  # Whole FASTA headers, or names with spaces.
+        known = set(sequences.names)
+        cells = [cell if cell in known else _name(cell) for cell in cells]
+    return _by_name(cells, columns[column][first:], sequences)
 
 
 def _label_columns(titles: list[str]) -> list[int]:
@@ -145,14 +147,19 @@ def _by_name(names: list[str], labels: list[str], sequences: Sequences) -> list[
     for first in 0, 1:
         if names[first:] == sequences.names:
             return labels[first:]
-    distinct, found = list(dict.fromkeys(sequences.names)), dict[str, str]()
-    for record, label in zip(records_by_name(distinct, names).tolist(), labels, strict=True):
-        if record >= 0 and (earlier := found.setdefault(distinct[record], label)) != label:
-            raise InputError(f"{distinct[record]!r} has two labels, {earlier!r} and {label!r}")
-    if missing := [record for record, name in enumerate(sequences.names) if name not in found]:
+    distinct = list(dict.fromkeys(sequences.names))
+    records, given = records_by_name(distinct, names), np.array(labels, object)
+    records, given = records[records >= 0], given[records >= 0]
+    found = np.full(len(distinct), None)
+    found[records] = given
+    for row in np.flatnonzero(found[records] != given)[:1]:
+        raise InputError(f"{distinct[records[row]]!r} has two labels, {given[row]!r} and {found[records[row]]!r}")
+    if len(distinct) < len(sequences):
+        found = found[records_by_name(distinct, sequences.names)]
+    if missing := np.flatnonzero(np.equal(found, np.array(None))).tolist():
         more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
         raise InputError(f"no row has the name of {sequences.label(missing[0])}{more}")
-    return [found[name] for name in sequences.names]
+    return found.tolist()
 
 
 def _typed(labels: list[str], sequences: Sequences) -> np.ndarray:

@@ -3,10 +3,10 @@
 Record i spans `offsets[i]` up to `offsets[i + 1]`. The same goes for any other spans, such as chunks or genes.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,16 +141,19 @@ def records_by_name(names: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
     A version that only one side states is ignored, so NC_000913 finds NC_000913.3, unless another row has that
     record's exact name. A name that several records answer to is an error.
     """
-    times, given = Counter(names), set(wanted)
-    records = {name: record for record, name in enumerate(names)}
-    if strangers := given - records.keys():
-        unclaimed = {name: record for name, record in records.items() if name not in given}
-        for name, record in unclaimed.items():
-            if (stem := _unversioned(name)) in strangers:
-                records[stem], times[stem] = record, times[stem] + times[name]
-        for name in strangers:
-            if (stem := _unversioned(name)) in unclaimed:
-                records[name], times[name] = unclaimed[stem], times[name] + times[stem]
-    if shared := next((name for name in wanted if times[name] > 1), None):
-        raise InputError(f"more than one record is named {shared!r}, so rows cannot be matched to them by name")
-    return np.array([records.get(name, -1) for name in wanted], np.int64)
+    records = dict(zip(names, range(len(names)), strict=True))
+    found = np.fromiter(map(records.get, wanted, repeat(-1)), np.int64, len(wanted))
+    if len(records) == len(names) and (found.min(initial=0) >= 0 or np.isin(np.arange(len(names)), found).all()):
+        return found  # The usual case, in which versions cannot matter.
+    given, exact, stems = set(wanted), defaultdict(list), defaultdict(list)
+    for record, name in enumerate(names):
+        exact[name].append(record)
+        if name not in given:
+            stems[_unversioned(name)].append(record)
+    for row, name in enumerate(wanted):
+        stem = _unversioned(name)
+        matches = exact.get(name) or stems.get(name) or ([] if stem in given else exact.get(stem, []))
+        if len(matches) > 1:
+            raise InputError(f"more than one record is named {name!r}, so rows cannot be matched to them by name")
+        found[row] = matches[0] if matches else -1
+    return found

@@ -104,3 +104,8 @@ def test_any_text_gives_a_label_for_each_record_or_a_message(read, text):
         assert len(read(text, names="ab")) == 2
     except InputError as error:
         assert "labels: " in str(error)
+
+
+def test_records_that_share_a_name_share_its_label(file):
+    batch = Sequences(np.zeros(3, np.uint8), np.arange(4), DNA, ["b", "a", "b"])
+    assert read_labels(file("a\t1\nb\t0\n"), batch).tolist() == [0, 1, 0]

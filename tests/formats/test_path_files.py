@@ -15,15 +15,6 @@ BED = "one\t0\t2\tF\none\t2\t3\tL\ntwo\t0\t2\tL\n"
 BATCH = Sequences(np.zeros(5, np.uint8), np.array([0, 3, 5]), gk.sequences.DNA, ["one", "two"])
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(text):
-        (tmp_path / "file").write_bytes(text.encode())
-        return tmp_path / "file"
-
-    return write
-
-
 @pytest.mark.parametrize(
     "text",
     [

@@ -22,15 +22,6 @@ BARE = "SIINFEKL\nGILGFVFTL\nNLVPMVATV\n"
 LABELLED = "SIINFEKL\tbinder\nGILGFVFTL\tother\nNLVPMVATV\tbinder\n"
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(content):
-        (tmp_path / "in").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / "in"
-
-    return write
-
-
 @pytest.mark.parametrize(
     ("text", "column"),
     [
@@ -195,7 +186,7 @@ def test_every_reader_names_a_foreign_format(file, name):
     batch, path = gk.sequences.as_sequences(["ACGT"]), file(FOREIGN[name])
     readers = [gk.read_sequences, gk.load_model, lambda path: gk.read_labels(path, batch)]
     for read in [*readers, lambda path: gk.hmm.read_labels(path, batch, "FL")]:
-        with pytest.raises(gk.InputError, match=f"in: this is [^,]*{name}"):
+        with pytest.raises(gk.InputError, match=f"file: this is [^,]*{name}"):
             read(path)
 
 
