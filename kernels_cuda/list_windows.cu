@@ -1,23 +1,27 @@
 // Packs each window of known letters into a key, followed by its reverse complement if there are two strands.
 //
-// A warp owns one stretch of a record, and a lane one window at a time.
-#include "common.cuh"
+// A warp owns one chunk of a record, and a lane one window at a time.
+#include "windows.cuh"
+
+struct Letters {
+    Array<const u8> codes;
+    Array<const i64> starts, ends;
+};
 
 extern "C" __global__ void list_windows(
-    i64 items, Array<const u8> codes, Array<const i64> starts, Array<const i64> ends, Array<const i64> places,
-    i32 window, i32 size, i32 bits, i32 strands, Array<Key> keys) {
-    const i64 stretch = thread_id() / WARP;
-    if (stretch >= items) return;
-    const i64 last = ends[stretch] - window;
-    i64 place = places[stretch];
-    for (i64 batch = starts[stretch]; batch <= last; batch += WARP) {
+    i64 items, Letters letters, KeyFormat form, i32 strands, Array<const i64> places, Array<Key> keys) {
+    const i64 chunk = thread_id() / WARP;
+    if (chunk >= items) return;
+    const i64 last = letters.ends[chunk] - form.window;
+    i64 place = places[chunk];
+    for (i64 batch = letters.starts[chunk]; batch <= last; batch += WARP) {
         const i64 start = batch + lane_id();
         bool known = start <= last;
         Key key = 0, reverse = 0;
-        for (int position = 0; known && position < window; ++position) {
-            const int code = __ldg(&codes[start + position]);
-            known = code < size;
-            key = key << bits | code;
+        for (int position = 0; known && position < form.window; ++position) {
+            const int code = __ldg(&letters.codes[start + position]);
+            known = code < form.size;
+            key = key << form.bits | code;
             reverse |= Key(~code & 3) << (2 * position & (8 * sizeof(Key) - 1));
         }
         const u32 found = __ballot_sync(ALL_LANES, known);

@@ -2,9 +2,14 @@
 //
 // A block owns one strip of planes, in shared memory, for 64 rows. A warp owns one row at a time, and a lane
 // two words of the strip. So each step compares one row window with 2,048 column windows.
+#include "target.cuh"
 #include "windows.cuh"
 
-constexpr int THREADS = 256, ROWS = 64;
+struct Strips {
+    Array<const u32, 3> planes;
+    Array<const i32, 2> owners;
+};
+
 constexpr int DIGITS = WINDOW < 2 ? 1 : WINDOW < 4 ? 2 : WINDOW < 8 ? 3 : WINDOW < 16 ? 4 : WINDOW < 32 ? 5 : 6;
 static_assert(WORDS == 2 * WARP, "a lane owns two words");
 
@@ -38,28 +43,26 @@ __device__ __forceinline__ void count_pairs(const u32 (&differing)[WINDOW], u32 
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) planes_dot(
-    i64 items, Array<const Key> keys, Array<const i64> starts, Array<const i64> ends, Array<const i64> limits,
-    Array<const u32, 3> planes, Array<const i32, 2> owners, i32 bits, Array<const Sum> weights,
-    i64 first_column, Array<Sum, 2> sums) {
-    const i64 strip = blockIdx.x % planes.shape[0], first_row = blockIdx.x / planes.shape[0] * ROWS;
+    i64 items, Windows rows, Strips strips, KeyFormat form, Array<const Sum> weights, Target target) {
+    const i64 strip = blockIdx.x % strips.planes.shape[0], first_row = blockIdx.x / strips.planes.shape[0] * ROWS;
     const i64 last_row = min(first_row + ROWS, items);
-    if (limits[last_row - 1] <= owners(strip, 0)) return;  // Limits never fall from one row to the next.
+    if (target.limits[last_row - 1] <= strips.owners(strip, 0)) return;  // Limits never fall from one row to the next.
 
-    const int n_planes = planes.shape[1], size = (n_planes - 1) / WINDOW;
+    const int n_planes = strips.planes.shape[1], size = form.size, bits = form.bits;
     uint2* shared = dynamic_shared<uint2>();
     for (int i = threadIdx.x; i < n_planes * WARP; i += THREADS)
-        shared[i] = planes.wide<const uint2>(strip, i / WARP, i % WARP * 2);
+        shared[i] = strips.planes.wide<const uint2>(strip, i / WARP, i % WARP * 2);
     __syncthreads();
 
     const uint2* own = shared + lane_id();
     const uint2 used = own[(n_planes - 1) * WARP];
-    const int2 columns = owners.wide<const int2>(strip, 2 * lane_id());
+    const int2 columns = strips.owners.wide<const int2>(strip, 2 * lane_id());
     for (i64 row = first_row + warp_id(); row < last_row; row += THREADS / WARP) {
-        if (limits[row] <= columns.x) continue;
+        if (target.limits[row] <= columns.x) continue;
         u32 pairs[2][CLASSES] = {};
-        const i64 end = ends[row];
-        for (i64 i = starts[row]; i < end; ++i) {
-            Key key = __ldg(&keys[i]);
+        const i64 end = rows.ends[row];
+        for (i64 i = rows.starts[row]; i < end; ++i) {
+            Key key = __ldg(&rows.keys[i]);
             u32 differing[2][WINDOW];
 #pragma unroll
             for (int position = 0; position < WINDOW; ++position, key >>= bits) {
@@ -74,7 +77,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) planes_dot(
         for (int h = 0; h < CLASSES; ++h)
             total[0] += weights[h] * Sum(pairs[0][h]), total[1] += weights[h] * Sum(pairs[1][h]);
         if (columns.x == columns.y) total[0] += total[1], total[1] = 0;
-        if (total[0]) add_atomically(&sums(row, first_column + columns.x), total[0]);
-        if (total[1]) add_atomically(&sums(row, first_column + columns.y), total[1]);
+        if (total[0]) add_atomically(&target.at(row, columns.x), total[0]);
+        if (total[1]) add_atomically(&target.at(row, columns.y), total[1]);
     }
 }

@@ -4,29 +4,27 @@
 // shared memory and read by broadcast.
 #include "windows.cuh"
 
-constexpr int THREADS = 128, STAGED = 512;
+constexpr int STAGED = 512;
 
 extern "C" __global__ void __launch_bounds__(THREADS) record_pairs(
-    i64 items, Array<const Key> keys, Array<const i64> starts, Array<const i64> ends,
-    Array<const Key> other_keys, Array<const i64> other_starts, Array<const i64> other_ends,
-    i32 bits, i32 size, u64 lows, u64 tops, Array<const i64> weights, Array<i64> sums) {
+    i64 items, Windows rows, Windows columns, KeyFormat form, Array<const i64> weights, Array<i64> sums) {
     __shared__ Key staged_keys[STAGED];
     __shared__ i64 weight_of[WARP + 1], total;
-    const i64 record = blockIdx.x, end = ends[record], other_end = other_ends[record];
+    const i64 record = blockIdx.x, end = rows.ends[record], other_end = columns.ends[record];
     const int n_weights = weights.shape[0];
     if (threadIdx.x < n_weights) weight_of[threadIdx.x] = weights[threadIdx.x];
     if (threadIdx.x == 0) total = 0;
 
     i64 own_total = 0;
-    for (i64 begin = other_starts[record]; begin < other_end; begin += STAGED) {
+    for (i64 begin = columns.starts[record]; begin < other_end; begin += STAGED) {
         const int staged = min(i64(STAGED), other_end - begin);
         __syncthreads();
-        for (int j = threadIdx.x; j < staged; j += THREADS) staged_keys[j] = other_keys[begin + j];
+        for (int j = threadIdx.x; j < staged; j += THREADS) staged_keys[j] = columns.keys[begin + j];
         __syncthreads();
-        for (i64 i = starts[record] + threadIdx.x; i < end; i += THREADS) {
-            const Key key = keys[i];
+        for (i64 i = rows.starts[record] + threadIdx.x; i < end; i += THREADS) {
+            const Key key = rows.keys[i];
             for (int j = 0; j < staged; ++j) {
-                const int distance = hamming(key ^ staged_keys[j], Key(lows), Key(tops));
+                const int distance = hamming(key ^ staged_keys[j], Key(form.lows), Key(form.tops));
                 if (distance < n_weights) own_total += weight_of[distance];
             }
         }

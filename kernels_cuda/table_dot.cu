@@ -2,9 +2,15 @@
 //
 // A block owns 32 rows for one group of LANES columns, and blocks that run together share that group's table in
 // the cache. Eight threads own a row: together they read one 128-byte line of the table for each window.
-#include "common.cuh"
+#include "target.cuh"
+#include "windows.cuh"
 
-constexpr int TEAM = 8, ROWS = 32, IN_FLIGHT = 8;
+struct Table {
+    Array<const Entry, 3> entries;
+    Array<const i64> runs;
+};
+
+constexpr int IN_FLIGHT = 8;
 constexpr int OWNED = LANES / TEAM;
 static_assert(OWNED * sizeof(Entry) == sizeof(uint4), "a thread's entries are one 16-byte load");
 
@@ -21,19 +27,20 @@ __device__ __forceinline__ void add_entries(uint4 loaded, i32 times, Sum (&total
 }
 
 extern "C" __global__ void __launch_bounds__(TEAM * ROWS, 3) table_dot(
-    i64 items, Array<const u32> keys, Array<const i32> counts, Array<const i64> starts, Array<const i64> ends,
-    Array<const i64> limits, Array<const Entry, 3> table, Array<const i64> runs, i64 first_column, Array<Sum, 2> sums) {
+    i64 items, Windows rows, Table table, Target target) {
     const i64 row = i64(blockIdx.x) * ROWS + threadIdx.x / TEAM, group = blockIdx.y;
     const int lane = threadIdx.x % TEAM * OWNED;
-    if (row >= starts.shape[0]) return;
-    const i64 wanted = limits[row] - group * LANES - lane;
+    if (row >= rows.starts.shape[0]) return;
+    const i64 wanted = target.limits[row] - group * LANES - lane;
     if (wanted <= 0) return;
 
-    const auto look_up = [&](i64 i) { return __ldg(&table.wide<const uint4>(group, __ldg(&keys[i]), lane)); };
-    const auto times = [&](i64 i) { return COUNTED ? __ldg(&counts[i]) : 1; };
+    const auto look_up = [&](i64 i) {
+        return __ldg(&table.entries.wide<const uint4>(group, __ldg(&rows.keys[i]), lane));
+    };
+    const auto times = [&](i64 i) { return COUNTED ? __ldg(&rows.counts[i]) : 1; };
     Sum total[OWNED] = {};
-    const i64 end = ends[row];
-    i64 i = starts[row];
+    const i64 end = rows.ends[row];
+    i64 i = rows.starts[row];
     for (; i + IN_FLIGHT <= end; i += IN_FLIGHT) {  // All the loads are issued before the first is needed.
         uint4 loaded[IN_FLIGHT];
 #pragma unroll
@@ -44,5 +51,5 @@ extern "C" __global__ void __launch_bounds__(TEAM * ROWS, 3) table_dot(
     for (; i < end; ++i) add_entries(look_up(i), times(i), total);
 #pragma unroll
     for (int j = 0; j < OWNED; ++j)
-        if (j < wanted) sums(row, first_column + group * LANES + lane + j) = total[j];
+        if (j < wanted) target.at(row, group * LANES + lane + j) = total[j];
 }

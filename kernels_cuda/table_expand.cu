@@ -9,7 +9,7 @@
 // so those wait in a queue until there is one for every lane.
 #include "windows.cuh"
 
-constexpr int THREADS = 256, WARPS = THREADS / WARP;
+constexpr int WARPS = THREADS / WARP;
 constexpr int RADIX = 1 << BITS, WILD = RADIX, BASE = RADIX + 1;  // A cell's number has a digit for each letter.
 constexpr int PER_WORD = sizeof(Entry) == 2 ? 2 : 1;  // Two 16-bit entries share a word, since both totals fit.
 constexpr int COLUMNS = LANES / 2, WORDS = COLUMNS / PER_WORD, PITCH = WORDS + 1;  // Odd, to spread over the banks.
@@ -78,10 +78,9 @@ __device__ __forceinline__ void add_wildcards(Block& block, int place, int radiu
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Word) == 8 ? 2 : 4) table_expand(
-    i64 items, Array<const u32> keys, Array<const i32> counts, Array<const i64> starts, Array<const i64> ends,
-    i32 window, u64 lows, u64 tops, Array<const i64, 2> cell_weights, Array<Entry, 3> table) {
+    i64 items, Windows columns, KeyFormat form, Array<const i64, 2> cell_weights, Array<Entry, 3> table) {
     const int radius = cell_weights.shape[0] - 1, first_lane = blockIdx.x % 2 * COLUMNS;
-    const u32 first_key = blockIdx.x / 2 * SUFFIXES, prefix_tops = u32(tops) / SUFFIXES * SUFFIXES;
+    const u32 first_key = blockIdx.x / 2 * SUFFIXES, prefix_tops = u32(form.tops) / SUFFIXES * SUFFIXES;
     const i64 group = blockIdx.y, first_column = group * LANES + first_lane;
 
     Block& block = *dynamic_shared<Block>();
@@ -94,17 +93,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Word) == 8 ? 2 : 4)
     __syncthreads();
 
     auto& queue = block.queues[warp_id()];
-    const int n_columns = min(i64(COLUMNS), starts.shape[0] - first_column);
+    const int n_columns = min(i64(COLUMNS), columns.starts.shape[0] - first_column);
     int queued = 0;
 #pragma unroll 1
     for (int column = warp_id(); column < n_columns; column += WARPS) {
-        const i64 start = starts[first_column + column];
-        const u32* own_keys = &keys[start + lane_id()];  // Keys are padded, so a warp may read past the last.
+        const i64 start = columns.starts[first_column + column];
+        const u32* own_keys = &columns.keys[start + lane_id()];  // Keys are padded, so a warp may read past the last.
 #pragma unroll 2
-        for (int at = 0, n_windows = ends[first_column + column] - start; at < n_windows; at += WARP) {
+        for (int at = 0, n_windows = columns.ends[first_column + column] - start; at < n_windows; at += WARP) {
             const u32 key = __ldg(own_keys + at), suffix = key % SUFFIXES;
-            const u32 times = COUNTED ? __ldg(&counts[start + at + lane_id()]) : 1;
-            const int differing = hamming(key ^ first_key, u32(lows), prefix_tops);
+            const u32 times = COUNTED ? __ldg(&columns.counts[start + at + lane_id()]) : 1;
+            const int differing = hamming(key ^ first_key, u32(form.lows), prefix_tops);
             const int used = at + lane_id() < n_windows ? differing : WARP - 1;
             const Word value = worth(block.weights[0][used], times, column);
             Word* home = block.cells + own_cell(suffix) * PITCH + column / PER_WORD;

@@ -1,6 +1,18 @@
-// Windows packed into integer keys, and adding to integer sums.
+// Windows packed into integer keys, and adding to integer sums. The variant gives the type Key.
 #pragma once
 #include "common.cuh"
+
+// These two are described in gpukern/strings/windows.py.
+struct KeyFormat {
+    i32 window, size, bits;
+    u64 lows, tops;
+};
+
+struct Windows {
+    Array<const Key> keys;
+    Array<const i32> counts;
+    Array<const i64> starts, ends;
+};
 
 // The top bit of each bit field that is not zero: adding ones to its lower bits carries into it.
 template <typename K>

@@ -10,16 +10,17 @@ import numpy as np
 
 from gpukern.devices import Array, inline, simd
 from gpukern.devices.simd import bit_sum, equalities
+from gpukern.strings.windows import KeyFormat
 
 WORD = 32  # Windows in a word of a plane.
 
 
 @inline
-def fill_word(keys: Array, start: int, end: int, bits: int, size: int, planes: Array, word: int) -> None:
+def fill_word(keys: Array, start: int, end: int, form: KeyFormat, planes: Array, word: int) -> None:
     """Set one word of every plane from up to 32 keys. The last plane marks the bits that stand for a window."""
     used = (1 << min(end - start, WORD)) - 1
-    own = simd.load(keys, start, WORD)
-    for position in range((len(planes) - 1) // size):
+    own, bits, size = simd.load(keys, start, WORD), form.bits, form.size
+    for position in range(form.window):
         letters = simd.convert(own >> bits * position & (1 << bits) - 1, np.uint8)
         for letter in range(size):
             planes[position * size + letter, word] = np.int64(simd.bits(letters != letter)) | ~used
@@ -28,9 +29,9 @@ def fill_word(keys: Array, start: int, end: int, bits: int, size: int, planes: A
 
 @simd.unrolled
 @inline
-def _own_planes(position: int, planes: Array, key: Any, bits: int, size: int, like: Any) -> Any:
-    letter = np.int64(key >> bits * position) & (1 << bits) - 1
-    return simd.load(planes, (position * size + letter, 0), like)
+def _own_planes(position: int, planes: Array, key: Any, form: KeyFormat, like: Any) -> Any:
+    letter = np.int64(key >> form.bits * position) & (1 << form.bits) - 1
+    return simd.load(planes, (position * form.size + letter, 0), like)
 
 
 @simd.unrolled
@@ -41,9 +42,7 @@ def _count_pairs(h: int, pairs: Any, equal: Any, window: int, used: Any, least: 
 
 
 @inline
-def weigh(
-    keys: Array, planes: Array, bits: int, size: int, weights: Array, positions: Any, classes: Any, rare: int
-) -> Any:
+def weigh(keys: Array, planes: Array, form: KeyFormat, weights: Array, positions: Any, classes: Any, rare: int) -> Any:
     """For each word of the planes, the sum of the weights between its windows and `keys`.
 
     `positions` and `classes` are tuples of zero vectors, one for each position and each distance, which fix the
@@ -52,7 +51,7 @@ def weigh(
     zero, pairs, window = classes[0], classes, len(positions)
     used = simd.load(planes, (len(planes) - 1, 0), zero)
     for key in keys:
-        distance = bit_sum(_own_planes(len(positions), (planes, key, bits, size, zero)))
+        distance = bit_sum(_own_planes(len(positions), (planes, key, form, zero)))
         equal = equalities(distance, classes)
         pairs = _count_pairs(len(classes), (pairs, equal, window, used, rare, len(classes)))
         far = zero

@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from gpukern.errors import LimitError
-from gpukern.strings.windows import Side
+from gpukern.strings.side import Side
 
 INT64_MAX = 2**63 - 1
 _ROUND_UP = 1 + 1e-12  # Bounds are worked out in floats.

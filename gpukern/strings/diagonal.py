@@ -8,12 +8,15 @@ import numpy as np
 
 from gpukern.devices import Array, Device, Launch, Operation, every, jit, simd
 from gpukern.errors import InputError
+from gpukern.sequences import grouped, offsets_of
 from gpukern.strings.bit_planes import WORD, fill_word, weigh
 from gpukern.strings.planner import plan
 from gpukern.strings.problem import Problem
-from gpukern.strings.windows import KEY_TYPES, letter_masks
+from gpukern.strings.windows import KEY_TYPES, KeyFormat, Windows
 
-_WORDS = 8
+_WORDS = 8  # Of the bit planes, on the CPU.
+_THREADS = 128  # Of a CUDA block.
+_CHUNK = 1 << 24  # More windows at once could overflow the bit planes' 32-bit counters.
 _PART_LETTERS = {"cpu": 1 << 21, "cuda": 1 << 26}  # Records are taken in parts, which bounds the memory.
 _PAIR_SECONDS = {"cpu": 1.5e-11, "cuda": 8e-11}  # To compare two windows, on one worker.
 _INDEXING_SECONDS = 5e-4  # What indexing a record costs before any of the work is done.
@@ -23,36 +26,32 @@ _INDEXING_SECONDS = 5e-4  # What indexing a record costs before any of the work 
 def _loop(window: int, classes: int) -> Any:
     @jit
     def window_pairs(
-        first: int, last: int, keys: Array, starts: Array, ends: Array,
-        other_keys: Array, other_starts: Array, other_ends: Array,
-        bits: int, size: int, lows: int, tops: int, weights: Array, sums: Array,
-    ) -> None:  # fmt: skip
-        planes, zero = np.empty((window * size + 1, _WORDS), np.uint32), simd.full(_WORDS, 0, np.uint32)
+        first: int, last: int, rows: Windows, columns: Windows, form: KeyFormat, weights: Array, sums: Array
+    ) -> None:
+        planes, zero = np.empty((window * form.size + 1, _WORDS), np.uint32), simd.full(_WORDS, 0, np.uint32)
         shape = simd.repeat(zero, window), simd.repeat(zero, classes)
         for record in range(first, last):
-            own, end, sums[record] = keys[starts[record] : ends[record]], other_ends[record], 0
-            for begin in range(other_starts[record], end, _WORDS * WORD):
+            keys, end, sums[record] = rows.keys[rows.starts[record] : rows.ends[record]], columns.ends[record], 0
+            for begin in range(columns.starts[record], end, _WORDS * WORD):
                 for word in range(_WORDS):
-                    fill_word(other_keys, min(begin + word * WORD, end), end, bits, size, planes, word)
-                for piece in range(0, len(own), 1 << 24):  # Keeps the 32-bit counters from overflowing.
-                    sums[record] += simd.total(
-                        weigh(own[piece : piece + (1 << 24)], planes, bits, size, weights, *shape, 0)
-                    )
+                    fill_word(columns.keys, min(begin + word * WORD, end), end, form, planes, word)
+                for at in range(0, len(keys), _CHUNK):
+                    sums[record] += simd.total(weigh(keys[at : at + _CHUNK], planes, form, weights, *shape, 0))
 
     return window_pairs
 
 
-RECORD_PAIRS = Operation("record_pairs", _loop, lambda call: Launch(call.items, 128), every(Key=KEY_TYPES))
+RECORD_PAIRS = Operation(
+    "record_pairs", _loop, lambda call: Launch(call.items, _THREADS), every(Key=KEY_TYPES), {"THREADS": _THREADS}
+)
 
 
 def _compare_windows(problem: Problem, partners: slice | np.ndarray, device: Device) -> np.ndarray:
     """For integer weights, each row's sum with its partner among the columns, by comparing all their windows."""
     x, rows = problem.x, problem.x.listed_on(device)
-    columns = problem.columns.listed_on(device)[partners if isinstance(partners, slice) else device.upload(partners)]
+    columns = problem.columns.listed_on(device).of(partners if isinstance(partners, slice) else device.upload(partners))
     sums, weights = device.xp.empty(len(x), np.int64), device.upload(np.array(problem.weights, np.int64))
-    letters = x.bits, problem.alphabet.size, *letter_masks(x.window, x.bits)
-    windows = rows.keys, rows.starts, rows.ends, columns.keys, columns.starts, columns.ends
-    device.run(RECORD_PAIRS, len(x), *windows, *letters, weights, sums, window=x.window, classes=len(weights))
+    device.run(RECORD_PAIRS, len(x), rows, columns, x.form, weights, sums, window=x.window, classes=len(weights))
     return device.download(sums)
 
 
@@ -83,8 +82,7 @@ def _integer_diagonal(problem: Problem, device: Device) -> np.ndarray:
         else:
             indexed[:] = False
     short = np.flatnonzero(~indexed)
-    part_numbers = np.cumsum(side.batch.lengths[short]) // _PART_LETTERS[device.kind]
-    for records in np.split(short, np.flatnonzero(np.diff(part_numbers)) + 1) if len(short) else []:
+    for records in (short[run] for run in grouped(offsets_of(side.batch.lengths[short]), _PART_LETTERS[device.kind])):
         part = side if len(records) == len(side) else side[records]
         sums[records] = _compare_windows(problem.between(part, part), slice(None), device)
     return sums

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpukern.checks import check_room
 from gpukern.devices import Array, CpuDevice, DeviceLike, jit
 from gpukern.errors import InputError, LimitError
-from gpukern.report import size_text
 from gpukern.sequences import AlphabetLike, Sequences, SequencesLike, as_batches, as_sequences, offsets_of
 from gpukern.strings.kernels import Kernel, Mismatch, Spectrum
 from gpukern.strings.masks import masks_ignoring, word_fields
 from gpukern.strings.matrix import kernel_matrix
-from gpukern.strings.trie import build_forest
-from gpukern.strings.windows import Side, Windows, letter_masks, nonzero_fields
+from gpukern.strings.side import Side
+from gpukern.strings.trie import ForestBuilder
+from gpukern.strings.windows import KeyFormat, Windows
 
 if TYPE_CHECKING:
     import scipy.sparse
@@ -25,22 +26,23 @@ _BYTES_PER_ENTRY = 32  # A feature and its count, while listed and again when me
 
 @jit
 def _list_neighbours(
-    first: int, last: int, keys: Array, counts: Array, starts: Array, ends: Array, bits: int, size: int,
-    places: Array, changes: Array, offsets: Array, features: Array, values: Array,
-) -> None:  # fmt: skip
+    first: int, last: int, windows: Any, form: KeyFormat, changes: Array, offsets: Array, features: Array, values: Array
+) -> None:
     """For each window, its neighbours' numbers in lexicographic order, each with the window's count."""
-    moves = np.zeros(len(places) * size, np.int64)  # What stepping a position's letter on adds to the number.
+    size = form.size
+    moves = np.zeros(form.window * size, np.int64)  # What stepping a position's letter on adds to the number.
     for record in range(first, last):
         at = offsets[record]
-        for i in range(starts[record], ends[record]):
-            number = 0
-            for position in range(len(places)):
-                letter = np.int64(keys[i] >> np.uint64(bits * position) & np.uint64((1 << bits) - 1))
-                number += letter * places[position]
+        for i in range(windows.starts[record], windows.ends[record]):
+            number, place = np.int64(0), 1
+            for position in range(form.window):
+                letter = np.int64(windows.keys[i] >> np.uint64(form.bits * position)) & (1 << form.bits) - 1
+                number += letter * place
                 for step in range(1, size if changes.shape[1] else 0):
-                    moves[position * size + step] = (step if letter + step < size else step - size) * places[position]
+                    moves[position * size + step] = (step if letter + step < size else step - size) * place
+                place *= size
             for neighbour in range(len(changes)):
-                features[at], values[at] = number, counts[i]
+                features[at], values[at] = number, windows.counts[i]
                 for j in range(changes.shape[1]):
                     features[at] += moves[changes[neighbour, j]]
                 at += 1
@@ -55,8 +57,7 @@ def _expand(side: Side, windows: Windows, m: int) -> "scipy.sparse.csr_array":
         raise LimitError(f"{size}^{k} features are more than an index can number; use a smaller k")
     ball = sum(math.comb(k, n) * (size - 1) ** n for n in range(m + 1))
     needed = ball * (int(windows.sizes.sum()) + m) * _BYTES_PER_ENTRY
-    if needed > side.host.free_memory():
-        raise LimitError(f"listing these features takes {size_text(needed)} of memory; kernel_matrix needs none")
+    check_room(side.host, needed, "listing these features", "kernel_matrix needs none")
     changes = [
         [position * size + step for position, step in zip(positions, steps, strict=True)] + [0] * (m - n)
         for n in range(m + 1)
@@ -65,12 +66,12 @@ def _expand(side: Side, windows: Windows, m: int) -> "scipy.sparse.csr_array":
     ]
     offsets = offsets_of(windows.sizes * ball)
     features, values = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], np.int64)
-    tables = size ** np.arange(k), np.array(changes, np.int64).reshape(ball, m), offsets
-    side.host.split(_list_neighbours, len(windows), *windows.arrays, side.bits, size, *tables, features, values)
+    steps = np.array(changes, np.int64).reshape(ball, m)
+    side.host.split(_list_neighbours, windows.n_records, windows, side.form, steps, offsets, features, values)
 
     bands: dict[int, Any] = {}
     edges = np.unique(np.searchsorted(offsets[:-1], np.linspace(0, offsets[-1], 8 * side.host.workers)[1:-1]))
-    edges = np.unique([0, *edges, len(windows)])
+    edges = np.unique([0, *edges, windows.n_records])
 
     def merge(band: int) -> None:
         own = offsets[edges[band] : edges[band + 1] + 1]
@@ -110,9 +111,11 @@ class KmerTrie:
         self.k, self.m, self.alphabet = self._kernel.k, self._kernel.m, self._batch.alphabet
         self._kernel.distance_weights(self.alphabet)
         self._side = side = Side(self._batch, self.k, CpuDevice(1))
-        fields, leaves = word_fields(side, masks_ignoring(self.k, 0)), side.distinct.sizes[0]
-        forest = build_forest(side.distinct, fields, self.alphabet.size**self.k, with_keys=True, host=side.host)
-        self._keys, self._counts = forest.posting_keys[0, :leaves], forest.posting_counts[0, :leaves]
+        # The one mask keeps every letter. As its rests, the trie is given the whole keys.
+        whole, size, leaves = masks_ignoring(self.k, 0), self.alphabet.size, side.distinct.sizes[0]
+        fields = word_fields(side.form, whole), word_fields(side.form._replace(size=1 << side.bits), whole)
+        postings = ForestBuilder(side.distinct, *fields, size**self.k, side.key_type).build(side.host).postings
+        self._keys, self._counts = postings.rests[0, :leaves], postings.counts[0, :leaves]
 
     @staticmethod
     def _as_batch(sequence: Any, alphabet: AlphabetLike | None) -> Sequences:
@@ -130,8 +133,7 @@ class KmerTrie:
         key = self._keys.dtype.type(sum(code << self._side.bits * i for i, code in enumerate(reversed(codes))))
         if self.m == 0:
             return int(self._counts[self._keys.searchsorted(key) : self._keys.searchsorted(key, "right")].sum())
-        differing = nonzero_fields.py_func(self._keys ^ key, *letter_masks(self.k, self._side.bits))
-        return int(self._counts[np.bitwise_count(differing) <= self.m].sum())
+        return int(self._counts[self._side.form.distances(self._keys ^ key) <= self.m].sum())
 
     def kmers(self) -> dict[Any, int]:
         """Every k-mer whose count is not zero, in lexicographic order; tuples if the symbols are numbers."""

@@ -17,13 +17,10 @@ from typing import Any, Self
 from gpukern.checks import whole_number
 from gpukern.errors import InputError, LimitError
 from gpukern.sequences import DNA, Alphabet
+from gpukern.strings.windows import KeyFormat
 
 MAX_WINDOW = 32
 KEY_BITS = 64
-
-
-def letter_bits(alphabet: Alphabet) -> int:
-    return max(1, (alphabet.size - 1).bit_length())
 
 
 @functools.cache
@@ -75,7 +72,7 @@ class Kernel(ABC):
 
     def distance_weights(self, alphabet: Alphabet) -> list[Fraction]:
         """The weight of a pair of windows at each Hamming distance, up to the last that is not zero."""
-        longest = min(MAX_WINDOW, KEY_BITS // letter_bits(alphabet))
+        longest = min(MAX_WINDOW, KEY_BITS // KeyFormat.of(1, alphabet.size).bits)
         if self.window > longest:
             raise LimitError(f"the window is {self.window} letters; the limit for {alphabet} is {longest}")
         if self.both_strands and alphabet != DNA:

@@ -6,13 +6,12 @@ product of the counts of words, summed over all masks that ignore that many (see
 
 import functools
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gpukern.devices import Array, inline, simd
-from gpukern.strings.windows import Side
+from gpukern.strings.windows import KeyFormat
 
 Mask = tuple[int, ...]  # The kept positions, from 0.
 SPELLED_AT_ONCE = 32
@@ -22,13 +21,10 @@ def masks_ignoring(window: int, ignored: int) -> tuple[Mask, ...]:
     return tuple(itertools.combinations(range(window), window - ignored))
 
 
-def word_fields(side: Side, masks: Sequence[Mask]) -> np.ndarray:
-    """For each mask, rows of (shift, bits, factor): its word is the sum of (key >> shift & bits) × factor."""
-    return _word_fields(side.window, side.bits, side.batch.alphabet.size, tuple(masks))
-
-
 @functools.lru_cache(maxsize=32)
-def _word_fields(window: int, bits: int, size: int, masks: tuple[Mask, ...]) -> np.ndarray:
+def word_fields(form: KeyFormat, masks: tuple[Mask, ...]) -> np.ndarray:
+    """For each mask, rows of (shift, bits, factor): its word is the sum of (key >> shift & bits) × factor."""
+    window, size, bits, *_ = form
     spellings = []
     for mask in masks:
         fields: list[list[int]] = []

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from gpukern.devices import Array, Device
 from gpukern.errors import InputError, LimitError
 from gpukern.report import logger
+from gpukern.sequences import slices
 from gpukern.strings.methods import METHODS, Method, candidates
 from gpukern.strings.problem import Problem
 from gpukern.strings.repeats import Gathered, worth_gathering
 
 _COPY_SECONDS = {"cpu": 1e-9, "cuda": 1e-11}  # To transpose or gather one sum.
+_TILE_VALUES = 1 << 24  # In a trial.
 _STRIP_SHARE, _STRIP_SECONDS = 1 / 50, 0.5  # The most of a job that one trial takes, and the most time.
 
 
@@ -69,11 +71,9 @@ def _timed(plan: Plan) -> Plan:
     plan.method.redone(strip).sums(slice(0, 1), slice(0, 1))  # Compiles.
     device.synchronize()
     began = time.perf_counter()
-    for left in range(0, len(strip.y), method.width):
-        columns = slice(left, min(left + method.width, len(strip.y)))
-        height = max(method.height, (1 << 24) // (columns.stop - left))
-        for top in range(0, len(strip.x), height):
-            method.sums(slice(top, min(top + height, len(strip.x))), columns)
+    for columns in slices(0, len(strip.y), method.width):
+        for rows in slices(0, len(strip.x), max(method.height, _TILE_VALUES // (columns.stop - columns.start))):
+            method.sums(rows, columns)
     device.synchronize()
     ratio = (time.perf_counter() - began) / method.seconds
     logger.debug("a strip by %s took %.2g times its estimate", method, ratio)
@@ -87,11 +87,7 @@ def plan(problem: Problem, device: Device, name: str = "auto", trials: bool = Fa
     """
     best, *_ = _plans(problem, device, name)
     copying = problem.size * problem.share * _COPY_SECONDS[device.kind]
-    if (
-        name == "auto"
-        and not problem.only_diagonal
-        and (reduced := worth_gathering(problem, best.seconds - 3 * copying))
-    ):
+    if name == "auto" and (reduced := worth_gathering(problem, best.seconds - 3 * copying)):
         inner = min(candidates(reduced[0], device, name), key=lambda method: method.seconds)
         if inner.seconds + copying < best.seconds:
             return Plan(Gathered(problem, inner, *reduced[1:]), False, inner.seconds + copying)

@@ -14,7 +14,7 @@ from gpukern.report import counted
 from gpukern.sequences import Alphabet, AlphabetLike, Sequences, SequencesLike, as_batches, offsets_of
 from gpukern.strings.bounds import fixed_point, value_bound
 from gpukern.strings.kernels import Kernel, as_kernel, mask_weights
-from gpukern.strings.windows import Side
+from gpukern.strings.side import Side
 
 SUM_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
 _SAMPLED_WINDOWS = 2048
@@ -134,7 +134,7 @@ class Problem:
     @property
     def windows(self) -> tuple[int, int]:
         """How many the rows and the columns have, on one strand."""
-        return int(self.x.totals.sum()), int(self.y.totals.sum())
+        return self.x.n_windows, self.y.n_windows
 
     @property
     def share(self) -> float:

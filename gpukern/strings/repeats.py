@@ -6,7 +6,7 @@ from gpukern.cached import cached_property
 from gpukern.devices import Array
 from gpukern.strings.methods import Method
 from gpukern.strings.problem import Problem
-from gpukern.strings.windows import Side
+from gpukern.strings.side import Side
 
 _MOST_BYTES = 512 << 20
 _HASH_SECONDS = 5e-7, 5e-10  # To look for copies: a record, and a letter.
@@ -26,7 +26,7 @@ def worth_gathering(problem: Problem, seconds: float) -> tuple[Problem, np.ndarr
     """
     both = problem.sides
     hashing = sum(len(side) * _HASH_SECONDS[0] + len(side.batch.codes) * _HASH_SECONDS[1] for side in both)
-    if seconds < hashing:
+    if seconds < hashing or problem.only_diagonal:
         return None
     if seconds < 30 * hashing and all(2 * len(_distinct_records(side.sample)[0]) > len(side.sample) for side in both):
         return None

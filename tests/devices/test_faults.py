@@ -26,8 +26,8 @@ def is_right(method):
         ("trie", "trie_dot", "    }\n    __syncthreads();", "    }"),
         ("trie", "trie_dot", "children(trie, node + 1)", "children(trie + 1, node + 1)"),
         ("table", "table_expand", "    __syncthreads();\n\n    // A thread", "    // A thread"),
-        ("dense", "count_words", "    __syncthreads();\n\n    u32 most", "    u32 most"),
-        ("table", "table_dot", "row >= starts.shape[0]", "row > starts.shape[0]"),
+        ("dense", "count_words", "    __syncthreads();\n\n    const int shift", "    const int shift"),
+        ("table", "table_dot", "row >= rows.starts.shape[0]", "row > rows.starts.shape[0]"),
         ("planes", "planes_dot", "__syncthreads();", ""),
     ],
 )

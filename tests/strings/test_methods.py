@@ -14,10 +14,12 @@ from gpukern.jobs import worker
 from gpukern.sequences import PROTEIN, as_batches
 from gpukern.strings import diagonal, planner, tiled, trie, windows
 from gpukern.strings.masks import word_fields
-from gpukern.strings.methods import METHODS, TableMethod, TrieMethod, base, candidates, int8
-from gpukern.strings.methods.counting import WordCounter
+from gpukern.strings.methods import METHODS, base, candidates, int8
+from gpukern.strings.methods.counting import Words
 from gpukern.strings.methods.planes import PlanesMethod
 from gpukern.strings.methods.split import Split
+from gpukern.strings.methods.table import TableMethod
+from gpukern.strings.methods.trie import Parts, TrieMethod
 from gpukern.strings.planner import plan
 from gpukern.strings.problem import Problem
 from tests.emulator.storage import memory
@@ -72,7 +74,7 @@ def test_each_cut_of_the_window_finds_each_pair_once(device, k, radius, letters)
     expected = by_distance(x, x, k, weights, letters)
     for parts in radius, radius + 1, radius + 2, 7:
         forest = TrieMethod(make_problem(x, None, k, weights, letters), device)
-        forest.parts, forest.kept_parts, forest.merges_rows = parts, parts - radius, parts % 2 == 1
+        forest.parts, forest.merges_rows = Parts(forest.problem.x.form, parts, parts - radius), parts % 2 == 1
         assert sums_of(forest, slice(0, 5), slice(0, 5)).tolist() == expected
 
 
@@ -162,9 +164,10 @@ def test_any_split_of_the_terms(device, x, weights, dense):
 @given(x=st.lists(st.text("ACGTTTTN", max_size=80), min_size=1, max_size=4), k=st.integers(1, 32), both=st.booleans())
 def test_a_device_lists_the_windows_from_the_letters(device, x, k, both):
     with pytest.MonkeyPatch.context() as patch, device.active():
-        patch.setattr(windows, "_STRETCH", 37)
+        patch.setattr(windows, "CHUNK", 37)
         side = make_problem(x, None, k, [1]).x
-        keys, _, starts, ends = map(device.download, (side.with_reverse if both else side).listed_on(device).arrays)
+        listed = (side.with_reverse if both else side).listed_on(device)
+        keys, starts, ends = map(device.download, (listed.keys, listed.starts, listed.ends))
     for record, start, end in zip(x, starts, ends, strict=True):
         expected = [
             form for own in windows_of(record, k, "ACGT") for form in (own, reverse_complement(own))[: 1 + both]
@@ -181,31 +184,31 @@ def test_words_are_counted_with_their_changes(device):
             for last in c, c ^ 1:
                 expected[record, [0, 1], [4 * a + last, 4 * b + last]] += 1
     with device.active():
-        counter = WordCounter(word_fields(side, [(0, 2), (1, 2)]), np.array([0, 1], np.uint32), 16, device)
-        low, high = (device.download(counter.features(side.listed_on(device), digit)) for digit in (0, 1))
-        assert counter.largest(side.listed_on(device)).tolist() == expected.max(axis=(1, 2))[:3].tolist()
+        counter = Words.on(device, word_fields(side.form, ((0, 2), (1, 2))), np.array([0, 1], np.uint32), 16)
+        low, high = (device.download(counter.features(device, side.listed_on(device), digit)) for digit in (0, 1))
+        assert counter.largest(device, side.listed_on(device)).tolist() == expected.max(axis=(1, 2))[:3].tolist()
     assert (low + 128 * high.astype(int) == expected.reshape(4, -1)).all()
 
 
 @pytest.mark.parametrize(("k", "letters"), [(6, "ACGT"), (15, "ACGT"), (32, "ACGT"), (12, PROTEIN.letters)])
 def test_all_threads_build_one_sorted_trie(k, letters):
     side = make_problem([*random_strings(0, 30, 0, 9000, letters), letters[-1] * 3000], None, k, [1], letters).x
-    keys, fields = side.listed.keys[: side.totals.sum()], word_fields(side, [tuple(range(k))])
-    forest = trie.build_forest(side.listed, fields, len(letters) ** k, True, CpuDevice(3))
+    keys, fields = side.listed.keys[: side.totals.sum()], word_fields(side.form, (tuple(range(k)),))
+    forest = trie.ForestBuilder(side.listed, fields, fields, len(letters) ** k, side.key_type).build(CpuDevice(3))
     order = np.argsort(keys, kind="stable")
-    assert (forest.posting_keys[0, : len(keys)] == keys[order]).all()
-    assert (forest.postings[0, : len(keys)] == np.repeat(np.arange(31), side.totals)[order]).all()
+    assert (forest.postings.records[0, : len(keys)] == np.repeat(np.arange(31), side.totals)[order]).all()
     words = sum((keys >> shift & bits) * factor for shift, bits, factor in fields[0])[order]
+    assert (forest.postings.rests[0, : len(keys)] == words).all()
     nodes = np.arange(forest.children.shape[1])
     assert (forest.children[0] == np.searchsorted((words >> forest.node_shift).astype(np.int64), nodes)).all()
 
 
 @every_method
-def test_blocks_tiles_and_pieces_change_nothing(device, method, monkeypatch):
+def test_blocks_tiles_and_chunks_change_nothing(device, method, monkeypatch):
     x = random_strings(3, 150, 0, 30)
     expected = np.array(by_distance(x, x, 5, [16, 4, 2], "ACGT", both_strands=True))
-    monkeypatch.setitem(base._PIECE, device.kind, 16)
-    monkeypatch.setattr(base, "_PIECE_VALUES", 64 * 20)
+    monkeypatch.setitem(base._CHUNK, device.kind, 16)
+    monkeypatch.setattr(base, "_CHUNK_SUMS", 64 * 20)
     monkeypatch.setattr(int8, "_BAND", 50)
     for chosen in every_way(make_problem(x, None, 5, [16, 4, 2], strands=2), device, method):
         for part in getattr(chosen, "terms", [chosen]):
@@ -295,10 +298,10 @@ def test_a_result_on_the_gpu_is_written_in_place(gpu, method, monkeypatch):
         assert gpu.download(out).tolist() == by_distance(x, y or x, 4, [13, 4, 2], "ACGT")
 
 
-def test_the_pieces_of_long_rows_are_added_in_bounded_batches(emulated_cuda, monkeypatch):
+def test_the_chunks_of_long_rows_are_added_in_bounded_batches(emulated_cuda, monkeypatch):
     x, probes = random_strings(7, 3, 900, 1000), random_strings(8, 20, 8, 8)
-    monkeypatch.setitem(base._PIECE, "cuda", 16)
-    monkeypatch.setattr(base, "_PIECE_VALUES", 400)
+    monkeypatch.setitem(base._CHUNK, "cuda", 16)
+    monkeypatch.setattr(base, "_CHUNK_SUMS", 400)
     monkeypatch.setattr(memory, "longest_scan", 401)
     forest = TrieMethod(make_problem(x, probes, 4, [1]), choose_device("cuda"), ignored=0)
     assert sums_of(forest, slice(0, 3), slice(0, 20)).tolist() == by_distance(x, probes, 4, [1], "ACGT")

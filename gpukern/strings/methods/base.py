@@ -1,30 +1,38 @@
-"""What the methods share: each indexes a block of columns, and runs the rows' windows against the index."""
+"""What the methods share: each indexes a block of columns, and runs the rows against the index."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.devices import Array, Device, simd
+from gpukern.devices import Array, Device
+from gpukern.sequences import grouped, offsets_of, slices, spread
 from gpukern.strings.problem import Problem
-from gpukern.strings.windows import Windows, cut_spans
+from gpukern.strings.windows import Windows
 
-WIDE_VECTORS = simd.HAS_AVX512  # AVX-512 also has three-input logic and counts bits, which the costs heed.
-_PIECE = {"cpu": 1 << 16, "cuda": 1 << 12}  # Longer rows are cut up, so that a few genomes fill the device.
-_PIECE_VALUES = 1 << 24  # The most sums of pieces that are held at once.
+_CHUNK = {"cpu": 1 << 16, "cuda": 1 << 12}  # Longer rows are cut up, so that a few genomes fill the device.
+_CHUNK_SUMS = 1 << 24  # The most sums of chunks that are held at once.
 
 
-def by_size(size: float, costs: dict[int, float]) -> float:
-    """A cost that depends on which cache something fits, from its values at some powers of two."""
-    return float(np.interp(math.log2(max(size, 1)), list(costs), list(costs.values())))
+def by_size(n_bytes: float, costs: dict[int, float]) -> float:
+    """A cost that depends on which cache something fits. The keys of `costs` are sizes, as powers of two."""
+    return float(np.interp(math.log2(max(n_bytes, 1)), list(costs), list(costs.values())))
+
+
+class Target(NamedTuple):
+    """Where the sums of some rows with a block of columns go."""
+
+    sums: Array
+    first_column: int  # Of `sums`, for the block's first.
+    limits: Array  # Row i needs only the block's first limits[i] columns.
+    fresh: bool  # Whether to set the sums. Otherwise they are added to, as only a term's method is asked to do.
 
 
 class Method(ABC):
-    """A way to do a problem on a device. Making one is cheap, and settles its cost and the shape of its tiles."""
+    """A way to sum a problem with integer weights. Making one is cheap, and settles its cost and its tiles' shape."""
 
     name: ClassVar[str]
     problem: Problem
@@ -46,7 +54,7 @@ class Method(ABC):
 
     @abstractmethod
     def write(self, rows: slice, columns: slice, lower: bool, sums: Array, fresh: bool) -> None:
-        """Write a tile to `sums` if that is `fresh`. Otherwise add to it, as only a term's method must."""
+        """Set `sums` to a tile if it is `fresh`, and otherwise add the tile to it."""
 
     @abstractmethod
     def redone(self, problem: Problem) -> "Method":
@@ -56,7 +64,7 @@ class Method(ABC):
 class IndexMethod(Method):
     """Indexes a block of columns at a time, and keeps the latest index."""
 
-    block_windows: float = math.inf  # The most windows in a block, unless one column alone has more.
+    block_windows: int = 1 << 62  # The most windows in a block, unless one column alone has more.
 
     def __init__(self, problem: Problem, device: Device, rival: float = math.inf, ignored: int | None = None) -> None:
         """It does the whole kernel, or just the term with this many `ignored` positions.
@@ -78,21 +86,15 @@ class IndexMethod(Method):
         """The index of a block of columns, on the device."""
 
     @abstractmethod
-    def _write_block(self, rows: slice, block: slice, lower: bool, first_column: int, sums: Array, fresh: bool) -> None:
-        """As `write`, for one block, whose sums go from `first_column` on."""
+    def _write_block(self, rows: slice, block: slice, lower: bool, index: Any, target: Target) -> None: ...
 
     def _column_sizes(self) -> np.ndarray:
         """How many windows each column puts into an index."""
-        return self.problem.y.totals * self.problem.strands
+        return self.problem.columns.totals
 
     def _blocks(self, columns: slice) -> Iterator[slice]:
-        ends = np.cumsum(self._column_sizes()[columns])
-        first = 0
-        while first < len(ends):
-            fitting = np.searchsorted(ends, (ends[first - 1] if first else 0) + self.block_windows, side="right")
-            last = min(max(int(fitting), first + 1), first + self.width)
-            yield slice(columns.start + first, columns.start + last)
-            first = last
+        for run in grouped(offsets_of(self._column_sizes()[columns]), self.block_windows, self.width):
+            yield slice(columns.start + run.start, columns.start + run.stop)
 
     def _index_of(self, block: slice) -> Any:
         if self._last_index is None or self._last_index[0] != block:
@@ -100,55 +102,57 @@ class IndexMethod(Method):
             self._last_index = block, self._index(block)
         return self._last_index[1]
 
-    def _limits(self, numbers: Array, block: slice, lower: bool) -> Array:
-        """How many of a block's columns the rows with these numbers need."""
-        width = block.stop - block.start
-        return (numbers + (1 - block.start if lower else width)).clip(0, width)
-
     def write(self, rows: slice, columns: slice, lower: bool, sums: Array, fresh: bool) -> None:
         for block in self._blocks(columns):
             if not lower or block.start < rows.stop:
-                self._write_block(rows, block, lower, block.start - columns.start, sums, fresh)
+                width = block.stop - block.start
+                first = rows.start - block.start + 1 if lower else width
+                limits = self.device.xp.arange(first, first + rows.stop - rows.start).clip(0, width)
+                target = Target(sums, block.start - columns.start, limits, fresh)
+                self._write_block(rows, block, lower, self._index_of(block), target)
+
+
+class _Chunks(NamedTuple):
+    """The rows' windows on the device, in chunks."""
+
+    firsts: Windows  # Each row's first.
+    others: Windows
+    owners: np.ndarray  # The row of each of the others.
 
 
 class WindowMethod(IndexMethod):
-    """Runs each row's windows against the index. The pieces of a long row are run apart, and added up."""
+    """Runs each row's windows against the index. The chunks of a long row are run apart, and added up."""
 
     merges_rows = False  # Whether a row's repeated windows are run once, with their counts.
 
     @abstractmethod
-    def _dot(self, rows: Windows, limits: Array, index: Any, first_column: int, sums: Array, fresh: bool) -> None:
-        """Row i needs the block's first `limits[i]` columns."""
+    def _dot(self, rows: Windows, index: Any, target: Target) -> None: ...
 
     def _row_windows(self) -> tuple[Windows, np.ndarray]:
         """The rows' windows on the device, and how many each row has."""
         x = self.problem.x
-        return (
-            (x.distinct_on(self.device), x.distinct.sizes) if self.merges_rows else (x.listed_on(self.device), x.totals)
-        )
+        if self.merges_rows:
+            return x.distinct_on(self.device), x.distinct.sizes
+        return x.listed_on(self.device), x.totals
 
     @cached_property
-    def _rows(self) -> tuple[Windows, Array, Windows, np.ndarray, Array]:
-        """Each row's first piece and its number; then all further pieces and their rows' numbers, here and there."""
-        device, (windows, sizes) = self.device, self._row_windows()
-        owners, starts, ends = cut_spans(np.zeros_like(sizes), sizes, _PIECE[device.kind])
-        owners, starts, ends = (part[starts > 0] for part in (owners, starts, ends))
-        numbers = device.upload(owners)
-        bases = windows.starts[numbers]
-        further = replace(windows, starts=bases + device.upload(starts), ends=bases + device.upload(ends))
-        firsts = replace(windows, ends=device.xp.minimum(windows.ends, windows.starts + _PIECE[device.kind]))
-        return firsts, device.xp.arange(len(sizes)), further, owners, numbers
+    def _chunks(self) -> _Chunks:
+        device, most, (windows, sizes) = self.device, _CHUNK[self.device.kind], self._row_windows()
+        owners, ranks = spread(np.maximum(sizes - 1, 0) // most)
+        others = windows.of(device.upload(owners))
+        others = others._replace(starts=others.starts + device.upload(most * (ranks + 1)))
+        firsts, others = (w._replace(ends=device.xp.minimum(w.ends, w.starts + most)) for w in (windows, others))
+        return _Chunks(firsts, others, owners)
 
-    def _write_block(self, rows: slice, block: slice, lower: bool, first_column: int, sums: Array, fresh: bool) -> None:
-        device, index, width = self.device, self._index_of(block), block.stop - block.start
-        firsts, first_numbers, further, owners, numbers = self._rows
-        self._dot(firsts[rows], self._limits(first_numbers[rows], block, lower), index, first_column, sums, fresh)
+    def _write_block(self, rows: slice, block: slice, lower: bool, index: Any, target: Target) -> None:
+        (firsts, others, owners), upload, width = self._chunks, self.device.upload, block.stop - block.start
+        self._dot(firsts.of(rows), index, target)
         begin, end = np.searchsorted(owners, [rows.start, rows.stop]).tolist()
-        for start in range(begin, end, step := max(1, _PIECE_VALUES // width)):
-            pieces = slice(start, min(start + step, end))
-            parts = device.xp.empty((pieces.stop - start, width), sums.dtype)
-            self._dot(further[pieces], self._limits(numbers[pieces], block, lower), index, 0, parts, fresh=True)
-            lasts = np.flatnonzero(np.diff(owners[pieces], append=-1))
-            totals = parts.cumsum(axis=0, dtype=sums.dtype)[device.upload(lasts)]
+        for chunks in slices(begin, end, max(1, _CHUNK_SUMS // width)):
+            own_rows = owners[chunks] - rows.start
+            sums = self.device.xp.empty((len(own_rows), width), target.sums.dtype)
+            self._dot(others.of(chunks), index, Target(sums, 0, target.limits[upload(own_rows)], fresh=True))
+            lasts = np.flatnonzero(np.diff(own_rows, append=-1))
+            totals = sums.cumsum(axis=0, dtype=sums.dtype)[upload(lasts)]
             totals[1:] -= totals[:-1].copy()  # Exact even if the running total wrapped around.
-            sums[device.upload(owners[pieces][lasts] - rows.start), first_column : first_column + width] += totals
+            target.sums[upload(own_rows[lasts]), target.first_column : target.first_column + width] += totals

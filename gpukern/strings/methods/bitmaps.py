@@ -6,29 +6,48 @@ counters are bit-sliced: one line for each binary digit. A column's sum is its o
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.cached import cached_property
 from gpukern.devices import Array, ceil_div, inline, jit, simd
 from gpukern.devices.simd import bit_sum
-from gpukern.strings.masks import SPELLED_AT_ONCE, masks_ignoring, spell, word_fields
-from gpukern.strings.methods.base import WIDE_VECTORS, IndexMethod, by_size
-from gpukern.strings.methods.counting import WordCounter
-from gpukern.strings.methods.expansion_loops import aligned_like
+from gpukern.strings.masks import SPELLED_AT_ONCE, spell
+from gpukern.strings.methods.base import Target, by_size
+from gpukern.strings.methods.dense import DenseMethod
+from gpukern.strings.windows import Windows
 
 _CELL_BITS, _CELLS = 32, 16  # A line is 16 cells, and no column's bits cross from one cell to the next.
 _LANES = 16 if simd.HAS_AVX512 else 8  # Cells that are counted at once: more would not fit the registers.
 _LEAST_BITS = 2  # For a column, so that a cell has at most as many columns as a vector has lanes.
 _BATCH = 240  # Windows that are counted in registers, in 8 binary digits.
-_MAX_WORDS, _MAX_MASKS = 1 << 18, 4096
-_HEIGHT, _MOST_COLUMNS = 2048, 1 << 14
+_MAX_WORDS = 1 << 18
+_LEAST_BAND, _MOST_BAND = 128, 2048  # Rows for which a line's tables are filled.
+_MOST_COLUMNS = 1 << 14
 
-# Nanoseconds on one thread.
-# A lookup's cost goes by the bytes of a table, as powers of two.
-_LOOKUP = {15: 0.6, 19: 1.0, 21: 2.0, 24: 4.0} if WIDE_VECTORS else {15: 1.1, 18: 1.3, 19: 1.8, 21: 2.6, 24: 4.5}
-_PASS, _COUNT, _FILL, _CLEAR, _SUM = 15, 1.0, 1.0, 0.7, 2.0  # A row and mask; a window twice; a line; a pair.
+# Nanoseconds on one thread. A lookup's cost goes by the bytes of a table.
+_LOOKUP = {15: 0.6, 19: 1.0, 21: 2.0, 24: 4.0} if simd.HAS_AVX512 else {15: 1.1, 18: 1.3, 19: 1.8, 21: 2.6, 24: 4.5}
+_PASS = 15  # For one row, mask and line, besides the lookups.
+_COUNT, _FILL = 1.0, 1.0  # To count a column's window, and to put it into a table.
+_CLEAR = 0.7  # To clear a line.
+_SUM = 2.0  # To read a sum from the counters.
+
+
+class _Columns(NamedTuple):
+    """A block's windows, and where each column's bits are in its line."""
+
+    windows: Windows
+    cells: Array
+    shifts: Array
+    masks: Array
+    cell_firsts: Array  # The first column of each cell of each line.
+
+
+class _Term(NamedTuple):
+    fields: Array  # For each mask, those that spell where a word's line starts.
+    n_words: int
+    weight: Any
+    digits: int  # The most that a counter can need.
 
 
 @jit
@@ -84,120 +103,110 @@ def _count_bits(table: Array, words: Array, n: int, counters: Array, cell: int) 
         total, carry = bit_sum((simd.load(counters, (4 + digit, cell), _LANES), high[digit], carry))
         simd.store(counters, (4 + digit, cell), total)
     for digit in range(8, len(counters)):
+        if digit > 9 and not simd.bits(carry != 0):  # The highest digits seldom change, and stay out of the cache.
+            break
         total, carry = bit_sum((simd.load(counters, (digit, cell), _LANES), carry))
         simd.store(counters, (digit, cell), total)
 
 
 @inline
-def _read_counters(counters: Array, shifts: Array, masks: Array, cell_firsts: Array, totals: Array) -> None:
+def _read_counters(counters: Array, columns: _Columns, line: int, totals: Array) -> None:
     """Each column's total. In one digit's line, its bits read as a number are that digit's share already."""
     digits = len(counters)
     while digits and not simd.bits(simd.load(counters, (digits - 1, 0), _CELLS) != 0):
         digits -= 1
     for cell in range(_CELLS):
-        first = cell_firsts[cell]
-        shift, mask = simd.load(shifts, first, _CELLS), simd.load(masks, first, _CELLS)
+        first = columns.cell_firsts[line * _CELLS + cell]
+        shift, mask = simd.load(columns.shifts, first, _CELLS), simd.load(columns.masks, first, _CELLS)
         total = simd.full(_CELLS, 0, totals)
         for digit in range(digits - 1, -1, -1):
             total += total + simd.convert(counters[digit, cell] >> shift & mask, totals)
-        simd.store(totals, first - cell_firsts[0], total)
+        simd.store(totals, first - columns.cell_firsts[line * _CELLS], total)
+
+
+@inline
+def _fill_table(columns: _Columns, left: int, right: int, fields: Array, words: Array, table: Array) -> None:
+    table.fill(0)
+    for column in range(left, right):
+        cell, one, end = columns.cells[column], np.uint32(1) << columns.shifts[column], columns.windows.ends[column]
+        for start in range(columns.windows.starts[column], end, _BATCH):
+            spell(columns.windows.keys, start, min(_BATCH, end - start), fields, words)
+            for i in range(min(_BATCH, end - start)):
+                table[words[i] + cell] += one
+
+
+@inline
+def _look_up(rows: Windows, row: int, fields: Array, words: Array, table: Array, counters: Array) -> None:
+    for start in range(rows.starts[row], rows.ends[row], _BATCH):
+        n = min(_BATCH, rows.ends[row] - start)
+        spell(rows.keys, start, n, fields, words)
+        simd.store(words, n, simd.full(16, len(table) - _CELLS, words))  # The last line is empty.
+        for cell in range(0, _CELLS, _LANES):
+            _count_bits(table, words, n + -n % 16, counters, cell)
 
 
 @jit
-def _bitmap_dot(
-    first: int, last: int, keys: Array, starts: Array, ends: Array, limits: Array,
-    column_keys: Array, column_starts: Array, column_ends: Array, cells: Array, shifts: Array, masks: Array,
-    cell_firsts: Array, fields: Array, n_words: int, digits: int, height: int, weight: Any, fresh: bool,
-    first_column: int, sums: Array,
-) -> None:  # fmt: skip
-    """An item is one line's columns for `height` rows. The line after the last word's stays empty."""
-    table = aligned_like(shifts, (n_words + 1) * _CELLS)
-    counters = aligned_like(shifts, height * digits * _CELLS).reshape(height, digits, _CELLS)
-    words, totals = np.empty(_BATCH + SPELLED_AT_ONCE, np.uint32), np.empty(_CELLS * _CELLS + _CELLS, sums.dtype)
-    zero, bands = simd.full(_CELLS, 0, np.uint32), (len(starts) + height - 1) // height
+def _bitmap_dot(first: int, last: int, rows: Windows, height: int, columns: _Columns, term: _Term, to: Target) -> None:
+    """An item is one line's columns for a band of `height` rows."""
+    table, n_rows = simd.scratch((term.n_words + 1) * _CELLS, np.uint32), len(rows.starts)
+    counters = simd.scratch(height * term.digits * _CELLS, np.uint32).reshape(height, term.digits, _CELLS)
+    words, totals = np.empty(_BATCH + SPELLED_AT_ONCE, np.uint32), np.empty(_CELLS * _CELLS + _CELLS, to.sums.dtype)
     for item in range(first, last):
-        line, band = divmod(item, bands)
-        left, right = cell_firsts[line * _CELLS], cell_firsts[line * _CELLS + _CELLS]
-        top, bottom = band * height, min(band * height + height, len(starts))
-        while top < bottom and limits[top] <= left:
+        line, band = divmod(item, (n_rows + height - 1) // height)
+        left, right = columns.cell_firsts[line * _CELLS], columns.cell_firsts[line * _CELLS + _CELLS]
+        top, bottom = band * height, min(band * height + height, n_rows)
+        while top < bottom and to.limits[top] <= left:
             top += 1
-        for row in range(bottom - top):
-            for digit in range(digits):
-                simd.store(counters, (row, digit, 0), zero)
-        for mask in range(len(fields) if top < bottom else 0):
-            for word in range(n_words + 1):
-                simd.store(table, word * _CELLS, zero)
-            for column in range(left, right):
-                cell, one = cells[column], np.uint32(1) << shifts[column]
-                for start in range(column_starts[column], column_ends[column], _BATCH):
-                    n = min(_BATCH, column_ends[column] - start)
-                    spell(column_keys, start, n, fields[mask], words)
-                    for i in range(n):
-                        table[words[i] + cell] += one
+        counters[: bottom - top].reshape(-1).fill(0)
+        for mask in range(len(term.fields) if top < bottom else 0):
+            _fill_table(columns, left, right, term.fields[mask], words, table)
             for row in range(top, bottom):
-                for start in range(starts[row], ends[row], _BATCH):
-                    n = min(_BATCH, ends[row] - start)
-                    spell(keys, start, n, fields[mask], words)
-                    simd.store(words, n, zero + n_words * _CELLS)
-                    for first_cell in range(0, _CELLS, _LANES):
-                        _count_bits(table, words, n + -n % 16, counters[row - top], first_cell)
+                _look_up(rows, row, term.fields[mask], words, table, counters[row - top])
         for row in range(top, bottom):
-            _read_counters(counters[row - top], shifts, masks, cell_firsts[line * _CELLS :], totals)
-            row_sums = sums[row, first_column + left :]
+            _read_counters(counters[row - top], columns, line, totals)
+            sums = to.sums[row, to.first_column + left :]
             for column in range(right - left):
-                row_sums[column] = totals[column] * weight + (0 if fresh else row_sums[column])
+                sums[column] = totals[column] * term.weight + (0 if to.fresh else sums[column])
 
 
-class BitmapMethod(IndexMethod):
-    """For one term."""
+class BitmapMethod(DenseMethod):
+    height = _MOST_BAND
 
-    name = "dense"
-    height = _HEIGHT
-    ignored: int
-
-    def __str__(self) -> str:
-        return f"dense ({self._n_masks * self._n_words:,} features)"
-
-    def _plan(self) -> None:
-        problem, kept = self.problem, self.problem.window - self.ignored
-        self._n_masks, self._n_words = math.comb(problem.window, kept), problem.alphabet.size**kept
-        rows, columns = int(problem.x.totals.sum()), int(problem.y.totals.sum()) * problem.strands
-        least = self._n_masks * (columns * (_COUNT + _FILL) + rows * problem.share * len(problem.y) / 256 * _LOOKUP[15])
-        if self._n_words > _MAX_WORDS or self._n_masks > _MAX_MASKS or least / self.device.workers * 1e-9 > self.rival:
+    def _estimate(self) -> None:
+        problem, workers, n_masks = self.problem, self.device.workers, self._n_masks
+        (n_rows, n_columns), rows, columns = problem.shape, problem.x.n_windows, problem.columns.n_windows
+        line_bits = _CELLS * _CELL_BITS
+        least = columns * (_COUNT + _FILL) + rows * problem.share * n_columns * _LEAST_BITS / line_bits * _LOOKUP[15]
+        if self._n_words > _MAX_WORDS or n_masks * least / workers * 1e-9 > self.rival:
             return
-        self.width = _HEIGHT if len(problem.terms) == 1 else _MOST_COLUMNS  # Tries for other terms want wide tiles.
-        mean = columns / len(problem.y) * problem.agreement[kept]
-        bits = max(_LEAST_BITS, 1 + math.log2(1.5 + 2 * mean + 5 * math.sqrt(mean) + math.log(self._n_masks) / 4))
-        lines, bands = math.ceil(len(problem.y) * bits / (_CELLS * _CELL_BITS)), ceil_div(len(problem.x), _HEIGHT)
+        self.width = _MOST_BAND if len(problem.terms) == 1 else _MOST_COLUMNS  # Other terms' tries want wide tiles.
+        mean = columns / n_columns * problem.agreement[self._kept]
+        largest = 1.5 + 2 * mean + 5 * math.sqrt(mean) + math.log(n_masks) / 4  # Fitted to real DNA and protein.
+        lines = math.ceil(n_columns * max(_LEAST_BITS, 1 + math.log2(largest)) / line_bits)
         share = min(1, problem.share + 0.5 / lines)
-        looking = lines * share * (rows * by_size(64 * self._n_words, _LOOKUP) + len(problem.x) * _PASS)
-        filling = max(1, bands * share) * (columns * _FILL + lines * self._n_words * _CLEAR)
-        nanoseconds = self._n_masks * (columns * _COUNT + filling + looking) + problem.size * share * _SUM
-        self.seconds = nanoseconds / min(self.device.workers, lines * ceil_div(len(problem.x), 128)) * 1e-9
+        looking = lines * share * (rows * by_size(simd.CACHE_LINE * self._n_words, _LOOKUP) + n_rows * _PASS)
+        filling = max(1, ceil_div(n_rows, _MOST_BAND) * share) * (columns * _FILL + lines * self._n_words * _CLEAR)
+        nanoseconds = n_masks * (columns * _COUNT + filling + looking) + problem.size * share * _SUM
+        self.seconds = nanoseconds / min(workers, lines * ceil_div(n_rows, _LEAST_BAND)) * 1e-9
 
-    @cached_property
-    def _fields(self) -> np.ndarray:
-        return word_fields(self.problem.x, masks_ignoring(self.problem.window, self.ignored))
-
-    def _index(self, columns: slice) -> tuple[Array, ...]:
-        """The columns' windows, and where their bits are. The tables are filled as they are used, in the cache."""
-        windows = self.problem.columns.listed[columns]
-        counter = WordCounter(self._fields, np.zeros(1, windows.keys.dtype), self._n_words, self.device)
-        bits = np.maximum(np.frexp(counter.largest(windows))[1], _LEAST_BITS).astype(np.int64)
+    def _index(self, columns: slice) -> _Columns:
+        """The tables themselves are filled as they are used, in the cache."""
+        windows = self.problem.columns.listed.of(columns)
+        bits = np.maximum(np.frexp(self._words.largest(self.device, windows))[1], _LEAST_BITS).astype(np.int64)
         _pack_columns(bits, places := np.empty_like(bits))
         cells, shifts = np.divmod(places, _CELL_BITS)
         cell_firsts = np.searchsorted(cells, np.arange((cells[-1] // _CELLS + 1) * _CELLS + 1))
-        layout = (np.pad(part, (0, _CELLS)).astype(np.uint32) for part in (cells % _CELLS, shifts, (1 << bits) - 1))
-        return windows.keys, windows.starts, windows.ends, *layout, cell_firsts
+        padded = np.zeros((3, len(bits) + _CELLS), np.uint32)
+        padded[:, : len(bits)] = cells % _CELLS, shifts, (1 << bits) - 1
+        return _Columns(windows, padded[0], padded[1], padded[2], cell_firsts)
 
-    def _write_block(self, rows: slice, block: slice, lower: bool, first_column: int, sums: Array, fresh: bool) -> None:
-        index, windows = self._index_of(block), self.problem.x.listed[rows]
-        limits, lines = self._limits(np.arange(rows.start, rows.stop), block, lower), len(index[-1]) // _CELLS
+    def _write_block(self, rows: slice, block: slice, lower: bool, index: Any, target: Target) -> None:
+        windows, lines = self.problem.x.listed.of(rows), len(index.cell_firsts) // _CELLS
         # Each band of rows fills the tables again, so there are only as many as keep the threads busy.
-        wanted = min(ceil_div(4 * (self.device.workers - 1), lines), len(windows) // 128)
-        bands = max(ceil_div(len(windows), _HEIGHT), wanted)
-        height, digits = ceil_div(len(windows), bands), max(8, int(self._n_masks * windows.sizes.max()).bit_length())
-        fields = self._fields * np.array([1, 1, _CELLS], np.uint64)  # They spell where each word's line starts.
-        shape = fields, self._n_words, digits, height, self.problem.wrapped(self.problem.terms[self.ignored])
-        arguments = windows.keys, windows.starts, windows.ends, limits, *index, *shape, fresh, first_column, sums
-        self.device.host.split(_bitmap_dot, lines * ceil_div(len(windows), height), *arguments)
+        wanted = min(ceil_div(4 * (self.device.workers - 1), lines), windows.n_records // _LEAST_BAND)
+        height = ceil_div(windows.n_records, max(ceil_div(windows.n_records, _MOST_BAND), wanted))
+        digits = max(8, int(self._n_masks * windows.sizes.max()).bit_length())
+        fields = self._words.fields * np.array([1, 1, _CELLS], np.uint64)
+        term = _Term(fields, self._n_words, self.problem.wrapped(self._weight), digits)
+        items = lines * ceil_div(windows.n_records, height)
+        self.device.host.split(_bitmap_dot, items, windows, height, index, term, target)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Array, inline, jit, simd
-from gpukern.strings.windows import nonzero_fields
+from gpukern.strings.windows import KeyFormat, Windows, nonzero_fields
 
 # The sparse loop cuts a key into a prefix, four letters that may be wildcards, and two that are a vector's lanes.
 WILD_LETTERS, BLOCK_LETTERS = 4, 6
@@ -20,11 +20,11 @@ _DIGITS = np.arange(_MIDDLES)[:, None, None] >> 2 * np.arange(4) & 3
 _CELL_OF = (np.where(_MASKS[:, None] >> np.arange(4) & 1, 4, _DIGITS) @ 5 ** np.arange(4) * _VECTOR).astype(np.uint16)
 
 
-@jit
-def aligned_like(like: Array, size: int) -> Array:
-    """An uninitialised array that starts on a cache line."""
-    values = np.empty(size + 64, like.dtype)
-    return values[np.int64(-values.ctypes.data & 63) // values.itemsize :][:size]
+@inline
+def _count(windows: Windows, at: Any) -> Any:
+    if windows.counts is None:
+        return 1
+    return windows.counts[at]
 
 
 @functools.cache
@@ -38,14 +38,12 @@ def dense_loop(lanes: int, bits: int) -> Any:
     radix = 1 << bits
 
     @jit
-    def expand(
-        first: int, last: int, keys: Array, counts: Array, starts: Array, ends: Array,
-        window: int, lows: int, tops: int, cell_weights: Array, table: Array,
-    ) -> None:  # fmt: skip
+    def expand(first: int, last: int, columns: Windows, form: KeyFormat, cell_weights: Array, table: Array) -> None:
+        keys, starts, ends = columns.keys, columns.starts, columns.ends
         size, radius, zero = table.shape[1] * lanes, len(cell_weights) - 1, simd.full(lanes, 0, table)
-        scratch = aligned_like(table, size // (radix - 1) if radius else 0)
+        scratch = simd.scratch(size // (radix - 1) if radius else 0, table.dtype)
         # For each number of letters left: where the block is, its ignored positions, and its next child.
-        stack = np.empty((3, window + 1), np.int64)
+        stack = np.empty((3, form.window + 1), np.int64)
         blocks, ignores, nexts = stack[0], stack[1], stack[2]
         for group in range(first, last):
             entries = table[group].reshape(size)
@@ -53,10 +51,10 @@ def dense_loop(lanes: int, bits: int) -> Any:
                 simd.store(entries, at, zero)
             for column in range(group * lanes, min(group * lanes + lanes, len(starts))):
                 for i in range(starts[column], ends[column]):
-                    entries[np.int64(keys[i]) * lanes + column % lanes] += counts[i] if len(counts) else 1
-            left = window
+                    entries[np.int64(keys[i]) * lanes + column % lanes] += _count(columns, i)
+            left = form.window
             blocks[left], ignores[left], nexts[left] = 0, 0, -1
-            while left <= window:
+            while left <= form.window:
                 block, ignored, child = blocks[left], ignores[left], nexts[left]
                 values, step = scratch if ignored else entries, lanes << bits * (left - 1)
                 total_at = (step - lanes) // (radix - 1)  # Each level has its own part of `scratch`.
@@ -142,23 +140,25 @@ def _eight_columns(i: int, by_column: Array, first: int, at: int) -> Any:
 
 
 @functools.cache
-def sparse_loop(lanes: int, counted: bool) -> Any:
+def sparse_loop(lanes: int) -> Any:
     """For DNA. An item is the keys of one prefix in one group, whose columns are made in turn and then transposed."""
 
     @jit
-    def expand(
-        first: int, last: int, keys: Array, counts: Array, starts: Array, ends: Array,
-        window: int, lows: int, tops: int, cell_weights: Array, table: Array,
-    ) -> None:  # fmt: skip
-        radius, prefixes, prefix_tops = len(cell_weights) - 1, table.shape[1] // _BLOCK, tops // _BLOCK * _BLOCK
+    def expand(first: int, last: int, columns: Windows, form: KeyFormat, cell_weights: Array, table: Array) -> None:
+        keys, starts, ends = columns.keys, columns.starts, columns.ends
+        radius, prefixes, prefix_tops = len(cell_weights) - 1, table.shape[1] // _BLOCK, form.tops // _BLOCK * _BLOCK
         # What a window adds to a cell's vector: by its mismatches in the prefix, its last two letters, and wildcards.
-        patterns = aligned_like(table, (radius + 1) * _VECTOR * 5 * _VECTOR).reshape(radius + 1, _VECTOR, 5, _VECTOR)
+        patterns = simd.scratch((radius + 1) * _VECTOR * 5 * _VECTOR, table.dtype).reshape(
+            radius + 1, _VECTOR, 5, _VECTOR
+        )
         for used, own, wildcards, other in np.ndindex(patterns.shape):
             distance = used + ((own ^ other) & 3 != 0) + ((own ^ other) & 12 != 0)
             patterns[used, own, wildcards, other] = cell_weights[distance, wildcards] if distance <= radius else 0
-        cells, halfway = aligned_like(table, _CELLS * _VECTOR), aligned_like(table, 25 * 16 * _VECTOR)
-        by_column = aligned_like(table, lanes * (_BLOCK + 32)).reshape(lanes, _BLOCK + 32)  # Padded, or they alias.
-        lines = aligned_like(table, 16 * _VECTOR * lanes)
+        cells, halfway = simd.scratch(_CELLS * _VECTOR, table.dtype), simd.scratch(25 * 16 * _VECTOR, table.dtype)
+        by_column = simd.scratch(lanes * (_BLOCK + 32), table.dtype).reshape(
+            lanes, _BLOCK + 32
+        )  # Padded, or they alias.
+        lines = simd.scratch(16 * _VECTOR * lanes, table.dtype)
         streamed = table.nbytes > _STREAMED_BYTES
         cells.fill(0)
         for item in range(first, last):
@@ -167,7 +167,9 @@ def sparse_loop(lanes: int, counted: bool) -> Any:
                 column = min(group * lanes + lane, len(starts) - 1)
                 for batch in range(starts[column], ends[column], _SCANNED):
                     differences = simd.load(keys, batch, _SCANNED) ^ prefix * _BLOCK
-                    mismatches = simd.convert(simd.popcount(nonzero_fields(differences, lows, prefix_tops)), np.uint8)
+                    mismatches = simd.convert(
+                        simd.popcount(nonzero_fields(differences, form.lows, prefix_tops)), np.uint8
+                    )
                     present = ~np.uint64(0) >> np.uint64(max(0, batch + _SCANNED - ends[column]))
                     for used in range(radius + 1):
                         chosen = simd.bits(mismatches == used) & present
@@ -178,8 +180,7 @@ def sparse_loop(lanes: int, counted: bool) -> Any:
                                 if used + wildcards > radius:
                                     break
                                 added = simd.load(patterns, (used, own, wildcards, 0), _VECTOR)
-                                if counted:
-                                    added *= counts[at]
+                                added *= _count(columns, at)
                                 for mask in range(_MASK_EDGES[wildcards], _MASK_EDGES[wildcards + 1]):
                                     cell = _CELL_OF[np.uint64(middle), mask]
                                     simd.store(cells, cell, simd.load(cells, cell, _VECTOR) + added)

@@ -11,104 +11,85 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.devices import Array, CudaDevice, ceil_div
-from gpukern.sequences import Alphabet
+from gpukern.sequences import slices
 from gpukern.strings.kernels import Mismatch
-from gpukern.strings.masks import masks_ignoring, word_fields
-from gpukern.strings.methods.base import IndexMethod
-from gpukern.strings.methods.counting import CUDA_WORDS, DIGIT_BITS, WordCounter
-from gpukern.strings.windows import Side, letter_masks, nonzero_fields
+from gpukern.strings.methods.base import Target
+from gpukern.strings.methods.counting import CUDA_WORDS, DIGIT_BITS
+from gpukern.strings.methods.dense import DenseMethod
+from gpukern.strings.side import Side
 
 _MAX_FEATURES = 1 << 22
-_MAX_MASKS = 4096
+_PEAK = 4  # A record's largest count is taken to be this many times its mean.
 _EXACT_FEATURES = 1 << 17  # A product of this many cannot pass int32.
 _BAND = 1024  # Rows in one product along the diagonal: fewer would leave multiprocessors idle.
 _MOST_COLUMNS, _MOST_BYTES = 1 << 15, 4 << 30
 
 # Nanoseconds on one multiprocessor.
 _MULTIPLY = {7: 8e-4, 8: 4e-4, 9: 1.9e-4}  # By compute capability.
-_FEATURE, _COUNT, _SUM = 0.1, 0.1, 0.25  # To write a feature, to count a word, and to write a sum.
+_FEATURE, _COUNT = 0.1, 0.1  # To write a feature, and to count a word.
+_SUM, _SCALED_SUM = 0.25, 1.5  # To write a product as it is, and times a weight.
 
 Digits = list[tuple[np.ndarray, Array]]  # For each digit, the records that have it and their features.
 
 
-class Int8Method(IndexMethod):
-    """For one term, or for a whole mismatch kernel: there a window counts for every word within m mismatches."""
+class Int8Method(DenseMethod):
+    """For one term, or for a whole mismatch kernel, whose features count a window for all its neighbours."""
 
-    name = "dense"
     device: CudaDevice
     height = _BAND
 
-    def __str__(self) -> str:
-        return f"dense ({self._n_masks * self._n_words:,} features)"
-
-    def _plan(self) -> None:
+    def _estimate(self) -> None:
         problem, device, size = self.problem, self.device, self.problem.alphabet.size
-        kept = problem.window - (self.ignored or 0)
-        self._n_masks, self._n_words = math.comb(problem.window, kept), size**kept
-        self._weight = 1 if self.ignored is None else problem.terms[self.ignored]
-        self._mismatches = ceil_div(problem.radius, 2) if self.ignored is None else 0
-        features = self._n_masks * max(self._n_words, 16)
-        if features > _MAX_FEATURES or self._n_masks > _MAX_MASKS:
+        x, y, features = problem.x, problem.y, self._n_masks * max(self._n_words, 16)
+        if features > _MAX_FEATURES:
             return
         if self.ignored is None:
-            mismatch = Mismatch(problem.window, self._mismatches).distance_weights(Alphabet(size))
-            if size != 1 << problem.x.bits or list(problem.weights) != mismatch:
+            self.mismatches = ceil_div(problem.radius, 2)
+            weights = Mismatch(problem.window, self.mismatches).distance_weights(problem.alphabet)
+            if size != 1 << x.bits or list(problem.weights) != weights:  # Changing a key by XOR must give letters.
                 return
-        changes = sum(math.comb(kept, h) * (size - 1) ** h for h in range(self._mismatches + 1))
-        digits = [
-            1 + int(math.log(1 + 4 * side.totals.mean() * changes * problem.agreement[kept], 1 << DIGIT_BITS))
-            for side in (problem.x, problem.y)
-        ]
-        fitting = min(device.free_memory() // 8, _MOST_BYTES) // (features * max(digits))
+        changes = sum(math.comb(self._kept, h) * (size - 1) ** h for h in range(self.mismatches + 1))
+        means = (side.n_windows / len(side) * changes * problem.agreement[self._kept] for side in (x, y))
+        row_digits, column_digits = (1 + int(math.log(1 + _PEAK * mean, 1 << DIGIT_BITS)) for mean in means)
+        fitting = min(device.free_memory() // 8, _MOST_BYTES) // (features * max(row_digits, column_digits))
         self.width = min(_MOST_COLUMNS, fitting // 256 * 256 or fitting // 4 * 4)
         if not self.width:
             return
-        strips = ceil_div(len(problem.y), self.width)
-        pairs = min(problem.size, problem.size * problem.share + len(problem.x) * _BAND / 2) * math.prod(digits)
-        pair = features * _MULTIPLY[min(device.capability[0], 9)] + _SUM * (1 if self._weight == 1 else 6)
-        window = self._n_masks * changes * ceil_div(self._n_words, CUDA_WORDS) * _COUNT
-        counted = (
-            (1 + max(1, strips * problem.share) * digits[0], problem.x),
-            (1 + digits[1] * problem.strands, problem.y),
-        )
-        counting = sum(
-            times * (len(side) * features * _FEATURE + max(side.totals.sum(), side.totals.max() * 100) * window)
-            for times, side in counted
-        )
-        self.seconds = (pairs * pair + counting) / device.workers * 1e-9
 
-    @cached_property
-    def _counter(self) -> WordCounter:
-        x = self.problem.x
-        changes = np.arange(self._n_words if self._mismatches else 1, dtype=np.uint64)
-        near = np.bitwise_count(nonzero_fields.py_func(changes, *letter_masks(x.window, x.bits))) <= self._mismatches
-        fields = word_fields(x, masks_ignoring(x.window, self.ignored or 0))
-        return WordCounter(fields, changes[near].astype(x.key_type), self._n_words, self.device)
+        def counting(side: Side) -> float:
+            windows = max(side.n_windows, side.totals.max() * device.workers)  # A record is not shared out.
+            counts = windows * self._n_masks * changes * ceil_div(self._n_words, CUDA_WORDS)
+            return len(side) * features * _FEATURE + counts * _COUNT
+
+        pairs = min(problem.size, problem.size * problem.share + len(x) * _BAND / 2) * row_digits * column_digits
+        pair = features * _MULTIPLY[min(device.capability[0], 9)] + (_SUM if self._weight == 1 else _SCALED_SUM)
+        visits = max(1, ceil_div(len(y), self.width) * problem.share)
+        features_made = (1 + visits * row_digits) * counting(x) + (1 + column_digits) * counting(problem.columns)
+        self.seconds = (pairs * pair + features_made) / device.workers * 1e-9
 
     @cached_property
     def _largest(self) -> dict[Side, np.ndarray]:
         """Found once, so that the host need not wait for the device again."""
         sides = dict.fromkeys((self.problem.x, self.problem.columns))
-        return {side: self._counter.largest(side.listed_on(self.device)) for side in sides}
+        return {side: self._words.largest(self.device, side.listed_on(self.device)) for side in sides}
 
     def _digits(self, side: Side, records: slice) -> Digits:
-        windows, largest = side.listed_on(self.device)[records], self._largest[side][records]
-        digits = [(np.arange(len(largest)), self._counter.features(windows, 0))]
-        while len(owners := np.flatnonzero(largest >> DIGIT_BITS * len(digits))):
-            digits.append((owners, self._counter.features(windows[self.device.upload(owners)], len(digits))))
+        device, windows, largest = self.device, side.listed_on(self.device).of(records), self._largest[side][records]
+        digits = [(np.arange(len(largest)), self._words.features(device, windows, 0))]
+        while len(owners := np.flatnonzero(largest.astype(np.int64) >> DIGIT_BITS * len(digits))):
+            digits.append((owners, self._words.features(device, windows.of(device.upload(owners)), len(digits))))
         return digits
 
     def _index(self, columns: slice) -> Digits:
         return self._digits(self.problem.columns, columns)
 
-    def _write_block(self, rows: slice, block: slice, lower: bool, first_column: int, sums: Array, fresh: bool) -> None:
-        index, width = self._index_of(block), block.stop - block.start
-        step = min(_BAND, self.width) if lower and rows.start < block.stop else self.width
-        for top in range(max(rows.start, block.start * lower), rows.stop, step):
-            band = slice(top, min(top + step, rows.stop))
+    def _write_block(self, rows: slice, block: slice, lower: bool, index: Any, target: Target) -> None:
+        width = block.stop - block.start
+        height = min(_BAND, self.width) if lower and rows.start < block.stop else self.width
+        for band in slices(max(rows.start, block.start if lower else 0), rows.stop, height):
             needed = min(width, ceil_div(band.stop - block.start, 16) * 16) if lower else width
-            target = sums[top - rows.start : band.stop - rows.start, first_column : first_column + needed]
-            self._write_band(self._digits(self.problem.x, band), index, target, fresh)
+            sums = target.sums[band.start - rows.start : band.stop - rows.start, target.first_column :][:, :needed]
+            self._write_band(self._digits(self.problem.x, band), index, sums, target.fresh)
 
     def _write_band(self, rows: Digits, columns: Digits, sums: Array, fresh: bool) -> None:
         upload, width = self.device.upload, sums.shape[1]

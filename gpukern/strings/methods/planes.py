@@ -10,16 +10,16 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.devices import Array, Launch, Operation, ceil_div, jit, simd
-from gpukern.sequences import offsets_of
+from gpukern.sequences import spread
 from gpukern.strings.bit_planes import WORD, fill_word, weigh
 from gpukern.strings.kernels import MAX_WINDOW
-from gpukern.strings.methods.base import WIDE_VECTORS, WindowMethod
+from gpukern.strings.methods.base import Target, WindowMethod
 from gpukern.strings.problem import SUM_TYPES
-from gpukern.strings.windows import KEY_TYPES, Windows
+from gpukern.strings.windows import KEY_TYPES, KeyFormat, Windows
 
 _STRIP_WORDS = {"cpu": 32, "cuda": 64}  # A word belongs to one column.
 _MAX_PLANES = 248  # With the weights, these fit the 64 KB of shared memory of any supported GPU.
-_ROWS_PER_BLOCK = 64
+_CUDA_THREADS, _CUDA_ROWS = 256, 64  # In a block.
 _DISTANCE_STEPS = {"cpu": range(MAX_WINDOW + 1), "cuda": (3, 5, 8)}  # Rounding up keeps the variants few.
 
 
@@ -27,41 +27,44 @@ def _distances_counted(window: int, needed: int, kind: str) -> int:
     return min([window + 1, *(step for step in _DISTANCE_STEPS[kind] if step >= needed)])
 
 
+class Strips(NamedTuple):
+    planes: Array  # By strip, plane and word.
+    owners: Array  # The column of each word of each strip.
+
+
 @jit
-def _fill_planes(
-    first: int, last: int, keys: Array, word_starts: Array, word_ends: Array, bits: int, size: int, planes: Array
-) -> None:
-    words = planes.shape[2]
+def _fill_planes(first: int, last: int, words: Windows, form: KeyFormat, planes: Array) -> None:
+    """`words` has each word's windows as a record."""
     for strip in range(first, last):
-        for word in range(words):
-            at = strip * words + word
-            fill_word(keys, word_starts[at], word_ends[at], bits, size, planes[strip], word)
+        for word in range(planes.shape[2]):
+            at = strip * planes.shape[2] + word
+            fill_word(words.keys, words.starts[at], words.ends[at], form, planes[strip], word)
 
 
 @functools.cache
 def _loop(window: int, classes: int, words: int, rare: int) -> Any:
     @jit
     def dot(
-        first: int, last: int, keys: Array, starts: Array, ends: Array, limits: Array,
-        planes: Array, owners: Array, bits: int, weights: Array, first_column: int, sums: Array,
-    ) -> None:  # fmt: skip
+        first: int, last: int, rows: Windows, strips: Strips, form: KeyFormat, weights: Array, target: Target
+    ) -> None:
         zero, totals = simd.full(words, 0, np.uint32), np.empty(words, np.int64)
-        size, shape = (planes.shape[1] - 1) // window, (simd.repeat(zero, window), simd.repeat(zero, classes))
-        for strip in range(len(planes)):
-            own, own_columns = planes[strip], owners[strip]
+        shape = simd.repeat(zero, window), simd.repeat(zero, classes)
+        for strip in range(len(strips.planes)):
+            planes, owners = strips.planes[strip], strips.owners[strip]
             for row in range(first, last):
-                if limits[row] <= own_columns[0]:
+                if target.limits[row] <= owners[0]:
                     continue
-                simd.store(totals, 0, weigh(keys[starts[row] : ends[row]], own, bits, size, weights, *shape, rare))
+                keys = rows.keys[rows.starts[row] : rows.ends[row]]
+                simd.store(totals, 0, weigh(keys, planes, form, weights, *shape, rare))
                 for word in range(words):
-                    sums[row, first_column + own_columns[word]] += totals[word]
+                    target.sums[row, target.first_column + owners[word]] += totals[word]
 
     return dot
 
 
 def _launch(call: Any) -> Launch:
-    strips, planes, words = call.planes.shape
-    return Launch(strips * ceil_div(call.items, _ROWS_PER_BLOCK), 256, planes * words * 4)
+    strips, planes, words = call.strips.planes.shape
+    return Launch(strips * ceil_div(call.items, _CUDA_ROWS), _CUDA_THREADS, planes * words * 4)
 
 
 _VARIANTS = [
@@ -71,7 +74,9 @@ _VARIANTS = [
     for key_type in KEY_TYPES[: 1 + (window > 4)]
     for sum_type in SUM_TYPES
 ]
-PLANES_DOT = Operation("planes_dot", _loop, _launch, _VARIANTS)
+PLANES_DOT = Operation(
+    "planes_dot", _loop, _launch, _VARIANTS, constants={"THREADS": _CUDA_THREADS, "ROWS": _CUDA_ROWS}
+)
 
 
 class _Costs(NamedTuple):
@@ -84,8 +89,12 @@ class _Costs(NamedTuple):
     rare_chance: float  # Distances that a pair has with less than this chance are worth a branch.
 
 
-_CPU_STEP = (0.8, 0.8) if WIDE_VECTORS else (2.2, 5.0)
-_COSTS = {"cpu": _Costs(1.0, *_CPU_STEP, 40, 1e-4), "cuda": _Costs(1.0, 2.0, 2.4, 40, 0)}
+_COSTS = {
+    "cpu": _Costs(fill=1.0, position=2.2, distance=5.0, row=40, rare_chance=1e-4),
+    "cuda": _Costs(fill=1.0, position=2.0, distance=2.4, row=40, rare_chance=0),
+}
+if simd.HAS_AVX512:  # It has logic of three inputs, and counts bits.
+    _COSTS["cpu"] = _COSTS["cpu"]._replace(position=0.8, distance=0.8)
 
 
 class PlanesMethod(WindowMethod):
@@ -101,7 +110,7 @@ class PlanesMethod(WindowMethod):
             return
         words = int(ceil_div(self._column_sizes(), WORD).sum())
         strips = ceil_div(words, _STRIP_WORDS[self.device.kind])
-        steps = strips * problem.share * int(problem.x.totals.sum())
+        steps = strips * problem.share * problem.x.n_windows
         if steps * window * costs.position / self.device.workers * 1e-9 > self.rival:
             return
         rare = [n for n in (4, 8, 16) if n <= window and problem.chance_within(n - 1) < costs.rare_chance]
@@ -119,23 +128,20 @@ class PlanesMethod(WindowMethod):
         padded = [*self.problem.weights, *[0] * (self._classes - len(self.problem.weights))]
         return self.device.upload(np.array(padded, self.problem.sum_type))
 
-    def _index(self, columns: slice) -> tuple[Array, Array]:
-        windows, words = self.problem.columns.listed[columns], _STRIP_WORDS[self.device.kind]
-        word_counts = ceil_div(windows.sizes, WORD)
-        word_counts[-1] += -word_counts.sum() % words  # The last column takes the empty words of the last strip.
-        owners = np.repeat(np.arange(len(windows)), word_counts)
-        ends = windows.ends[owners]
-        starts = windows.starts[owners] + WORD * (np.arange(len(owners)) - offsets_of(word_counts)[owners])
-        planes = self.device.host.aligned_empty((len(owners) // words, self._n_planes, words), np.uint32)
-        letters = self.problem.x.bits, self.problem.alphabet.size
-        self.device.host.split(
-            _fill_planes, len(planes), windows.keys, np.minimum(starts, ends), ends, *letters, planes
-        )
-        return self.device.upload(planes), self.device.upload(owners.astype(np.int32).reshape(-1, words))
+    def _index(self, columns: slice) -> Strips:
+        windows, per_strip = self.problem.columns.listed.of(columns), _STRIP_WORDS[self.device.kind]
+        counts = ceil_div(windows.sizes, WORD)
+        counts[-1] += -counts.sum() % per_strip  # The last column takes the empty words of the last strip.
+        owners, ranks = spread(counts)
+        words, host = windows.of(owners), self.device.host
+        words = words._replace(starts=np.minimum(words.starts + WORD * ranks, words.ends))
+        planes = host.aligned_empty((len(owners) // per_strip, self._n_planes, per_strip), np.uint32)
+        host.split(_fill_planes, len(planes), words, self.problem.x.form, planes)
+        return Strips(self.device.upload(planes), self.device.upload(owners.astype(np.int32).reshape(-1, per_strip)))
 
-    def _dot(self, rows: Windows, limits: Array, index: Any, first_column: int, sums: Array, fresh: bool) -> None:
-        if first_column == 0:  # A column's words may lie in several strips, which each add to its sums.
-            sums.fill(0)
-        arguments = rows.keys, rows.starts, rows.ends, limits, *index, self.problem.x.bits, self._weights
-        shape = {"window": self.problem.window, "classes": self._classes, "words": _STRIP_WORDS[self.device.kind]}
-        self.device.run(PLANES_DOT, len(rows), *arguments, first_column, sums, **shape, rare=self.rare)
+    def _dot(self, rows: Windows, index: Any, target: Target) -> None:
+        if target.first_column == 0:  # A column's words may lie in several strips, which each add to its sums.
+            target.sums.fill(0)
+        form = self.problem.x.form
+        shape = {"window": form.window, "classes": self._classes, "words": _STRIP_WORDS[self.device.kind]}
+        self.device.run(PLANES_DOT, rows.n_records, rows, index, form, self._weights, target, **shape, rare=self.rare)

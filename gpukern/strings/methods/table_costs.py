@@ -20,39 +20,46 @@ def _cells_reached(problem: Problem, prefix: int, wild: int) -> float:
     )
 
 
+_DENSE_CELL = {19: 5.5, 22: 6.5, 26: 4.5}  # By the bytes of a group's table.
+_DENSE_WINDOW = 3
+_SPARSE_KEY, _SPARSE_CELL, _SPARSE_MATCH, _SPARSE_SCAN = 9, 0.6, 1.5, 0.6  # The last two: a window and a prefix.
+_CUDA_KEY, _CUDA_CELL, _CUDA_SCAN = 6, 0.02, 0.3
+
+
 def _cpu_expanding(problem: Problem, windows: float, lanes: int) -> tuple[float, bool]:
-    window, radix, keys = problem.window, 1 << problem.x.bits, 1 << problem.window * problem.x.bits
-    group_bytes = GROUP_BYTES["cpu"] * keys
+    window, radix = problem.window, 1 << problem.x.bits
     cells = sum(math.comb(window, j) * radix ** (window - j) for j in range(problem.radius + 1))
-    dense = cells * by_size(group_bytes, {19: 5.5, 22: 6.5, 26: 4.5}) + windows * 3
-    if radix != 4 or window < BLOCK_LETTERS:
+    dense = cells * by_size(GROUP_BYTES["cpu"] * radix**window, _DENSE_CELL) + windows * _DENSE_WINDOW
+    if radix != 4 or (prefix := window - BLOCK_LETTERS) < 0:
         return dense, False
-    prefix, added = window - BLOCK_LETTERS, 0.6 * 32 / lanes
-    each = (
-        _cells_reached(problem, prefix, WILD_LETTERS) * added
-        + _cells_reached(problem, prefix, 0) * 1.5
-        + 4**prefix * 0.6
-    )
-    return min((dense, False), (keys * 9 + windows * each, True))
+    adding = _cells_reached(problem, prefix, WILD_LETTERS) * _SPARSE_CELL * 32 / lanes
+    finding = _cells_reached(problem, prefix, 0) * _SPARSE_MATCH + 4**prefix * _SPARSE_SCAN
+    return min((dense, False), (4**window * _SPARSE_KEY + windows * (adding + finding), True))
 
 
 def _cuda_expanding(problem: Problem, windows: float, lanes: int) -> tuple[float, bool]:
-    wild = CUDA_SUFFIX[problem.x.bits]
+    radix, wild = 1 << problem.x.bits, CUDA_SUFFIX[problem.x.bits]
     prefix = max(problem.window - wild, 0)
-    each = 0.02 * _cells_reached(problem, prefix, wild) + 0.17 * (1 << prefix * problem.x.bits)
-    return 6 * (1 << problem.window * problem.x.bits) + windows * each, True
+    each = _cells_reached(problem, prefix, wild) * _CUDA_CELL + radix**prefix * _CUDA_SCAN
+    return radix**problem.window * _CUDA_KEY + windows * each, True
 
 
 class Costs(NamedTuple):
     expanding: Callable[[Problem, float, int], tuple[float, bool]]  # A group's windows and lanes; and whether sparsely.
     lookup: dict[int, float]  # By the bytes of a group's table.
-    fresh_byte: float
+    fresh_byte: float  # To get a byte of new memory.
     paired_byte: float  # To make a byte of a table of pairs, and fetch it again.
-    block_groups: int  # A block has up to this many groups (a power of two would alias in the cache),
-    block_bytes: int  # within this many bytes for each worker.
+    block_groups: int  # The most groups in a block. On the CPU, a power of two would alias in the cache.
+    block_bytes: int  # The most bytes in a block, for each worker.
 
 
 COSTS = {
-    "cpu": Costs(_cpu_expanding, {15: 0.6, 16: 0.75, 20: 1.3, 22: 2.5, 24: 4, 26: 7}, 0.15, 0.1, 22, 8 << 20),
-    "cuda": Costs(_cuda_expanding, {17: 1.2, 19: 3.5, 24: 3.5, 26: 7}, 0.001, math.inf, 64, 64 << 20),
-}
+    "cpu": Costs(
+        _cpu_expanding, lookup={15: 0.6, 16: 0.75, 20: 1.3, 22: 2.5, 24: 4, 26: 7},
+        fresh_byte=0.15, paired_byte=0.1, block_groups=22, block_bytes=8 << 20,
+    ),
+    "cuda": Costs(
+        _cuda_expanding, lookup={17: 1.2, 19: 3.5, 24: 3.5, 26: 7},
+        fresh_byte=0.001, paired_byte=math.inf, block_groups=64, block_bytes=64 << 20,
+    ),
+}  # fmt: skip

@@ -6,31 +6,30 @@ The table keeps its own entries, for a window that is left over, and the entries
 import numpy as np
 
 from gpukern.devices import Array, CpuDevice, jit, simd
-from gpukern.strings.windows import Side, Windows
+from gpukern.strings.methods.table_dot import Table
+from gpukern.strings.side import Side
+from gpukern.strings.windows import KeyFormat, Windows
 
 LANES = 32  # Pairs are for 16-bit entries, which is where the lookups are most of the time.
 
 
 @jit
-def _pair_keys(
-    first: int, last: int, keys: Array, starts: Array, ends: Array, bits: int, size: int, paired: Array, new_ends: Array
-) -> None:
+def _pair_keys(first: int, last: int, windows: Windows, form: KeyFormat, paired: Windows) -> None:
+    bits, size = form.bits, 1 << form.bits * form.window
     for record in range(first, last):
-        own, out, i, n = keys[starts[record] : ends[record]], paired[starts[record] :], 0, 0
+        start, i, n = windows.starts[record], 0, 0
+        own, out = windows.keys[start : windows.ends[record]], paired.keys[start:]
         while i < len(own):
             key = np.int64(own[i])
             if i + 1 < len(own) and key << bits & size - 1 == own[i + 1] >> bits << bits:
                 key, i = size + (key << bits | own[i + 1]), i + 1
             out[n], i, n = key, i + 1, n + 1
-        new_ends[record] = starts[record] + n
+        paired.ends[record] = start + n
 
 
 def paired_windows(side: Side) -> Windows:
-    windows = side.listed
-    paired = Windows(np.empty_like(windows.keys), windows.counts, windows.starts, np.empty_like(windows.ends))
-    size = 1 << side.bits * side.window
-    listed = windows.keys, windows.starts, windows.ends
-    side.host.split(_pair_keys, len(side), *listed, side.bits, size, paired.keys, paired.ends)
+    paired = side.listed._replace(keys=np.empty_like(side.listed.keys), ends=np.empty_like(side.listed.ends))
+    side.host.split(_pair_keys, len(side), side.listed, side.form, paired)
     return paired
 
 
@@ -48,8 +47,8 @@ def _pair_entries(first: int, last: int, table: Array, bits: int, paired: Array,
         runs[group] = 0xFFFF // (2 * simd.largest(largest))
 
 
-def pair_entries(table: Array, bits: int, paired: Array, host: CpuDevice) -> np.ndarray:
-    """Fill `paired` from a table of 15-bit entries. Gives how many of each group's can be added in 16 bits."""
+def paired_table(table: Array, bits: int, paired: Array, host: CpuDevice) -> Table:
+    """Fill `paired` from a table of 15-bit entries."""
     runs = np.empty(len(table), np.int64)
     host.split(_pair_entries, len(table), table, bits, paired, runs)
-    return runs
+    return Table(paired, runs)

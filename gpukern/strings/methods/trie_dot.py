@@ -1,110 +1,147 @@
 """The operation that takes the rows' windows down a forest of tries, and adds up the postings that they reach."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.devices import Array, Device, Launch, Operation, every, inline, jit, simd
 from gpukern.strings.masks import spell
+from gpukern.strings.methods.base import Target
 from gpukern.strings.problem import SUM_TYPES
-from gpukern.strings.trie import MAX_RECORDS, descend
-from gpukern.strings.windows import KEY_TYPES, nonzero_fields
+from gpukern.strings.trie import MAX_RECORDS, Forest, descend
+from gpukern.strings.windows import KEY_TYPES, KeyFormat, nonzero_fields
 
-_LANES, _BARE_LANES = 16, 32
-_LANE_NUMBERS = np.arange(_LANES, dtype=np.uint32)
+REST_TYPES = (np.dtype(np.uint16), *KEY_TYPES)
+_LANES = 32  # Postings that are taken at once.
 _BATCH = 256  # Windows that descend together.
 _MATCHES = 1024  # Matches gathered before they are added, in one loop whose end is seldom mispredicted.
+_LANE_NUMBERS = np.arange(_LANES, dtype=np.uint16)
 _CPU_COLUMNS = 1 << 14  # So that a row's sums stay near the core.
+_CUDA_THREADS = 512
+
+
+class Search(NamedTuple):
+    """How the rows' windows meet each trie of a forest."""
+
+    fields: Array  # For each trie, those that spell a window's word
+    rest_fields: Array  # and its rest.
+    rest_form: KeyFormat
+    skipped: Array  # For each trie, the field_masks of the parts of a rest that must all differ.
+    weights: Array  # By the distance between two rests.
+
+
+class _Found(NamedTuple):
+    """The windows of a batch that reach any postings."""
+
+    begins: Array
+    ends: Array
+    places: Array  # In the batch.
 
 
 @inline
-def _add_bare(postings: Array, ranges: Array, n: int, limit: int, weight: Any, matches: Array, sums: Array) -> None:
-    """Add `weight` for each posting in the first n ranges that is below `limit`."""
-    found, lanes = np.uint64(0), np.uint64(_BARE_LANES)
-    for i in range(n):
-        at, end, taken = ranges[0, i], ranges[1, i], lanes
+def _add_bare(columns: Array, found: _Found, limit: int, weight: Any, matches: Array, sums: Array) -> None:
+    """Add `weight` for each posting that is found, if its column is below `limit`."""
+    n_matches, lanes = np.uint64(0), np.uint64(_LANES)
+    for i in range(len(found.places)):
+        at, end, taken = found.begins[i], found.ends[i], lanes
         while taken == lanes:
-            columns = simd.load(postings, at, _BARE_LANES)
-            simd.store(matches, found, columns)
-            taken = min(end - at, simd.lowest_bit(~simd.bits(columns < limit)))  # A range is sorted by column.
-            at, found = at + lanes, found + taken
-            if found >= _MATCHES:
-                for match in range(found):
+            some = simd.load(columns, at, _LANES)
+            simd.store(matches, n_matches, some)
+            taken = min(end - at, simd.lowest_bit(~simd.bits(some < limit)))  # A range is sorted by column.
+            at, n_matches = at + lanes, n_matches + taken
+            if n_matches >= _MATCHES:
+                for match in range(n_matches):
                     sums[matches[match]] += weight
-                found = np.uint64(0)
-    for match in range(found):
+                n_matches = np.uint64(0)
+    for match in range(n_matches):
         sums[matches[match]] += weight
 
 
 @inline
-def _add_matches(matches: Array, found: Any, weights: Array, sums: Array) -> None:
+def _compare(search: Search, trie: int, rests: Array, at: Any, rest: Any) -> Any:
+    """For a vector of postings: their distances from a window, and whether each is a match that this trie owns."""
+    differences, skipped_tops = simd.load(rests, at, _LANES) ^ rest, search.skipped[trie, 1]
+    distances = simd.popcount(nonzero_fields(differences, search.rest_form.lows, search.rest_form.tops))
+    owned = nonzero_fields(differences, search.skipped[trie, 0], skipped_tops) == skipped_tops
+    return simd.convert(distances, np.uint16), owned & (distances < len(search.weights))
+
+
+@inline
+def _add_matches(matches: Array, n_matches: Any, weights: Array, sums: Array) -> None:
     """A match has its column in the low 16 bits, and its distance above them."""
-    for i in range(found):
+    for i in range(n_matches):
         sums[matches[i] & np.uint32(0xFFFF)] += weights[matches[i] >> np.uint32(16)]
 
 
 @functools.cache
-def _loop(keyed: bool, counted: bool) -> Any:
+def _loop(bare: bool, counted: bool) -> Any:
+    @inline
+    def add_found(
+        forest: Forest, search: Search, trie: int, found: _Found, batch: Any, limit: int, matches: Array, sums: Array
+    ) -> None:
+        """For postings with rests or counts. `batch` has the windows' rests and counts."""
+        columns, n_matches, lane_numbers = (
+            forest.postings.records[trie],
+            np.uint64(0),
+            simd.load(_LANE_NUMBERS, 0, _LANES),
+        )
+        for i in range(len(found.places)):
+            at, end, place = found.begins[i], found.ends[i], found.places[i]
+            while at < end and columns[at] < limit:
+                distances, wanted = lane_numbers & 0, lane_numbers < min(end - at, np.uint64(_LANES))
+                if not bare:
+                    distances, is_match = _compare(search, trie, forest.postings.rests[trie], at, batch[0][place])
+                    wanted &= is_match
+                if counted:
+                    chosen = simd.bits(wanted)
+                    while chosen:
+                        lane, chosen = simd.lowest_bit(chosen), chosen & chosen - np.uint64(1)
+                        pairs = np.int64(batch[1][place]) * forest.postings.counts[trie, at + lane]
+                        sums[columns[at + lane]] += search.weights[simd.lane(distances, lane)] * pairs
+                else:
+                    some = simd.convert(simd.load(columns, at, _LANES), np.uint32)
+                    n_matches = simd.append(matches, n_matches, wanted, some | simd.convert(distances, some) << 16)
+                    if n_matches >= _MATCHES:
+                        _add_matches(matches, n_matches, search.weights, sums)
+                        n_matches = np.uint64(0)
+                at += np.uint64(_LANES)
+        _add_matches(matches, n_matches, search.weights, sums)
+
     @jit
-    def dot(
-        first: int, last: int, keys: Array, counts: Array, starts: Array, ends: Array, limits: Array, fields: Array,
-        node_shift: int, children: Array, labels: Array, postings: Array, posting_keys: Array, posting_counts: Array,
-        lows: int, tops: int, skipped: Array, weights: Array, bands: int, fresh: bool, first_column: int, sums: Array,
-    ) -> None:  # fmt: skip
+    def dot(first: int, last: int, rows: Any, bands: int, forest: Forest, search: Search, target: Target) -> None:
         """An item is a band: one row in every `bands`. Its rows go through one trie at a time, in the cache."""
-        words, ranges = np.empty(_BATCH, keys.dtype), np.empty((3, _BATCH), np.uint64)
-        matches = np.empty(_MATCHES + _BARE_LANES, np.uint32 if keyed else np.uint16)
-        lane_numbers, found = simd.load(_LANE_NUMBERS, 0, _LANES), np.uint64(0)
-        for band, trie in np.ndindex(last - first, len(fields)):
-            own, own_keys = postings[trie], posting_keys[trie]
-            skipped_lows, skipped_tops = skipped[trie, 0], skipped[trie, 1]
-            for row in range(first + band, len(starts), bands):
-                row_sums, limit = sums[row, first_column:], limits[row]
-                for column in range(limit if fresh and trie == 0 else 0):
-                    row_sums[column] = 0
-                for batch in range(starts[row], ends[row] if limit else 0, _BATCH):
-                    size = min(_BATCH, ends[row] - batch)
-                    spell(keys, batch, size, fields[trie], words)
-                    descend(words[:size], node_shift, children[trie], labels[trie], ranges[0], ranges[1])
-                    busy = 0  # Dropping the windows without postings, branch-free, spares a misprediction each.
-                    for i in range(size):
-                        begin, end = ranges[0, i], ranges[1, i]
-                        ranges[0, busy], ranges[1, busy], ranges[2, busy] = begin, end, batch + i
-                        simd.prefetch(own, begin)
-                        simd.prefetch(own, begin + np.uint64(_BARE_LANES - 1))
-                        if keyed:
-                            simd.prefetch(own_keys, begin)
-                        busy += begin != end
-                    if not keyed and not counted:
-                        _add_bare(own, ranges, busy, limit, weights[0], matches, row_sums)
-                        continue
-                    for i in range(busy):
-                        at, end, key = ranges[0, i], ranges[1, i], keys[ranges[2, i]]
-                        times = counts[ranges[2, i]] if counted else 1
-                        while at < end and own[at] < limit:
-                            wanted, distances = lane_numbers < min(end - at, np.uint64(_LANES)), lane_numbers & 0
-                            if keyed:
-                                differences = simd.load(own_keys, at, _LANES) ^ key
-                                differing = simd.popcount(nonzero_fields(differences, lows, tops))
-                                distances = simd.convert(differing, np.uint32)
-                                ours = nonzero_fields(differences, skipped_lows, skipped_tops) == skipped_tops
-                                wanted &= ours & (distances < len(weights))
-                            if counted:
-                                chosen = simd.bits(wanted)
-                                while chosen:
-                                    lane, chosen = simd.lowest_bit(chosen), chosen & chosen - np.uint64(1)
-                                    pairs = np.int64(times) * posting_counts[trie, at + lane]
-                                    row_sums[own[at + lane]] += weights[simd.lane(distances, lane)] * pairs
-                            elif keyed:
-                                columns = simd.convert(simd.load(own, at, _LANES), np.uint32)
-                                found = simd.append(matches, found, wanted, columns | distances << 16)
-                                if found >= _MATCHES:
-                                    _add_matches(matches, found, weights, row_sums)
-                                    found = np.uint64(0)
-                            at += np.uint64(_LANES)
-                    _add_matches(matches, found, weights, row_sums)
-                    found = np.uint64(0)
+        simd.keep_loops()
+        words, rests = np.empty(_BATCH, rows.keys.dtype), np.empty(_BATCH, rows.keys.dtype)
+        begins, ends, places = np.empty(_BATCH, np.uint64), np.empty(_BATCH, np.uint64), np.empty(_BATCH, np.uint64)
+        matches = np.empty(_MATCHES + _LANES, np.uint16 if bare and not counted else np.uint32)
+        for item in range(first * len(search.fields), last * len(search.fields)):
+            band, trie = divmod(item, len(search.fields))
+            columns, fields, rest_fields = forest.postings.records[trie], search.fields[trie], search.rest_fields[trie]
+            for row in range(band, len(rows.starts), bands):
+                sums, limit = target.sums[row, target.first_column :], target.limits[row]
+                if target.fresh and trie == 0:
+                    sums[:limit].fill(0)
+                for start in range(rows.starts[row], rows.ends[row] if limit else 0, _BATCH):
+                    size, n = min(_BATCH, rows.ends[row] - start), 0
+                    spell(rows.keys, start, size, fields, words)
+                    descend(forest, trie, words[:size], begins, ends)
+                    for i in range(size):  # Dropping those without postings, branch-free, spares a misprediction each.
+                        begins[n], ends[n], places[n] = begins[i], ends[i], i
+                        simd.prefetch(columns, begins[i])
+                        simd.prefetch(columns, begins[i] + np.uint64(_LANES - 1))
+                        if not bare:
+                            simd.prefetch(forest.postings.rests, (trie, begins[i]))
+                        n += begins[i] != ends[i]
+                    found = _Found(begins, ends, places[:n])
+                    if not bare:
+                        spell(rows.keys, start, size, rest_fields, rests)
+                    if counted:
+                        add_found(forest, search, trie, found, (rests, rows.counts[start:]), limit, matches, sums)
+                    elif bare:
+                        _add_bare(columns, found, limit, search.weights[0], matches, sums)
+                    else:
+                        add_found(forest, search, trie, found, (rests,), limit, matches, sums)
 
     return dot
 
@@ -117,10 +154,14 @@ def most_columns(device: Device, sum_type: np.dtype) -> int:
 
 
 def _launch(call: Any) -> Launch:
-    columns = min(call.sums.shape[1] - call.first_column, most_columns(call.gpu, call.sums.dtype))
-    return Launch(len(call.starts), 512, columns * call.sums.dtype.itemsize)
+    sums = call.target.sums
+    columns = min(sums.shape[1] - call.target.first_column, most_columns(call.gpu, sums.dtype))
+    return Launch(call.items, _CUDA_THREADS, columns * sums.dtype.itemsize)
 
 
-TRIE_DOT = Operation(
-    "trie_dot", _loop, _launch, every(Key=KEY_TYPES, Sum=SUM_TYPES, keyed=[False, True], counted=[False, True])
-)
+_VARIANTS = [
+    variant
+    for variant in every(Key=KEY_TYPES, Rest=REST_TYPES, Sum=SUM_TYPES, bare=[False, True], counted=[False, True])
+    if variant["Rest"].itemsize <= (2 if variant["bare"] else variant["Key"].itemsize)
+]
+TRIE_DOT = Operation("trie_dot", _loop, _launch, _VARIANTS, constants={"THREADS": _CUDA_THREADS})

@@ -17,7 +17,7 @@ from gpukern.strings.kernels import mask_weights
 from gpukern.strings.operator.base import Cost, Product
 from gpukern.strings.operator.lists import Lists, Tally
 from gpukern.strings.problem import Problem
-from gpukern.strings.windows import Side
+from gpukern.strings.side import Side
 
 _MAX_MASKS = 1 << 14
 _ENTRY_BYTES = 24  # At the peak, while the entries are sorted by record.

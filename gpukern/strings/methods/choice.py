@@ -1,0 +1,49 @@
+"""The methods that can do a problem."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from gpukern.devices import Device
+from gpukern.strings.methods.base import IndexMethod, Method
+from gpukern.strings.methods.bitmaps import BitmapMethod
+from gpukern.strings.methods.int8 import Int8Method
+from gpukern.strings.methods.planes import PlanesMethod
+from gpukern.strings.methods.split import Split
+from gpukern.strings.methods.table import TableMethod
+from gpukern.strings.methods.trie import TrieMethod
+from gpukern.strings.problem import Problem
+
+METHODS = ("table", "planes", "trie", "dense")  # As users name them.
+
+
+def _makers(problem: Problem, device: Device, allowed: set[str]) -> Iterator[Callable[..., Method]]:
+    """The pigeonhole filter is last, because it is the slowest to plan and can often give up at once."""
+    if "table" in allowed:
+        yield TableMethod
+    for_terms: list[type[IndexMethod]] = []
+    if "dense" in allowed and not problem.only_diagonal:
+        for_terms.append(Int8Method if device.kind == "cuda" else BitmapMethod)
+        if device.kind == "cuda" and problem.radius:
+            yield Int8Method
+    if "trie" in allowed:
+        for_terms.append(TrieMethod)
+    if for_terms:
+        yield partial(Split.cheapest, kinds=for_terms)
+    if "planes" in allowed:
+        yield PlanesMethod
+    if "trie" in allowed and problem.radius:
+        yield TrieMethod
+
+
+def candidates(problem: Problem, device: Device, name: str, rival: float = math.inf, margin: float = 1) -> list[Method]:
+    """The ways to do a problem with the method `name`, or with any for auto.
+
+    Those that are sure to take over `margin` times as long as another, or as `rival` seconds, may be left out.
+    """
+    methods = []
+    for make in _makers(problem, device, set(METHODS) if name == "auto" else {name}):
+        if (method := make(problem, device, rival=margin * rival)).seconds < math.inf:
+            methods.append(method)
+            rival = min(rival, method.seconds)
+    return methods
