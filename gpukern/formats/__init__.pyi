@@ -29,7 +29,6 @@ from .suffixes import TABLES as TABLES
 from .suffixes import output_format as output_format
 from .suffixes import separator_of as separator_of
 from .suffixes import split_suffix as split_suffix
-from .tables import NUMBER as NUMBER
 from .text import FilePath as FilePath
 from .text import display_name as display_name
 from .text import format_of as format_of

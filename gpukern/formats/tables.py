@@ -38,7 +38,7 @@ ColumnChoice = str | int | None  # A title, or a number from 1.
 
 def table_lines(text: str, names: Container[str] = ()) -> list[str]:
     """The lines that hold cells. One that starts with # is a comment, unless it starts with one of `names`."""
-    lines = [line for line in text.split("\n") if line.strip() and line.strip(' \t,;"')]
+    lines = [line for line in filter(str.strip, text.split("\n")) if line.strip(' \t,;"')]
     if "#" in text:
         lines = [line for line in lines if line.lstrip()[0] != "#" or re.split("[\t,; ]", line)[0] in names]
     return lines[1:] if lines and re.match(r'"?sep=.', lines[0]) else lines  # A hint for Excel.
