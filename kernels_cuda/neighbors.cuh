@@ -1,22 +1,36 @@
-// Each record's best matches so far, as a binary heap with the worst at its root.
+// Each record's best matches so far, as a binary heap with the worst at its root. gpukern/jobs/top_n.py explains them.
 #pragma once
-#include "common.cuh"
+#include "formula.cuh"
 
-constexpr int WARPS = 8, IN_FLIGHT = 4;
+constexpr int IN_FLIGHT = 4;  // Loads that a lane starts before it uses the first.
 
-// What a candidate's sum, times its scale, must reach to have a chance against `worst`. It errs low.
-__device__ __forceinline__ f64 floor_of(f64 worst, f64 unit, f64 scale) {
-    if (worst == 0) return 1e-300;  // Candidates come in order, so a tie loses; and zeros are many.
-    return (worst - fabs(worst) * 1e-12) / (unit * scale);
+struct Heaps {
+    Array<Value, 2> values;
+    Array<i32, 2> matches;
+    Array<f64> floors;
+};
+
+// A tile, in whose row i the columns before i + diagonal are candidates.
+struct Candidates {
+    Array<const Sum, 2> sums;
+    Formula formula;
+    Array<const f64> row_scales, column_scales;
+    i64 first_row, first_column, diagonal;
+};
+
+// Bit j % 32 of bits(j / 32, i) says that the sum at (i, j) reaches column j's floor. Only if symmetric.
+struct Marks {
+    Array<u32, 2> bits;
+    Array<const f64> floors;
+};
+
+// What a candidate's sum, times its scale, must reach to have a chance against `worst`.
+__device__ __forceinline__ f64 floor_of(const Formula& formula, f64 worst, f64 scale) {
+    const f64 least = scaled_sum_for(formula, worst);
+    return least == 0 ? ABOVE_ZERO : (least - fabs(least) * MARGIN) / scale;
 }
 
-__device__ __forceinline__ Value value_of(Sum sum, f64 unit, Array<const f64> row_norms, i64 row,
-                                          Array<const f64> column_norms, i64 column) {
-    if (row_norms.shape[0]) return Value(sum * unit / sqrt(row_norms[row] * column_norms[column]));
-    return unit == 1 ? Value(sum) : Value(sum * unit);
-}
-
-// Put a candidate in the place of the worst, if it is better.
+// If a candidate beats the root of the record's heap, put it there and sift it down.
 __device__ __forceinline__ void offer(
     Array<Value, 2> values, Array<i32, 2> matches, i64 record, Value value, i32 match) {
     if (value <= values(record, 0)) return;
@@ -39,12 +53,11 @@ __device__ __forceinline__ void offer(
 
 // The lanes with a candidate offer theirs in order, through lane 0, which alone touches the heap.
 // Every lane gets the worst value that is then left.
-__device__ __forceinline__ Value offer_in_turn(Array<Value, 2> values, Array<i32, 2> matches, i64 record,
-                                               u32 lanes, Value value, i64 first_match) {
+__device__ __forceinline__ Value offer_in_turn(const Heaps& heaps, i64 record, u32 lanes, Value value, i64 first_match) {
     for (; lanes; lanes &= lanes - 1) {
         const int lane = __ffs(lanes) - 1;
         const Value offered = __shfl_sync(ALL_LANES, value, lane);
-        if (lane_id() == 0) offer(values, matches, record, offered, first_match + lane);
+        if (lane_id() == 0) offer(heaps.values, heaps.matches, record, offered, first_match + lane);
     }
-    return __shfl_sync(ALL_LANES, lane_id() == 0 ? values(record, 0) : value, 0);
+    return __shfl_sync(ALL_LANES, lane_id() == 0 ? heaps.values(record, 0) : value, 0);
 }

@@ -4,30 +4,28 @@
 #include "neighbors.cuh"
 
 extern "C" __global__ void __launch_bounds__(WARPS * WARP) neighbors_columns(
-    i64 items, Array<const Sum, 2> sums, f64 unit, Array<const f64> row_norms, Array<const f64> column_norms,
-    Array<const f64> row_scales, Array<const f64> column_scales, i64 first_row, Array<const u32, 2> marks,
-    Array<f64> floors, Array<Value, 2> values, Array<i32, 2> matches) {
-    const i64 column = i64(blockIdx.x) * WARPS + warp_id(), height = sums.shape[0];
-    if (column >= sums.shape[1]) return;
-    f64 floor = floors[column];
+    i64 items, Candidates tile, Marks marks, Heaps heaps) {
+    const i64 column = i64(blockIdx.x) * WARPS + warp_id(), height = tile.sums.shape[0];
+    if (column >= tile.sums.shape[1]) return;
+    f64 floor = heaps.floors[column];
     for (i64 top = 0; top < height; top += IN_FLIGHT * WARP) {
         u32 loaded[IN_FLIGHT];
 #pragma unroll
         for (int k = 0; k < IN_FLIGHT; ++k) {
             const i64 row = top + k * WARP + lane_id();
-            loaded[k] = row < height ? __ldg(&marks(column / WARP, row)) : 0;
+            loaded[k] = row < height ? __ldg(&marks.bits(column / WARP, row)) : 0;
         }
 #pragma unroll
         for (int k = 0; k < IN_FLIGHT; ++k) {
             const i64 start = top + k * WARP, row = start + lane_id();
             const bool marked = loaded[k] >> column % WARP & 1;
-            const Sum sum = marked ? sums(row, column) : 0;
-            const bool passes = marked && sum * row_scales[row] >= floor;
+            const Sum sum = marked ? tile.sums(row, column) : 0;
+            const bool passes = marked && sum * tile.row_scales[row] >= floor;
             if (const u32 lanes = __ballot_sync(ALL_LANES, passes)) {
-                const Value value = passes ? value_of(sum, unit, row_norms, row, column_norms, column) : 0;
-                const Value worst = offer_in_turn(values, matches, column, lanes, value, first_row + start);
-                floor = floor_of(worst, unit, column_scales[column]);
-                if (lane_id() == 0) floors[column] = floor;
+                const Value value = passes ? value_of(tile.formula, sum, row, column) : 0;
+                const Value worst = offer_in_turn(heaps, column, lanes, value, tile.first_row + start);
+                floor = floor_of(tile.formula, worst, tile.column_scales[column]);
+                if (lane_id() == 0) heaps.floors[column] = floor;
             }
         }
     }

@@ -1,18 +1,18 @@
-// sums[piece] = the sum of a table over a list of places.
+// sums[chunk] = the sum of a table over a list of places.
 //
-// A team of 8 lanes owns a piece: its loads of places fill a 32-byte sector, and short lists leave few lanes idle.
+// A team of 8 lanes owns a chunk: its loads of places fill a 32-byte sector, and short lists leave few lanes idle.
 // The time goes to the table's random reads, so each lane keeps four in flight. The order of adding is fixed.
 #include "common.cuh"
 
-constexpr int THREADS = 256, TEAM = 8, IN_FLIGHT = 4;
+constexpr int IN_FLIGHT = 4;
 
 extern "C" __global__ void __launch_bounds__(THREADS) operator_gather(
     i64 items, Array<const u32> places, Array<const i64> starts, Array<const i64> ends, Array<const f64> table,
     Array<f64> sums) {
-    const i64 piece = thread_id() / TEAM;
+    const i64 chunk = thread_id() / TEAM;
     const int member = threadIdx.x % TEAM;
-    const i64 start = piece < items ? starts[piece] : 0;
-    const int size = piece < items ? ends[piece] - start : 0;
+    const i64 start = chunk < items ? starts[chunk] : 0;
+    const int size = chunk < items ? ends[chunk] - start : 0;
     f64 sum = 0;
     for (int at = member; at < size; at += TEAM * IN_FLIGHT) {
         u32 place[IN_FLIGHT];
@@ -26,5 +26,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) operator_gather(
     }
 #pragma unroll
     for (int step = TEAM / 2; step > 0; step /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, step);
-    if (member == 0 && piece < items) sums[piece] = sum;
+    if (member == 0 && chunk < items) sums[chunk] = sum;
 }

@@ -1,9 +1,7 @@
 // The place in a table of the window that starts at each letter; `none` if it holds an unknown letter.
 //
-// A block owns 1,024 windows, and stages their letters in shared memory. Sums wrap around, so a step can be negative.
+// A block owns ITEM windows, and stages their letters in shared memory. Sums wrap around, so a step can be negative.
 #include "common.cuh"
-
-constexpr int THREADS = 256, ITEM = 1024, MAX_WINDOW = 32;
 
 extern "C" __global__ void __launch_bounds__(THREADS) operator_places(
     i64 items, Array<const u8> codes, i32 size, Array<const u32> steps, u32 origin, u32 none, Array<u32> places) {

@@ -1,12 +1,16 @@
 // One pass of the transform of a table of windows (gpukern/strings/operator/transform.py), in place.
 //
-// The table is [outer, rows, inner], where the rows are the axes of this pass. A block owns all rows of 16 columns
+// The table is [outer, rows, inner], where the rows are the axes of this pass. A block owns all rows of LANES columns
 // in shared memory, and a thread one line of entries along one axis at a time. `counts` may be the table's memory.
 #include "common.cuh"
 
-constexpr int THREADS = 256, LANES = 16;
 constexpr int PITCH = LANES + 1;  // Odd, so that going down a column spreads over the banks too.
-constexpr int FORWARD = 1, BACK = 2;
+
+struct Pass {
+    Array<const u8> degrees;
+    i64 inner;
+    i32 steps;
+};
 
 template <int STEP, int KNOWN_SIZE>
 __device__ __forceinline__ void along_axes(f64* tile, int rows, int any_size) {
@@ -30,19 +34,18 @@ __device__ __forceinline__ void along_axes(f64* tile, int rows, int any_size) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) operator_transform(
-    i64 items, Array<const i64, 2> counts, f64 unit, i32 size, Array<const u8> row_orders, i64 inner, i32 steps,
-    Array<const f64> factors, Array<f64> table) {
-    const int rows = row_orders.shape[0];
-    const u32 first_column = blockIdx.x * LANES, width = inner;
+    i64 items, Array<const i64, 2> counts, f64 unit, i32 size, Pass axes, Array<const f64> factors, Array<f64> table) {
+    const int rows = axes.degrees.shape[0], steps = axes.steps;
+    const u32 first_column = blockIdx.x * LANES, width = axes.inner;
     const int lanes = min(u32(LANES), u32(table.shape[0]) / rows - first_column);
     __shared__ u32 base_of[LANES];
-    __shared__ int order_of[LANES];
+    __shared__ int degree_of[LANES];
     if (int(threadIdx.x) < lanes) {
         u32 column = first_column + threadIdx.x;
         base_of[threadIdx.x] = column / width * rows * width + column % width;
-        int order = 0;
-        for (; column; column /= size) order += column % size != 0;
-        order_of[threadIdx.x] = order;
+        int degree = 0;
+        for (; column; column /= size) degree += column % size != 0;
+        degree_of[threadIdx.x] = degree;
     }
     __syncthreads();
 
@@ -56,14 +59,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) operator_transform(
         }
         __syncthreads();
     };
+    const int copies = steps & READ_COUNTS ? counts.shape[0] : 0;
     for_each_entry([&](f64& entry, u32 place, int, int) {
         i64 count = 0;
-        for (int copy = 0; copy < counts.shape[0]; ++copy) count += counts(copy, place);
-        entry = counts.shape[0] ? count * unit : table[place];
+        for (int copy = 0; copy < copies; ++copy) count += counts(copy, place);
+        entry = copies ? count * unit : table[place];
     });
     if (steps & FORWARD) size == 4 ? along_axes<FORWARD, 4>(tile, rows, 4) : along_axes<FORWARD, 0>(tile, rows, size);
-    if (steps == (FORWARD | BACK))
-        for_each_entry([&](f64& entry, u32, int row, int lane) { entry *= factors[order_of[lane] + row_orders[row]]; });
+    if (steps & SCALE)
+        for_each_entry([&](f64& entry, u32, int i, int lane) { entry *= factors[degree_of[lane] + axes.degrees[i]]; });
     if (steps & BACK) size == 4 ? along_axes<BACK, 4>(tile, rows, 4) : along_axes<BACK, 0>(tile, rows, size);
     for_each_entry([&](f64& entry, u32 place, int, int) { table[place] = steps & BACK ? entry / rows : entry; });
 }

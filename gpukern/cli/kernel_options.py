@@ -37,6 +37,11 @@ def _make_kernel(name: str, both_strands: bool, given: dict[str, Any]) -> Any:
     return getattr(gk, class_name)(**given, both_strands=both_strands)
 
 
+method_option = click.option(
+    "--method", default="auto", help="auto, table, dense, trie or planes; all give the same values."
+)
+
+
 def kernel_options(command: Callable[..., Any], optional: bool = False) -> Callable[..., Any]:
     """Adds the options to a command, which receives the string kernel as `kernel`: None if optional and left out."""
 

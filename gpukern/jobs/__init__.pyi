@@ -1,8 +1,13 @@
+from .formula import VALUE_TYPES as VALUE_TYPES
+from .formula import Formula as Formula
 from .matrix import TiledMatrix as TiledMatrix
 from .matrix import TileMaker as TileMaker
+from .outputs import Output as Output
 from .outputs import choose_output as choose_output
-from .storing import VALUE_TYPES as VALUE_TYPES
+from .outputs import describe as describe
+from .outputs import fill_array as fill_array
+from .team import Team as Team
 from .tiles import Tile as Tile
-from .tiles import spans as spans
 from .top_n import best_of_rows as best_of_rows
-from .worker import working as working
+from .worker import Sink as Sink
+from .worker import Worker as Worker

@@ -6,8 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpukern.devices import ceil_div
-from gpukern.jobs.tiles import Tile, spans
+from gpukern.jobs.tiles import Strips, Tile
+from gpukern.sequences import slices
 
+# A cell's side, in records. A small matrix is cut finely, since its records may be genomes that must be shared out.
+# A large one is cut coarsely, since each cell may become a file.
+_LEAST_SIDE, _USUAL_SIDE, _MOST_SIDE = 16, 1024, 4096
+_FEW_ACROSS, _MANY_ACROSS = 12, 128  # Cells across a small matrix, and across a large one.
 _BLOCKS_PER_WORKER = 4  # Fewer would leave one worker alone at the end; more would repeat more indexing.
 
 
@@ -26,10 +31,10 @@ class Grid:
 
     @property
     def side(self) -> int:
-        """A power of two. Even a small matrix of genomes must be shared out, but each cell may become a file."""
-        length = math.isqrt(math.prod(self.shape))
-        wanted = min(max(max(self.shape) // 12, 16), max(length // 128, 1024), 4096)
-        return 1 << wanted.bit_length() - 1
+        """A power of two."""
+        if_small = max(max(self.shape) // _FEW_ACROSS, _LEAST_SIDE)
+        if_large = max(math.isqrt(math.prod(self.shape)) // _MANY_ACROSS, _USUAL_SIDE)
+        return 1 << min(if_small, if_large, _MOST_SIDE).bit_length() - 1
 
     def needed(self) -> np.ndarray:
         """For each cell, whether it is computed."""
@@ -48,32 +53,25 @@ class Grid:
         edges = (np.arange(cells.start, cells.stop + 1) * self.side for cells in self.cells(block))
         return np.outer(*(np.diff(at.clip(span.start, span.stop)) for at, span in zip(edges, block, strict=True)))
 
-    def size(self, cells: np.ndarray) -> int:
-        """How many values are computed for these cells."""
-        areas = self.areas(Tile.whole(self.shape)) * cells
-        above = (areas.trace() - np.sqrt(areas.diagonal()).sum()) / 2 if self.lower else 0
-        return int(areas.sum() - above)
-
     def blocks(
-        self, pending: np.ndarray, strip_axis: int, strip_width: int, n_workers: int,
-        most_values: int, least_width: int = 0,
-    ) -> list[Tile]:  # fmt: skip
-        """Blocks that cover the pending cells, and lie along the strips that a `TileMaker` indexes."""
-        side = self.side
-        cells = max(1, min(most_values // side**2, int(pending.sum()) // (_BLOCKS_PER_WORKER * n_workers)))
-        lines = pending.T if strip_axis else pending
-        widened = min(least_width // side, math.isqrt(cells))
-        width = max(1, min(max(strip_width // side, widened), cells, len(lines)))
+        self, pending: np.ndarray, strips: Strips, n_workers: int, most_values: int, least_width: int = 0
+    ) -> list[Tile]:
+        """Blocks that cover the pending cells, and lie along the strips. They are `least_width` wide if that fits."""
+        lines = pending.T if strips.axis else pending
+        # A block's area, width and length are counted in cells.
+        area = max(1, min(most_values // self.side**2, int(pending.sum()) // (_BLOCKS_PER_WORKER * n_workers)))
+        widened = min(least_width // self.side, math.isqrt(area))
+        width = max(1, min(max(strips.width // self.side, widened), area, len(lines)))
         blocks = []
-        for strip in spans(0, len(lines), width):
+        for strip in slices(0, len(lines), width):
             for run in runs(lines[strip].T):
-                start, stop = run.start, run.stop
-                # Equal lengths: a short last block would pay for a whole index.
-                length = ceil_div(stop - start, ceil_div(stop - start, cells // width))
-                for span in spans(start, stop, length):
-                    rows, columns = (span, strip) if strip_axis else (strip, span)
+                # The lengths are equal, since a short last block would still pay for a whole index.
+                length = ceil_div(run.stop - run.start, ceil_div(run.stop - run.start, area // width))
+                for span in slices(run.start, run.stop, length):
+                    rows, columns = (span, strip) if strips.axis else (strip, span)
                     blocks.append(Tile(self.values(rows, 0), self.values(columns, 1)))
         return blocks
 
     def values(self, cells: slice, axis: int) -> slice:
+        """The rows or columns in a run of cells."""
         return slice(cells.start * self.side, min(cells.stop * self.side, self.shape[axis]))

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Array, Device
+from gpukern.jobs.formula import Formula
+from gpukern.jobs.tiles import Tile
 from gpukern.sequences import Sequences
 
 
@@ -21,7 +23,7 @@ class TileMaker(ABC):
     strip_axis: int
     strip_width: int
     least_length: int = 1  # Along a strip, a tile that is shorter than this repeats too much work.
-    sums_are_values: bool = False  # They have the matrix's dtype, and need no scaling.
+    sums_are_values: bool = False  # They have the matrix's dtype, and its formula is the identity.
     seconds: float = math.inf  # The estimate for the whole matrix, or one triangle if it is symmetric.
 
     @abstractmethod
@@ -34,13 +36,16 @@ class TileMaker(ABC):
 
 
 class TiledMatrix(ABC):
-    """A matrix of values `unit × sum`, divided by `sqrt(row_norm × column_norm)` if it has norms."""
+    """A matrix whose `TileMaker`s give sums, which its formula turns into values."""
 
     shape: tuple[int, int]
     symmetric: bool
     dtype: np.dtype
-    unit: float = 1.0
-    norms: tuple[np.ndarray, np.ndarray] | None = None  # Of rows and of columns: float64, infinite for "all zeros".
+    formula: Formula = Formula()
+
+    @property
+    def whole(self) -> Tile:
+        return Tile.whole(self.shape)
 
     @abstractmethod
     def on(self, device: Device) -> TileMaker: ...

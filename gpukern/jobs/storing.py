@@ -1,16 +1,30 @@
-"""Turning a tile of sums into values, and writing them and their mirror image in one pass."""
+"""Turning tiles of sums into values, and writing them and their mirror image to arrays in one pass."""
 
-from typing import Any
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, every, inline, jit, simd
-from gpukern.jobs.matrix import TiledMatrix
+from gpukern.jobs.formula import VALUE_TYPES, Formula, value_of
 from gpukern.jobs.tiles import Tile
+from gpukern.jobs.worker import Sink, Worker
 
-VALUE_TYPES = tuple(map(np.dtype, ("int32", "int64", "float32", "float64")))
-_HEIGHT, _WIDTH = 128, 512  # A block, which is transposed in the cache. Long runs suit the memory.
-_CUDA_SIDE = 64
+_HEIGHT, _WIDTH = 128, 512  # The CPU transposes this much at a time in its cache, so that it writes long runs.
+_CUDA_SIDE, _CUDA_THREADS = 64, 256
+_WRITES_IN_PLACE = {"cpu": False, "cuda": True}  # The CPU is quicker through a tile that stays in its cache.
+
+
+class _Store(NamedTuple):
+    """The arguments of `tile_store`. Row i of `sums` is valid up to column i + diagonal."""
+
+    sums: Array
+    formula: Formula
+    diagonal: int
+    straight: Array | None
+    mirrored: Array | None
+
 
 _low_halves = simd.shuffler(0, 8, 1, 9, 2, 10, 3, 11)
 _high_halves = simd.shuffler(4, 12, 5, 13, 6, 14, 7, 15)
@@ -31,10 +45,10 @@ def _interleave(i: int, rows: Any) -> Any:
 
 @inline
 def _write(values: Array, target: Array, start: int, stop: int) -> None:
-    """Whole cache lines go straight to memory: the result is large, and is not read again soon."""
+    """Copy a run. Whole cache lines bypass the cache: the result is large, and is not read again soon."""
     if start >= stop:
         return
-    head = min(stop, start + np.int64(-target[start:].ctypes.data & 63) // target.itemsize)
+    head = min(stop, start + np.int64(-target[start:].ctypes.data & simd.CACHE_LINE - 1) // target.itemsize)
     tail = head + (stop - head) // 8 * 8
     for j in range(np.uint64(start), np.uint64(head)):
         target[j] = values[j]
@@ -45,11 +59,13 @@ def _write(values: Array, target: Array, start: int, stop: int) -> None:
 
 
 @inline
-def _store_block(
-    sums: Array, unit: float, row_norms: Array, column_norms: Array, diagonal: int, straight: Array, mirrored: Array,
-    top: int, left: int, band: Array, transposed: Array,
-) -> None:  # fmt: skip
-    """A helper counts no references to its arrays. Each count would wait for the lines on their way to memory."""
+def _store_block(store: _Store, top: int, left: int, band: Array, transposed: Array) -> None:
+    """Convert eight rows at a time into `band`, and collect their transposes for the mirror image.
+
+    It must stay an `inline` helper, in which Numba counts no references to arrays. A count is an atomic operation,
+    and would wait for all the cache lines that are on their way to memory.
+    """
+    sums, diagonal = store.sums, store.diagonal
     height = min(_HEIGHT, len(sums) - top)
     width = min(_WIDTH, sums.shape[1] - left, top + height + diagonal - left)
     for i in range(height):
@@ -57,61 +73,78 @@ def _store_block(
         valid = min(width, top + i + diagonal + 1 - left)
         for j in range(0, width, 16):
             simd.prefetch(sums, (top + i + 2, left + j))
-        if len(row_norms):
-            row_norm, norms = row_norms[top + i], column_norms[left:]
-            for j in range(valid):
-                values[j] = source[j] * unit / np.sqrt(row_norm * norms[j])
-        elif unit != 1:
-            for j in range(valid):
-                values[j] = source[j] * unit
-        else:
-            for j in range(valid):
-                values[j] = source[j]
-        if len(straight):
-            _write(values, straight[top + i, left:], 0, valid)
-        if len(mirrored) and (i % 8 == 7 or i == height - 1):
+        for j in range(valid):
+            values[j] = value_of(store.formula, source[j], top + i, np.uint64(left + j), band)
+        if store.straight is not None:
+            _write(values, store.straight[top + i, left:], 0, valid)
+        if store.mirrored is not None and (i % 8 == 7 or i == height - 1):
             for j in range(0, valid, 8):
                 rows = _interleave(8, (_interleave(8, (_interleave(8, (_load_rows(8, (band, j)),)),)),))
                 for row in range(8):
                     simd.store(transposed, (j + row, i // 8 * 8), rows[row])
-    for j in range(width if len(mirrored) else 0):
-        _write(transposed[j], mirrored[left + j, top:], max(0, left + j - diagonal - top), height)
+    if store.mirrored is not None:
+        for j in range(width):
+            _write(transposed[j], store.mirrored[left + j, top:], max(0, left + j - diagonal - top), height)
 
 
 @jit
-def _store(
-    first: int, last: int, sums: Array, unit: float, row_norms: Array, column_norms: Array, diagonal: int,
-    straight: Array, mirrored: Array,
-) -> None:  # fmt: skip
-    """An item is a block. Row i of `sums` is valid up to column i + diagonal."""
-    band, transposed = np.empty((8, _WIDTH + 8), straight.dtype), np.empty((_WIDTH, _HEIGHT + 8), straight.dtype)
-    across = (sums.shape[1] + _WIDTH - 1) // _WIDTH
+def _store(first: int, last: int, store: _Store) -> None:
+    """An item is _HEIGHT rows by _WIDTH columns."""
+    target: Array = store.straight if store.straight is not None else store.mirrored
+    band, transposed = np.empty((8, _WIDTH + 8), target.dtype), np.empty((_WIDTH, _HEIGHT + 8), target.dtype)
+    across = (store.sums.shape[1] + _WIDTH - 1) // _WIDTH
     for item in range(first, last):
-        top, left = item // across * _HEIGHT, item % across * _WIDTH
-        _store_block(sums, unit, row_norms, column_norms, diagonal, straight, mirrored, top, left, band, transposed)
+        _store_block(store, item // across * _HEIGHT, item % across * _WIDTH, band, transposed)
 
 
 def _launch(call: Any) -> Launch:
-    return Launch(ceil_div(call.sums.shape[0], _CUDA_SIDE) * ceil_div(call.sums.shape[1], _CUDA_SIDE), 256)
+    height, width = call.store.sums.shape
+    return Launch(ceil_div(height, _CUDA_SIDE) * ceil_div(width, _CUDA_SIDE), _CUDA_THREADS)
 
 
-def _variants() -> list[dict[str, Any]]:
-    integers = every(Sum=VALUE_TYPES[:2], Value=VALUE_TYPES)
-    return integers + every(Sum=VALUE_TYPES[3:], Value=VALUE_TYPES[2:])
+TILE_STORE = Operation(
+    "tile_store",
+    _store,
+    _launch,
+    every(Sum=VALUE_TYPES[:2], Value=VALUE_TYPES) + every(Sum=VALUE_TYPES[3:], Value=VALUE_TYPES[2:]),
+    constants={"SIDE": _CUDA_SIDE, "THREADS": _CUDA_THREADS},
+)
 
 
-TILE_STORE = Operation("tile_store", _store, _launch, _variants())
+class ArrayWriter(Sink):
+    """Writes the values of a part of a matrix to `straight`, and their transpose to `mirrored`.
 
+    The arrays are on the workers' device or on the host. If both are given, only the lower triangle is computed.
+    """
 
-def store_tile(
-    device: Device, matrix: TiledMatrix, tile: Tile, sums: Array, straight: Array | None, mirrored: Array | None,
-    lower: bool,
-) -> None:  # fmt: skip
-    """Write a tile's values to `straight` and their transpose to `mirrored`; with `lower`, the lower triangle's."""
-    rows, columns = tile
-    norms = (np.empty(0),) * 2 if matrix.norms is None else (matrix.norms[0][rows], matrix.norms[1][columns])
-    diagonal = rows.start - columns.start if lower else sums.shape[1]
-    given = [target for target in (straight, mirrored) if target is not None]
-    targets = [given[0][:0] if target is None else target for target in (straight, mirrored)]
-    blocks = ceil_div(sums.shape[0], _HEIGHT) * ceil_div(sums.shape[1], _WIDTH)
-    device.run(TILE_STORE, blocks, sums, matrix.unit, *map(device.upload, norms), diagonal, *targets)
+    def __init__(self, part: Tile, straight: Array | None, mirrored: Array | None = None) -> None:
+        self.part, self.straight, self.mirrored = part, straight, mirrored
+        self.lower = straight is not None and mirrored is not None
+        self._downloads = defaultdict[Worker, deque[tuple[Tile, Callable[[], Array]]]](deque)
+
+    def add(self, worker: Worker, tile: Tile) -> None:
+        device, maker, formula = worker.device, worker.maker, worker.matrix.formula
+        if not device.owns(self.mirrored if self.straight is None else self.straight):
+            self._downloads[worker].append((tile, device.start_download(maker.sums(*tile, self.lower))))
+            self.flush(worker, leave=1)  # The tile before is stored while this one is computed and copied.
+        elif _WRITES_IN_PLACE[device.kind] and maker.sums_are_values and self.straight is not None:
+            values = self.straight[tile.within(self.part)]
+            maker.write(*tile, self.lower, values)
+            if self.lower:  # The sums above the diagonal are not valid, but this or a later mirror image covers them.
+                self._store(device, formula, tile, values, None)
+        else:
+            self._store(device, formula, tile, maker.sums(*tile, self.lower), self.straight)
+
+    def flush(self, worker: Worker, leave: int = 0) -> None:
+        downloads = self._downloads[worker]
+        while len(downloads) > leave:
+            tile, wait_for_sums = downloads[0]
+            self._store(worker.device.host, worker.matrix.formula, tile, wait_for_sums(), self.straight)
+            downloads.popleft()  # Only now, in case storing runs out of memory.
+
+    def _store(self, device: Device, formula: Formula, tile: Tile, sums: Array, straight: Array | None) -> None:
+        rows, columns = tile.within(self.part)
+        straight = None if straight is None else straight[rows, columns]
+        mirrored = None if self.mirrored is None else self.mirrored[columns, rows]
+        store = _Store(sums, formula.for_tile(tile, device), tile.diagonal(self.lower), straight, mirrored)
+        device.run(TILE_STORE, ceil_div(len(sums), _HEIGHT) * ceil_div(sums.shape[1], _WIDTH), store)

@@ -1,10 +1,13 @@
-"""Cutting a matrix into tiles."""
+"""Rectangular parts of a matrix."""
 
 from typing import NamedTuple
 
 
-def spans(start: int, stop: int, step: int) -> list[slice]:
-    return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
+class Strips(NamedTuple):
+    """The runs of `width` columns, or of rows if `axis` is 0, whose tiles share an index."""
+
+    axis: int
+    width: int
 
 
 class Tile(NamedTuple):
@@ -24,21 +27,28 @@ class Tile(NamedTuple):
         return self.shape[0] * self.shape[1]
 
     @property
-    def lower_size(self) -> int:
-        """How many of its values lie on or below the matrix's diagonal."""
-
-        def corner(rows: int, columns: int) -> int:
-            side = min(rows, columns)
-            return side * (side + 1) // 2 + (rows - side) * columns
-
-        (top, bottom), (left, right) = ((span.start, span.stop) for span in self)
-        return corner(bottom, right) - corner(top, right) - corner(bottom, left) + corner(top, left)
-
-    @property
     def mirror(self) -> "Tile":
         return Tile(self.columns, self.rows)
 
-    def cut(self, axis: int, length: int) -> tuple["Tile", "Tile"]:
+    def n_computed(self, lower: bool) -> int:
+        """Its number of values; with `lower`, of those on or below the matrix's diagonal."""
+
+        def in_corner(rows: int, columns: int) -> int:
+            side = min(rows, columns)
+            return side * (side + 1) // 2 + (rows - side) * columns if lower else rows * columns
+
+        (top, bottom), (left, right) = ((span.start, span.stop) for span in self)
+        return in_corner(bottom, right) - in_corner(top, right) - in_corner(bottom, left) + in_corner(top, left)
+
+    def diagonal(self, lower: bool) -> int:
+        """Row i is needed up to column i + this: to the matrix's diagonal with `lower`, and otherwise whole."""
+        return self.rows.start - self.columns.start if lower else self.shape[1]
+
+    def from_diagonal(self) -> "Tile":
+        """Without the rows that lie wholly above the matrix's diagonal."""
+        return Tile(slice(max(self.rows.start, self.columns.start), self.rows.stop), self.columns)
+
+    def split(self, axis: int, length: int) -> tuple["Tile", "Tile"]:
         """The first `length` rows or columns, and the rest."""
         start, stop = self[axis].start, self[axis].stop
         first, rest = slice(start, start + length), slice(start + length, stop)

@@ -1,47 +1,78 @@
 """Each row's largest values, chosen on the device tile by tile.
 
-A record keeps a binary heap with its worst match at the root, and a floor: what a sum, times the candidate's
-scale, must reach to have a chance. So nearly every value costs one multiplication and comparison. Tiles bring
-each record's candidates in ascending order, which is why a tie goes to the lowest index without comparing them.
+A record keeps a binary heap of its best matches, with the worst of them at the root. It also keeps a *floor*: what
+a sum, times the other record's scale of 1 / sqrt(norm), must reach to have a chance against that worst one. So nearly
+every sum costs one multiplication and one comparison.
+
+Of a symmetric matrix only the lower triangle is computed, so a sum is a candidate both for its row and for its column.
+One operation serves the rows, and marks the sums that reach their column's floor. A second offers those to the columns.
+
+A record meets its candidates in ascending order, and keeps the earlier of two equals. So ties go to the lowest index.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, every, inline, jit, simd
-from gpukern.jobs.grid import Grid
+from gpukern.jobs.formula import VALUE_TYPES, Formula, scaled_sum_for, value_of
 from gpukern.jobs.matrix import TiledMatrix
+from gpukern.jobs.team import Team
 from gpukern.jobs.tiles import Tile
-from gpukern.jobs.worker import Worker, share, shares, working
+from gpukern.jobs.worker import Sink, Worker
 
 _GROUP = 32  # Columns to a word of marks.
 _WARPS = 8
+_MARGIN = 1e-12  # A floor is lowered by this part, so that rounding cannot turn a good candidate away.
+_ABOVE_ZERO = 1e-300  # The floor when the worst match is 0. It turns away the many other zeros, which would only tie.
+
+
+class _Heaps(NamedTuple):
+    """A row for each of a run of records."""
+
+    values: Array
+    matches: Array
+    floors: Array
+
+    def of(self, records: slice) -> "_Heaps":
+        return _Heaps(*(array[records] for array in self))
+
+
+class _Candidates(NamedTuple):
+    """A tile, in whose row i the columns before i + diagonal are candidates."""
+
+    sums: Array
+    formula: Formula
+    row_scales: Array
+    column_scales: Array
+    first_row: int
+    first_column: int
+    diagonal: int
+
+
+class _Marks(NamedTuple):
+    """Bit j % 32 of `bits[j // 32, i]` says that the sum at (i, j) reaches column j's floor. Only if symmetric."""
+
+    bits: Array
+    floors: Array
 
 
 @inline
-def _floor(worst: float, unit: float, scale: float) -> float:
-    """It errs low. Zeros are many, and cannot displace a zero."""
-    return 1e-300 if worst == 0 else (worst - abs(worst) * 1e-12) / (unit * scale)
-
-
-@inline
-def _value(total: Any, unit: float, row_norms: Array, i: int, column_norms: Array, j: int, like: Array) -> Any:
-    if len(row_norms):
-        return like.dtype.type(total * unit / np.sqrt(row_norms[i] * column_norms[j]))
-    return like.dtype.type(total) if unit == 1 else like.dtype.type(total * unit)
+def _floor(formula: Formula, worst: Any, scale: float) -> float:
+    least = scaled_sum_for(formula, np.float64(worst))
+    return _ABOVE_ZERO if least == 0 else (least - abs(least) * _MARGIN) / scale
 
 
 @inline
 def _offer(values: Array, matches: Array, record: int, value: Any, match: int) -> None:
-    """Put a candidate in the place of the worst, if it is better."""
+    """If a candidate beats the root of the record's heap, put it there and sift it down."""
     if value <= values[record, 0]:
         return
     at, child, n = np.uint64(0), np.uint64(1), np.uint64(values.shape[1])
     while child < n:
         other = min(child + np.uint64(1), n - np.uint64(1))
         a, b = values[record, child], values[record, other]
-        child += np.uint64((b < a) | (b == a) & (matches[record, other] > matches[record, child]))
+        child += np.uint64((b < a) | (b == a) & (matches[record, other] > matches[record, child]))  # The worse one.
         if value <= values[record, child]:
             break
         values[record, at], matches[record, at] = values[record, child], matches[record, child]
@@ -49,109 +80,114 @@ def _offer(values: Array, matches: Array, record: int, value: Any, match: int) -
     values[record, at], matches[record, at] = value, match
 
 
-@jit
-def _rows(
-    first: int, last: int, sums: Array, unit: float, row_norms: Array, column_norms: Array, row_scales: Array,
-    column_scales: Array, column_floors: Array, diagonal: int, first_column: int, marks: Array, floors: Array,
-    values: Array, matches: Array,
-) -> None:  # fmt: skip
-    """Row i has candidates before column i + diagonal. Bit j % 32 of marks[j // 32, i] stands for column j."""
-    for i in range(first, last):
-        width, scale, floor = min(sums.shape[1], i + diagonal), row_scales[i], floors[i]
-        for left in range(0, width, _GROUP):
-            wanted = passing = np.uint64(0)
-            if left + _GROUP <= width:
-                totals = simd.convert(simd.load(sums, (i, left), _GROUP), np.float64)
-                passing = simd.bits(totals * simd.load(column_scales, left, _GROUP) >= floor)
-                if len(marks):
-                    wanted = simd.bits(totals * scale >= simd.load(column_floors, left, _GROUP))
-            else:
-                for at in range(left, width):
-                    passing |= np.uint64(sums[i, at] * column_scales[at] >= floor) << np.uint64(at - left)
-                    if len(marks):
-                        wanted |= np.uint64(sums[i, at] * scale >= column_floors[at]) << np.uint64(at - left)
-            if wanted:
-                marks[left // _GROUP, i] = wanted
-            if passing:
-                while passing:
-                    j = left + np.int64(simd.lowest_bit(passing))
-                    passing &= passing - np.uint64(1)
-                    value = _value(sums[i, j], unit, row_norms, i, column_norms, j, values)
-                    _offer(values, matches, i, value, first_column + j)
-                floors[i] = floor = _floor(np.float64(values[i, 0]), unit, scale)
+@inline
+def _offer_row(tile: _Candidates, marks: _Marks, heaps: _Heaps, i: int) -> None:
+    sums, scales, values = tile.sums, tile.column_scales, heaps.values
+    width, scale, floor = min(sums.shape[1], i + tile.diagonal), tile.row_scales[i], heaps.floors[i]
+    for left in range(0, width, _GROUP):
+        for_row = for_columns = np.uint64(0)  # A bit for each sum that reaches the floor.
+        if left + _GROUP <= width:
+            totals = simd.convert(simd.load(sums, (i, left), _GROUP), np.float64)
+            for_row = simd.bits(totals * simd.load(scales, left, _GROUP) >= floor)
+            if marks.bits is not None:
+                for_columns = simd.bits(totals * scale >= simd.load(marks.floors, left, _GROUP))
+        else:
+            for j in range(left, width):
+                for_row |= np.uint64(sums[i, j] * scales[j] >= floor) << np.uint64(j - left)
+                if marks.bits is not None:
+                    for_columns |= np.uint64(sums[i, j] * scale >= marks.floors[j]) << np.uint64(j - left)
+        if marks.bits is not None and for_columns:
+            marks.bits[left // _GROUP, i] = for_columns
+        while for_row:
+            column = left + np.int64(simd.lowest_bit(for_row))
+            for_row &= for_row - np.uint64(1)
+            value = value_of(tile.formula, sums[i, column], i, column, values)
+            _offer(values, heaps.matches, i, value, tile.first_column + column)
+            if not for_row:
+                heaps.floors[i] = floor = _floor(tile.formula, values[i, 0], scale)
+
+
+@inline
+def _offer_marked(tile: _Candidates, marks: _Marks, heaps: _Heaps, group: int) -> None:
+    sums, values = tile.sums, heaps.values
+    for i in range(len(sums)):
+        marked = np.uint64(marks.bits[group, i])
+        while marked:
+            j = group * _GROUP + np.int64(simd.lowest_bit(marked))
+            marked &= marked - np.uint64(1)
+            if sums[i, j] * tile.row_scales[i] >= heaps.floors[j]:
+                _offer(values, heaps.matches, j, value_of(tile.formula, sums[i, j], i, j, values), tile.first_row + i)
+                heaps.floors[j] = _floor(tile.formula, values[j, 0], tile.column_scales[j])
 
 
 @jit
-def _columns(
-    first: int, last: int, sums: Array, unit: float, row_norms: Array, column_norms: Array, row_scales: Array,
-    column_scales: Array, first_row: int, marks: Array, floors: Array, values: Array, matches: Array,
-) -> None:  # fmt: skip
-    """An item is a group of columns."""
+def _rows(first: int, last: int, tile: _Candidates, marks: _Marks, heaps: _Heaps) -> None:
+    for row in range(first, last):
+        _offer_row(tile, marks, heaps, row)
+
+
+@jit
+def _columns(first: int, last: int, tile: _Candidates, marks: _Marks, heaps: _Heaps) -> None:
     for group in range(first, last):
-        for i in range(len(sums)):
-            marked = np.uint64(marks[group, i])
-            while marked:
-                j = group * _GROUP + np.int64(simd.lowest_bit(marked))
-                marked &= marked - np.uint64(1)
-                if sums[i, j] * row_scales[i] >= floors[j]:
-                    value = _value(sums[i, j], unit, row_norms, i, column_norms, j, values)
-                    _offer(values, matches, j, value, first_row + i)
-                    floors[j] = _floor(np.float64(values[j, 0]), unit, column_scales[j])
+        _offer_marked(tile, marks, heaps, group)
 
 
-_INT32, _INT64, _FLOAT64 = map(np.dtype, ("int32", "int64", "float64"))
-_VARIANTS = every(Sum=(_INT32, _INT64), Value=(_INT64, _FLOAT64)) + every(Sum=[_FLOAT64], Value=[_FLOAT64])
+def _operation(name: str, loop: Any, axis: int) -> Operation:
+    """CUDA has a warp for each of the tile's rows, or each of its columns if `axis` is 1."""
+    int32, int64, _, float64 = VALUE_TYPES
+    return Operation(
+        name,
+        loop,
+        lambda call: Launch(ceil_div(call.tile.sums.shape[axis], _WARPS), _WARPS * 32),
+        every(Sum=(int32, int64), Value=(int64, float64)) + every(Sum=[float64], Value=[float64]),
+        constants={"WARPS": _WARPS, "MARGIN": _MARGIN, "ABOVE_ZERO": _ABOVE_ZERO},
+    )
 
 
-def _warp_for_each(axis: int) -> Any:
-    return lambda call: Launch(ceil_div(call.sums.shape[axis], _WARPS), _WARPS * 32)
+NEIGHBORS_ROWS = _operation("neighbors_rows", _rows, axis=0)
+NEIGHBORS_COLUMNS = _operation("neighbors_columns", _columns, axis=1)
 
 
-NEIGHBORS_ROWS = Operation("neighbors_rows", _rows, _warp_for_each(0), _VARIANTS)
-NEIGHBORS_COLUMNS = Operation("neighbors_columns", _columns, _warp_for_each(1), _VARIANTS)
+class _BestMatches(Sink):
+    """Each device has heaps of its own, for all rows."""
 
-
-class _Heaps:
-    """The best that one device has seen."""
-
-    def __init__(self, matrix: TiledMatrix, device: Device, n: int) -> None:
-        self.matrix, self.device, n_rows = matrix, device, matrix.shape[0]
-        norms = matrix.norms or (np.empty(0),) * 2
-        scales = [1 / np.sqrt(side) for side in matrix.norms or map(np.ones, matrix.shape)]
-        self.norms, self.scales = list(map(device.upload, norms)), list(map(device.upload, scales))
+    def __init__(self, matrix: TiledMatrix, devices: list[Device], n: int) -> None:
+        self.lower, self.heaps, self._scaling = matrix.symmetric, dict[Device, _Heaps](), {}
+        (n_rows, n_columns), formula = matrix.shape, matrix.formula
+        row_scales = np.ones(n_rows) if formula.row_norms is None else 1 / np.sqrt(formula.row_norms)
+        column_scales = np.ones(n_columns) if formula.column_norms is None else 1 / np.sqrt(formula.column_norms)
         lowest = -np.inf if matrix.dtype.kind == "f" else -np.iinfo(np.int64).max
-        with device.active():
-            self.values = device.xp.full((n_rows, n), lowest, matrix.dtype)
-            self.matches = device.xp.zeros((n_rows, n), np.int32)
-            self.floors = device.xp.full(n_rows, -np.inf)
+        for device in devices:
+            with device.active():
+                values, matches = (
+                    device.xp.full((n_rows, n), lowest, matrix.dtype),
+                    device.xp.zeros((n_rows, n), np.int32),
+                )
+                self.heaps[device] = _Heaps(values, matches, floors=device.xp.full(n_rows, -np.inf))
+            scales = device.upload(row_scales), device.upload(column_scales)
+            self._scaling[device] = formula.for_tile(matrix.whole, device), *scales
 
-    def add(self, tile: Tile, sums: Array) -> None:
-        (rows, columns), (height, width), lower = tile, tile.shape, self.matrix.symmetric
-        # Memory can run out only here, before a heap has changed.
-        marks = self.device.xp.zeros((ceil_div(width, _GROUP) * lower, height), np.uint32)
-        floors = self.floors[columns].copy()
-        norms, scales = ((of[0][rows], of[1][columns]) for of in (self.norms, self.scales))
-        shared = sums, self.matrix.unit, *norms, *scales
-        diagonal = rows.start - columns.start if lower else width
-        self.device.run(NEIGHBORS_ROWS, height, *shared, floors, diagonal, columns.start, marks, *self._of(rows))
-        if lower:
-            self.device.run(NEIGHBORS_COLUMNS, len(marks), *shared, rows.start, marks, *self._of(columns))
-
-    def _of(self, records: slice) -> tuple[Array, ...]:
-        return self.floors[records], self.values[records], self.matches[records]
+    def add(self, worker: Worker, tile: Tile) -> None:
+        device, (rows, columns), (height, width) = worker.device, tile, tile.shape
+        heaps, (formula, row_scales, column_scales) = self.heaps[device], self._scaling[device]
+        candidates = _Candidates(
+            worker.maker.sums(rows, columns, self.lower), formula.for_tile(tile, device), row_scales[rows],
+            column_scales[columns], rows.start, columns.start, tile.diagonal(self.lower),
+        )  # fmt: skip
+        marks = _Marks(None, None)
+        if self.lower:  # Memory can run out only up to here, before a heap has changed.
+            marks = _Marks(device.xp.zeros((ceil_div(width, _GROUP), height), np.uint32), heaps.floors[columns].copy())
+        device.run(NEIGHBORS_ROWS, height, candidates, marks, heaps.of(rows))
+        if self.lower:
+            device.run(NEIGHBORS_COLUMNS, len(marks.bits), candidates, marks, heaps.of(columns))
 
 
 def best_of_rows(matrix: TiledMatrix, devices: list[Device], n: int) -> tuple[np.ndarray, np.ndarray]:
     """The columns and values of each row's n largest, best first, without the diagonal of a symmetric matrix."""
-    grid = Grid(matrix.shape, matrix.symmetric)
-    heaps = {device: _Heaps(matrix, device, n) for device in devices}
-
-    def scan(worker: Worker, block: Tile) -> None:
-        worker.scan(block, grid.lower, heaps[worker.device].add)
-
-    with working(matrix, list(heaps), grid.size(grid.needed())) as workers:
-        share(workers, shares(workers, grid), scan)
-    values = np.hstack([device.download(kept.values) for device, kept in heaps.items()])
-    matches = np.hstack([device.download(kept.matches) for device, kept in heaps.items()])
-    order = np.lexsort((matches, -values))[:, :n]
-    return np.take_along_axis(matches, order, 1).astype(np.int64), np.take_along_axis(values, order, 1)
+    best = _BestMatches(matrix, devices, n)
+    with Team(matrix, list(best.heaps)) as team:
+        team.scan(matrix.whole, best)
+    values = np.hstack([device.download(heaps.values) for device, heaps in best.heaps.items()])
+    matches = np.hstack([device.download(heaps.matches) for device, heaps in best.heaps.items()])
+    ranking = np.lexsort((matches, -values))[:, :n]
+    return np.take_along_axis(matches, ranking, 1).astype(np.int64), np.take_along_axis(values, ranking, 1)

@@ -1,9 +1,13 @@
 from .estimators import KernelClassifier as KernelClassifier
 from .estimators import KernelRegressor as KernelRegressor
 from .estimators import StringKernel as StringKernel
+from .examples import Examples as Examples
+from .examples import join_examples as join_examples
 from .fisher import fisher_matrix as fisher_matrix
 from .fisher import fisher_scores as fisher_scores
 from .model import StringModel as StringModel
-from .targets import Targets as Targets
-from .targets import join_examples as join_examples
+from .outputs import write_folds as write_folds
+from .outputs import write_letters as write_letters
+from .outputs import write_lmer_scores as write_lmer_scores
+from .outputs import write_scores as write_scores
 from .training import Trainer as Trainer

@@ -10,11 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpukern.devices import DeviceLike
 from gpukern.errors import GpukernWarning, InputError
+from gpukern.learn.examples import EPSILON, Examples
 from gpukern.learn.lmers import LmerWeights
 from gpukern.learn.model import StringModel
-from gpukern.learn.targets import Targets
 from gpukern.learn.training import MAX_ITER, TOL, Trainer
-from gpukern.sequences import AlphabetLike, Ragged, Sequences, SequencesLike, as_sequences, in_record_order
+from gpukern.sequences import AlphabetLike, Ragged, Sequences, SequencesLike, as_sequences
 from gpukern.strings import DEFAULT_KERNEL, Kernel, as_kernel, kernel_matrix
 
 
@@ -59,12 +59,6 @@ class _SequenceEstimator(BaseEstimator):
     def _where(self) -> dict[str, Any]:
         return {"device": self.device, "threads": self.threads}
 
-    def _training_batch(self, sequences: SequencesLike) -> Sequences:
-        batch = as_sequences(sequences, self.alphabet)
-        if not len(batch):
-            raise InputError("there are no sequences")
-        return batch
-
 
 @dataclass(repr=False, eq=False)
 class StringKernel(TransformerMixin, _SequenceEstimator):
@@ -73,8 +67,9 @@ class StringKernel(TransformerMixin, _SequenceEstimator):
     normalize: bool = True
 
     def fit(self, X: SequencesLike, y: Any = None) -> Self:
-        batch = self._training_batch(X)
-        as_kernel(self.kernel).distance_weights(batch.alphabet)
+        if not len(batch := as_sequences(X, self.alphabet)):
+            raise InputError("there are no sequences")
+        as_kernel(self.kernel).distance_weights(batch.alphabet)  # Refuses a kernel that does not suit the alphabet.
         self.sequences_ = batch
         return self
 
@@ -105,9 +100,10 @@ class _Machine(_SequenceEstimator):
     tol: float = TOL
     max_iter: int = MAX_ITER
 
-    def _fit(self, batch: Sequences, targets: Targets) -> Self:
-        options = self.kernel, self.normalize, self.tol, self.max_iter, self.device, self.threads
-        trainer = Trainer(batch, targets, *options, unconverged=NotConvergedWarning)
+    def _fit(self, examples: Examples) -> Self:
+        options = {"normalize": self.normalize, "tol": self.tol, "max_iter": self.max_iter, **self._where}
+        trainer = Trainer(examples, self.kernel, **options)
+        trainer.unconverged = NotConvergedWarning
         self.model_, self.n_iter_ = trainer.fit(), trainer.iterations
         self.intercept_ = self.model_.intercepts
         return self
@@ -151,9 +147,7 @@ class KernelClassifier(ClassifierMixin, _Machine):
     class_weight: Any = None
 
     def fit(self, X: SequencesLike, y: Any, sample_weight: Any = None) -> Self:
-        batch = self._training_batch(X)
-        y, sample_weight = in_record_order(y, batch), in_record_order(sample_weight, batch)
-        self._fit(batch, Targets.of_classes(y, len(batch), self.C, self.class_weight, sample_weight))
+        self._fit(Examples.of_classes(as_sequences(X, self.alphabet), y, self.C, self.class_weight, sample_weight))
         self.classes_ = self.model_.classes
         return self
 
@@ -168,9 +162,7 @@ class KernelRegressor(RegressorMixin, _Machine):
     Errors up to `epsilon` cost nothing. Both it and C are in the targets' units.
     """
 
-    epsilon: float = 0.1
+    epsilon: float = EPSILON
 
     def fit(self, X: SequencesLike, y: Any, sample_weight: Any = None) -> Self:
-        batch = self._training_batch(X)
-        y, sample_weight = in_record_order(y, batch), in_record_order(sample_weight, batch)
-        return self._fit(batch, Targets.of_numbers(y, len(batch), self.C, self.epsilon, sample_weight))
+        return self._fit(Examples.of_numbers(as_sequences(X, self.alphabet), y, self.C, self.epsilon, sample_weight))

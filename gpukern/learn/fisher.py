@@ -2,21 +2,16 @@
 
 import numpy as np
 
+from gpukern.checks import check_room
 from gpukern.devices import CpuDevice, DeviceLike, choose_device
-from gpukern.errors import InputError, LimitError
+from gpukern.errors import InputError
 from gpukern.hmm import HMM, Counts
-from gpukern.jobs import spans
-from gpukern.report import size_text
-from gpukern.sequences import Sequences, SequencesLike, as_sequences
+from gpukern.sequences import Sequences, SequencesLike, as_sequences, slices
 from gpukern.strings.operator import blas_threads
 
 _VALUES_AT_ONCE = 1 << 24
 _MULTIPLY_SECONDS = 4e-11  # On one thread.
-
-
-def _check_room(what: str, rows: int, columns: int) -> None:
-    if (needed := 8 * rows * columns) > CpuDevice().free_memory():
-        raise LimitError(f"{what} take {size_text(needed)}, more than is free; give fewer records at a time")
+_ADVICE = "give fewer records at a time"
 
 
 class _Parameters:
@@ -38,9 +33,9 @@ class _Parameters:
         )
         # A number for the distribution that each belongs to. A state's end is part of its transitions.
         rows = [np.full(len(self.starts), -1), edges[0], self.ends, states + self.emitted // model.alphabet.size]
-        self.rows = np.unique(np.concatenate(rows), return_inverse=True)[1]
-        self.order = np.argsort(self.rows, kind="stable")
-        self.firsts = np.searchsorted(self.rows[self.order], np.arange(self.rows.max() + 1))
+        self.distributions = np.unique(np.concatenate(rows), return_inverse=True)[1]
+        self.ranking = np.argsort(self.distributions, kind="stable")
+        self.firsts = np.searchsorted(self.distributions[self.ranking], np.arange(self.distributions.max() + 1))
 
     def scores(self, counts: Counts) -> np.ndarray:
         emitted = counts.emissions.copy() if self.model.tied else counts.emissions
@@ -48,8 +43,8 @@ class _Parameters:
             emitted[:, first] += emitted[:, others].sum(axis=1)
         emitted = emitted.reshape(len(emitted), -1)[:, self.emitted]
         used = np.hstack([counts.start[:, self.starts], counts.transitions, counts.end[:, self.ends], emitted])
-        totals = np.add.reduceat(used[:, self.order], self.firsts, axis=1)
-        return (used - totals[:, self.rows] * self.values) / np.sqrt(self.values)
+        totals = np.add.reduceat(used[:, self.ranking], self.firsts, axis=1)
+        return (used - totals[:, self.distributions] * self.values) / np.sqrt(self.values)
 
 
 def fisher_scores(
@@ -66,13 +61,13 @@ def fisher_scores(
     batch = as_sequences(sequences, model.alphabet)
     if not len(batch):
         raise InputError("there are no sequences")
-    _check_room("the Fisher scores", len(batch), len(parameters.values))
+    check_room(CpuDevice(), 8 * len(batch) * len(parameters.values), "the Fisher scores", _ADVICE)
     chosen = model.choose_device(batch, device, threads, passes=4)
     scores = np.empty((len(batch), len(parameters.values)))
     step = max(1, _VALUES_AT_ONCE // (model.emissions.size + len(parameters.values)))
     if step < len(batch):  # A part keeps its records' numbers as names, so that a warning can point to one.
         batch = Sequences(batch.codes, batch.offsets, batch.alphabet, batch.names)
-    for part in spans(0, len(batch), step):
+    for part in slices(0, len(batch), step):
         scores[part] = parameters.scores(model.edge_counts(batch[part], device=chosen))
     return scores
 
@@ -89,8 +84,8 @@ def fisher_matrix(
     """The dot products of the `fisher_scores` of x with those of y, or of x; their cosines with `normalize`."""
     sides = [fisher_scores(model, side, device=device, threads=threads) for side in ([x] if y is None else [x, y])]
     shape = len(sides[0]), len(sides[-1])
-    _check_room("the matrix's values", *shape)
-    for scores in sides * normalize:
+    check_room(CpuDevice(), 8 * shape[0] * shape[1], "the matrix", _ADVICE)
+    for scores in sides if normalize else []:
         norms = np.linalg.norm(scores, axis=1, keepdims=True)
         scores /= np.where(norms > 0, norms, 1)
     chosen = choose_device(device, threads, sides[0].size * shape[1] * _MULTIPLY_SECONDS)

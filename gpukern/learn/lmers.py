@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukern.errors import InputError
 from gpukern.sequences import Alphabet
-from gpukern.strings import Kernel
+from gpukern.strings import Problem
 from gpukern.strings.operator import windows_at
 
 
@@ -32,14 +32,14 @@ def reverse_complements(length: int) -> np.ndarray:
     return np.flip(np.arange(4**length, dtype=np.uint32).reshape((4,) * length)).T.ravel()
 
 
-def lmer_norms(kernel: Kernel, alphabet: Alphabet) -> np.ndarray:
+def lmer_norms(problem: Problem) -> np.ndarray:
     """Each l-mer's value with itself. On one strand they are all the same, and there is just that one."""
-    weights = np.array(kernel.distance_weights(alphabet), float)
+    weights, window = np.array(problem.weights, float), problem.window
     norms = weights[:1]
-    if kernel.both_strands:
-        differences = reverse_complements(kernel.window) ^ np.arange(4**kernel.window, dtype=np.uint32)
+    if problem.kernel.both_strands:
+        differences = reverse_complements(window) ^ np.arange(4**window, dtype=np.uint32)
         distances = np.bitwise_count((differences | differences >> 1) & 0x55555555)  # A letter has two bits.
-        norms = (norms + np.pad(weights, (0, kernel.window)))[distances]
+        norms = (norms + np.pad(weights, (0, window)))[distances]
     if norms.min() <= 0:
         raise InputError(f"cannot normalise: an l-mer scores {norms.min():g} with itself")
     return norms

@@ -1,19 +1,28 @@
 """Support-vector classification and regression from products with the kernel's matrix, on any device.
 
-Both are one problem. With scores f = K β + b and residuals r = y − f,
+Both are one problem. With the scores f = K β + b and the residuals r = y − f,
 
-    minimise  ½ βᵀKβ + Σ max(high (r − ε), low (r + ε), 0),
+    minimise over β and b   ½ βᵀKβ + Σᵢ max(highᵢ (rᵢ − ε), lowᵢ (rᵢ + ε), 0).
 
-whose dual has variables low ≤ alpha ≤ high that sum to zero. A classifier has y = ±1, ε = 0, and one bound at zero.
+With y = ±1, ε = 0 and (low, high) = (0, C) for a positive or (−C, 0) for a negative, the loss is the hinge loss
+C max(1 − y f, 0). With (low, high) = (−C, C), it is the ε-insensitive loss C max(|r| − ε, 0). The dual problem is
 
-The method is the augmented Lagrangian. Around a centre it rounds the loss's corners off, so that the loss's slope is
-alpha = clip(shrink(centre + sigma × r)). Conjugate gradients in the kernel's own metric minimise that smooth problem,
-with one product a step. Then the centre moves to alpha, and sigma grows. The intercept is kept optimal throughout,
-which takes the matrix's large mean out of the conditioning. Only the alphas that a step changes are multiplied.
+    maximise over alpha     yᵀalpha − ε Σ |alpha| − ½ alphaᵀ K alpha,   where low ≤ alpha ≤ high and Σ alpha = 0,
+
+and at the solution β = alpha.
+
+The solver is the augmented Lagrangian method, with multipliers `centre` and the penalty parameter `sigma`:
+
+1. The loss is replaced by its Moreau envelope, which is smooth. Its slope is
+   alpha = clip(soft_threshold(centre + sigma r, sigma ε), low, high).
+2. Nonlinear conjugate gradients minimise that smooth problem. With K as the preconditioner, the steepest direction
+   is alpha − β, and a step takes one product, with just the alphas that changed. Newton's method finds the step's
+   length and the best intercept together, which keeps the matrix's large mean from slowing the convergence.
+3. The multipliers move to alpha, and sigma grows.
 
 A duality gap that is small beside the objective is not enough to stop on. Outliers, conflicting copies of a record and
 a small C all fill the objective with loss that no model can remove. So two errors that this loss does not enter must be
-small too: the distance from β to alpha, and the worst breach of the Karush-Kuhn-Tucker (KKT) conditions.
+small too: the distance from β to alpha, and the worst violation of the Karush-Kuhn-Tucker (KKT) conditions.
 """
 
 import math
@@ -27,10 +36,15 @@ from gpukern.devices import Array, Device
 from gpukern.errors import InputError
 from gpukern.report import progress
 
-_FIRST_SIGMA, _USUAL_SIGMA = 0.1, 100.0  # Over the mean of the diagonal.
+_FIRST_SIGMA, _USUAL_SIGMA = 0.1, 100.0  # Each is divided by the mean of the matrix's diagonal.
 _SIGMA_GROWTH = 1.4
-_NEGLIGIBLE = 1e-6  # A score that is this part of another counts as zero beside it.
+_NEGLIGIBLE = 1e-6  # A number that is this part of another counts as zero beside it.
 _NEWTON_STEPS, _SEARCH_STEPS = 20, 100
+# The multipliers move once the squared gradient is at most this multiple of their squared move (Rockafellar's
+# criterion). The loose multiple applies if the gradient is also a small share of the duality gap.
+_STRICT_MULTIPLE, _LOOSE_MULTIPLE, _SMALL_SHARE = 0.5, 4, 0.6
+_COLLAPSE = 0.01  # A move of this part of the one before shows that the multipliers have arrived.
+_FLAT_ENOUGH = 0.1  # A line search ends at this part of its first slope: the strong Wolfe condition.
 
 
 class Loss(NamedTuple):
@@ -47,7 +61,7 @@ class Solution:
     coefficients: np.ndarray
     intercept: float
     scores: np.ndarray
-    gap: float  # The largest of the three relative errors that the solver stops on.
+    error: float  # The largest of the three relative errors that the solver stops on.
     iterations: int
 
 
@@ -61,23 +75,23 @@ class _Point(NamedTuple):
 
 
 class _Solver:
-    """For a loss whose targets typically differ from zero by about 1."""
+    """For a loss whose targets typically differ from zero by about 1. A name `k_v` stands for K times v."""
 
     def __init__(self, multiply: Callable[[Array], Array], loss: Loss, device: Device) -> None:
         self.multiply, self.device, self.xp, self.epsilon = multiply, device, device.xp, loss.epsilon
         used = loss.highs > loss.lows
         # The intercept is taken off the targets as it moves, so that scores far smaller than it keep their digits.
         self.targets, self.lows, self.highs = map(device.upload, loss[:3])
-        self.shares = device.upload(used / used.sum())  # Each record's share in a mean.
+        self.averaging = device.upload(used / used.sum())  # Each record's weight in a mean.
         self.beta, self.k_beta, self.centre = (self.xp.zeros(len(used)) for _ in range(3))
+        # The mean of the diagonal, by Hutchinson's trace estimator.
         signs = device.upload(np.random.default_rng(0).choice([-1.0, 1.0], len(used)) * used)
-        # Hutchinson's estimate.
         self.diagonal = abs(self.sums(signs * multiply(signs))[0]) / used.sum() or 1.0
         self.largest_sigma, self.usual_sigma = _FIRST_SIGMA / self.diagonal, _USUAL_SIGMA / self.diagonal
         self.sigma: Any = self.largest_sigma  # One for all records, or one for each.
 
     def sums(self, *vectors: Array) -> list[float]:
-        """One wait for the device, however many sums. BLAS is avoided: its idle threads spin beside ours."""
+        """The sum of each vector, after just one wait for the device. BLAS's idle threads would spin beside ours."""
         return self.device.download(self.xp.stack([vector.sum() for vector in vectors])).tolist()
 
     @property
@@ -85,14 +99,17 @@ class _Solver:
         return self.targets - self.k_beta
 
     def descend(self, direction: Array, k_direction: Array, slope: float, curvature: float) -> Array:
-        """Minimise the smooth problem over the step along `direction` and the intercept, and return alpha there."""
+        """Minimise the smooth problem over the step along `direction` and the intercept, and return alpha there.
+
+        `slope` and `curvature` are the derivatives of ½ βᵀKβ along the direction.
+        """
         xp, sigma = self.xp, self.sigma
         start, pull = self.centre + sigma * self.residuals, sigma * k_direction
         squares, tube = pull * k_direction, sigma * self.epsilon
 
         def at(place: np.ndarray) -> _Point:
             wanted = start - float(place[0]) * pull - float(place[1]) * sigma
-            if self.epsilon:
+            if self.epsilon:  # Soft thresholding.
                 wanted -= xp.clip(wanted, -tube, tube)
             alpha = xp.minimum(xp.maximum(wanted, self.lows), self.highs)
             free = (alpha == wanted) & (alpha != 0)
@@ -102,14 +119,14 @@ class _Solver:
             return _Point(place, alpha, np.array([slope + place[0] * curvature - along, -total]), hessian)
 
         point, enough = at(np.zeros(2)), None
-        rounding = 1e-15 * self.sums(abs(point.alpha))[0]  # Of the sum of the alphas, which should be zero.
+        rounding = 1e-15 * self.sums(abs(point.alpha))[0]  # The error in the sum of the alphas, which should be 0.
         for _ in range(_NEWTON_STEPS):
             if curvature > 0 and np.linalg.det(point.hessian) > 0:
                 step = -np.linalg.solve(point.hessian, point.gradient)
             else:
                 step = np.array([0, -point.gradient[1] / point.hessian[1, 1]])
             gain = -step @ point.gradient
-            enough = enough or max(1e-6 * gain, rounding**2 / point.hessian[1, 1])
+            enough = enough or max(_NEGLIGIBLE * gain, rounding**2 / point.hessian[1, 1])
             if gain <= enough:
                 break
             point = _line_search(at, point, step)
@@ -133,7 +150,7 @@ class _Solver:
         slacks = (slopes - alpha) * beyond + (self.epsilon * sizes - alpha * within)
         return self.sums(self.beta * self.k_beta, slopes * beyond, slacks)
 
-    def worst_breach(self, alpha: Array) -> float:
+    def worst_violation(self, alpha: Array) -> float:
         """How far a score is, at worst, from where the KKT conditions put it for its alpha."""
         xp, residuals = self.xp, self.residuals
         too_low = (alpha < self.highs) * (residuals - xp.where(alpha >= 0, self.epsilon, -self.epsilon))
@@ -142,10 +159,10 @@ class _Solver:
 
     def score_spread(self) -> float:
         """The mean absolute deviation of the scores."""
-        return self.sums(self.shares * abs(self.k_beta - self.sums(self.shares * self.k_beta)[0]))[0]
+        return self.sums(self.averaging * abs(self.k_beta - self.sums(self.averaging * self.k_beta)[0]))[0]
 
     def negligible_score(self, alpha: Array) -> float:
-        """Beside the targets, and beside what a single record adds to its own score."""
+        """A score that is negligible both beside the targets and beside what one record adds to its own score."""
         return _NEGLIGIBLE * min(1.0, float(abs(alpha).max()) * self.diagonal)
 
     def score_scale(self, alpha: Array) -> float:
@@ -155,15 +172,15 @@ class _Solver:
 
     def model_error(self, alpha: Array, k_steepest: Array, distance: float, square: float) -> float:
         """The larger of two squared relative errors. `distance` is that from β to alpha, squared."""
-        breach, shift = self.worst_breach(alpha), float(abs(k_steepest * (self.shares > 0)).max())
-        if max(breach, shift, self.score_spread()) <= self.negligible_score(alpha):
+        violation, shift = self.worst_violation(alpha), float(abs(k_steepest * (self.averaging > 0)).max())
+        if max(violation, shift, self.score_spread()) <= self.negligible_score(alpha):
             return 0.0  # The best model is a constant, beside which no error would be small.
-        return max(_ratio(distance, square), _ratio(breach, self.score_scale(alpha)) ** 2)
+        return max(_ratio(distance, square), _ratio(violation, self.score_scale(alpha)) ** 2)
 
     def move_centre(self, alpha: Array, growth: float) -> None:
-        """Move it to alpha, and change sigma by this factor.
+        """Move the multipliers to alpha, and change sigma by this factor.
 
-        An alpha moves by sigma times its breach, so one that has far to go needs a large sigma. But a large sigma
+        An alpha moves by sigma times its violation, so one that has far to go needs a large sigma. But a large sigma
         slows the conjugate gradients. So it passes its usual limit only for alphas that are far from zero and their
         bounds.
         """
@@ -195,7 +212,7 @@ class _Solver:
             norm, overlap, size, total = self.sums(
                 steepest * k_steepest, steepest * last_k_steepest, abs(alpha) + abs(self.beta), alpha
             )
-            # The alphas sum to zero unless the intercept's search has failed. Then they are this much further off.
+            # The alphas sum to zero if the intercept is the best. Any other total counts as an error too.
             distance = abs(norm) + total**2 * self.diagonal
             square, loss, slack = self.objective_parts(alpha)
             gap, objective = distance / 2 + slack, square / 2 + loss
@@ -204,18 +221,16 @@ class _Solver:
                 error = max(error, self.model_error(alpha, k_steepest, distance, square))
             if error <= tol or iteration == max_iter:
                 break
-            keep = max(0.0, (norm - overlap) / last_norm)  # Polak and Ribière's rule.
+            keep = max(0.0, (norm - overlap) / last_norm)  # The Polak-Ribière formula.
             direction, k_direction = steepest + keep * direction, k_steepest + keep * k_direction
             slope, curvature, length = self.sums(self.beta * k_direction, direction * k_direction, abs(direction))
             self.check_definite(curvature, size + length)
             alpha = self.descend(direction, k_direction, slope, curvature)
             last_k_steepest, last_norm = k_steepest, norm if norm > 0 else math.inf
-            # The centre moves once the smooth problem's error is small beside that move (Rockafellar's rule), and
-            # sooner if it is also a small part of the gap.
             move = self.sums((alpha - self.centre) ** 2 / self.sigma)[0]
-            solved = norm <= (4 if norm <= 0.6 * gap else 0.5) * move
+            solved = norm <= (_LOOSE_MULTIPLE if norm <= _SMALL_SHARE * gap else _STRICT_MULTIPLE) * move
             # When the move collapses, the alphas that had far to go have arrived, and sigma can fall with it.
-            arrived = self.largest_sigma > self.usual_sigma and move < 0.01 * last_move
+            arrived = self.largest_sigma > self.usual_sigma and move < _COLLAPSE * last_move
             if solved or arrived:
                 self.move_centre(alpha, move / last_move if arrived else _SIGMA_GROWTH)
                 alpha, last_norm, last_move = self.descend(zeros, zeros, 0, 0), math.inf, move
@@ -228,17 +243,20 @@ def _ratio(error: float, scale: float) -> float:
 
 
 def _line_search(at: Callable[[np.ndarray], _Point], start: _Point, step: np.ndarray) -> _Point:
-    """A point along `step` where the slope, which is piecewise linear and rising, has nearly vanished."""
+    """A point along `step` where the slope, which is piecewise linear and rising, has nearly vanished.
+
+    Newton's steps are taken while they stay between a length that is too short and one that is too long.
+    """
     first_slope, short, long, length = start.gradient @ step, 0.0, math.inf, 1.0
     for _ in range(_SEARCH_STEPS):
         point = at(start.place + length * step)
         slope = point.gradient @ step
         short, long = (length, long) if slope < 0 else (short, length)
-        if abs(slope) <= -0.1 * first_slope or short > long * (1 - 1e-6):
+        if abs(slope) <= -_FLAT_ENOUGH * first_slope or short > long * (1 - _NEGLIGIBLE):
             break
         length -= slope / (step @ point.hessian @ step)
         # Where the slope has hardly changed, Newton's steps would crawl.
-        if math.isinf(long) and slope < 0.9 * first_slope:
+        if math.isinf(long) and slope < (1 - _FLAT_ENOUGH) * first_slope:
             length = max(length, 2 * short)
         if not short < length < long:
             length = 2 * short if math.isinf(long) else (short + long) / 2
@@ -255,7 +273,7 @@ def _standardised(loss: Loss) -> tuple[Loss, float]:
 
 
 def _best_intercept(loss: Loss, scores: np.ndarray) -> float:
-    """The one with the least loss, a weighted median. Where a whole range is as good, its middle, as in LIBSVM."""
+    """The intercept with the least loss, a weighted median. Of a range that is as good, the middle, as in LIBSVM."""
     # As the intercept rises past each corner of a record's loss, the total's slope rises by one of its bounds.
     rises, sides = np.concatenate([loss.highs, -loss.lows]), np.repeat([-loss.epsilon, loss.epsilon], len(scores))
     residuals, corners = np.tile(loss.targets - scores, 2), np.flatnonzero(rises)
@@ -270,7 +288,7 @@ def solve(multiply: Callable[[Array], Array], loss: Loss, tol: float, max_iter: 
     standard, unit = _standardised(loss)
     with device.active(), progress(None, "training", " products") as bar:
         solver = _Solver(multiply, standard, device)
-        gap, iterations = solver.solve(tol, max_iter, bar)
+        error, iterations = solver.solve(tol, max_iter, bar)
         beta, k_beta = device.download(solver.beta) * unit, device.download(solver.k_beta) * unit
     intercept = _best_intercept(loss, k_beta)
-    return Solution(beta, intercept, k_beta + intercept, gap, iterations)
+    return Solution(beta, intercept, k_beta + intercept, error, iterations)

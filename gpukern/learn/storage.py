@@ -2,64 +2,69 @@
 
 import io
 import json
-import sys
-from typing import TYPE_CHECKING, Any, BinaryIO
+from dataclasses import dataclass
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 
 from gpukern.errors import InputError
-from gpukern.formats import SVM_FORMAT, FilePath, display_name, naming_errors, refuse_format
+from gpukern.formats import SVM_FORMAT, FilePath, naming_errors, read_bytes, refuse_format, writing
 from gpukern.sequences import Sequences, as_alphabet, offsets_of
-from gpukern.strings import kernel_document, kernel_from_document
-
-if TYPE_CHECKING:
-    from gpukern.learn.model import StringModel
+from gpukern.strings import Kernel, kernel_document, kernel_from_document
 
 _KIND = "gpukern-string-model"
 
 
-def write(model: "StringModel", stream: BinaryIO) -> None:
-    header = {
-        "format": _KIND,
-        **SVM_FORMAT.stamp,
-        "kernel": kernel_document(model.kernel, model.alphabet),
-        "alphabet": model.alphabet.spec,
-        "normalize": model.normalize,
-        "classes": None if model.classes is None else model.classes.tolist(),
-    }
-    lengths, archive = model.support.lengths, io.BytesIO()  # A pipe or gzip cannot seek, as an archive must.
-    np.savez(
-        archive,
-        header=np.frombuffer(json.dumps(header, default=bool).encode(), np.uint8),
-        codes=model.support.codes,
-        lengths=lengths.astype(np.min_scalar_type(lengths.max())),
-        coefficients=model.coefficients,
-        intercepts=model.intercepts,
-    )
-    stream.write(archive.getbuffer())
+@dataclass(frozen=True, eq=False, repr=False)
+class StoredModel:
+    """The part of a `StringModel` that its file holds."""
 
+    kernel: Kernel
+    normalize: bool
+    support: Sequences  # The training records, or their distinct windows where those take less room.
+    coefficients: np.ndarray
+    intercepts: np.ndarray
+    classes: np.ndarray | None = None  # None for regression. Of two, a positive score means the second.
 
-def load(path: FilePath) -> tuple[Any, ...]:
-    """The fields of a StringModel."""
-    from xopen import xopen  # A job without files can do without it.
+    def save(self, path: FilePath) -> None:
+        with writing(path, ".npz") as stream:
+            self.write(stream)
 
-    name = display_name(path)
-    try:
-        with xopen(sys.stdin.buffer if path == "-" else path, "rb", threads=0) as stream:
-            content = stream.read()
-    except Exception as error:  # Each decompressor has an error class of its own.
-        raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
-    if not content.startswith(b"PK"):
+    def write(self, stream: BinaryIO) -> None:
+        alphabet, lengths = self.support.alphabet, self.support.lengths
+        header = {
+            "format": _KIND,
+            **SVM_FORMAT.stamp,
+            "kernel": kernel_document(self.kernel, alphabet),
+            "alphabet": alphabet.spec,
+            "normalize": self.normalize,
+            "classes": None if self.classes is None else self.classes.tolist(),
+        }
+        archive = io.BytesIO()  # A pipe or gzip cannot seek, as an archive must.
+        np.savez(
+            archive,
+            header=np.frombuffer(json.dumps(header, default=bool).encode(), np.uint8),
+            codes=self.support.codes,
+            lengths=lengths.astype(np.min_scalar_type(lengths.max())),
+            coefficients=self.coefficients,
+            intercepts=self.intercepts,
+        )
+        stream.write(archive.getbuffer())
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
         with naming_errors(path):
-            refuse_format(content, "a model from gpukern train")
-        raise InputError(f"{name}: this is not a model from gpukern train")
-    try:
-        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-            return _fields(archive)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
-    except Exception as error:  # zipfile, NumPy and json raise a dozen classes between them.
-        raise InputError(f"{name}: the model file is damaged or cut off ({error})") from error
+            content = read_bytes(path)
+            if not content.startswith(b"PK"):
+                refuse_format(content, "a model from gpukern train")
+                raise InputError("this is not a model from gpukern train")
+            try:
+                with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+                    return cls(*_fields(archive))
+            except InputError:
+                raise
+            except Exception as error:  # zipfile, NumPy and json raise a dozen classes between them.
+                raise InputError(f"the model file is damaged or cut off ({error})") from error
 
 
 def _fields(archive: Any) -> tuple[Any, ...]:
@@ -68,7 +73,7 @@ def _fields(archive: Any) -> tuple[Any, ...]:
         raise InputError("this is not a model from gpukern train")
     document = SVM_FORMAT.upgraded(dict(archive) | header)
     kernel, alphabet = kernel_from_document(document["kernel"]), as_alphabet(document["alphabet"])
-    kernel.distance_weights(alphabet)
+    kernel.distance_weights(alphabet)  # Refuses a kernel that does not suit the alphabet.
     codes, lengths, coefficients, intercepts = (
         document[key] for key in ("codes", "lengths", "coefficients", "intercepts")
     )

@@ -15,8 +15,6 @@ from .kernels import kernel_from_document as kernel_from_document
 from .matrix import DEFAULT_KERNEL as DEFAULT_KERNEL
 from .matrix import MatrixJob as MatrixJob
 from .matrix import kernel_matrix as kernel_matrix
-from .neighbors import Neighbors as Neighbors
 from .neighbors import nearest_neighbors as nearest_neighbors
-from .neighbors import write_neighbors as write_neighbors
 from .operator import kernel_operator as kernel_operator
 from .problem import Problem as Problem

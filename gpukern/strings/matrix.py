@@ -1,4 +1,4 @@
-"""kernel_matrix."""
+"""kernel_matrix: checking its arguments, and choosing the devices."""
 
 from typing import Any, NamedTuple
 
@@ -6,8 +6,7 @@ import numpy as np
 
 from gpukern.devices import Array, CpuDevice, Device, DeviceLike
 from gpukern.errors import InputError
-from gpukern.jobs import VALUE_TYPES, choose_output
-from gpukern.jobs.outputs import Output
+from gpukern.jobs import VALUE_TYPES, Output, choose_output
 from gpukern.sequences import AlphabetLike, SequencesLike
 from gpukern.strings.diagonal import normalized
 from gpukern.strings.kernels import Kernel, Mismatch
@@ -38,7 +37,7 @@ class MatrixJob(NamedTuple):
 
     @classmethod
     def prepare(
-        cls, x: SequencesLike, y: SequencesLike | None, output: Output, kernel: Kernel,
+        cls, x: SequencesLike, y: SequencesLike | None, output: Output, kernel: Kernel, *,
         alphabet: AlphabetLike | None = None, normalize: bool = False, dtype: Any = None,
         device: DeviceLike = "auto", threads: int | None = None, method: str = "auto",
     ) -> "MatrixJob":  # fmt: skip
@@ -47,9 +46,9 @@ class MatrixJob(NamedTuple):
         output.check(problem.shape, dtype, problem.host)
         matrix = KernelMatrix(problem, dtype, method)
         devices = output.choose_devices(device, threads, matrix.seconds)
-        return cls(
-            KernelMatrix(normalized(problem, devices[0]), dtype, method) if normalize else matrix, devices, output
-        )
+        if normalize:
+            matrix = KernelMatrix(normalized(problem, devices[0]), dtype, method)
+        return cls(matrix, devices, output)
 
     def run(self) -> Any:
         return self.output.compute(self.matrix, self.devices)
@@ -87,4 +86,8 @@ def kernel_matrix(
     scheduler's address, the cluster's workers compute a .zarr output, each on its own `device`.
     """
     output = choose_output(out, labels, client)
-    return MatrixJob.prepare(x, y, output, kernel, alphabet, normalize, dtype, device, threads, method).run()
+    job = MatrixJob.prepare(
+        x, y, output, kernel, alphabet=alphabet, normalize=normalize, dtype=dtype, device=device, threads=threads,
+        method=method,
+    )  # fmt: skip
+    return job.run()

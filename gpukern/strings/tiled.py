@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukern.devices import Array, Device
 from gpukern.errors import LimitError
-from gpukern.jobs import TiledMatrix, TileMaker
+from gpukern.jobs import Formula, TiledMatrix, TileMaker
 from gpukern.report import logger
 from gpukern.sequences import Sequences
 from gpukern.strings.kernels import kernel_document
@@ -23,9 +23,9 @@ class KernelMatrix(TiledMatrix):
     def __init__(self, problem: Problem, dtype: np.dtype, method: str = "auto") -> None:
         check_method(method)
         self.problem, self.dtype, self.method = problem, dtype, method
-        self.shape, self.symmetric, self.norms = problem.shape, problem.symmetric, problem.norms
+        self.shape, self.symmetric = problem.shape, problem.symmetric
         self.parts = problem.integer_parts()
-        self.unit = self.parts[0][0] if len(self.parts) == 1 else 1.0
+        self.formula = Formula(self.parts[0][0] if len(self.parts) == 1 else 1.0, *problem.norms or ())
 
     def seconds(self, device: Device) -> float:
         """The estimated time, until the values are in the host's memory."""
@@ -34,7 +34,7 @@ class KernelMatrix(TiledMatrix):
 
     def parameters(self) -> dict[str, Any]:
         kernel, alphabet = self.problem.kernel, self.problem.alphabet
-        normalize = self.norms is not None
+        normalize = self.problem.norms is not None
         return {"kernel": kernel_document(kernel, alphabet), "alphabet": alphabet.spec, "normalize": normalize}
 
     def inputs(self) -> tuple[Sequences, Sequences]:
@@ -55,7 +55,7 @@ class _Tiles(TileMaker):
         method, swapped, _ = self.first = plans[0][1]
         self.device, self.strip_axis, self.strip_width = method.device, int(not swapped), method.width
         self.least_length = method.height
-        is_plain = matrix.unit == 1 and matrix.norms is None and len(plans) == 1 and not swapped
+        is_plain = matrix.formula.is_identity and len(plans) == 1 and not swapped
         self.sums_are_values = is_plain and matrix.dtype == method.problem.sum_type
 
     def write(self, rows: slice, columns: slice, lower: bool, out: Array) -> None:

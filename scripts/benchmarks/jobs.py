@@ -23,8 +23,7 @@ import numpy as np
 
 import gpukern as gk
 from gpukern.devices import CpuDevice, Device
-from gpukern.jobs.tiles import Tile
-from gpukern.jobs.worker import Worker
+from gpukern.jobs import Sink, Tile, Worker
 from gpukern.strings import Problem, normalized
 from gpukern.strings.tiled import KernelMatrix
 from scripts.benchmarks.harness import Row, data_folder, print_table, random_sequences, rows_may_fail, timed
@@ -42,11 +41,18 @@ def once(work: Callable[[], Any]) -> float:
     return timed(work, repeats=1)[0]
 
 
+class Discard(Sink):
+    lower = True
+
+    def add(self, worker: Worker, tile: Tile) -> None:
+        worker.maker.sums(*tile, self.lower)
+
+
 def compute_only(x: gk.Sequences, kernel: Any, device: Device, normalize: bool = False) -> None:
     """One triangle's sums, which are stored nowhere."""
     problem = Problem.of(kernel, x, None, device.host)
     matrix = KernelMatrix(normalized(problem, device) if normalize else problem, np.dtype(np.int64))
-    Worker(matrix, device).scan(Tile.whole(matrix.shape), True, lambda tile, sums: None)
+    Worker(matrix, device).scan(matrix.whole, Discard())
     device.synchronize()
 
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpukern.jobs import TiledMatrix, TileMaker
-from gpukern.jobs.tiles import Tile
+from gpukern.jobs import Tile, TiledMatrix, TileMaker
 from gpukern.sequences import DNA, Sequences
 
 

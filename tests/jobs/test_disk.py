@@ -183,12 +183,12 @@ def test_a_full_disk_keeps_what_is_finished(path, failing, monkeypatch):
     whole, again, real = Known(60, width=16), Known(60, width=16), kind._write
     write(whole, path.with_stem("whole"))
 
-    def write_half(self, draft, matrix, pieces):
-        calls.append(pieces)
+    def write_half(self, draft, matrix, rectangles):
+        calls.append(rectangles)
         if len(calls) == failing % (len(whole.asked) + 1):
-            real(self, draft, matrix, [(tile, values * 0) for tile, values in pieces])
+            real(self, draft, matrix, [(tile, values * 0) for tile, values in rectangles])
             raise OSError(errno.ENOSPC, "No space left on device")
-        real(self, draft, matrix, pieces)
+        real(self, draft, matrix, rectangles)
 
     with monkeypatch.context() as patch, pytest.raises(gk.LimitError, match="No space left"):
         patch.setattr(kind, "_write", write_half)

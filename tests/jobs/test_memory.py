@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import gpukern as gk
 from gpukern.devices import CpuDevice, choose_devices
 from gpukern.jobs import choose_output, worker
-from gpukern.jobs.grid import Grid
+from gpukern.jobs.storing import ArrayWriter
 from gpukern.jobs.tiles import Tile
 from gpukern.sequences import DNA, Sequences
 from gpukern.strings import Problem
@@ -41,9 +41,8 @@ def test_any_tiling_gives_the_matrix(rows, columns, width, axis, tile_values, n_
 @given(sizes, sizes, sizes, sizes)
 def test_a_tile_counts_its_part_of_the_lower_triangle(top, height, left, width):
     tile = Tile(slice(top, top + height), slice(left, left + width))
-    assert tile.lower_size == np.tri(200)[tuple(tile)].sum()
-    grid = Grid((top, top), lower=True)
-    assert grid.size(grid.needed()) == top * (top + 1) // 2
+    assert tile.n_computed(lower=True) == np.tri(200)[tuple(tile)].sum()
+    assert tile.n_computed(lower=False) == height * width
 
 
 def layouts(rows, columns, folder):
@@ -127,8 +126,8 @@ def test_the_last_row_of_46341_records_equals_that_row_alone(tmp_path):
     out = np.asarray(np.lib.format.open_memmap(tmp_path / "K.npy", "w+", np.int64, (n, n)))
     matrix = kernel_matrix_module.KernelMatrix(Problem.of(KERNEL, x, None, host), out.dtype)
     last, corner = Tile(slice(n - 3, n), slice(0, n)), Tile(slice(n - 3, n), slice(n - 100, n))
-    worker.Worker(matrix, host).fill(last, out[tuple(last)])
-    worker.Worker(matrix, host).fill(corner, out[tuple(corner)], out[tuple(corner.mirror)])
+    worker.Worker(matrix, host).scan(last, ArrayWriter(last, out[tuple(last)]))
+    worker.Worker(matrix, host).scan(corner, ArrayWriter(corner, out[tuple(corner)], out[tuple(corner.mirror)]))
     alone = gk.kernel_matrix(x[n - 1 :], x, KERNEL)[0]
     assert np.array_equal(out[-1], alone) and np.array_equal(out[-100:, -1], alone[-100:])
     (tmp_path / "K.npy").unlink()

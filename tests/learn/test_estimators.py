@@ -13,9 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, SVR
 
 import gpukern as gk
-from gpukern.learn import KernelClassifier, KernelRegressor, StringKernel
-from gpukern.learn.targets import Targets
-from gpukern.learn.training import Trainer
+from gpukern.learn import Examples, KernelClassifier, KernelRegressor, StringKernel, Trainer
 from gpukern.sequences import as_sequences
 from tests.learn.reference import matrix, planted
 
@@ -160,10 +158,11 @@ def test_cloning_and_pickling():
 
 
 def test_cross_validation_equals_fitting_each_part():
-    targets = Targets.of_classes(Y, 30, 1.0)
-    folds = targets.folds(3, seed=0)
+    examples = Examples.of_classes(X, Y)
+    folds = examples.folds(3, seed=0)
+    assert (examples.with_positive(0).folds(3, seed=0) == folds).all()
     assert np.bincount(folds * 2 + Y).tolist() == [5] * 6
-    found = Trainer(as_sequences(X), targets, KERNEL, tol=1e-9).cross_validate(folds)
+    found = Trainer(examples, KERNEL, tol=1e-9).cross_validate(folds)
     expected = cross_val_score(KernelClassifier(KERNEL, tol=1e-9), X, Y, cv=PredefinedSplit(folds), scoring="roc_auc")
     np.testing.assert_allclose(found, expected)
 

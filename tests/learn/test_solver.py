@@ -9,8 +9,8 @@ from sklearn.svm import SVC, SVR
 
 from gpukern import InputError
 from gpukern.devices import CpuDevice
+from gpukern.learn.examples import Examples, area_under_roc
 from gpukern.learn.solver import solve
-from gpukern.learn.targets import Targets, area_under_roc
 from gpukern.learn.training import MAX_ITER, TOL
 
 
@@ -18,6 +18,11 @@ def solved(matrix, loss, device=None, tol=1e-10, max_iter=MAX_ITER):
     device = device or CpuDevice(1)
     uploaded = device.upload(matrix)
     return solve(lambda vector: uploaded @ vector, loss, tol, max_iter, device)
+
+
+def records(n):
+    """The solver sees only the matrix, so any records will do."""
+    return ["ACGT"] * n
 
 
 def problem(n=40, rank=8, seed=0):
@@ -29,11 +34,11 @@ def problem(n=40, rank=8, seed=0):
 def test_the_same_machine_as_libsvm(device):
     matrix, values = problem()
     labels = values > 1.3
-    found = solved(matrix, Targets.of_classes(labels, 40, 0.5).loss(1), device)
+    found = solved(matrix, Examples.of_classes(records(40), labels, 0.5).loss(1), device)
     expected = SVC(kernel="precomputed", C=0.5, tol=1e-9).fit(matrix, labels).decision_function(matrix)
     np.testing.assert_allclose(found.scores, expected, atol=1e-3)
     np.testing.assert_allclose(matrix @ found.coefficients + found.intercept, found.scores, atol=1e-9)
-    found = solved(matrix, Targets.of_numbers(values + 100, 40, 0.5, 0.2).loss(0), device)
+    found = solved(matrix, Examples.of_numbers(records(40), values + 100, 0.5, 0.2).loss(0), device)
     expected = SVR(kernel="precomputed", C=0.5, epsilon=0.2, tol=1e-9).fit(matrix, values + 100).predict(matrix)
     np.testing.assert_allclose(found.scores, expected, atol=1e-3)
 
@@ -51,12 +56,16 @@ def test_any_problem_reaches_libsvms_objective(n, rank, cost_exponent, scale_exp
     matrix, values = problem(n, rank, seed)
     matrix, cost = matrix * 10.0**scale_exponent, 10.0 ** (cost_exponent - scale_exponent)
     labels = values if regression else values > np.sort(values)[n // 5]
-    targets = Targets.of_numbers(labels, n, cost, 0.1) if regression else Targets.of_classes(labels, n, cost)
-    found = solved(matrix, loss := targets.loss(1), tol=1e-6)
+    examples = (
+        Examples.of_numbers(records(n), labels, cost, 0.1)
+        if regression
+        else Examples.of_classes(records(n), labels, cost)
+    )
+    found = solved(matrix, loss := examples.loss(1), tol=1e-6)
     peer = (SVR if regression else SVC)(kernel="precomputed", C=cost).fit(matrix, labels)
     coefficients = np.bincount(peer.support_, peer.dual_coef_[0], n)
     best = objective(matrix, loss, coefficients, peer.intercept_[0])
-    assert found.gap <= 1e-6
+    assert found.error <= 1e-6
     assert objective(matrix, loss, found.coefficients, found.intercept) <= best * (1 + 1e-3) + 1e-12 * cost
 
 
@@ -92,10 +101,10 @@ def scaled_error(seed, n=60):
     matrix, labels, cost, epsilon, weights = problem = scaled_problem(seed, n)
     kernel_unit, unit = 10.0 ** np.random.default_rng([seed, 1]).integers(-12, 13, 2)
     if epsilon is None:
-        targets, unit = Targets.of_classes(labels, n, cost / kernel_unit, None, weights), 1
+        examples, unit = Examples.of_classes(records(n), labels, cost / kernel_unit, None, weights), 1
     else:
-        targets = Targets.of_numbers(labels * unit, n, cost * unit / kernel_unit, epsilon * unit, weights)
-    found, expected = solved(matrix[:n] * kernel_unit, targets.loss(1), tol=TOL), libsvm_scores(*problem)
+        examples = Examples.of_numbers(records(n), labels * unit, cost * unit / kernel_unit, epsilon * unit, weights)
+    found, expected = solved(matrix[:n] * kernel_unit, examples.loss(1), tol=TOL), libsvm_scores(*problem)
     scores = (matrix * kernel_unit @ found.coefficients + found.intercept) / unit
     return found, np.abs(scores - expected).max() / np.ptp(expected)
 
@@ -103,52 +112,52 @@ def scaled_error(seed, n=60):
 @pytest.mark.parametrize("seed", range(40))
 def test_the_default_tolerance_gives_libsvms_scores_at_any_scale(seed):
     found, error = scaled_error(seed)
-    assert found.gap <= TOL
+    assert found.error <= TOL
     assert error < 0.02
     assert found.iterations < 2000
 
 
 def test_the_best_model_may_be_a_constant():
     features = np.random.default_rng(0).normal(size=(200, 3))
-    found = solved(features @ features.T, Targets.of_classes(np.arange(200) < 20, 200, 1.0).loss(1), tol=TOL)
-    assert found.gap <= TOL
+    found = solved(features @ features.T, Examples.of_classes(records(200), np.arange(200) < 20, 1.0).loss(1), tol=TOL)
+    assert found.error <= TOL
     np.testing.assert_allclose(found.scores, -1, atol=1e-5)
 
 
 @pytest.mark.parametrize("outlier", [1e7, -1e12, 1e40])
 def test_an_outlier_with_most_of_the_weight_takes_the_intercept_with_it(outlier):
     matrix, values = problem()
-    targets = Targets.of_numbers([outlier, *values[1:]], 40, 1e-3, 0.1, [100] + [1] * 39)
-    found = solved(matrix, targets.loss(0), tol=TOL, max_iter=100)
-    assert found.gap <= TOL
+    examples = Examples.of_numbers(records(40), [outlier, *values[1:]], 1e-3, 0.1, [100] + [1] * 39)
+    found = solved(matrix, examples.loss(0), tol=TOL, max_iter=100)
+    assert found.error <= TOL
     assert found.intercept == pytest.approx(outlier, rel=1e-6)
 
 
 def test_a_hard_margin_converges():
     matrix, values = problem(rank=60)
-    found = solved(matrix, Targets.of_classes(values > 1, 40, 1e9).loss(1), tol=1e-4)
-    assert found.gap <= 1e-4
+    found = solved(matrix, Examples.of_classes(records(40), values > 1, 1e9).loss(1), tol=1e-4)
+    assert found.error <= 1e-4
     assert np.abs(found.scores).min() == pytest.approx(1, abs=1e-3)
 
 
 @pytest.mark.parametrize("matrix", [np.zeros((6, 6)), np.ones((6, 6))])
 def test_a_kernel_that_tells_nothing_leaves_the_intercept(matrix):
-    found = solved(matrix, Targets.of_classes([0, 0, 1, 1, 1, 1], 6, 1.0).loss(1), tol=1e-6)
-    assert found.gap <= 1e-6
+    found = solved(matrix, Examples.of_classes(records(6), [0, 0, 1, 1, 1, 1], 1.0).loss(1), tol=1e-6)
+    assert found.error <= 1e-6
     np.testing.assert_allclose(found.scores, 1, atol=1e-4)
 
 
 @pytest.mark.parametrize("epsilon", [0, 0.1])
 def test_constant_targets(epsilon):
-    found = solved(problem()[0], Targets.of_numbers(np.full(40, 0.3), 40, 1.0, epsilon).loss(0))
-    assert found.gap == 0
+    found = solved(problem()[0], Examples.of_numbers(records(40), np.full(40, 0.3), 1.0, epsilon).loss(0))
+    assert found.error == 0
     assert (found.scores == 0.3).all()
 
 
 def test_an_indefinite_matrix_is_refused():
     matrix, values = problem()
     with pytest.raises(InputError, match="indefinite"):
-        solved(matrix - 3 * np.eye(40), Targets.of_classes(values > 1, 40, 1.0).loss(1))
+        solved(matrix - 3 * np.eye(40), Examples.of_classes(records(40), values > 1, 1.0).loss(1))
 
 
 def test_area_under_roc_counts_ties_half():

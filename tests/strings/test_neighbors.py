@@ -75,6 +75,6 @@ def test_refusals(monkeypatch):
         gk.nearest_neighbors(X, n=0)
     with pytest.raises(gk.InputError, match="a single record has no neighbours"):
         gk.nearest_neighbors(X[:1], kernel=KERNEL)
-    monkeypatch.setattr(CpuDevice, "free_memory", lambda self: 10_000)
+    monkeypatch.setattr(CpuDevice, "free_memory", lambda self: 300_000)
     with pytest.raises(gk.LimitError, match="n=2 would fit"):
-        gk.nearest_neighbors(X)
+        gk.nearest_neighbors(X * 30, n=1000)

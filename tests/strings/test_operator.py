@@ -69,7 +69,7 @@ def test_a_table_of_several_passes(device):
 
 
 @pytest.mark.parametrize("method", ["table", "masks"])
-def test_long_records_are_cut_into_pieces(device, method):
+def test_long_records_are_cut_into_chunks(device, method):
     op = gk.kernel_operator(["A" * 70_000, "AAC", "CC"], kernel=gk.Spectrum(2), device=device, method=method)
     assert (op @ np.array([1, 0, 2])).tolist() == [4_899_860_001, 69_999, 2]
 

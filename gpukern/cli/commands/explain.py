@@ -1,5 +1,7 @@
 """gpukern explain."""
 
+from typing import Any
+
 import click
 
 from gpukern.cli.options import INPUT, device_options, output_option, read_input, reading_options
@@ -15,9 +17,8 @@ from gpukern.cli.options import INPUT, device_options, output_option, read_input
 @output_option()
 @device_options
 def command(
-    model: str, sequences: str | None, effects: bool, weights: bool, label: str | None, output: str | None,
-    device: str, threads: int | None,
-) -> None:  # fmt: skip
+    model: str, sequences: str | None, effects: bool, weights: bool, output: str | None, **options: Any
+) -> None:
     """Explain the scores of a model from gpukern train, as TSV or CSV.
 
     Without an option, gives each letter's contribution; those of a record sum to its score less the intercept.
@@ -25,20 +26,10 @@ def command(
     if weights == (sequences is not None) or (weights and effects):
         raise click.UsageError("Give either SEQUENCES, with or without --effects, or --weights alone.")
 
-    from gpukern.devices import choose_device
-    from gpukern.formats import TABLES, separator_of, writing
-    from gpukern.learn import StringModel, outputs
-    from gpukern.report import counted, logger
+    from gpukern.learn import StringModel, write_letters, write_lmer_scores
 
-    loaded = outputs.one_output(StringModel.load(model), label)
-    with writing(output, *TABLES) as stream:
-        if sequences is None:
-            chosen = choose_device(device, threads)
-            rows = outputs.write_lmer_scores(stream, loaded, chosen, separator_of(output))
-            done = f"weighed {counted(rows, 'l-mer')}, alphabet {loaded.alphabet}"
-        else:
-            batch = read_input(sequences, loaded.alphabet)
-            chosen = loaded.choose_device(batch, device, threads, explaining=True)
-            outputs.write_letters(stream, loaded, batch, effects, chosen, separator_of(output))
-            done = f"explained {batch.summary()}"
-    logger.info("%s, on %r%s", done, chosen, outputs.sign_note(loaded, label))
+    loaded = StringModel.load(model)
+    if sequences is None:
+        write_lmer_scores(loaded, output or "-", **options)
+    else:
+        write_letters(loaded, read_input(sequences, loaded.alphabet), output or "-", effects=effects, **options)

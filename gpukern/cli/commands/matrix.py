@@ -1,23 +1,11 @@
 """gpukern matrix."""
 
-import importlib
-import sys
 from typing import Any
 
 import click
 
-from gpukern.cli.kernel_options import kernel_options
+from gpukern.cli.kernel_options import kernel_options, method_option
 from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option, read_inputs, reading_options
-
-
-def _import_zarr_alone() -> None:
-    """Zarr imports CuPy, which takes longer than a small job, for GPU buffers that no command uses."""
-    if "cupy" not in sys.modules:
-        sys.modules["cupy"] = None  # type: ignore[assignment]
-        try:
-            importlib.import_module("zarr")
-        finally:
-            del sys.modules["cupy"]
 
 
 @click.command()
@@ -34,37 +22,25 @@ def _import_zarr_alone() -> None:
 )
 @output_option("A .npy, .zarr, .tsv, .csv, .libsvm or .txt file; text may end in .gz, .bz2, .xz or .zst.")
 @click.option("--labels", type=INPUT, help="A label for each row; writes LIBSVM's precomputed format.")
-@click.option("--method", default="auto", help="auto, trie, table or planes; all give the same values.")
+@method_option
 @click.option("--scheduler", metavar="ADDRESS", help="Compute a .zarr output on this Dask cluster.")
 @device_options
 def command(
-    sequences: str,
-    against: str | None,
-    alphabet: str | None,
-    output: str | None,
-    labels: str | None,
-    scheduler: str | None,
-    **job: Any,
-) -> None:
+    sequences: str, against: str | None, alphabet: str | None, output: str | None, labels: str | None,
+    scheduler: str | None, **options: Any,
+) -> None:  # fmt: skip
     """Compute a string-kernel matrix.
 
     SEQUENCES is FASTA, FASTQ, a table or one sequence per line. Without -o, the values go to standard output, a line
     for each record. If a .npy or .zarr job is interrupted, the same command carries on from where it stopped.
     """
     from gpukern.formats import read_labels
-    from gpukern.jobs import choose_output
-    from gpukern.jobs.outputs import DiskOutput, describe
+    from gpukern.jobs import choose_output, describe
     from gpukern.report import logger
     from gpukern.strings import MatrixJob
 
-    if output and output.endswith(".zarr"):
-        _import_zarr_alone()
     x, *y = read_inputs(sequences, *[] if against is None else [against], alphabet=alphabet)
-    target = choose_output(
-        "-" if output is None else output, None if labels is None else read_labels(labels, x), scheduler
-    )
-    if isinstance(target, DiskOutput):
-        target.opens_result = False
-    prepared = MatrixJob.prepare(x, y[0] if y else None, target, **job)
-    prepared.run()
-    logger.info("wrote a %s %s", describe(prepared.matrix.shape, prepared.matrix.dtype), prepared.summary())
+    target = choose_output(output or "-", None if labels is None else read_labels(labels, x), scheduler, reopen=False)
+    job = MatrixJob.prepare(x, y[0] if y else None, target, **options)
+    job.run()
+    logger.info("wrote a %s %s", describe(job.matrix.shape, job.matrix.dtype), job.summary())

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gpukern.cli.kernel_options import kernel_options
+from gpukern.cli.kernel_options import kernel_options, method_option
 from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option, read_inputs, reading_options
 
 
@@ -19,17 +19,11 @@ from gpukern.cli.options import INPUT, alphabet_option, device_options, output_o
     "--normalize/--no-normalize", default=True, help="Divide K(a, b) by sqrt(K(a, a) K(b, b)), or rank raw values."
 )
 @output_option()
-@click.option("--method", default="auto", help="auto, trie, table or planes; all give the same values.")
+@method_option
 @device_options
-def command(sequences: str, against: str | None, alphabet: str | None, n: int, output: str | None, **job: Any) -> None:
+def command(sequences: str, against: str | None, alphabet: str | None, output: str | None, **options: Any) -> None:
     """Find each record's best matches, as TSV or CSV, without holding the matrix."""
-    from gpukern.formats import TABLES, separator_of, writing
-    from gpukern.report import counted, logger
-    from gpukern.strings import MatrixJob, Neighbors, write_neighbors
+    from gpukern.strings import nearest_neighbors
 
     x, *y = read_inputs(sequences, *[] if against is None else [against], alphabet=alphabet)
-    with writing(output, *TABLES) as stream:
-        prepared = MatrixJob.prepare(x, y[0] if y else None, Neighbors(n), **job)
-        index, value = prepared.run()
-        write_neighbors(stream, x, y[0] if y else x, index, value, separator_of(output))
-    logger.info("found %s each %s", counted(index.shape[1], "neighbour"), prepared.summary())
+    nearest_neighbors(x, y[0] if y else None, out=output or "-", **options)

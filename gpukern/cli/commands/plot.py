@@ -125,6 +125,6 @@ def states(model: str, states: tuple[str, ...], **options: Any) -> None:
 @_track_options
 def contributions(model: str, label: str | None, **options: Any) -> None:
     """Each letter's contribution to a trained model's score."""
-    from gpukern.learn import StringModel, outputs
+    from gpukern.learn import StringModel
 
-    _draw_track("contributions", outputs.one_output(StringModel.load(model), label), **options)
+    _draw_track("contributions", StringModel.load(model).for_class(label), **options)

@@ -60,7 +60,7 @@ def command(
     from contextlib import nullcontext
 
     from gpukern.formats import read_labels, writing
-    from gpukern.learn import Targets, Trainer, join_examples, outputs, storage
+    from gpukern.learn import Examples, Trainer, join_examples, write_folds
     from gpukern.report import logger
 
     if labels is None:
@@ -68,20 +68,19 @@ def command(
     else:
         values = read_labels(labels, batch := read_input(sequences, alphabet))
     if regression:
-        targets = Targets.of_numbers(values, len(batch), cost, 0.1 if epsilon is None else epsilon)
+        examples = Examples.of_numbers(batch, values, cost, *[] if epsilon is None else [epsilon])
     else:
-        targets = Targets.of_classes(values, len(batch), cost, "balanced" if balanced else None)
-    assigned = None if folds is None else targets.folds(folds, seed)
+        examples = Examples.of_classes(batch, values, cost, "balanced" if balanced else None)
     if positive is not None:
-        targets = targets.with_positive(positive)
-    # The file is opened first, so that a bad path shows before the work.
+        examples = examples.with_positive(positive)
+    # The folds are made and the file is opened first, so that a mistake shows before the work.
+    assigned = None if folds is None else examples.folds(folds, seed)
     with nullcontext() if output is None else writing(output, ".npz") as model_file:
-        trainer = Trainer(batch, targets, fits=(folds or 0) + (output is not None), **options)
+        trainer = Trainer(examples, fits=(folds or 0) + (output is not None), **options)
         if model_file is not None:
-            storage.write(trainer.fit(), model_file)
+            trainer.fit().write(model_file)
     if assigned is not None:
-        with writing(None, ".tsv") as stream:
-            outputs.write_folds(stream, targets.measure, trainer.cross_validate(assigned))
+        write_folds(examples.measure, trainer.cross_validate(assigned))
     logger.info(
-        "trained on %s, on %r, in %d iterations: %s", batch.summary(), trainer.device, trainer.iterations, targets
+        "trained on %s, on %r, in %d iterations: %s", batch.summary(), trainer.device, trainer.iterations, examples
     )

@@ -4,31 +4,40 @@ import math
 
 import numpy as np
 
+from gpukern.checks import check_room
 from gpukern.devices import Array, CpuDevice, Device, DeviceLike, Estimate, choose_device
-from gpukern.errors import InputError, LimitError
+from gpukern.errors import InputError
 from gpukern.jobs.grid import Grid
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.outputs.base import Output, describe, what_fits
+from gpukern.jobs.storing import ArrayWriter
+from gpukern.jobs.team import Team
 from gpukern.jobs.tiles import Tile
-from gpukern.jobs.worker import Worker, share, shares, working
-from gpukern.report import size_text
+from gpukern.jobs.worker import Worker
 
-_COPIED_VALUES = 1 << 24
-_SURELY_FITS = 1 << 26  # Asking how much memory is free takes as long as a small matrix does.
+_COPIED_VALUES = 1 << 24  # In a block that is made on the host, and then copied to an array.
+
+
+def fill_array(array: Array, matrix: TiledMatrix, devices: list[Device]) -> Array:
+    """Compute a matrix into an array with contiguous rows, which is on the host or on the only device."""
+    with Team(matrix, devices) as team:
+        team.scan(matrix.whole, ArrayWriter(matrix.whole, array, array if matrix.symmetric else None))
+    return array
 
 
 class NewArray(Output):
     def check(self, shape: tuple[int, int], dtype: np.dtype, host: CpuDevice) -> None:
         needed = math.prod(shape) * dtype.itemsize
-        if needed > _SURELY_FITS and needed > (free := host.free_memory()):
-            raise LimitError(
-                f"a {describe(shape, dtype)} takes {size_text(needed)}, and {size_text(free)} of memory is free: "
-                f"{what_fits(shape, free / needed, dtype)}. Write it to a .npy or .zarr path, or use "
-                "nearest_neighbors or kernel_operator"
-            )
+        others = "Write it to a .npy or .zarr path, or use nearest_neighbors or kernel_operator"
+        check_room(
+            host,
+            needed,
+            f"a {describe(shape, dtype)}",
+            lambda free: f"{what_fits(shape, free / needed, dtype)}. {others}",
+        )
 
     def compute(self, matrix: TiledMatrix, devices: list[Device]) -> np.ndarray:
-        return GivenArray(np.empty(matrix.shape, matrix.dtype)).compute(matrix, devices)
+        return fill_array(np.empty(matrix.shape, matrix.dtype), matrix, devices)
 
 
 class GivenArray(Output):
@@ -56,13 +65,10 @@ class GivenArray(Output):
         if matrix.symmetric and not _has_rows(array):
             array = array.T
         home = next((device for device in (devices[0].host, *devices) if device.owns(array)), None)
-        direct = _has_rows(array) and (self.device is None or devices == [home])
-        whole = Tile.whole(matrix.shape)
-        with working(matrix, devices, whole.lower_size if direct and matrix.symmetric else whole.size) as workers:
-            if direct:
-                fill_arrays(workers, whole, array, array if matrix.symmetric else None)
-            else:
-                _copy_blocks(workers, array, home or choose_device(str(self.device)))
+        if _has_rows(array) and (self.device is None or devices == [home]):
+            fill_array(array, matrix, devices)
+        else:
+            _copy_blocks(array, home or choose_device(str(self.device)), matrix, devices)
         return self.array
 
 
@@ -72,26 +78,15 @@ def _has_rows(array: Array) -> bool:
     return aligned and array.strides[1] == array.itemsize and array.strides[0] > 0
 
 
-def fill_arrays(workers: list[Worker], part: Tile, straight: Array | None, mirrored: Array | None) -> None:
-    """`Worker.fill`, shared among workers. If both arrays are given, the part is all of a symmetric matrix."""
-
-    def fill(worker: Worker, place: Tile) -> None:
-        with worker.device.active():
-            own = None if straight is None else straight[place.rows, place.columns]
-            mirror = None if mirrored is None else mirrored[place.columns, place.rows]
-        worker.fill(place.moved_into(part), own, mirror)
-
-    share(workers, shares(workers, Grid(part.shape, straight is not None and mirrored is not None)), fill)
-
-
-def _copy_blocks(workers: list[Worker], array: Array, home: Device) -> None:
-    """Fill an array that the workers cannot write to themselves."""
+def _copy_blocks(array: Array, home: Device, matrix: TiledMatrix, devices: list[Device]) -> None:
+    """Fill an array on the device `home` that the workers cannot write to themselves."""
 
     def fill(worker: Worker, block: Tile) -> None:
         values = np.empty(block.shape, array.dtype)
-        worker.fill(block, values)
+        worker.scan(block, ArrayWriter(block, values))
         with home.active():
             array[tuple(block)] = home.upload(values)
 
-    grid, strips = Grid(array.shape, lower=False), (workers[0].strip_axis, workers[0].strip_width)
-    share(workers, grid.blocks(grid.needed(), *strips, len(workers), _COPIED_VALUES), fill)
+    grid = Grid(array.shape, lower=False)
+    with Team(matrix, devices, array.size) as team:
+        team.share(grid.blocks(grid.needed(), team.workers[0].strips, len(devices), _COPIED_VALUES), fill)

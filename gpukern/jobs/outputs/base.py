@@ -42,7 +42,7 @@ def describe(shape: tuple[int, int], dtype: np.dtype) -> str:
 
 
 def what_fits(shape: tuple[int, int], share: float, dtype: np.dtype | None) -> str:
-    """Advice for a matrix of which only this share has room. `dtype` is given if it settles the size."""
+    """Advice for a matrix of which there is room for only this share. `dtype` is given if it settles the size."""
     square, share = shape[0] == shape[1], max(share, 0)
     fewer = f"{int(shape[0] * math.sqrt(share)):,} records" if square else f"{int(shape[0] * share):,} rows"
     if dtype is not None and dtype.itemsize == 8 and share >= 0.5:

@@ -4,30 +4,31 @@ import numpy as np
 
 from gpukern.errors import LimitError
 from gpukern.jobs.grid import Grid
+from gpukern.jobs.storing import ArrayWriter
 from gpukern.jobs.tiles import Tile
 from gpukern.jobs.worker import Worker
 from gpukern.report import size_text
 
-Piece = tuple[Tile, np.ndarray]
+Rectangle = tuple[Tile, np.ndarray]  # A place in the matrix, and its values.
 PAGE = 4096
 _BUFFER_BYTES = 1 << 29
 
 
-def rectangles(block: Tile, lower: bool) -> list[Tile]:
+def covered_by(block: Tile, lower: bool) -> list[Tile]:
     """What a block adds to the matrix: itself, or with `lower` its lower cells and then their mirror images."""
     (top, bottom), (left, right) = ((span.start, span.stop) for span in block)
     if not lower:
         return [block]
     if right <= top:
         return [block, block.mirror]
-    crossed = slice(top, min(right, bottom))  # By the diagonal. This square is part of the first rectangle.
+    crossed = slice(top, min(right, bottom))  # The square that the diagonal crosses goes whole into the first tile.
     mirrors = Tile(slice(left, top), block.rows), Tile(crossed, slice(crossed.stop, bottom))
     return [Tile(block.rows, slice(left, crossed.stop)), *(tile for tile in mirrors if tile.size)]
 
 
 def block_values(grid: Grid, dtype: np.dtype, free: int, n_buffers: int) -> int:
     """The most values in a block, if the buffers are to leave half of the free memory."""
-    least = 4 * n_buffers * grid.side**2 * dtype.itemsize
+    least = 4 * n_buffers * grid.side**2 * dtype.itemsize  # Twice a cell and its mirror image, for each buffer.
     if free < least:
         raise LimitError(f"writing this matrix takes {size_text(least)} of memory, and {size_text(free)} is free")
     return min(_BUFFER_BYTES, free // (2 * n_buffers)) // (dtype.itemsize * (1 + grid.lower))
@@ -40,28 +41,28 @@ class BlockBuffer:
         self._memory = np.empty(0, np.uint8)
 
     def _values(self, count: int, dtype: np.dtype, offset: int = 0) -> np.ndarray:
-        """They lie in the memory's pages as they would in those of a file, from `offset` on."""
+        """An array that starts at the same place within a page as the byte `offset` of a file does."""
         if len(self._memory) < count * dtype.itemsize + PAGE:
             self._memory = np.empty(count * dtype.itemsize + PAGE, np.uint8)
         return self._memory[(offset - self._memory.ctypes.data) % PAGE :][: count * dtype.itemsize].view(dtype)
 
-    def turned(self, worker: Worker, block: Tile, offset: int = 0) -> list[Piece]:
-        """Rows of a symmetric matrix, made as columns so that they are indexed only once."""
+    def whole_rows(self, worker: Worker, block: Tile, offset: int) -> list[Rectangle]:
+        """Rows of a symmetric matrix, made as columns so that they are indexed once. `offset` is as above."""
         values = self._values(block.size, worker.matrix.dtype, offset).reshape(block.shape)
-        worker.fill(block.mirror, None, values)
+        worker.scan(block.mirror, ArrayWriter(block.mirror, None, values))
         return [(block, values)]
 
-    def compute(self, worker: Worker, block: Tile) -> list[Piece]:
-        """The values of the block's rectangles."""
+    def compute(self, worker: Worker, block: Tile) -> list[Rectangle]:
+        """The values of the tiles that the block covers."""
         matrix, top, left = worker.matrix, block.rows.start, block.columns.start
         values = self._values(block.size * (1 + matrix.symmetric), matrix.dtype)
         straight = values[: block.size].reshape(block.shape)
         if not matrix.symmetric:
-            worker.fill(block, straight)
+            worker.scan(block, ArrayWriter(block, straight))
             return [(block, straight)]
         mirrored = values[block.size :].reshape(block.mirror.shape)
-        worker.fill(block, straight, mirrored)
-        own, *mirrors = rectangles(block, lower=True)
+        worker.scan(block, ArrayWriter(block, straight, mirrored))
+        own, *mirrors = covered_by(block, lower=True)
         for i in range(top, own.columns.stop):  # Where the diagonal crosses, each array has half of a square.
             straight[i - top, i - left : own.shape[1]] = mirrored[i - left, i - top : own.columns.stop - top]
         return [(own, straight[own.within(block)]), *((t, mirrored[t.within(block.mirror)]) for t in mirrors)]

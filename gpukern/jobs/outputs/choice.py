@@ -1,6 +1,8 @@
 """Turning `out=` into an output."""
 
+import importlib
 import os
+import sys
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,11 @@ from gpukern.jobs.outputs.base import Output
 _FORMATS = ".npy", ".zarr", ".tsv", ".csv", ".libsvm", ".txt"
 
 
-def choose_output(out: Any, labels: Any = None, client: Any = None) -> Output:
-    """The output for None, an array, a path whose suffix names the format, or "-" for standard output."""
+def choose_output(out: Any, labels: Any = None, client: Any = None, reopen: bool = True) -> Output:
+    """The output for None, an array, a path whose suffix names the format, or "-" for standard output.
+
+    With `reopen`, a finished .npy or .zarr file is returned, open for reading.
+    """
     is_path = isinstance(out, str | os.PathLike)
     suffix = _format_of(os.fspath(out), labels) if is_path else None
     if labels is not None and suffix != ".libsvm":
@@ -32,20 +37,32 @@ def choose_output(out: Any, labels: Any = None, client: Any = None) -> Output:
     if suffix == ".npy":
         from gpukern.jobs.outputs.npy import NpyFile
 
-        return NpyFile(out)
+        return NpyFile(out, reopen)
+    if suffix == ".zarr" and not reopen:
+        _import_zarr_alone()
     if client is not None:
         from gpukern.jobs.outputs.dask import ClusterArray
 
-        return ClusterArray(out, client)
+        return ClusterArray(out, reopen, client)
     if suffix == ".zarr":
         from gpukern.jobs.outputs.zarr import ZarrArray
 
-        return ZarrArray(out)
+        return ZarrArray(out, reopen)
     from gpukern.jobs.outputs.text import Libsvm, PlainText, Table
 
     if suffix == ".libsvm":
         return Libsvm(out, labels)
     return PlainText(out) if suffix == ".txt" else Table(out, separator_of(out))
+
+
+def _import_zarr_alone() -> None:
+    """Zarr imports CuPy, which takes longer than a small job, for GPU buffers that only a reader could want."""
+    if "cupy" not in sys.modules:
+        sys.modules["cupy"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("zarr")
+        finally:
+            del sys.modules["cupy"]
 
 
 def _format_of(path: str, labels: Any) -> str:

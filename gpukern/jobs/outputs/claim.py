@@ -51,10 +51,11 @@ class Claim:
         return InputError(f"another job is writing {self._target}{where}; wait for it, or choose another name")
 
     def _outwait_owner(self, locked: bool) -> None:
+        """Remove the owner file of a dead job, and refuse if that job is alive."""
         if (first := _last_beat(self._owner)) is None:
             return
         host = first[0].partition(" ")[0]
-        if not (locked and host in ("", self._host)):  # Or the lock has shown that it is dead.
+        if not (locked and host in ("", self._host)):  # On this machine, getting the lock proves that it is dead.
             logger.info("checking that the earlier job on %s has ended", host or "this output")
             for _ in range(_BEATS_WATCHED):
                 time.sleep(BEAT_SECONDS)
@@ -68,12 +69,12 @@ class Claim:
                 os.utime(self._owner)
 
     def _release(self) -> None:
-        """The folder goes too, unless there is work in it."""
+        """Give up the claim. The folder is removed too, unless it holds unfinished work."""
         self._released.set()
         if self.is_held():
             with contextlib.suppress(OSError):
                 self._owner.unlink()
-                (self.folder / "lock").unlink()  # A child that was forked meanwhile still holds it.
+                (self.folder / "lock").unlink()  # Or a child that was forked meanwhile would keep the lock.
                 self.folder.rmdir()
 
     @contextlib.contextmanager
@@ -91,5 +92,5 @@ class Claim:
                     raise self._refusal("") from None
                 Background(self._keep_beating)
                 yield
-        with contextlib.suppress(OSError):  # On NFS, the open lock was still in it.
+        with contextlib.suppress(OSError):  # NFS keeps a removed file in the folder until it is closed.
             self.folder.rmdir()

@@ -7,22 +7,20 @@ import pickle
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-import numpy as np
-
-from gpukern.devices import CpuDevice, Device, DeviceLike, choose_devices
+from gpukern.devices import CpuDevice, Device, DeviceLike, Estimate, choose_devices
 from gpukern.errors import DeviceError, InputError
 from gpukern.formats import FilePath
 from gpukern.jobs.grid import Grid
 from gpukern.jobs.matrix import TiledMatrix
-from gpukern.jobs.outputs.blocks import BlockBuffer, block_values, rectangles
-from gpukern.jobs.outputs.resume import Record
+from gpukern.jobs.outputs.blocks import BlockBuffer, block_values, covered_by
+from gpukern.jobs.outputs.resume import Journal
 from gpukern.jobs.outputs.zarr import ZarrArray, write_chunks
-from gpukern.jobs.tiles import Tile
+from gpukern.jobs.tiles import Strips, Tile
 from gpukern.jobs.worker import Worker
 from gpukern.report import counted, logger, progress
 
@@ -34,7 +32,7 @@ except ImportError as error:
 
 def _source_digest() -> bytes:
     """What a client and its workers must agree on. Other code could read the same job as another matrix."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    sources = sorted(Path(__file__).parents[2].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 
@@ -78,9 +76,10 @@ class _Shipment:
             self._idle.put(worker)
 
 
-def _preferences(shipment: _Shipment) -> tuple[int, int, int]:
+def _preferences(shipment: _Shipment) -> tuple[Strips, int]:
+    """A worker's strips, and the most values in one of its blocks."""
     with shipment.worker() as worker:
-        return worker.strip_axis, worker.strip_width, shipment.most_values
+        return worker.strips, shipment.most_values
 
 
 def _write_block(corners: tuple[int, int, int, int], shipment: _Shipment, draft: str) -> None:
@@ -90,22 +89,21 @@ def _write_block(corners: tuple[int, int, int, int], shipment: _Shipment, draft:
             "system that all workers share, under the same path"
         )
     with shipment.worker() as worker:
-        pieces = shipment.buffers[threading.get_ident()].compute(worker, Tile(slice(*corners[:2]), slice(*corners[2:])))
-    write_chunks(Path(draft), pieces)
+        block = Tile(slice(*corners[:2]), slice(*corners[2:]))
+        rectangles = shipment.buffers[threading.get_ident()].compute(worker, block)
+    write_chunks(Path(draft), rectangles)
 
 
 class ClusterArray(ZarrArray):
     """`client` is a Dask client, or a scheduler's address."""
 
-    def __init__(self, path: FilePath, client: Any) -> None:
+    def __init__(self, path: FilePath, reopen: bool, client: Any) -> None:
         if not isinstance(client, str | distributed.Client):
             raise InputError(f"client must be a Dask client or a scheduler's address, not {type(client).__name__}")
-        super().__init__(path)
+        super().__init__(path, reopen)
         self.client, self._where = client, "a Dask cluster"
 
-    def choose_devices(
-        self, device: DeviceLike, threads: int | None, seconds: Callable[[Device], float]
-    ) -> list[Device]:
+    def choose_devices(self, device: DeviceLike, threads: int | None, seconds: Estimate) -> list[Device]:
         """The workers choose theirs. This process needs only its CPU."""
         if not isinstance(device, str):
             raise InputError("on a cluster, give the device by its name, such as auto, cpu or cuda")
@@ -119,9 +117,8 @@ class ClusterArray(ZarrArray):
         with _connect(self.client) as self._connected:
             return super().compute(matrix, devices)
 
-    def _fill(self, draft: Path, matrix: TiledMatrix, devices: list[Device], done: np.ndarray, record: Record) -> None:
+    def _fill(self, draft: Path, matrix: TiledMatrix, devices: list[Device], journal: Journal) -> None:
         client, grid = self._connected, Grid(matrix.shape, matrix.symmetric)
-        pending = grid.pending(done)
         if not client.nthreads():
             logger.info("waiting for a worker to join %s", client.scheduler.address)
         # Unlike scattered data, a task's result can be made again when every worker that held it is lost.
@@ -130,20 +127,20 @@ class ClusterArray(ZarrArray):
             shipment = client.submit(_Shipment, pickle.dumps(matrix), _source_digest(), *self._choice, pure=False)
         waiting: dict[Any, Tile] = {}
         try:
-            axis, width, most_values = client.submit(_preferences, shipment, pure=False).result()
+            strips, most_values = client.submit(_preferences, shipment, pure=False).result()
             threads = client.nthreads()
             self._where = f"{counted(len(threads), 'Dask worker')} of {client.scheduler.address}"
-            blocks = grid.blocks(pending, axis, width, max(1, sum(threads.values())), most_values)
+            blocks = grid.blocks(grid.pending(journal.done), strips, max(1, sum(threads.values())), most_values)
             corners = [(rows.start, rows.stop, columns.start, columns.stop) for rows, columns in blocks]
             futures = client.map(_write_block, corners, shipment=shipment, draft=str(draft), pure=False)
             waiting = dict(zip(futures, blocks, strict=True))
-            with progress(grid.size(pending), "matrix", " values") as bar:
+            with progress(sum(block.n_computed(grid.lower) for block in blocks), "matrix", " values") as bar:
                 for future in distributed.as_completed(futures, loop=client.loop):
                     if future.status in ("error", "cancelled"):
                         future.result()
                     future.release()  # Or Dask would do the block again if its worker were lost.
-                    record(rectangles(block := waiting.pop(future), grid.lower))
-                    bar.update(block.lower_size if grid.lower else block.size)
+                    journal.record(covered_by(block := waiting.pop(future), grid.lower))
+                    bar.update(block.n_computed(grid.lower))
         except (distributed.KilledWorker, distributed.CancelledError) as error:
             raise DeviceError(
                 f"the cluster failed: {error} What is finished is kept; the same job carries on from there"

@@ -19,34 +19,28 @@ from gpukern.formats import FilePath, check_writable, copy_permissions
 from gpukern.jobs.grid import Grid
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.outputs.base import Output, check_disk, describe
-from gpukern.jobs.outputs.blocks import BlockBuffer, Piece, block_values
+from gpukern.jobs.outputs.blocks import BlockBuffer, Rectangle, block_values
 from gpukern.jobs.outputs.claim import Claim
-from gpukern.jobs.outputs.resume import Journal, Record, fingerprint, flush, jobs_in, partial_folder
+from gpukern.jobs.outputs.resume import Journal, fingerprint, flush, jobs_in, partial_folder
+from gpukern.jobs.team import Team
 from gpukern.jobs.tiles import Tile
-from gpukern.jobs.worker import Worker, share
+from gpukern.jobs.worker import Worker
 from gpukern.process import Background, cleaning_up
-from gpukern.report import logger, progress, size_text
+from gpukern.report import logger, size_text
 
-_WORTH_ANNOUNCING = 10**9
+_ANNOUNCED_BYTES = 10**9  # The size of a matrix this large is logged.
 
 
-class Plan(NamedTuple):
+class Schedule(NamedTuple):
+    """The blocks that remain, and how each becomes rectangles of the file."""
+
     blocks: list[Tile]
-    n_values: int
-    compute: Callable[[BlockBuffer, Worker, Tile], list[Piece]]
+    lower: bool  # Only a block's part of the lower triangle is computed.
+    compute: Callable[[BlockBuffer, Worker, Tile], list[Rectangle]] = BlockBuffer.compute
 
 
-def buffer_values(workers: list[Worker], grid: Grid) -> int:
-    first = workers[0]
-    return block_values(grid, first.matrix.dtype, first.device.host.free_memory(), len(workers) + 1)
-
-
-def plan_blocks(workers: list[Worker], done: np.ndarray, least_width: int = 0) -> Plan:
-    first = workers[0]
-    grid = Grid(first.matrix.shape, first.matrix.symmetric)
-    pending, most = grid.pending(done), buffer_values(workers, grid)
-    blocks = grid.blocks(pending, first.strip_axis, first.strip_width, len(workers), most, least_width)
-    return Plan(blocks, grid.size(pending), BlockBuffer.compute)
+def buffer_values(team: Team, grid: Grid) -> int:
+    return block_values(grid, team.matrix.dtype, team.workers[0].device.host.free_memory(), len(team.workers) + 1)
 
 
 def _bytes_on_disk(file: os.stat_result) -> int:
@@ -54,12 +48,13 @@ def _bytes_on_disk(file: os.stat_result) -> int:
 
 
 class DiskOutput(Output):
-    """The matrix grows at a draft's path in the partial folder, and gets its name when it is whole."""
+    """The matrix is written as a *draft* in the partial folder, and moved to the target when it is whole.
 
-    opens_result = True
+    With `reopen`, `compute` returns the target, open for reading.
+    """
 
-    def __init__(self, path: FilePath) -> None:
-        self.name, self.target = os.fspath(path), Path(path).resolve()
+    def __init__(self, path: FilePath, reopen: bool) -> None:
+        self.name, self.target, self.reopen = os.fspath(path), Path(path).resolve(), reopen
 
     @abstractmethod
     def _check_replaceable(self) -> None:
@@ -70,6 +65,7 @@ class DiskOutput(Output):
         """What any matrix of this size takes on disk."""
 
     def _likely_bytes(self, matrix: TiledMatrix, device: Device) -> int:
+        """What this matrix will take on disk."""
         return math.prod(matrix.shape) * matrix.dtype.itemsize
 
     @abstractmethod
@@ -77,10 +73,10 @@ class DiskOutput(Output):
 
     @abstractmethod
     def _intact(self, draft: Path, matrix: TiledMatrix, grid: Grid) -> np.ndarray:
-        """For each cell, whether the draft still has its place. Scratch disks lose files."""
+        """For each cell, whether the draft still holds it. A scratch disk may have lost files since the last run."""
 
     @abstractmethod
-    def _write(self, draft: Path, matrix: TiledMatrix, pieces: list[Piece]) -> None: ...
+    def _write(self, draft: Path, matrix: TiledMatrix, rectangles: list[Rectangle]) -> None: ...
 
     @abstractmethod
     def _publish(self, draft: Path, matrix: TiledMatrix) -> None:
@@ -96,7 +92,7 @@ class DiskOutput(Output):
         if self.target.exists():
             self._check_replaceable()
             check_writable(self.name)
-        block_values(Grid(shape, lower=False), dtype, host.free_memory(), 2)
+        block_values(Grid(shape, lower=False), dtype, host.free_memory(), 2)  # Refuses if two buffers do not fit.
         if not partial_folder(self.target).exists():
             check_disk(self.target, shape, dtype, self._least_bytes(math.prod(shape) * dtype.itemsize))
 
@@ -117,13 +113,14 @@ class DiskOutput(Output):
             with cleaning_up(leave):
                 try:
                     self._open(draft, matrix, journal, devices[0])
-                    with journal.recording(lambda: flush(draft)) as record:
+                    with journal.recording(lambda: flush(draft)):
                         if not journal.done.all():
-                            self._fill(draft, matrix, devices, journal.done.copy(), record)
+                            self._fill(draft, matrix, devices, journal)
                     claim.check()
                     self._publish(draft, matrix)
                 except (OSError, RuntimeError) as error:
-                    if isinstance(error, RuntimeError) and str(error) != "can't start new thread":  # One of Zarr's.
+                    # Zarr starts threads of its own, and fails in this way if the system allows none.
+                    if isinstance(error, RuntimeError) and str(error) != "can't start new thread":
                         raise
                     more = f". Once that is fixed, {kept}" if journal.done.any() else ""
                     reason = getattr(error, "strerror", None) or error
@@ -131,7 +128,7 @@ class DiskOutput(Output):
                 flush(self.target.parent)
                 for finished in jobs_in(claim.folder):
                     shutil.rmtree(finished, ignore_errors=True)
-        return self._result() if self.opens_result else None
+        return self._result() if self.reopen else None
 
     def _open(self, draft: Path, matrix: TiledMatrix, journal: Journal, device: Device) -> None:
         """Take up what an earlier run of this job left, or make a new draft."""
@@ -148,7 +145,7 @@ class DiskOutput(Output):
         held = sum(_bytes_on_disk(file.stat()) for file in job.rglob("*"))
         if n_bytes - held > shutil.disk_usage(job.parent).free:
             check_disk(self.target, matrix.shape, matrix.dtype, self._likely_bytes(matrix, device), held)
-        if n_bytes >= _WORTH_ANNOUNCING:
+        if n_bytes >= _ANNOUNCED_BYTES:
             logger.info("the %s has %s", describe(matrix.shape, matrix.dtype), size_text(n_bytes))
         if kept.any():
             logger.info("resuming %s, of which %d%% is done", self.name, 100 * kept.mean())
@@ -156,36 +153,37 @@ class DiskOutput(Output):
             job.mkdir()
             self._create(draft, matrix, journal.grid)
             copy_permissions(self.target, draft)
-        journal.write(kept)
+        journal.save(kept)
 
-    def _plan(self, workers: list[Worker], done: np.ndarray) -> Plan:
-        return plan_blocks(workers, done)
+    def _schedule(self, team: Team, done: np.ndarray, least_width: int = 0) -> Schedule:
+        grid, strips = Grid(team.matrix.shape, team.matrix.symmetric), team.workers[0].strips
+        blocks = grid.blocks(grid.pending(done), strips, len(team.workers), buffer_values(team, grid), least_width)
+        return Schedule(blocks, grid.lower)
 
-    def _fill(self, draft: Path, matrix: TiledMatrix, devices: list[Device], done: np.ndarray, record: Record) -> None:
+    def _fill(self, draft: Path, matrix: TiledMatrix, devices: list[Device], journal: Journal) -> None:
         """Compute and write the cells that are not done. Each block is written while the next is computed."""
-        buffers = SimpleQueue[tuple[BlockBuffer, Background[None] | None]]()
+        buffers = SimpleQueue[tuple[BlockBuffer, Background[None] | None]]()  # Each with the write that still uses it.
         one_writer, writes = threading.Lock(), list[Background[None]]()
         for _ in range(len(devices) + 1):
             buffers.put((BlockBuffer(), None))
 
-        def write(pieces: list[Piece]) -> None:
+        def write(rectangles: list[Rectangle]) -> None:
             with one_writer:
-                self._write(draft, matrix, pieces)
-                record(tile for tile, _ in pieces)
+                self._write(draft, matrix, rectangles)
+                journal.record(tile for tile, _ in rectangles)
 
         def compute(worker: Worker, block: Tile) -> None:
             buffer, writing = buffers.get()
             if writing:
                 writing.result()
-            writes.append(writing := Background(write, plan.compute(buffer, worker, block)))
+            writes.append(writing := Background(write, schedule.compute(buffer, worker, block)))
             buffers.put((buffer, writing))
 
         try:
-            with progress(None, "matrix", " values") as bar:
-                workers = [Worker(matrix, device, bar.update) for device in devices]
-                plan = self._plan(workers, done)
-                bar.total = plan.n_values
-                share(workers, plan.blocks, compute)
+            with Team(matrix, devices) as team:
+                schedule = self._schedule(team, journal.done)
+                team.bar.total = sum(block.n_computed(schedule.lower) for block in schedule.blocks)
+                team.share(schedule.blocks, compute)
         finally:
             for writing in writes:  # Even after Ctrl-C, what was computed is written.
                 writing.run()

@@ -16,17 +16,19 @@ from gpukern.errors import InputError, warn
 from gpukern.formats import copy_permissions
 from gpukern.jobs.grid import Grid, runs
 from gpukern.jobs.matrix import TiledMatrix
-from gpukern.jobs.outputs.blocks import PAGE, BlockBuffer, Piece
-from gpukern.jobs.outputs.disk import DiskOutput, Plan, buffer_values, plan_blocks
-from gpukern.jobs.tiles import Tile, spans
+from gpukern.jobs.outputs.blocks import PAGE, BlockBuffer, Rectangle
+from gpukern.jobs.outputs.disk import DiskOutput, Schedule, buffer_values
+from gpukern.jobs.team import Team
+from gpukern.jobs.tiles import Tile
 from gpukern.jobs.worker import Worker
 from gpukern.process import total_memory
+from gpukern.sequences import slices
 
-# A mirror image lands in short runs all over the file. That costs each byte this much more than whole rows do,
-# in a file that the system's cache can hold and in one that it cannot.
-_SCATTER_SECONDS = 0.5e-9, 1e-9
+# A mirror image lands in short runs all over the file. Each byte then takes this much longer than in whole rows:
+# in a file that the system's cache can hold, and in one that it cannot.
+_SCATTER_SECONDS = {"cached": 0.5e-9, "uncached": 1e-9}
 _LEAST_BAND_VALUES = 1 << 22
-_FAST_WIDTH = 4096  # Each row of a block is one system call.
+_FAST_WIDTH = 4096  # Each row of a block is one system call, so narrower blocks are slow to write.
 
 
 def _header(matrix: TiledMatrix) -> bytes:
@@ -61,7 +63,7 @@ def _write_all(descriptor: int, data: np.ndarray, offset: int) -> None:
 
 
 def _write_past_cache(path: Path, data: np.ndarray, offset: int) -> slice:
-    """Let the disk fetch the whole pages itself, which takes no CPU time. Returns the bytes that it took."""
+    """Write the whole pages with O_DIRECT, which spares the CPU a copy. Returns the part of `data` that is written."""
     first = -offset % PAGE
     pages = slice(first, first + max(0, len(data) - first) // PAGE * PAGE)
     if hasattr(os, "O_DIRECT") and (data.ctypes.data - offset) % PAGE == 0:
@@ -69,6 +71,10 @@ def _write_past_cache(path: Path, data: np.ndarray, offset: int) -> slice:
             _write_all(file.fileno(), data[pages], offset + first)
             return pages
     return slice(0, 0)  # Not every file system can. A real fault shows again in the ordinary write.
+
+
+def _compute_rows(buffer: BlockBuffer, worker: Worker, band: Tile) -> list[Rectangle]:
+    return buffer.whole_rows(worker, band, _offset(worker.matrix, band.rows.start))
 
 
 class NpyFile(DiskOutput):
@@ -80,7 +86,7 @@ class NpyFile(DiskOutput):
         return n_bytes
 
     def _create(self, draft: Path, matrix: TiledMatrix, grid: Grid) -> None:
-        # In append mode, the C library does not imitate reserving space by writing the whole file.
+        # Where space cannot be reserved, glibc would write the whole file instead, but not in append mode.
         with open(draft, "ab") as file:
             file.write(_header(matrix))
             file.truncate(_file_size(matrix))
@@ -94,28 +100,24 @@ class NpyFile(DiskOutput):
     def _intact(self, draft: Path, matrix: TiledMatrix, grid: Grid) -> np.ndarray:
         return grid.needed() & (draft.is_file() and draft.stat().st_size == _file_size(matrix))
 
-    def _plan(self, workers: list[Worker], done: np.ndarray) -> Plan:
-        """Long runs, if the computing that they add is quicker than scattering short ones."""
-        matrix, width = workers[0].matrix, workers[0].strip_width
+    def _schedule(self, team: Team, done: np.ndarray, least_width: int = 0) -> Schedule:
+        """Bands of whole rows, or else wide blocks, if the computing that they add takes less time than they save."""
+        matrix, width = team.matrix, team.workers[0].strips.width
         grid, n = Grid(matrix.shape, lower=False), matrix.shape[1]
-        seconds = workers[0].seconds / len(workers)
-        saved = _file_size(matrix) * _SCATTER_SECONDS[_outgrows_cache(matrix)]
-        height = min(buffer_values(workers, grid) // n, math.ceil(_LEAST_BAND_VALUES / n / width) * width)
-        if not matrix.symmetric or height == 0 or seconds * max(1, width / height) > saved:
-            return plan_blocks(workers, done, _FAST_WIDTH if seconds < saved else 0)
-
-        def compute(buffer: BlockBuffer, worker: Worker, band: Tile) -> list[Piece]:
-            return buffer.turned(worker, band, _offset(matrix, band.rows.start))
-
+        computing = team.workers[0].maker.seconds / len(team.workers)
+        scattering = _file_size(matrix) * _SCATTER_SECONDS["uncached" if _outgrows_cache(matrix) else "cached"]
+        height = min(buffer_values(team, grid) // n, math.ceil(_LEAST_BAND_VALUES / n / width) * width)
+        if not matrix.symmetric or height == 0 or computing * max(1, width / height) > scattering:
+            return super()._schedule(team, done, _FAST_WIDTH if computing < scattering else least_width)
         pending = (grid.values(run, 0) for run in runs(~done))
-        bands = [Tile(rows, slice(0, n)) for run in pending for rows in spans(run.start, run.stop, height)]
-        return Plan(bands, sum(band.size for band in bands), compute)
+        bands = [Tile(rows, slice(0, n)) for run in pending for rows in slices(run.start, run.stop, height)]
+        return Schedule(bands, lower=False, compute=_compute_rows)
 
-    def _write(self, draft: Path, matrix: TiledMatrix, pieces: list[Piece]) -> None:
+    def _write(self, draft: Path, matrix: TiledMatrix, rectangles: list[Rectangle]) -> None:
         step = matrix.shape[1] * matrix.dtype.itemsize
         with open(draft, "r+b", buffering=0) as file:
             descriptor = file.fileno()
-            for (rows, columns), values in pieces:
+            for (rows, columns), values in rectangles:
                 offset = _offset(matrix, rows.start, columns.start)
                 if values.shape[1] < matrix.shape[1]:
                     for i, row in enumerate(values.view(np.uint8)):

@@ -18,7 +18,6 @@ from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.tiles import Tile
 from gpukern.process import Background, cleaning_up
 
-Record = Callable[[Iterable[Tile]], None]
 SAVE_SECONDS = 1.5
 _NAME_LENGTH = 32
 _VERSION = 1  # It is part of the fingerprint, so what another version left is never read.
@@ -45,7 +44,9 @@ def jobs_in(folder: Path) -> list[Path]:
 
 def flush(path: Path) -> None:
     """Wait until a file, or a folder's list of names, is on the disk."""
-    if sys.platform == "win32" and path.is_dir():  # It opens no folder, and flushes only what is open for writing.
+    if (
+        sys.platform == "win32" and path.is_dir()
+    ):  # Windows opens no folder, and flushes only files that may be written.
         return
     descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
@@ -65,11 +66,13 @@ class Journal:
 
     def __init__(self, path: Path, grid: Grid, check_claim: Callable[[], None]) -> None:
         self.path, self.grid, self._check_claim = path, grid, check_claim
-        self.done = np.zeros_like(grid.needed())
+        self.done = np.zeros_like(grid.needed())  # Written, but not always saved yet.
         if path.is_file() and path.stat().st_size == self.done.size:
             self.done = np.fromfile(path, np.uint8).reshape(self.done.shape) == 1
+        self._missing = grid.areas(Tile.whole(grid.shape))  # Values are counted, as a tile may be thinner than a cell.
+        self._stop, self._saving, self._next_save = threading.Event(), threading.Lock(), 0.0
 
-    def write(self, done: np.ndarray) -> None:
+    def save(self, done: np.ndarray) -> None:
         self._check_claim()
         with open(self.path, "r+b" if self.path.exists() else "wb") as file:
             file.write(done.tobytes())
@@ -77,37 +80,35 @@ class Journal:
         flush(self.path)
 
     @contextlib.contextmanager
-    def recording(self, flush_values: Callable[[], None]) -> Iterator[Record]:
-        """Takes written tiles. Every few seconds, and at the end, their cells are flushed and then recorded."""
-        stop, saving, began = threading.Event(), threading.Lock(), time.monotonic()
-        missing = self.grid.areas(Tile.whole(self.grid.shape))  # A band may be thinner than a cell.
+    def recording(self, flush_values: Callable[[], None]) -> Iterator[None]:
+        """Meanwhile `record` may be called. Every few seconds, and at the end, values are flushed and cells saved."""
+        self._next_save = time.monotonic() + SAVE_SECONDS
+        self._saver = Background(self._keep_saving, flush_values, self.done.copy())
+        with cleaning_up(self._finish):
+            yield
+        self._saver.result()
 
-        def keep_saving(saved: np.ndarray) -> None:
-            nonlocal began
-            stopping = False
-            while not stopping:
-                stopping = stop.wait(began + SAVE_SECONDS - time.monotonic())
-                with saving:
-                    began, written = time.monotonic(), self.done.copy()
-                    if (written != saved).any():
-                        flush_values()
-                        self.write(saved := written)
+    def record(self, tiles: Iterable[Tile]) -> None:
+        """Note that these tiles have been written."""
+        for tile in tiles:
+            cells = self.grid.cells(tile)
+            self._missing[cells] -= self.grid.areas(tile)
+            self.done[cells] |= self._missing[cells] == 0
+        # Wait for a save that is overdue. If writing ran far ahead of a slow disk, a kill would lose all of that.
+        with self._saving if time.monotonic() > self._next_save else contextlib.nullcontext():
+            if self._saver.error:
+                raise self._saver.error
 
-        def record(tiles: Iterable[Tile]) -> None:
-            for tile in tiles:
-                cells = self.grid.cells(tile)
-                missing[cells] -= self.grid.areas(tile)
-                self.done[cells] |= missing[cells] == 0
-            # Writing must not run far ahead of a slow disk, or a kill would lose all that is in the cache.
-            with saving if time.monotonic() > began + SAVE_SECONDS else contextlib.nullcontext():
-                if saver.error:
-                    raise saver.error
+    def _keep_saving(self, flush_values: Callable[[], None], saved: np.ndarray) -> None:
+        stopping = False
+        while not stopping:
+            stopping = self._stop.wait(self._next_save - time.monotonic())
+            with self._saving:
+                self._next_save, written = time.monotonic() + SAVE_SECONDS, self.done.copy()
+                if (written != saved).any():
+                    flush_values()
+                    self.save(saved := written)
 
-        def finish() -> None:
-            stop.set()
-            saver.run()
-
-        saver = Background(keep_saving, self.done.copy())
-        with cleaning_up(finish):
-            yield record
-        saver.result()
+    def _finish(self) -> None:
+        self._stop.set()
+        self._saver.run()

@@ -1,7 +1,6 @@
 """A matrix as text, computed in bands of rows and formatted on all threads."""
 
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -21,11 +20,11 @@ from gpukern.formats import (
     writing,
 )
 from gpukern.jobs.matrix import TiledMatrix
-from gpukern.jobs.outputs.array import fill_arrays
 from gpukern.jobs.outputs.base import Output, check_disk
-from gpukern.jobs.tiles import Tile, spans
-from gpukern.jobs.worker import Worker
-from gpukern.report import progress
+from gpukern.jobs.storing import ArrayWriter
+from gpukern.jobs.team import Team
+from gpukern.jobs.tiles import Tile
+from gpukern.sequences import slices
 
 BAND_BYTES = 1 << 29
 
@@ -34,7 +33,7 @@ class PlainText(Output):
     """A line of values for each row."""
 
     separator = "\t"
-    numbered = False
+    numbered = False  # Each value follows its column's number and a colon.
 
     def __init__(self, path: FilePath) -> None:
         self.path = path
@@ -53,40 +52,23 @@ class PlainText(Output):
         return []
 
     def compute(self, matrix: TiledMatrix, devices: list[Device]) -> None:
-        with (
-            writing(self.path, ".txt", ".tsv", ".csv", ".libsvm") as stream,
-            progress(math.prod(matrix.shape), "matrix", " values") as bar,
-        ):
+        (n_rows, n_columns), host = matrix.shape, devices[0].host
+        room = min(BAND_BYTES, host.free_memory() // 4)
+        height = min(n_rows, max(1, room // (n_columns * matrix.dtype.itemsize)))
+        memory = np.empty((height, n_columns), matrix.dtype)
+        lower = matrix.symmetric and height == n_rows
+        steps = matrix.whole.n_computed(lower) + matrix.whole.size  # The bar counts the computing and the writing.
+        with writing(self.path, ".txt", ".tsv", ".csv", ".libsvm") as stream, Team(matrix, devices, steps) as team:
             self._write_header(stream, matrix)
-            # Half of the bar is for computing, of which one band of a symmetric matrix needs only a triangle.
-            height = _band_height(matrix, devices)
-            share = 1 if matrix.symmetric and height == matrix.shape[0] else 0.5
-            workers = [Worker(matrix, device, lambda n: bar.update(n * share)) for device in devices]
-            for rows, band in _bands(workers, height):
-                write_rows(
-                    stream, *self._heads(matrix, rows), band, separator=self.separator, numbered=self.numbered,
-                    threads=devices[0].host.workers,
-                )  # fmt: skip
-                bar.update(band.size / 2)
-
-
-def _band_height(matrix: TiledMatrix, devices: list[Device]) -> int:
-    room = min(BAND_BYTES, devices[0].host.free_memory() // 4)
-    return min(matrix.shape[0], max(1, room // (matrix.shape[1] * matrix.dtype.itemsize)))
-
-
-def _bands(workers: list[Worker], height: int) -> Iterator[tuple[slice, np.ndarray]]:
-    """Each band's rows and their values, which the next band overwrites."""
-    matrix = workers[0].matrix
-    memory = np.empty(height * matrix.shape[1], matrix.dtype)
-    for rows in spans(0, matrix.shape[0], height):
-        band = Tile(rows, slice(0, matrix.shape[1]))
-        values = memory[: band.size].reshape(band.shape)
-        if matrix.symmetric and height < matrix.shape[0]:
-            fill_arrays(workers, band.mirror, None, values)  # As columns, the band is indexed only once.
-        else:
-            fill_arrays(workers, band, values, values if matrix.symmetric else None)
-        yield rows, values
+            for rows in slices(0, n_rows, height):
+                band, values = Tile(rows, slice(0, n_columns)), memory[: rows.stop - rows.start]
+                if matrix.symmetric and not lower:  # As columns, the band is indexed only once.
+                    team.scan(band.mirror, ArrayWriter(band.mirror, None, values))
+                else:
+                    team.scan(band, ArrayWriter(band, values, values if lower else None))
+                columns = *self._heads(matrix, rows), values
+                write_rows(stream, *columns, separator=self.separator, numbered=self.numbered, threads=host.workers)
+                team.bar.update(band.size)
 
 
 class Table(PlainText):

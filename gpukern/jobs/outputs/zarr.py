@@ -17,15 +17,16 @@ from gpukern.errors import InputError
 from gpukern.formats import MATRIX_FORMAT, copy_permissions
 from gpukern.jobs.grid import Grid
 from gpukern.jobs.matrix import TiledMatrix
-from gpukern.jobs.outputs.blocks import Piece
+from gpukern.jobs.outputs.blocks import Rectangle
 from gpukern.jobs.outputs.disk import DiskOutput
 from gpukern.jobs.outputs.resume import flush
+from gpukern.jobs.storing import ArrayWriter
 from gpukern.jobs.tiles import Tile
 from gpukern.jobs.worker import Worker
 
-_BLOSC_HEADER = 16  # Bytes, of which the last four are the length.
+_BLOSC_HEADER = 16  # Bytes, of which the last four hold the chunk's length.
 _SAMPLE_SIDE = 256
-_FLUSHES_AT_ONCE = 16  # A file system serves them together.
+_FLUSHES_AT_ONCE = 16  # A file system serves simultaneous flushes together.
 _BEST_COMPRESSION = 256  # LZ4 spends at least a byte on every 255.
 
 
@@ -45,15 +46,15 @@ def _is_whole(chunk: Path) -> bool:
         return False
 
 
-def write_chunks(draft: Path, pieces: list[Piece]) -> None:
+def write_chunks(draft: Path, rectangles: list[Rectangle]) -> None:
     """Write whole chunks, and wait until they are on the disk. Each appears at once, so rewriting is safe."""
     stored: Any = zarr.open_array(draft, mode="r+")
     # Chunks of zeros are stored too, so that a missing chunk always means a lost one.
     array = zarr.Array(zarr.AsyncArray(stored.metadata, stored.store_path, {"write_empty_chunks": True}))
-    for tile, values in pieces:
+    for tile, values in rectangles:
         array[tuple(tile)] = values
     grid = Grid(stored.shape, lower=False)
-    cells = [[range(span.start, span.stop) for span in grid.cells(tile)] for tile, _ in pieces]
+    cells = [[range(span.start, span.stop) for span in grid.cells(tile)] for tile, _ in rectangles]
     chunks = [draft / f"c/{row}/{column}" for rows, columns in cells for row in rows for column in columns]
     CpuDevice(_FLUSHES_AT_ONCE).each(flush, [*chunks, *{chunk.parent for chunk in chunks}, draft / "c"])
 
@@ -75,11 +76,11 @@ class ZarrArray(DiskOutput):
         return n_bytes // _BEST_COMPRESSION
 
     def _likely_bytes(self, matrix: TiledMatrix, device: Device) -> int:
-        """From how well the bottom left corner compresses."""
+        """An estimate, from how well the bottom left corner compresses."""
         n_rows, n_columns = matrix.shape
         corner = Tile(slice(max(0, n_rows - _SAMPLE_SIDE), n_rows), slice(0, min(_SAMPLE_SIDE, n_columns)))
         values = np.empty(corner.shape, matrix.dtype)
-        Worker(matrix, device).fill(corner, values)
+        Worker(matrix, device).scan(corner, ArrayWriter(corner, values))
         array = _new_array(MemoryStore(), corner.shape, _SAMPLE_SIDE, matrix.dtype)
         empty = array.nbytes_stored()
         array[:] = values
@@ -97,8 +98,8 @@ class ZarrArray(DiskOutput):
                 present[row, column] = _is_whole(draft / f"c/{row}/{column}")
         return present
 
-    def _write(self, draft: Path, matrix: TiledMatrix, pieces: list[Piece]) -> None:
-        write_chunks(draft, pieces)
+    def _write(self, draft: Path, matrix: TiledMatrix, rectangles: list[Rectangle]) -> None:
+        write_chunks(draft, rectangles)
 
     def _publish(self, draft: Path, matrix: TiledMatrix) -> None:
         if not self._intact(draft, matrix, Grid(matrix.shape, lower=False)).all():

@@ -1,10 +1,9 @@
 from .base import Product as Product
 from .explicit import blas_threads as blas_threads
-from .linear import KernelOperator as KernelOperator
 from .linear import kernel_operator as kernel_operator
+from .planner import Choice as Choice
 from .planner import cheapest as cheapest
-from .planner import device_for as device_for
-from .planner import make_product as make_product
+from .planner import prepare_product as prepare_product
 from .table import TableProduct as TableProduct
 from .table import weighted_counts as weighted_counts
 from .table import window_lists as window_lists

@@ -8,19 +8,23 @@ from typing import ClassVar, NamedTuple
 from gpukern.devices import Array, Device
 from gpukern.strings.problem import Problem
 
-_MOST_CANCELLING = 2000  # Terms this much larger than their sum still leave it 11 digits.
-_SURE_PAIRS = 10  # If this many pairs of windows are expected at a distance, there are some.
+_MOST_CANCELLING = 2000  # A sum of terms that are this much larger than it still has 11 correct digits.
+_SURE_PAIRS = 10  # If this many pairs of windows are expected at a distance, there are almost surely some.
 
 
 def _sure_weight(problem: Problem) -> Fraction:
-    """A weight that a column's largest value can be trusted to reach, unless the whole column is zero."""
+    """A weight that a column's largest value can be trusted to reach, unless the whole column is zero.
+
+    It is the least of the weights up to the first distance at which some pair of windows surely lies.
+    """
     pairs, size = math.prod(problem.windows) / len(problem.y), problem.alphabet.size
     weights = []
     for distance, weight in enumerate(problem.weights):
-        chance = math.comb(problem.window, distance) * (size - 1) ** distance / size**problem.window
-        weights += [abs(weight)] * (weight != 0)
-        if weight and (pairs * chance >= _SURE_PAIRS or (problem.symmetric and distance == 0)):
-            break
+        if weight:
+            weights.append(abs(weight))
+            chance = math.comb(problem.window, distance) * (size - 1) ** distance / size**problem.window
+            if pairs * chance >= _SURE_PAIRS or (problem.symmetric and distance == 0):
+                break
     return min(weights, default=Fraction(0))
 
 
@@ -29,9 +33,6 @@ class Cost(NamedTuple):
 
     setup: float = math.inf
     product: float = math.inf
-
-    def seconds(self, products: int) -> float:
-        return self.setup + products * self.product
 
 
 class Product(ABC):
@@ -42,6 +43,7 @@ class Product(ABC):
 
     def __init__(self, problem: Problem, device: Device) -> None:
         self.problem, self.device = problem, device
+        self._scales = list(map(device.upload, problem.scales))
 
     @staticmethod
     @abstractmethod
@@ -59,10 +61,13 @@ class Product(ABC):
         sure, sizes = _sure_weight(problem), zip(cls.term_sizes(problem), problem.weights, strict=True)
         return all(size <= _MOST_CANCELLING * max(abs(weight), sure) for size, weight in sizes)
 
-    @abstractmethod
-    def times(self, vector: Array) -> Array:
-        """A new float64 vector: the matrix times a contiguous one."""
+    def times(self, vectors: Array) -> Array:
+        """The matrix, normalised if the problem is, times a vector or each of an array's columns."""
+        if vectors.ndim == 2 and not self.shares_columns:
+            return self.device.xp.stack([self.times(vectors[:, i]) for i in range(vectors.shape[1])], 1)
+        rows, columns = self._scales if vectors.ndim == 1 else (scales[:, None] for scales in self._scales)
+        return self._raw_times(vectors * columns) * rows
 
-    def times_columns(self, vectors: Array) -> Array:
-        xp = self.device.xp
-        return xp.stack([self.times(xp.ascontiguousarray(vectors[:, i])) for i in range(vectors.shape[1])], 1)
+    @abstractmethod
+    def _raw_times(self, vectors: Array) -> Array:
+        """As `times`, without the norms. It gets one contiguous vector, unless the way shares columns."""

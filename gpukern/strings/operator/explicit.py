@@ -3,19 +3,27 @@
 import functools
 import math
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.devices import Array, Device
-from gpukern.jobs import Tile, working
-from gpukern.jobs.outputs import GivenArray
+from gpukern.jobs import Sink, Team, Tile, Worker, fill_array
 from gpukern.strings.operator.base import Cost, Product
 from gpukern.strings.planner import plan
 from gpukern.strings.problem import Problem
 from gpukern.strings.tiled import KernelMatrix
 
-_VALUE_SECONDS = {"cpu": (2e-9, 3e-10), "cuda": (2e-11, 4e-12)}  # To convert a value, and to multiply by it.
+
+class _ValueSeconds(NamedTuple):
+    converting: float  # From an integer sum to a float.
+    multiplying: float
+
+
+_VALUE_SECONDS = {
+    "cpu": _ValueSeconds(converting=2e-9, multiplying=3e-10),
+    "cuda": _ValueSeconds(converting=2e-11, multiplying=4e-12),
+}
 
 
 @functools.cache
@@ -29,17 +37,34 @@ def blas_threads(threads: int) -> AbstractContextManager[Any]:
     return _thread_pools().limit(limits=threads, user_api="blas")
 
 
-def _matrix(problem: Problem) -> KernelMatrix:
+def _raw_matrix(problem: Problem) -> KernelMatrix:
     return KernelMatrix(problem.between(problem.x, problem.y), np.dtype(np.float64))
 
 
 def _making_seconds(problem: Problem, device: Device, rival: float) -> float:
-    converting = len(problem.x) * len(problem.y) * _VALUE_SECONDS[device.kind][0]
-    return (
-        math.inf
-        if converting > rival
-        else converting + sum(plan(part, device).seconds for _, part in problem.integer_parts())
-    )
+    converting = problem.size * _VALUE_SECONDS[device.kind].converting
+    if converting > rival:
+        return math.inf
+    return converting + sum(plan(part, device).seconds for _, part in problem.integer_parts())
+
+
+class _Multiplier(Sink):
+    """Adds each tile's sums times `vectors` to `totals`; with `lower`, its mirror image's too."""
+
+    def __init__(self, vectors: Array, totals: Array, lower: bool) -> None:
+        self.vectors, self.totals, self.lower = vectors, totals, lower
+
+    def add(self, worker: Worker, tile: Tile) -> None:
+        xp, (rows, columns) = worker.device.xp, tile
+        sums = worker.maker.sums(rows, columns, self.lower).astype(np.float64)
+        if self.lower and rows.start < columns.stop:
+            sums = xp.tril(sums, rows.start - columns.start)
+            on_diagonal = xp.arange(rows.start, min(rows.stop, columns.stop))
+            sums[on_diagonal - rows.start, on_diagonal - columns.start] *= 0.5  # The mirror image adds the other half.
+        straight = sums @ self.vectors[columns]
+        if self.lower:  # Both products are made before either is added, in case memory runs out.
+            self.totals[columns] += sums.T @ self.vectors[rows]
+        self.totals[rows] += straight
 
 
 class TileProduct(Product):
@@ -48,31 +73,14 @@ class TileProduct(Product):
 
     @staticmethod
     def cost(problem: Problem, device: Device, rival: float) -> Cost:
-        return Cost(0, _making_seconds(problem, device, rival))
+        return Cost(setup=0, product=_making_seconds(problem, device, rival))
 
-    def times(self, vector: Array) -> Array:
-        return self.times_columns(vector)
-
-    def times_columns(self, vectors: Array) -> Array:
-        xp, matrix = self.device.xp, _matrix(self.problem)
-        sums, whole = xp.zeros((matrix.shape[0], *vectors.shape[1:])), Tile.whole(matrix.shape)
-
-        def add(tile: Tile, values: Array) -> None:
-            (rows, columns), values = tile, values.astype(np.float64)
-            if matrix.symmetric and rows.start < columns.stop:
-                values = xp.tril(values, rows.start - columns.start)
-                on_diagonal = xp.arange(rows.start, min(rows.stop, columns.stop))
-                # The diagonal is added twice: here, and in the mirror image.
-                values[on_diagonal - rows.start, on_diagonal - columns.start] *= 0.5
-            parts = [(rows, values @ vectors[columns])]
-            parts += [(columns, values.T @ vectors[rows])] if matrix.symmetric else []
-            for span, part in parts:  # Only now, since a tile that runs out of memory is done again.
-                sums[span] += part
-
-        total = whole.lower_size if matrix.symmetric else whole.size
-        with blas_threads(1), working(matrix, [self.device], total) as (worker,):  # Idle BLAS threads spin.
-            worker.scan(whole, matrix.symmetric, add)
-        return sums * matrix.unit
+    def _raw_times(self, vectors: Array) -> Array:
+        matrix = _raw_matrix(self.problem)
+        totals = self.device.xp.zeros((matrix.shape[0], *vectors.shape[1:]))
+        with blas_threads(1), Team(matrix, [self.device]) as team:  # Idle BLAS threads would spin beside ours.
+            team.scan(matrix.whole, _Multiplier(vectors, totals, matrix.symmetric))
+        return totals * matrix.formula.unit
 
 
 class MatrixProduct(Product):
@@ -81,18 +89,14 @@ class MatrixProduct(Product):
 
     def __init__(self, problem: Problem, device: Device) -> None:
         super().__init__(problem, device)
-        self._matrix = GivenArray(device.xp.empty((len(problem.x), len(problem.y)))).compute(_matrix(problem), [device])
+        self._matrix = fill_array(device.xp.empty(problem.shape), _raw_matrix(problem), [device])
 
     @staticmethod
     def cost(problem: Problem, device: Device, rival: float) -> Cost:
-        values = len(problem.x) * len(problem.y)
-        if 8 * values > device.free_memory() // 2:
+        if 8 * problem.size > device.free_memory() // 2:
             return Cost()
-        return Cost(_making_seconds(problem, device, rival), values * _VALUE_SECONDS[device.kind][1])
+        return Cost(_making_seconds(problem, device, rival), problem.size * _VALUE_SECONDS[device.kind].multiplying)
 
-    def times(self, vector: Array) -> Array:
-        return self.times_columns(vector)
-
-    def times_columns(self, vectors: Array) -> Array:
+    def _raw_times(self, vectors: Array) -> Array:
         with blas_threads(self.device.host.workers):
             return self._matrix @ vectors

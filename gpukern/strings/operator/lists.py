@@ -5,25 +5,38 @@ Adding into a table is done in fixed point, so that the order of threads and ato
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, jit
 from gpukern.errors import InputError
-from gpukern.sequences import offsets_of
+from gpukern.sequences import cut, offsets_of
 
-_PIECE = 2048  # Longer lists are cut up, so that a few genomes fill the device.
-_TEAM, _THREADS = 8, 256  # The CUDA threads that share a piece, and those of a block.
-_SPREAD, _MAX_COPIES, _COPIES_BYTES = 1 << 18, 64, 1 << 30
-_RUN = 64  # Pieces that go into one copy of a table before it is the next copy's turn.
+_CHUNK = 2048  # Longer lists are cut into chunks, so that a few genomes fill the device.
+_TEAM, _THREADS = 8, 256  # The CUDA threads that share a chunk, and those of a block.
+_RUN = 64  # On the CPU, the chunks that go into one copy of a table before it is the next copy's turn.
+_MOST_COPIES, _MOST_COPIES_BYTES = 64, 1 << 30
+_FEW_ENTRIES = 1 << 18  # Copies with this many entries in all are quick to clear and to sum.
+
+
+class _Copies(NamedTuple):
+    """How many copies of a table a device wants: some for each worker, and as many as make up `entries`."""
+
+    per_worker: int
+    entries: int
+
+
+# A CPU thread needs a copy of its own. A GPU needs copies only of a small table, where its atomics would queue.
+_COPIES = {"cpu": _Copies(per_worker=1, entries=0), "cuda": _Copies(per_worker=0, entries=_FEW_ENTRIES)}
 
 
 @jit
 def _gather(first: int, last: int, places: Array, starts: Array, ends: Array, table: Array, sums: Array) -> None:
+    """Four sums run side by side, so that none waits for the addition before it."""
     one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
-    for piece in range(first, last):
-        at, end = np.uint64(starts[piece]), np.uint64(ends[piece])
+    for chunk in range(first, last):
+        at, end = np.uint64(starts[chunk]), np.uint64(ends[chunk])
         a = b = c = d = 0.0
         while at + four <= end:
             a += table[places[at]]
@@ -34,7 +47,7 @@ def _gather(first: int, last: int, places: Array, starts: Array, ends: Array, ta
         while at < end:
             a += table[places[at]]
             at += one
-        sums[piece] = (a + b) + (c + d)
+        sums[chunk] = (a + b) + (c + d)
 
 
 @jit
@@ -45,10 +58,10 @@ def _scatter(
     for copy in range(first, last):
         own = counts[copy]
         for run in range(copy * _RUN, len(starts), len(counts) * _RUN):
-            for piece in range(run, min(run + _RUN, len(starts))):
-                amount = np.int64(np.rint(values[piece] * scale))
+            for chunk in range(run, min(run + _RUN, len(starts))):
+                amount = np.int64(np.rint(values[chunk] * scale))
                 if amount:
-                    for at in range(np.uint64(starts[piece]), np.uint64(ends[piece])):
+                    for at in range(np.uint64(starts[chunk]), np.uint64(ends[chunk])):
                         own[places[at]] += amount
 
 
@@ -56,8 +69,8 @@ def _launch(call: Any) -> Launch:
     return Launch(ceil_div(len(call.starts), _THREADS // _TEAM), _THREADS)
 
 
-GATHER = Operation("operator_gather", _gather, _launch)
-SCATTER = Operation("operator_scatter", _scatter, _launch)
+GATHER = Operation("operator_gather", _gather, _launch, constants={"TEAM": _TEAM, "THREADS": _THREADS})
+SCATTER = Operation("operator_scatter", _scatter, _launch, constants=GATHER.constants)
 
 
 class Lists:
@@ -67,15 +80,11 @@ class Lists:
         self.places, self.starts, self.ends, self.device = places, starts, ends, device
         sizes = ends - starts
         self.total, self.sizes = int(sizes.sum()), device.upload(sizes)
-        self._owners = self._joining = None
-        if sizes.max(initial=0) > _PIECE:
-            firsts = offsets_of(ceil_div(sizes, _PIECE))
-            owners = np.repeat(np.arange(len(sizes)), np.diff(firsts))
-            starts = starts[owners] + _PIECE * (np.arange(len(owners)) - firsts[owners])
-            ends = np.minimum(starts + _PIECE, ends[owners])
-            self._owners = device.upload(owners)
-            pieces = device.xp.arange(len(owners), dtype=np.uint32)
-            self._joining = Lists(pieces, firsts[:-1], firsts[1:], device)
+        self._owners = self._joining = None  # If lists are cut: each chunk's record, and each record's chunks.
+        owners, starts, ends = cut(starts, ends, most=_CHUNK)
+        if len(owners) > len(sizes):
+            firsts, chunks = offsets_of(np.bincount(owners)), device.xp.arange(len(owners), dtype=np.uint32)
+            self._owners, self._joining = device.upload(owners), Lists(chunks, firsts[:-1], firsts[1:], device)
         self._arrays = places, device.upload(starts), device.upload(ends)
 
     def __getitem__(self, records: slice) -> "Lists":
@@ -93,31 +102,30 @@ class Lists:
         self.device.run(SCATTER, len(counts), *self._arrays, values, scale, counts)
 
 
-class Tally:
+class Accumulator:
     """A table that lists are added into. It is the sum of its copies, the rows of `counts`, times `unit`."""
 
     def __init__(self, size: int, additions: int, device: Device) -> None:
-        # A CPU thread needs a copy of its own. A GPU needs copies only where its atomics would queue.
-        most = device.workers if device.kind == "cpu" else _SPREAD // size
-        copies = max(1, min(most, _MAX_COPIES, additions // size, _COPIES_BYTES // (8 * size)))
+        wanted = _COPIES[device.kind].per_worker * device.workers + _COPIES[device.kind].entries // size
+        copies = max(1, min(wanted, _MOST_COPIES, additions // size, _MOST_COPIES_BYTES // (8 * size)))
         self._memory = device.aligned_empty((copies, ceil_div(size, 8) * 8), np.int64)
-        self.size, self.unit = size, 1.0
+        self.unit = 1.0
 
     def add_up(self, lists: Sequence[Lists], values: Array) -> Array:
         """Start from zero, add each record's value at its places in all the lists, and return `counts`."""
         bound = sum(float((abs(values) * each.sizes).sum()) for each in lists)
         if not math.isfinite(bound):
             raise InputError("the vector holds a value that is infinite, NaN or too large to sum")
-        # A power of two keeps integers exact.
+        # The finest unit in which the total fits 62 bits. It is a power of two, which keeps integers exact.
         self.unit = math.ldexp(1, max(math.frexp(bound)[1] - 62, -1022))
-        counts = self._memory if self._busy(lists, values) else self._memory[:1]
+        counts = self._memory if self._needs_copies(lists, values) else self._memory[:1]
         counts.view(np.uint8).fill(0)  # Bytes are cleared by memset, which is several times faster.
         for each in lists:
             each.scatter(values, 1 / self.unit, counts)
         return counts
 
-    def _busy(self, lists: Sequence[Lists], values: Array) -> bool:
-        """Whether the records with a value are enough to keep the copies worth clearing and summing."""
-        if len(self._memory) == 1 or self._memory.size <= _SPREAD:
+    def _needs_copies(self, lists: Sequence[Lists], values: Array) -> bool:
+        """Whether enough records have a value other than zero to repay clearing and summing all the copies."""
+        if len(self._memory) == 1 or self._memory.size <= _FEW_ENTRIES:
             return True
         return len(lists) * int(lists[0].sizes[values != 0].sum()) >= self._memory.size // 2

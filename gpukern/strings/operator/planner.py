@@ -1,10 +1,12 @@
 """Choosing the way of multiplying, and the device, that will finish soonest."""
 
 import math
+from typing import NamedTuple
 
 from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import InputError, LimitError, warn
 from gpukern.report import logger
+from gpukern.strings.diagonal import normalized
 from gpukern.strings.operator.base import Product
 from gpukern.strings.operator.explicit import MatrixProduct, TileProduct
 from gpukern.strings.operator.masks import MaskProduct
@@ -13,7 +15,16 @@ from gpukern.strings.problem import Problem
 
 WAYS: dict[str, type[Product]] = {way.name: way for way in (TableProduct, MaskProduct, MatrixProduct, TileProduct)}
 _LONG_SECONDS = 1000
-_STUDY_SECONDS = 0.02, 2e-8  # To estimate any way but the table: a fixed part, and one for each window.
+# What it takes to estimate any way but the table, in all and for each window. A table that is quicker wins at once.
+_STUDY_SECONDS, _WINDOW_STUDY_SECONDS = 0.02, 2e-8
+
+
+class Choice(NamedTuple):
+    """What the user says about a product: where it runs, about how many vectors will come, and by which way."""
+
+    device: DeviceLike
+    products: int
+    method: str = "auto"
 
 
 def cheapest(
@@ -28,10 +39,11 @@ def cheapest(
             "leave method as auto"
         )
     ways = [way for way in WAYS.values() if way.is_accurate(problem)] if method == "auto" else [WAYS[method]]
-    studying = _STUDY_SECONDS[0] + _STUDY_SECONDS[1] * sum(problem.windows) / device.host.workers
+    studying = _STUDY_SECONDS + _WINDOW_STUDY_SECONDS * sum(problem.windows) / device.host.workers
     best, least = None, math.inf
     for way in ways:
-        seconds = way.cost(problem, device, least).seconds(products * (1 if way.shares_columns else columns))
+        cost = way.cost(problem, device, least)
+        seconds = cost.setup + cost.product * products * (1 if way.shares_columns else columns)
         if seconds < least:
             best, least = way, seconds
         if way is TableProduct and least < studying:
@@ -41,19 +53,18 @@ def cheapest(
     return best, least
 
 
-def device_for(problem: Problem, device: DeviceLike, products: int) -> Device:
-    host = problem.x.host
-    seconds = cheapest(problem, host, products)[1] * host.workers if device == "auto" else 0
-    return choose_device(device, host.workers, seconds)
-
-
-def make_product(problem: Problem, device: Device, products: int, method: str = "auto") -> Product:
-    """Prepare for about this many products. Call it, and use its result, with the device active."""
-    way, seconds = cheapest(problem, device, products, method)
-    logger.debug("products on %s: by %s, about %.2g s for %d", device.name, way.name, seconds, products)
-    if way is TileProduct and products > 1 and seconds > _LONG_SECONDS:
-        warn(
-            f"neither a table of all windows nor the matrix fits in memory, so each product takes about "
-            f"{seconds / products:,.0f} s; a shorter window or fewer records would be far quicker"
-        )
-    return way(problem, device)
+def prepare_product(problem: Problem, choice: Choice, normalize: bool = False) -> Product:
+    """Choose the device and the way, and do its setup. With `normalize`, the norms are worked out there too."""
+    host, products = problem.host, choice.products
+    cpu_seconds = cheapest(problem, host, products)[1] * host.workers if choice.device == "auto" else 0
+    device = choose_device(choice.device, host.workers, cpu_seconds)
+    problem = normalized(problem, device) if normalize else problem
+    with device.active():
+        way, seconds = cheapest(problem, device, products, choice.method)
+        logger.debug("products on %s: by %s, about %.2g s for %d", device.name, way.name, seconds, products)
+        if way is TileProduct and products > 1 and seconds > _LONG_SECONDS:
+            warn(
+                f"neither a table of all windows nor the matrix fits in memory, so each product takes about "
+                f"{seconds / products:,.0f} s; a shorter window or fewer records would be far quicker"
+            )
+        return way(problem, device)

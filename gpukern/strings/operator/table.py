@@ -2,19 +2,35 @@
 
 import math
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, jit, simd
 from gpukern.sequences import Alphabet, Sequences
+from gpukern.strings.kernels import MAX_WINDOW
 from gpukern.strings.operator.base import Cost, Product
-from gpukern.strings.operator.lists import Lists, Tally
+from gpukern.strings.operator.lists import Accumulator, Lists
 from gpukern.strings.operator.transform import Transform
 from gpukern.strings.problem import Problem
+from gpukern.strings.windows import Side
 
 MAX_ENTRIES = 2**32 - 1
 _LANES = 32
-_ITEM = 1024  # Letters; the threads of a CUDA block take four each.
+_ITEM, _THREADS = 1024, 256  # The letters of an item, and the threads of the CUDA block that has it.
+
+
+class _Nanoseconds(NamedTuple):
+    """On one worker."""
+
+    access: dict[int, float]  # A random one, in a table of 2 ** key entries.
+    entry: float  # In one pass through the table.
+
+
+_NANOSECONDS = {
+    "cpu": _Nanoseconds(access={12: 0.5, 17: 0.8, 20: 1.5, 22: 3.0, 24: 5.0}, entry=1.0),
+    "cuda": _Nanoseconds(access={22: 1.5, 24: 6.0}, entry=0.5),
+}
 
 
 @jit
@@ -39,21 +55,27 @@ def _places(
         places[start] = total if known else none
 
 
-PLACES = Operation("operator_places", _places, lambda call: Launch(call.items, 256))
+PLACES = Operation(
+    "operator_places",
+    _places,
+    lambda call: Launch(call.items, _THREADS),
+    constants={"ITEM": _ITEM, "THREADS": _THREADS, "MAX_WINDOW": MAX_WINDOW},
+)
 
 
-def window_lists(batch: Sequences, window: int, strands: int, device: Device) -> list[Lists]:
-    """For each strand, the places of each record's windows in a table in alphabetical order.
+def window_lists(side: Side, device: Device) -> list[Lists]:
+    """For each of the side's strands, the places of each record's windows in a table in alphabetical order.
 
     A window that holds an unknown letter has the place just past the table's end.
     """
-    size, entries = batch.alphabet.size, batch.alphabet.size**window
-    # Another layout would be compiled anew.
-    codes = device.upload(np.require(batch.codes, requirements=["C", "W"]))
+    batch, window, size = side.batch, side.window, side.batch.alphabet.size
+    entries = size**window
+    codes = device.upload(np.require(batch.codes, requirements=["C", "W"]))  # Numba compiles anew for other kinds.
     starts = batch.offsets[:-1]
     ends, powers = np.maximum(batch.offsets[1:] - window + 1, starts), size ** np.arange(window)
     lists = []
-    for steps, origin in [(powers[::-1], 0), (-powers, entries - 1)][:strands]:
+    # The reverse complement reads the letters backwards, and counts each down from the last letter of the alphabet.
+    for steps, origin in [(powers[::-1], 0), (-powers, entries - 1)][: side.strands]:
         places = device.xp.empty(max(len(codes) - window + 1, 0), np.uint32)
         arguments = size, device.upload(steps.astype(np.uint32)), origin, entries, places
         device.run(PLACES, ceil_div(len(places), _ITEM), codes, *arguments)
@@ -61,19 +83,13 @@ def window_lists(batch: Sequences, window: int, strands: int, device: Device) ->
     return lists
 
 
-def _nanoseconds(entries: int, kind: str) -> float:
-    """For one random access, on one worker."""
-    costs = {"cpu": {12: 0.5, 17: 0.8, 20: 1.5, 22: 3.0, 24: 5.0}, "cuda": {22: 1.5, 24: 6.0}}[kind]
-    return float(np.interp(math.log2(entries), list(costs), list(costs.values())))
-
-
-def weighted_counts(batch: Sequences, window: int, vectors: np.ndarray, device: Device) -> np.ndarray:
+def weighted_counts(side: Side, vectors: np.ndarray, device: Device) -> np.ndarray:
     """For every possible window and each column of `vectors`, the sum of the records' values where it occurs."""
-    lists, entries = window_lists(batch, window, 1, device), batch.alphabet.size**window
-    tally, columns = Tally(entries + 1, lists[0].total, device), []
+    lists, entries = window_lists(side, device), side.batch.alphabet.size**side.window
+    accumulator, columns = Accumulator(entries + 1, lists[0].total, device), []
     for vector in vectors.T:
-        counts = tally.add_up(lists, device.upload(vector))
-        columns.append(device.download(counts.sum(axis=0)[:entries] * tally.unit))
+        counts = accumulator.add_up(lists, device.upload(vector))
+        columns.append(device.download(counts.sum(axis=0)[:entries] * accumulator.unit))
     return np.stack(columns, axis=1)
 
 
@@ -91,24 +107,21 @@ class TableProduct(Product):
 
     def __init__(self, problem: Problem, device: Device) -> None:
         super().__init__(problem, device)
-        self._columns = window_lists(problem.y.batch, problem.window, problem.strands, device)
-        self._rows = (
-            self._columns[0] if problem.symmetric else window_lists(problem.x.batch, problem.window, 1, device)[0]
-        )
-        self._transform = Transform(problem.window, problem.alphabet.size, problem.weights, device)
-        self._tally = Tally(self._transform.entries + 1, problem.windows[1] * problem.strands, device)
+        self._columns = window_lists(problem.columns, device)
+        self._rows = self._columns[0] if problem.symmetric else window_lists(problem.x, device)[0]
+        self._transform = Transform(problem, device)
+        self._accumulator = Accumulator(self._transform.entries + 1, int(problem.columns.totals.sum()), device)
 
     @staticmethod
     def cost(problem: Problem, device: Device, rival: float) -> Cost:
-        entries, places = (
-            problem.alphabet.size**problem.window,
-            problem.windows[0] + problem.windows[1] * problem.strands,
-        )
+        entries = problem.alphabet.size**problem.window
         if entries > MAX_ENTRIES or 8 * entries > device.free_memory() // 2:
             return Cost()
-        per_entry = {"cpu": 1.0, "cuda": 0.5}[device.kind] * (2 + problem.window * (len(problem.weights) > 1) / 2)
-        product = places * _nanoseconds(entries, device.kind) + entries * per_entry
-        return Cost((places + 2 * entries) * 1e-9 / device.workers, product * 1e-9 / device.workers)
+        (access, entry), places = _NANOSECONDS[device.kind], problem.windows[0] + problem.windows[1] * problem.strands
+        passes = 2 + (problem.window / 2 if problem.radius else 0)
+        per_place = float(np.interp(math.log2(entries), list(access), list(access.values())))
+        setup, product = places + 2 * entries, places * per_place + entries * entry * passes
+        return Cost(setup * 1e-9 / device.workers, product * 1e-9 / device.workers)
 
     @staticmethod
     def term_sizes(problem: Problem) -> list[Fraction]:
@@ -117,10 +130,10 @@ class TableProduct(Product):
 
     def table(self, vector: Array) -> Array:
         """What each window scores against the columns, weighted by `vector`; valid until the next product."""
-        counts = self._tally.add_up(self._columns, vector)
-        table = self._transform.apply(counts, self._tally.unit)
+        counts = self._accumulator.add_up(self._columns, vector)
+        table = self._transform.apply(counts, self._accumulator.unit)
         table[self._transform.entries :] = 0
         return table
 
-    def times(self, vector: Array) -> Array:
+    def _raw_times(self, vector: Array) -> Array:
         return self._rows.gather(self.table(vector))

@@ -1,30 +1,29 @@
-"""Labels, as the losses that the solver minimises and the measure by which held-out scores are judged."""
+"""Labelled records, as the losses that the solver minimises and the measure by which held-out scores are judged."""
 
 import contextlib
 import math
-import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from gpukern.checks import whole_number
+from gpukern.checks import LARGEST, real_number, whole_number
 from gpukern.errors import InputError, warn
 from gpukern.learn.solver import Loss
 from gpukern.report import counted
-from gpukern.sequences import Sequences
+from gpukern.sequences import Sequences, SequencesLike, as_sequences, in_record_order
+
+EPSILON = 0.1
+_FEW_CLASSES = 20  # More than this are taken for numbers, if most records would have a class of their own.
 
 
-def real_number(name: str, value: object, zero: bool = False) -> float:
-    """`value` as a positive float, or one that may also be zero."""
-    if isinstance(value, numbers.Real) and 0 <= float(value) < 1e100 and (zero or value != 0):
-        return float(value)
-    raise InputError(f"{name} must be a finite number {'of at least' if zero else 'above'} 0, not {value!r}")
-
-
-def _one_each(what: str, values: Any, n: int, as_numbers: bool = False) -> np.ndarray:
-    # NumPy would make a list with strings all strings, and a missing value the class "nan".
+def _one_each(what: str, values: Any, batch: Sequences, as_numbers: bool = False) -> np.ndarray:
+    """An array with a number or a string for each record, in their order."""
+    values, n = in_record_order(values, batch), len(batch)
+    if n == 0:
+        raise InputError("there are no sequences")
+    # Left to itself, NumPy turns a list that holds any string into strings, so a missing value would be a class.
     array = np.asarray(values, None if hasattr(values, "dtype") else object)
     if array.shape not in ((n,), (n, 1)):
         found = counted(len(array), "value") if array.ndim == 1 else f"the shape {array.shape}"
@@ -39,18 +38,18 @@ def _one_each(what: str, values: Any, n: int, as_numbers: bool = False) -> np.nd
                 f"{odd[0] + 1} has {items[odd[0]]!r}"
             )
         array = np.array(items)
-    if array.dtype.kind == "f" and not (usable := np.abs(array) < np.float64(1e100)).all():
+    if array.dtype.kind == "f" and not (usable := np.abs(array) < np.float64(LARGEST)).all():
         raise InputError(
             f"the {what} must be finite, but record {usable.argmin() + 1} has {array.flat[usable.argmin()]}"
         )
     return array.ravel().astype(float) if as_numbers else array.ravel()
 
 
-def _costs(cost: float, sample_weight: Any, n: int) -> np.ndarray:
-    weights = np.ones(n) if sample_weight is None else _one_each("sample weights", sample_weight, n, True)
+def _costs(cost: float, sample_weight: Any, batch: Sequences) -> np.ndarray:
+    weights = np.ones(len(batch)) if sample_weight is None else _one_each("sample weights", sample_weight, batch, True)
     if (weights < 0).any() or not weights.any():
         raise InputError("the sample weights must not be negative, nor all zero")
-    return real_number("C", cost) * weights
+    return real_number("C", cost, above=True) * weights
 
 
 def class_index(classes: np.ndarray | None, label: object) -> int:
@@ -81,44 +80,51 @@ def area_under_roc(scores: np.ndarray, positive: np.ndarray) -> float:
 
 
 @dataclass(frozen=True)
-class Targets:
-    """What to learn: numbers, or for each record the index of one of `classes`."""
+class Examples:
+    """Records with what to learn of them: numbers, or for each the index of one of `classes`."""
 
+    batch: Sequences
     values: np.ndarray
-    costs: np.ndarray
+    costs: np.ndarray  # Of an error on each record.
     classes: np.ndarray | None = None
     epsilon: float = 0.0
 
     @classmethod
-    def of_numbers(cls, labels: Any, n: int, cost: float, epsilon: float, sample_weight: Any = None) -> "Targets":
-        values, epsilon = _one_each("labels", labels, n, True), real_number("epsilon", epsilon, zero=True)
+    def of_numbers(
+        cls, sequences: SequencesLike, labels: Any, C: float = 1.0, epsilon: float = EPSILON, sample_weight: Any = None
+    ) -> Self:
+        """For regression. The arguments are those of `KernelRegressor`."""
+        batch = as_sequences(sequences)
+        values, epsilon = _one_each("labels", labels, batch, True), real_number("epsilon", epsilon)
         if 0 < np.ptp(values) <= 2 * epsilon:
             warn(
                 f"the labels span only {np.ptp(values):g}, and errors up to epsilon = {epsilon:g} cost nothing, so "
                 "the model is a constant; lower epsilon"
             )
-        return cls(values, _costs(cost, sample_weight, n), None, epsilon)
+        return cls(batch, values, _costs(C, sample_weight, batch), None, epsilon)
 
     @classmethod
     def of_classes(
-        cls, labels: Any, n: int, cost: float, class_weight: Any = None, sample_weight: Any = None
-    ) -> "Targets":
-        classes, values = np.unique(_one_each("labels", labels, n), return_inverse=True)
-        if (classes.dtype.kind == "f" and (classes % 1).any()) or len(classes) > max(20, n // 2):
+        cls, sequences: SequencesLike, labels: Any, C: float = 1.0, class_weight: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """For classification. The arguments are those of `KernelClassifier`."""
+        batch = as_sequences(sequences)
+        classes, values = np.unique(_one_each("labels", labels, batch), return_inverse=True)
+        if (classes.dtype.kind == "f" and (classes % 1).any()) or len(classes) > max(_FEW_CLASSES, len(batch) // 2):
             raise InputError(
                 f"the labels have {len(classes):,} distinct values, such as {classes[0].item()!r}, and do not look "
                 "like classes; to predict numbers, use --regression, or KernelRegressor in Python"
             )
-        costs = _costs(cost, sample_weight, n)
+        costs = _costs(C, sample_weight, batch)
         if isinstance(class_weight, str) and class_weight == "balanced":
             totals = np.bincount(values, costs)
             costs *= totals.mean() / np.where(totals > 0, totals, 1)[values]
         elif isinstance(class_weight, Mapping):
             strangers = [label for label in class_weight if label not in classes.tolist()]
-            # With a weight for every class, the others are no slips: a fold may lack a rare class.
+            # If every class has a weight, further ones are no mistake: a fold may lack a rare class.
             if strangers and len(class_weight) - len(strangers) < len(classes):
                 raise InputError(f"class_weight names {strangers[0]!r}, which is not among the labels")
-            weights = [real_number("a class weight", class_weight.get(c, 1), True) for c in classes.tolist()]
+            weights = [real_number("a class weight", class_weight.get(c, 1)) for c in classes.tolist()]
             costs *= np.array(weights)[values]
         elif class_weight is not None:
             raise InputError(f'class_weight must be None, "balanced" or a dict, not {class_weight!r}')
@@ -126,9 +132,9 @@ class Targets:
             raise InputError(f"every label is {classes[0].item()!r}; training needs two classes or more")
         if not (totals := np.bincount(values, costs)).all():
             raise InputError(f"every record of the class {classes[totals.argmin()].item()!r} has a weight of 0")
-        return cls(values, costs, classes)
+        return cls(batch, values, costs, classes)
 
-    def with_positive(self, label: object) -> "Targets":
+    def with_positive(self, label: object) -> Self:
         """The same two classes, in the order that gives this one the positive scores."""
         index = class_index(self.classes, label)
         if self.classes is None or len(self.classes) != 2:
@@ -153,25 +159,27 @@ class Targets:
         return "correlation" if self.classes is None else "auc"
 
     def loss(self, scored_class: int, used: np.ndarray | bool = True) -> Loss:
+        """The hinge loss of one class against the rest, or the ε-insensitive loss, on the `used` records."""
         costs = self.costs * used
         if self.classes is None:
             return Loss(self.values, -costs, costs, self.epsilon)
         positive = self.values == scored_class
         return Loss(np.where(positive, 1.0, -1.0), -costs * ~positive, costs * positive)
 
-    def folds(self, count: int, seed: int) -> np.ndarray:
+    def folds(self, count: int, seed: int = 0) -> np.ndarray:
         """A fold for each record, with each class spread evenly."""
-        groups = np.zeros(len(self.values), np.int64) if self.classes is None else self.values
-        most = int(np.bincount(groups).min()) // (2 if self.classes is None else 1)
+        groups = np.zeros(len(self.values)) if self.classes is None else self.classes[self.values]
+        most = int(np.unique(groups, return_counts=True)[1].min()) // (2 if self.classes is None else 1)
         if whole_number("the number of folds", count, 2) > most:
             need = "two records" if self.classes is None else "a record of every class"
             raise InputError(f"each of {count} folds needs {need}, but there are enough for only {most}")
-        order = np.random.default_rng(seed).permutation(len(groups))
+        shuffled = np.random.default_rng(seed).permutation(len(groups))
         folds = np.empty(len(groups), np.int64)
-        folds[order[np.argsort(groups[order], kind="stable")]] = np.arange(len(groups)) % count
+        folds[shuffled[np.argsort(groups[shuffled], kind="stable")]] = np.arange(len(groups)) % count
         return folds
 
     def judge(self, scored_class: int, scores: np.ndarray, records: np.ndarray) -> float:
+        """The measure on some of the records."""
         scores, values = scores[records], self.values[records]
         if self.classes is not None:
             return area_under_roc(scores, values == scored_class)
