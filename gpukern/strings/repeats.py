@@ -28,7 +28,7 @@ def worth_gathering(problem: Problem, seconds: float) -> tuple[Problem, np.ndarr
     hashing = sum(len(side) * _HASH_SECONDS[0] + len(side.batch.codes) * _HASH_SECONDS[1] for side in both)
     if seconds < hashing or problem.only_diagonal:
         return None
-    if seconds < 30 * hashing and all(2 * len(_distinct_records(side.sample)[0]) > len(side.sample) for side in both):
+    if seconds < 100 * hashing and all(2 * len(_distinct_records(side.sample)[0]) > len(side.sample) for side in both):
         return None
     found = {side: _distinct_records(side) for side in both}
     values = len(found[problem.x][0]) * len(found[problem.y][0])

@@ -31,6 +31,7 @@ _PASS = 15  # For one row, mask and line, besides the lookups.
 _COUNT, _FILL = 1.0, 1.0  # To count a column's window, and to put it into a table.
 _CLEAR = 0.7  # To clear a line.
 _SUM = 2.0  # To read a sum from the counters.
+_TERM = 5e5  # What any term takes.
 
 
 class _Columns(NamedTuple):
@@ -187,7 +188,7 @@ class BitmapMethod(DenseMethod):
         looking = lines * share * (rows * by_size(simd.CACHE_LINE * self._n_words, _LOOKUP) + n_rows * _PASS)
         filling = max(1, ceil_div(n_rows, _MOST_BAND) * share) * (columns * _FILL + lines * self._n_words * _CLEAR)
         nanoseconds = n_masks * (columns * _COUNT + filling + looking) + problem.size * share * _SUM
-        self.seconds = nanoseconds / min(workers, lines * ceil_div(n_rows, _LEAST_BAND)) * 1e-9
+        self.seconds = (_TERM + nanoseconds / min(workers, lines * ceil_div(n_rows, _LEAST_BAND))) * 1e-9
 
     def _index(self, columns: slice) -> _Columns:
         """The tables themselves are filled as they are used, in the cache."""

@@ -15,11 +15,13 @@ from gpukern.strings.methods.trie import TrieMethod
 from gpukern.strings.problem import Problem
 
 METHODS = ("table", "planes", "trie", "dense")  # As users name them.
+_LIKELY_TABLE_BITS = 20
 
 
 def _makers(problem: Problem, device: Device, allowed: set[str]) -> Iterator[Callable[..., Method]]:
-    """The pigeonhole filter is last, because it is the slowest to plan and can often give up at once."""
-    if "table" in allowed:
+    """Those that are likely to win come first, so that the others can give up before they study the sequences."""
+    small_table = problem.window * problem.x.bits <= _LIKELY_TABLE_BITS
+    if "table" in allowed and small_table:
         yield TableMethod
     for_terms: list[type[IndexMethod]] = []
     if "dense" in allowed and not problem.only_diagonal:
@@ -30,6 +32,8 @@ def _makers(problem: Problem, device: Device, allowed: set[str]) -> Iterator[Cal
         for_terms.append(TrieMethod)
     if for_terms:
         yield partial(Split.cheapest, kinds=for_terms)
+    if "table" in allowed and not small_table:
+        yield TableMethod
     if "planes" in allowed:
         yield PlanesMethod
     if "trie" in allowed and problem.radius:

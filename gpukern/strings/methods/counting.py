@@ -43,7 +43,6 @@ class Words(NamedTuple):
 def _count_words(
     first: int, last: int, windows: Windows, words: Words, digit: int, largest: Array | None, features: Array | None
 ) -> None:
-    simd.keep_loops()
     keys, changes, longest = windows.keys, words.changes, 0
     for record in range(first, last):
         longest = max(longest, windows.ends[record] - windows.starts[record])

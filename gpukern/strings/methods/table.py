@@ -36,6 +36,8 @@ class TableMethod(WindowMethod):
         self._group_bytes = self._line << max(key_bits, LEAST_KEY_BITS[device.kind])
         if key_bits > _MAX_KEY_BITS or not (fitting := device.free_memory() // 3 // self._group_bytes):
             return
+        if 2 * len(y) * 2**key_bits * costs.fresh_byte / device.workers * 1e-9 > self.rival:  # Just to write them.
+            return
         # Entries are as narrow as each block allows, so that one repetitive record slows only its own block.
         sizes = self._entry_sizes(self._bounds_above(2**16 - 1))
         self.lanes = self._line // int(sizes.min())

@@ -26,7 +26,7 @@ from gpukern.strings.windows import KeyFormat, Windows, field_masks
 
 _MAX_TRIES = 512
 _BUILD_NANOSECONDS, _PASS_NANOSECONDS = 7.0, 5.0  # On the host: a posting, and each further pass of sorting it.
-_BLOCK_SECONDS = 2e-4  # What building any forest takes.
+_BLOCK_SECONDS = 5e-4  # What building and searching any forest takes.
 
 
 class _Costs(NamedTuple):
@@ -114,12 +114,12 @@ class TrieMethod(WindowMethod):
         form, radius, descent = problem.x.form, problem.radius, min(costs.descent.values())
         if self.ignored is None:
             choices = [Parts(form, 1, 0), *(Parts(form, n, n - radius) for n in range(radius + 1, form.window + 1))]
-            least = min((radius + 1) * descent, problem.y.n_distinct * problem.share * costs.scan)
+            least = min((radius + 1) * 2 * descent, problem.y.n_distinct * problem.share * costs.scan)
         else:
             choices = [Parts(form, form.window, form.window - self.ignored)]
             least = choices[0].tries * descent
         building = problem.y.n_distinct * _BUILD_NANOSECONDS / self.device.host.workers
-        if (building + problem.x.n_distinct * least / self.device.workers) * 1e-9 > self.rival:
+        if (building + problem.x.n_distinct * least / self.device.workers) * 1e-9 + _BLOCK_SECONDS > self.rival:
             return
         self.merges_rows = problem.x.has_long_repeats or problem.y.has_long_repeats
         if plans := [(*self._estimate(parts), parts) for parts in choices if parts.tries <= _MAX_TRIES]:
