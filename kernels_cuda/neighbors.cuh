@@ -16,12 +16,9 @@ struct Candidates {
     Formula formula;
     Array<const f64> row_scales, column_scales;
     i64 first_row, first_column, diagonal;
-};
-
-// Bit j % 32 of bits(j / 32, i) says that the sum at (i, j) reaches column j's floor. Only if symmetric.
-struct Marks {
-    Array<u32, 2> bits;
-    Array<const f64> floors;
+    // Only in a symmetric matrix: bit j % 32 of marks(j / 32, i) says that the sum at (i, j) reaches column_floors[j].
+    Array<u32, 2> marks;
+    Array<const f64> column_floors;
 };
 
 // What a candidate's sum, times its scale, must reach to have a chance against `worst`.

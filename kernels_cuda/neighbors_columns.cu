@@ -3,8 +3,7 @@
 // A warp owns a column, and runs down its marks. The warps of a block read the same words, which the cache keeps.
 #include "neighbors.cuh"
 
-extern "C" __global__ void __launch_bounds__(WARPS * WARP) neighbors_columns(
-    i64 items, Candidates tile, Marks marks, Heaps heaps) {
+extern "C" __global__ void __launch_bounds__(WARPS * WARP) neighbors_columns(i64 items, Candidates tile, Heaps heaps) {
     const i64 column = i64(blockIdx.x) * WARPS + warp_id(), height = tile.sums.shape[0];
     if (column >= tile.sums.shape[1]) return;
     f64 floor = heaps.floors[column];
@@ -13,7 +12,7 @@ extern "C" __global__ void __launch_bounds__(WARPS * WARP) neighbors_columns(
 #pragma unroll
         for (int k = 0; k < IN_FLIGHT; ++k) {
             const i64 row = top + k * WARP + lane_id();
-            loaded[k] = row < height ? __ldg(&marks.bits(column / WARP, row)) : 0;
+            loaded[k] = row < height ? __ldg(&tile.marks(column / WARP, row)) : 0;
         }
 #pragma unroll
         for (int k = 0; k < IN_FLIGHT; ++k) {

@@ -3,8 +3,7 @@
 // A warp owns a row, and reads it once. Nearly every value fails one multiplication and comparison.
 #include "neighbors.cuh"
 
-extern "C" __global__ void __launch_bounds__(WARPS * WARP) neighbors_rows(
-    i64 items, Candidates tile, Marks marks, Heaps heaps) {
+extern "C" __global__ void __launch_bounds__(WARPS * WARP) neighbors_rows(i64 items, Candidates tile, Heaps heaps) {
     const i64 row = i64(blockIdx.x) * WARPS + warp_id();
     if (row >= items) return;
     const i64 width = min(tile.sums.shape[1], row + tile.diagonal);
@@ -21,9 +20,9 @@ extern "C" __global__ void __launch_bounds__(WARPS * WARP) neighbors_rows(
         for (int k = 0; k < IN_FLIGHT; ++k) {
             const i64 start = left + k * WARP, column = start + lane_id();
             const bool valid = column < width;
-            if (marks.bits) {
-                const u32 wanted = __ballot_sync(ALL_LANES, valid && loaded[k] * scale >= marks.floors[column]);
-                if (wanted && lane_id() == 0) marks.bits(start / WARP, row) = wanted;
+            if (tile.marks) {
+                const u32 wanted = __ballot_sync(ALL_LANES, valid && loaded[k] * scale >= tile.column_floors[column]);
+                if (wanted && lane_id() == 0) tile.marks(start / WARP, row) = wanted;
             }
             const bool passes = valid && loaded[k] * tile.column_scales[column] >= floor;
             if (const u32 lanes = __ballot_sync(ALL_LANES, passes)) {

@@ -27,12 +27,11 @@ class TileMaker(ABC):
     seconds: float = math.inf  # The estimate for the whole matrix, or one triangle if it is symmetric.
 
     @abstractmethod
-    def sums(self, rows: slice, columns: slice, lower: bool) -> Array:
-        """A new contiguous int32, int64 or float64 array. With `lower`, sums above the diagonal are not valid."""
+    def sums(self, rows: slice, columns: slice, lower: bool, out: Array | None = None) -> Array:
+        """A new contiguous int32, int64 or float64 array. With `lower`, sums above the diagonal are not valid.
 
-    def write(self, rows: slice, columns: slice, lower: bool, out: Array) -> None:
-        """Put the sums straight into `out`, which has their dtype and contiguous rows."""
-        out[...] = self.sums(rows, columns, lower)
+        Only if `sums_are_values` may `out` be given, an array with contiguous rows that then takes the sums.
+        """
 
 
 class TiledMatrix(ABC):

@@ -128,8 +128,7 @@ class ArrayWriter(Sink):
             self._downloads[worker].append((tile, device.start_download(maker.sums(*tile, self.lower))))
             self.flush(worker, leave=1)  # The tile before is stored while this one is computed and copied.
         elif _WRITES_IN_PLACE[device.kind] and maker.sums_are_values and self.straight is not None:
-            values = self.straight[tile.within(self.part)]
-            maker.write(*tile, self.lower, values)
+            values = maker.sums(*tile, self.lower, self.straight[tile.within(self.part)])
             if self.lower:  # The sums above the diagonal are not valid, but this or a later mirror image covers them.
                 self._store(device, formula, tile, values, None)
         else:

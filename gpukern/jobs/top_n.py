@@ -48,13 +48,9 @@ class _Candidates(NamedTuple):
     first_row: int
     first_column: int
     diagonal: int
-
-
-class _Marks(NamedTuple):
-    """Bit j % 32 of `bits[j // 32, i]` says that the sum at (i, j) reaches column j's floor. Only if symmetric."""
-
-    bits: Array
-    floors: Array
+    # Only in a symmetric matrix: bit j % 32 of marks[j // 32, i] says that the sum at (i, j) reaches column_floors[j].
+    marks: Array
+    column_floors: Array
 
 
 @inline
@@ -80,56 +76,46 @@ def _offer(values: Array, matches: Array, record: int, value: Any, match: int) -
     values[record, at], matches[record, at] = value, match
 
 
-@inline
-def _offer_row(tile: _Candidates, marks: _Marks, heaps: _Heaps, i: int) -> None:
-    sums, scales, values = tile.sums, tile.column_scales, heaps.values
-    width, scale, floor = min(sums.shape[1], i + tile.diagonal), tile.row_scales[i], heaps.floors[i]
-    for left in range(0, width, _GROUP):
-        for_row = for_columns = np.uint64(0)  # A bit for each sum that reaches the floor.
-        if left + _GROUP <= width:
-            totals = simd.convert(simd.load(sums, (i, left), _GROUP), np.float64)
-            for_row = simd.bits(totals * simd.load(scales, left, _GROUP) >= floor)
-            if marks.bits is not None:
-                for_columns = simd.bits(totals * scale >= simd.load(marks.floors, left, _GROUP))
-        else:
-            for j in range(left, width):
-                for_row |= np.uint64(sums[i, j] * scales[j] >= floor) << np.uint64(j - left)
-                if marks.bits is not None:
-                    for_columns |= np.uint64(sums[i, j] * scale >= marks.floors[j]) << np.uint64(j - left)
-        if marks.bits is not None and for_columns:
-            marks.bits[left // _GROUP, i] = for_columns
-        while for_row:
-            column = left + np.int64(simd.lowest_bit(for_row))
-            for_row &= for_row - np.uint64(1)
-            value = value_of(tile.formula, sums[i, column], i, column, values)
-            _offer(values, heaps.matches, i, value, tile.first_column + column)
-            if not for_row:
-                heaps.floors[i] = floor = _floor(tile.formula, values[i, 0], scale)
-
-
-@inline
-def _offer_marked(tile: _Candidates, marks: _Marks, heaps: _Heaps, group: int) -> None:
-    sums, values = tile.sums, heaps.values
-    for i in range(len(sums)):
-        marked = np.uint64(marks.bits[group, i])
-        while marked:
-            j = group * _GROUP + np.int64(simd.lowest_bit(marked))
-            marked &= marked - np.uint64(1)
-            if sums[i, j] * tile.row_scales[i] >= heaps.floors[j]:
-                _offer(values, heaps.matches, j, value_of(tile.formula, sums[i, j], i, j, values), tile.first_row + i)
-                heaps.floors[j] = _floor(tile.formula, values[j, 0], tile.column_scales[j])
+@jit
+def _rows(first: int, last: int, tile: _Candidates, heaps: _Heaps) -> None:
+    sums, formula, scales, (values, matches, floors) = tile.sums, tile.formula, tile.column_scales, heaps
+    for i in range(first, last):
+        width, scale, floor = min(sums.shape[1], i + tile.diagonal), tile.row_scales[i], floors[i]
+        for left in range(0, width, _GROUP):
+            for_row = for_columns = np.uint64(0)  # A bit for each sum that reaches the floor.
+            if left + _GROUP <= width:
+                totals = simd.convert(simd.load(sums, (i, left), _GROUP), np.float64)
+                for_row = simd.bits(totals * simd.load(scales, left, _GROUP) >= floor)
+                if tile.marks is not None:
+                    for_columns = simd.bits(totals * scale >= simd.load(tile.column_floors, left, _GROUP))
+            else:
+                for at in range(left, width):
+                    for_row |= np.uint64(sums[i, at] * scales[at] >= floor) << np.uint64(at - left)
+                    if tile.marks is not None:
+                        for_columns |= np.uint64(sums[i, at] * scale >= tile.column_floors[at]) << np.uint64(at - left)
+            if tile.marks is not None and for_columns:
+                tile.marks[left // _GROUP, i] = for_columns
+            if for_row:
+                while for_row:
+                    j = left + np.int64(simd.lowest_bit(for_row))
+                    for_row &= for_row - np.uint64(1)
+                    _offer(values, matches, i, value_of(formula, sums[i, j], i, j, values), tile.first_column + j)
+                floors[i] = floor = _floor(formula, values[i, 0], scale)
 
 
 @jit
-def _rows(first: int, last: int, tile: _Candidates, marks: _Marks, heaps: _Heaps) -> None:
-    for row in range(first, last):
-        _offer_row(tile, marks, heaps, row)
-
-
-@jit
-def _columns(first: int, last: int, tile: _Candidates, marks: _Marks, heaps: _Heaps) -> None:
+def _columns(first: int, last: int, tile: _Candidates, heaps: _Heaps) -> None:
+    """An item is a group of columns."""
+    sums, formula, marks, (values, matches, floors) = tile.sums, tile.formula, tile.marks, heaps
     for group in range(first, last):
-        _offer_marked(tile, marks, heaps, group)
+        for i in range(len(sums)):
+            marked = np.uint64(marks[group, i])
+            while marked:
+                j = group * _GROUP + np.int64(simd.lowest_bit(marked))
+                marked &= marked - np.uint64(1)
+                if sums[i, j] * tile.row_scales[i] >= floors[j]:
+                    _offer(values, matches, j, value_of(formula, sums[i, j], i, j, values), tile.first_row + i)
+                    floors[j] = _floor(formula, values[j, 0], tile.column_scales[j])
 
 
 def _operation(name: str, loop: Any, axis: int) -> Operation:
@@ -159,27 +145,23 @@ class _BestMatches(Sink):
         lowest = -np.inf if matrix.dtype.kind == "f" else -np.iinfo(np.int64).max
         for device in devices:
             with device.active():
-                values, matches = (
-                    device.xp.full((n_rows, n), lowest, matrix.dtype),
-                    device.xp.zeros((n_rows, n), np.int32),
-                )
-                self.heaps[device] = _Heaps(values, matches, floors=device.xp.full(n_rows, -np.inf))
-            scales = device.upload(row_scales), device.upload(column_scales)
-            self._scaling[device] = formula.for_tile(matrix.whole, device), *scales
+                xp, scales = device.xp, map(device.upload, (row_scales, column_scales))
+                values, matches = xp.full((n_rows, n), lowest, matrix.dtype), xp.zeros((n_rows, n), np.int32)
+                self.heaps[device] = _Heaps(values, matches, floors=xp.full(n_rows, -np.inf))
+                self._scaling[device] = formula.for_tile(matrix.whole, device), *scales
 
     def add(self, worker: Worker, tile: Tile) -> None:
         device, (rows, columns), (height, width) = worker.device, tile, tile.shape
         heaps, (formula, row_scales, column_scales) = self.heaps[device], self._scaling[device]
-        candidates = _Candidates(
-            worker.maker.sums(rows, columns, self.lower), formula.for_tile(tile, device), row_scales[rows],
-            column_scales[columns], rows.start, columns.start, tile.diagonal(self.lower),
+        candidates = _Candidates(  # Memory can run out only here, before a heap has changed.
+            worker.maker.sums(rows, columns, self.lower), formula.for_tile(tile, device),
+            row_scales[rows], column_scales[columns], rows.start, columns.start, tile.diagonal(self.lower),
+            marks=device.xp.zeros((ceil_div(width, _GROUP), height), np.uint32) if self.lower else None,
+            column_floors=heaps.floors[columns].copy() if self.lower else None,
         )  # fmt: skip
-        marks = _Marks(None, None)
-        if self.lower:  # Memory can run out only up to here, before a heap has changed.
-            marks = _Marks(device.xp.zeros((ceil_div(width, _GROUP), height), np.uint32), heaps.floors[columns].copy())
-        device.run(NEIGHBORS_ROWS, height, candidates, marks, heaps.of(rows))
+        device.run(NEIGHBORS_ROWS, height, candidates, heaps.of(rows))
         if self.lower:
-            device.run(NEIGHBORS_COLUMNS, len(marks.bits), candidates, marks, heaps.of(columns))
+            device.run(NEIGHBORS_COLUMNS, len(candidates.marks), candidates, heaps.of(columns))
 
 
 def best_of_rows(matrix: TiledMatrix, devices: list[Device], n: int) -> tuple[np.ndarray, np.ndarray]:

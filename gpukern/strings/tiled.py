@@ -58,10 +58,9 @@ class _Tiles(TileMaker):
         is_plain = matrix.formula.is_identity and len(plans) == 1 and not swapped
         self.sums_are_values = is_plain and matrix.dtype == method.problem.sum_type
 
-    def write(self, rows: slice, columns: slice, lower: bool, out: Array) -> None:
-        self.first.method.sums(rows, columns, lower, out)
-
-    def sums(self, rows: slice, columns: slice, lower: bool) -> Array:
+    def sums(self, rows: slice, columns: slice, lower: bool, out: Array | None = None) -> Array:
+        if out is not None:
+            return self.first.method.sums(rows, columns, lower, out)
         if len(self.plans) > 1:
             return sum(plan.sums(rows, columns, lower) * unit for unit, plan in self.plans)
         sums = self.first.sums(rows, columns, lower)

@@ -53,16 +53,14 @@ class DiskOutput(Output):
     With `reopen`, `compute` returns the target, open for reading.
     """
 
+    best_compression = 1  # No matrix shrinks by more than this factor on disk.
+
     def __init__(self, path: FilePath, reopen: bool) -> None:
         self.name, self.target, self.reopen = os.fspath(path), Path(path).resolve(), reopen
 
     @abstractmethod
     def _check_replaceable(self) -> None:
         """Refuse to take the place of what is at the target."""
-
-    @abstractmethod
-    def _least_bytes(self, n_bytes: int) -> int:
-        """What any matrix of this size takes on disk."""
 
     def _likely_bytes(self, matrix: TiledMatrix, device: Device) -> int:
         """What this matrix will take on disk."""
@@ -94,7 +92,7 @@ class DiskOutput(Output):
             check_writable(self.name)
         block_values(Grid(shape, lower=False), dtype, host.free_memory(), 2)  # Refuses if two buffers do not fit.
         if not partial_folder(self.target).exists():
-            check_disk(self.target, shape, dtype, self._least_bytes(math.prod(shape) * dtype.itemsize))
+            check_disk(self.target, shape, dtype, math.prod(shape) * dtype.itemsize // self.best_compression)
 
     def compute(self, matrix: TiledMatrix, devices: list[Device]) -> Any:
         grid, claim = Grid(matrix.shape, lower=False), Claim(partial_folder(self.target), self.target)

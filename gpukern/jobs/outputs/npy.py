@@ -82,9 +82,6 @@ class NpyFile(DiskOutput):
         if not self.target.is_file():
             raise InputError(f"cannot write {self.name}: it is a folder, a pipe or a device")
 
-    def _least_bytes(self, n_bytes: int) -> int:
-        return n_bytes
-
     def _create(self, draft: Path, matrix: TiledMatrix, grid: Grid) -> None:
         # Where space cannot be reserved, glibc would write the whole file instead, but not in append mode.
         with open(draft, "ab") as file:

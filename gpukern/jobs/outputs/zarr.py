@@ -27,7 +27,6 @@ from gpukern.jobs.worker import Worker
 _BLOSC_HEADER = 16  # Bytes, of which the last four hold the chunk's length.
 _SAMPLE_SIDE = 256
 _FLUSHES_AT_ONCE = 16  # A file system serves simultaneous flushes together.
-_BEST_COMPRESSION = 256  # LZ4 spends at least a byte on every 255.
 
 
 def _new_array(store: Any, shape: tuple[int, int], side: int, dtype: np.dtype) -> Any:
@@ -60,6 +59,8 @@ def write_chunks(draft: Path, rectangles: list[Rectangle]) -> None:
 
 
 class ZarrArray(DiskOutput):
+    best_compression = 256  # LZ4 spends at least a byte on every 255.
+
     def _check_replaceable(self) -> None:
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             if not any(self.target.iterdir()):
@@ -71,9 +72,6 @@ class ZarrArray(DiskOutput):
             f"cannot write {self.name}: it exists, and is not just a matrix from this version of gpukern; "
             "remove it, or choose another name"
         )
-
-    def _least_bytes(self, n_bytes: int) -> int:
-        return n_bytes // _BEST_COMPRESSION
 
     def _likely_bytes(self, matrix: TiledMatrix, device: Device) -> int:
         """An estimate, from how well the bottom left corner compresses."""

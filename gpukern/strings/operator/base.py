@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from fractions import Fraction
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from gpukern.devices import Array, Device
 from gpukern.strings.problem import Problem
@@ -28,13 +28,6 @@ def _sure_weight(problem: Problem) -> Fraction:
     return min(weights, default=Fraction(0))
 
 
-class Cost(NamedTuple):
-    """Estimated seconds; infinite for a way that cannot do the problem."""
-
-    setup: float = math.inf
-    product: float = math.inf
-
-
 class Product(ABC):
     """A way to multiply a problem's matrix by vectors on a device, for one thread at a time."""
 
@@ -47,8 +40,8 @@ class Product(ABC):
 
     @staticmethod
     @abstractmethod
-    def cost(problem: Problem, device: Device, rival: float) -> Cost:
-        """An estimate, which may give up once it is sure to exceed `rival` seconds."""
+    def seconds(problem: Problem, device: Device, products: int, rival: float) -> float:
+        """The estimate for the setup and the products. Infinite if the way cannot do it, or surely exceeds `rival`."""
 
     @staticmethod
     def term_sizes(problem: Problem) -> list[Fraction]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukern.devices import Array, Device
 from gpukern.jobs import Sink, Team, Tile, Worker, fill_array
-from gpukern.strings.operator.base import Cost, Product
+from gpukern.strings.operator.base import Product
 from gpukern.strings.planner import plan
 from gpukern.strings.problem import Problem
 from gpukern.strings.tiled import KernelMatrix
@@ -72,8 +72,8 @@ class TileProduct(Product):
     shares_columns = True
 
     @staticmethod
-    def cost(problem: Problem, device: Device, rival: float) -> Cost:
-        return Cost(setup=0, product=_making_seconds(problem, device, rival))
+    def seconds(problem: Problem, device: Device, products: int, rival: float) -> float:
+        return products * _making_seconds(problem, device, rival)
 
     def _raw_times(self, vectors: Array) -> Array:
         matrix = _raw_matrix(self.problem)
@@ -92,10 +92,12 @@ class MatrixProduct(Product):
         self._matrix = fill_array(device.xp.empty(problem.shape), _raw_matrix(problem), [device])
 
     @staticmethod
-    def cost(problem: Problem, device: Device, rival: float) -> Cost:
+    def seconds(problem: Problem, device: Device, products: int, rival: float) -> float:
         if 8 * problem.size > device.free_memory() // 2:
-            return Cost()
-        return Cost(_making_seconds(problem, device, rival), problem.size * _VALUE_SECONDS[device.kind].multiplying)
+            return math.inf
+        return (
+            _making_seconds(problem, device, rival) + products * problem.size * _VALUE_SECONDS[device.kind].multiplying
+        )
 
     def _raw_times(self, vectors: Array) -> Array:
         with blas_threads(self.device.host.workers):

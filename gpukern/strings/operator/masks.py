@@ -13,7 +13,7 @@ import numpy as np
 from gpukern.devices import Array, CpuDevice, Device
 from gpukern.sequences import offsets_of
 from gpukern.strings.masks import Mask, masks_ignoring
-from gpukern.strings.operator.base import Cost, Product
+from gpukern.strings.operator.base import Product
 from gpukern.strings.operator.lists import Accumulator, Lists
 from gpukern.strings.problem import Problem
 from gpukern.strings.side import Side
@@ -125,23 +125,23 @@ class MaskProduct(Product):
         self._accumulator = Accumulator(len(self._weights), self._columns.total, self.device)
 
     @staticmethod
-    def cost(problem: Problem, device: Device, rival: float) -> Cost:
+    def seconds(problem: Problem, device: Device, products: int, rival: float) -> float:
         masks = {ignored: math.comb(problem.window, ignored) for ignored in problem.terms}
         tuning, rows, columns = _TUNING[device.kind], problem.windows[0], problem.windows[1] * problem.strands
         keys = columns + rows * (not problem.symmetric)
         sorting_a_mask = keys * tuning.sorting_a_key / device.workers + _MASK_SECONDS
         sorting = sum(masks.values()) * sorting_a_mask + keys * _LISTING_SECONDS
         if sum(masks.values()) > _MAX_MASKS or sorting > rival:
-            return Cost()
+            return math.inf
         entries = 0.0
         for ignored, count in masks.items():  # A window gives an entry if any on the other side has the same word.
             chance = problem.agreement[problem.window - ignored]
             entries += count * (rows * min(1, chance * columns) + columns * min(1, chance * rows))
         entries *= keys / max(rows + columns, 1)
         if entries >= 2**32 or entries * _ENTRY_BYTES + keys * _KEY_BYTES > device.free_memory() * 3 // 4:
-            return Cost()
+            return math.inf
         making = entries * tuning.making_an_entry / device.workers**0.5  # Only part of it is parallel.
-        return Cost(sorting + making, entries * tuning.using_an_entry / device.workers * (1 + problem.symmetric))
+        return sorting + making + products * entries * tuning.using_an_entry / device.workers * (1 + problem.symmetric)
 
     @staticmethod
     def term_sizes(problem: Problem) -> list[Fraction]:

@@ -42,8 +42,7 @@ def cheapest(
     studying = _STUDY_SECONDS + _WINDOW_STUDY_SECONDS * sum(problem.windows) / device.host.workers
     best, least = None, math.inf
     for way in ways:
-        cost = way.cost(problem, device, least)
-        seconds = cost.setup + cost.product * products * (1 if way.shares_columns else columns)
+        seconds = way.seconds(problem, device, products * (1 if way.shares_columns else columns), least)
         if seconds < least:
             best, least = way, seconds
         if way is TableProduct and least < studying:

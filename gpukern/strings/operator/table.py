@@ -9,7 +9,7 @@ import numpy as np
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, jit, simd
 from gpukern.sequences import Alphabet, Sequences
 from gpukern.strings.kernels import MAX_WINDOW
-from gpukern.strings.operator.base import Cost, Product
+from gpukern.strings.operator.base import Product
 from gpukern.strings.operator.lists import Accumulator, Lists
 from gpukern.strings.operator.transform import Transform
 from gpukern.strings.problem import Problem
@@ -113,15 +113,15 @@ class TableProduct(Product):
         self._accumulator = Accumulator(self._transform.entries + 1, int(problem.columns.totals.sum()), device)
 
     @staticmethod
-    def cost(problem: Problem, device: Device, rival: float) -> Cost:
+    def seconds(problem: Problem, device: Device, products: int, rival: float) -> float:
         entries = problem.alphabet.size**problem.window
         if entries > MAX_ENTRIES or 8 * entries > device.free_memory() // 2:
-            return Cost()
+            return math.inf
         (access, entry), places = _NANOSECONDS[device.kind], problem.windows[0] + problem.windows[1] * problem.strands
         passes = 2 + (problem.window / 2 if problem.radius else 0)
         per_place = float(np.interp(math.log2(entries), list(access), list(access.values())))
         setup, product = places + 2 * entries, places * per_place + entries * entry * passes
-        return Cost(setup * 1e-9 / device.workers, product * 1e-9 / device.workers)
+        return (setup + products * product) * 1e-9 / device.workers
 
     @staticmethod
     def term_sizes(problem: Problem) -> list[Fraction]:
