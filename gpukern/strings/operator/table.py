@@ -13,7 +13,7 @@ from gpukern.strings.operator.base import Product
 from gpukern.strings.operator.lists import Accumulator, Lists
 from gpukern.strings.operator.transform import Transform
 from gpukern.strings.problem import Problem
-from gpukern.strings.windows import Side
+from gpukern.strings.side import Side
 
 MAX_ENTRIES = 2**32 - 1
 _LANES = 32
