@@ -1,42 +1,43 @@
-// What the semi-Markov CUDA kernels share. A block runs one piece of a record at a time (see pieces.py).
-// Each state has a group of lanes, which all hold its running values in registers and share out its lengths.
+// What the semi-Markov CUDA kernels share. A block is a slot, and runs one chunk at a time (hmm/semi/chunks.py).
+// Each state has a group of lanes, which all hold its running values in registers and share out its durations.
 #pragma once
 
-constexpr int MAX_STATES = 128;
-constexpr int MAX_THREADS = 256;
+struct Schedule {
+    Array<const i64, 2> chunks;
+    i32 slots;
+    Array<const i64> scratch_offsets;
+    i64 scratch_sites;
+    Array<f64, 3> boundaries;
+    Array<f64> log_probs;
+};
 
-enum { RUN_FROM, KEEP_FROM, KEEP_TO, RUN_TO, LEFT_SEAM, RIGHT_SEAM, OPENS, ORIGIN };
-enum { FORWARD, BACKWARD };
-enum { LENGTH, SURVIVAL };
-
-struct Piece {
-    i64 run_from, keep_from, keep_to, run_to, left_seam, right_seam, origin;
+struct Chunk {
+    i64 run_from, keep_from, keep_to, run_to, left, right, record;
     bool opens;
 
-    __device__ Piece(const Array<const i64, 2>& pieces, i64 i)
-        : run_from(pieces(i, RUN_FROM)), keep_from(pieces(i, KEEP_FROM)), keep_to(pieces(i, KEEP_TO)),
-          run_to(pieces(i, RUN_TO)), left_seam(pieces(i, LEFT_SEAM)), right_seam(pieces(i, RIGHT_SEAM)),
-          origin(pieces(i, ORIGIN)), opens(pieces(i, OPENS)) {}
+    __device__ explicit Chunk(const i64* row)
+        : run_from(row[RUN_FROM]), keep_from(row[KEEP_FROM]), keep_to(row[KEEP_TO]), run_to(row[RUN_TO]),
+          left(row[LEFT]), right(row[RIGHT]), record(row[RECORD]), opens(row[OPENS]) {}
 
-    // This piece's copy of the seam just before `site`, if there is one.
-    __device__ f64* seam(const Array<f64, 4>& seams, i64 site, int direction) const {
-        if (site == keep_to && right_seam >= 0) return &seams(right_seam, 0, direction, 0);
-        if (site == keep_from && left_seam >= 0) return &seams(left_seam, 1, direction, 0);
+    // This chunk's copy of the boundary just before `site`, if there is one.
+    __device__ f64* copy_at(const Schedule& schedule, i64 site, int direction) const {
+        if (site == keep_to && right >= 0) return &schedule.boundaries(right, direction, 0);
+        if (site == keep_from && left >= 0) return &schedule.boundaries(left, direction, 0);
         return nullptr;
     }
 };
 
-// A thread's place. Groups past the last state only take part in the barriers and shuffles.
+// A thread's place. Groups past the last state are not active: they only take part in the barriers and shuffles.
 struct Group {
     int lanes, lane, state;
-    bool real, leads;
+    bool active, leads;
 
     __device__ explicit Group(int states) {
         lanes = blockDim.x >> (32 - __clz(states - 1));
         lane = threadIdx.x % lanes;
-        real = int(threadIdx.x) / lanes < states;
-        state = real ? threadIdx.x / lanes : 0;
-        leads = real && lane == 0;
+        active = int(threadIdx.x) / lanes < states;
+        state = active ? threadIdx.x / lanes : 0;
+        leads = active && lane == 0;
     }
 
     // The whole warp calls these, and every lane of a group gets its group's result.

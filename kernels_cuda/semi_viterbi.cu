@@ -1,148 +1,158 @@
-// The best segmentation of each piece, with its traceback. viterbi.py explains the recurrence and the scores.
-// A block owns a slot, and a group of lanes owns a state. A ring is small and is read at every site, so it
-// stays in the L1 cache; keeping it in global memory lets a length table be of any width.
+// Viterbi and its traceback, for each chunk. hmm/semi/viterbi.py states the recurrence.
+// A block owns a slot, and a group of lanes owns a state. A queue is a ring buffer that is small and read at every
+// site, so it stays in the L1 cache; keeping it in global memory lets a duration be of any width.
 #include "common.cuh"
 #include "semi.cuh"
 
-constexpr int MAY_END = 1, MAY_BEGIN = 2;
-constexpr int REBASE_EVERY = 1024;
-constexpr int STATE_BITS = 8;
+struct LogGrammar {
+    Array<const f64> start;
+    Array<const f64, 2> transitions, emissions;
+    Array<const f64, 3> durations;
+    Array<const f64> stay;
+    Array<const i64> widths;
+    Array<const u8, 2> allowed;
+};
+
+struct Scratch {
+    Array<f64, 3> queues;
+    Array<i64, 3> begins;
+    Array<i64, 2> backpointers;
+};
 
 extern "C" __global__ void __launch_bounds__(MAX_THREADS, 2) semi_viterbi(
-    i64 items, Array<const i64, 2> pieces, Array<const i64> scratch_offsets, Array<const i32> kinds,
-    Array<const i64> positions, Array<const f64> scores, Array<const f64, 2> steps, Array<const u8, 2> allowed,
-    Array<const f64> start, Array<const f64, 2> transitions, Array<const i64> widths, Array<const f64, 3> lengths,
-    Array<const f64> decay, Array<f64, 3> rings, Array<i64, 3> ring_sites, Array<i64, 2> scratch, Array<i8> path,
-    Array<f64, 4> seams, Array<f64> ends) {
+    i64 items, Schedule schedule, Array<const i32> observations, Array<const i64> positions, Array<const f64> scores,
+    LogGrammar grammar, Scratch scratch, Array<i8> path) {
     // Two copies, used in turn, so that one barrier a site is enough.
-    __shared__ f64 leaving[2][MAX_STATES];
-    __shared__ i64 leaving_link[2][MAX_STATES];
+    __shared__ f64 delta[2][MAX_STATES];
+    __shared__ i64 pointers[2][MAX_STATES];
 
-    const int states = start.shape[0];
+    const int states = grammar.start.shape[0];
     const Group group(states);
-    const int s = group.state, width = widths[s], mask = rings.shape[2] - 1;
-    const bool sparse = positions.shape[0] > 0;
-    const f64 none = -infinity(), fall = decay[s];
-    const i64 link_rows = scratch_offsets[blockIdx.x];
-    f64* const ring = &rings(blockIdx.x, s, 0);
-    i64* const began = &ring_sites(blockIdx.x, s, 0);
+    const int s = group.state, width = grammar.widths[s], mask = scratch.queues.shape[2] - 1;
+    const bool sparse = bool(positions);
+    const f64 impossible = -infinity(), stay = grammar.stay[s];
+    const i64 first_row = schedule.scratch_offsets[blockIdx.x];
+    f64* const queue = &scratch.queues(blockIdx.x, s, 0);
+    i64* const begins = &scratch.begins(blockIdx.x, s, 0);
     const auto position = [&](i64 site) { return sparse ? positions[site] : site; };
 
-    for (i64 index = blockIdx.x; index < pieces.shape[0]; index += items) {
-        const Piece piece(pieces, index);
-        i64 here = position(piece.run_from), tail_site = piece.run_from - 1;
-        f64 tail = piece.opens ? none : 0, track = 0, offset = 0;
-        int head = 0, live = 0, turn = 0;
-        int next_kind = kinds[piece.run_from];
-        if (!piece.opens && !sparse && group.real) live = width;  // A segment of any age may be under way.
-        for (int age = group.lane; age < live; age += group.lanes) ring[age] = 0;
+    for (i64 index = blockIdx.x; index < schedule.chunks.shape[0]; index += items) {
+        const Chunk chunk(&schedule.chunks(index, 0));
+        i64 here = position(chunk.run_from), tail_begin = chunk.run_from - 1;
+        f64 tail = chunk.opens ? impossible : 0, emitted = 0, offset = 0;
+        int head = 0, count = 0, turn = 0;
+        int next_observation = observations[chunk.run_from];
+        if (!chunk.opens && !sparse && group.active) count = width;  // The guess: a segment of any age is under way.
+        for (int age = group.lane; age < count; age += group.lanes) queue[age] = 0;
         __syncwarp();
 
-        for (i64 site = piece.run_from;; ++site, turn ^= 1) {
-            const bool closing = site == piece.run_to;
-            const int kind = next_kind;
-            if (site + 1 < piece.run_to) next_kind = kinds[site + 1];  // Its latency passes during this site.
-            const f64 step = steps(kind, s);
-            const int may = !group.real ? 0 : closing ? MAY_END : allowed(kind, s);
+        for (i64 site = chunk.run_from;; ++site, turn ^= 1) {
+            const bool closing = site == chunk.run_to;
+            const int observation = next_observation;
+            if (site + 1 < chunk.run_to) next_observation = observations[site + 1];  // Loaded early, to hide the wait.
+            const f64 emission = grammar.emissions(observation, s);
+            const int may = !group.active ? 0 : closing ? MAY_END : grammar.allowed(observation, s);
             const i64 moved = closing ? 1 : position(site) - here;
             here += moved;
-            // In a plain model the entry of age a began a + 1 sites ago, and no site need be stored.
-            const auto begin_of = [&](int age) { return sparse ? began[(head + age) & mask] : site - 1 - age; };
+            // Without positions, the entry of age a begins a + 1 sites ago, and no site need be stored.
+            const auto begin_of = [&](int age) { return sparse ? begins[(head + age) & mask] : site - 1 - age; };
 
-            if (moved > 0) tail += fall * moved;
-            for (; live > 0; --live) {
-                const i64 begin = begin_of(live - 1), beyond = here - position(begin) - width - 1;
+            if (moved > 0) tail += stay * moved;
+            for (; count > 0; --count) {
+                const i64 begin = begin_of(count - 1), beyond = here - position(begin) - width - 1;
                 if (beyond < 0) break;
-                const f64 value = ring[(head + live - 1) & mask] + (beyond ? fall * beyond : 0);
-                if (value > tail) tail = value, tail_site = begin;
+                const f64 value = queue[(head + count - 1) & mask] + (beyond ? stay * beyond : 0);
+                if (value > tail) tail = value, tail_begin = begin;
             }
 
-            const f64* const table = &lengths(closing ? SURVIVAL : LENGTH, s, 0);
-            f64 mine = none;
+            const f64* const durations = &grammar.durations(closing ? SURVIVAL : PROBABILITY, s, 0);
+            f64 lane_best = impossible;
             int oldest = -1;
             if (may & MAY_END) {
 #pragma unroll 4
-                for (int age = group.lane; age < live; age += group.lanes) {
+                for (int age = group.lane; age < count; age += group.lanes) {
                     const i64 length = sparse ? here - positions[begin_of(age)] : age + 1;
-                    const f64 value = length ? ring[(head + age) & mask] + table[length - 1] : none;
-                    if (value >= mine) mine = value, oldest = age;
+                    const f64 value = length ? queue[(head + age) & mask] + durations[length - 1] : impossible;
+                    if (value >= lane_best) lane_best = value, oldest = age;
                 }
             }
-            const f64 in_ring = group.largest(mine), in_tail = tail + table[width];
-            oldest = group.largest(mine == in_ring ? oldest : -1);
+            const f64 in_queue = group.largest(lane_best), in_tail = tail + durations[width];
+            oldest = group.largest(lane_best == in_queue ? oldest : -1);
             if (group.leads) {
-                leaving[turn][s] = may & MAY_END ? max(in_ring, in_tail) + track : none;
-                leaving_link[turn][s] = (in_ring > in_tail ? begin_of(oldest) : tail_site) * (1 << STATE_BITS) + s;
+                delta[turn][s] = may & MAY_END ? max(in_queue, in_tail) + emitted : impossible;
+                pointers[turn][s] = (in_queue > in_tail ? begin_of(oldest) : tail_begin) * (1 << STATE_BITS) + s;
             }
             __syncthreads();
             if (closing) break;
 
             f64 gain = sparse ? scores[site] : 0;
-            const bool pausing = site == piece.keep_from || site == piece.keep_to || site % REBASE_EVERY == 0;
-            if (pausing && site > piece.run_from) {
+            const bool rebasing = site == chunk.keep_from || site == chunk.keep_to || site % REBASE_EVERY == 0;
+            if (rebasing && site > chunk.run_from) {
                 f64 highest = tail;
-                for (int age = group.lane; age < live; age += group.lanes)
-                    highest = max(highest, ring[(head + age) & mask]);
-                highest = largest_of_states(group, states, group.largest(highest) + track);
-                const f64 top = highest > none ? highest : 0, shift = track - top;
-                offset += top, gain -= top, tail += shift, track = 0;
-                for (int age = group.lane; age < live; age += group.lanes) ring[(head + age) & mask] += shift;
-                if (f64* const seam = piece.seam(seams, site, FORWARD); seam && group.real) {
-                    const int columns = (seams.shape[3] - 1) / states;
+                for (int age = group.lane; age < count; age += group.lanes)
+                    highest = max(highest, queue[(head + age) & mask]);
+                highest = largest_of_states(group, states, group.largest(highest) + emitted);
+                const f64 top = highest > impossible ? highest : 0, shift = emitted - top;
+                offset += top, gain -= top, tail += shift, emitted = 0;
+                for (int age = group.lane; age < count; age += group.lanes) queue[(head + age) & mask] += shift;
+                if (f64* const copy = chunk.copy_at(schedule, site, FORWARD); copy && group.active) {
+                    const int columns = (schedule.boundaries.shape[2] - 1) / states;
                     for (int age = group.lane; age < columns - 1; age += group.lanes)
-                        seam[s * columns + 1 + age] = age < live ? ring[(head + age) & mask] : none;
-                    if (group.leads) seam[s * columns] = tail;
-                    if (threadIdx.x == 0) seam[states * columns] = offset;
+                        copy[s * columns + 1 + age] = age < count ? queue[(head + age) & mask] : impossible;
+                    if (group.leads) copy[s * columns] = tail;
+                    if (threadIdx.x == 0) copy[states * columns] = offset;
                 }
             }
 
             if (may & MAY_BEGIN) {
-                head = (head - 1) & mask, ++live;
+                head = (head - 1) & mask, ++count;
                 if (group.leads) {
-                    f64 entering = none;
+                    f64 delta_star = impossible;
                     int source = 0;
                     for (int from = 0; from < states; ++from) {
-                        const f64 value = leaving[turn][from] + transitions(from, s);
-                        if (value > entering) entering = value, source = from;
+                        const f64 value = delta[turn][from] + grammar.transitions(from, s);
+                        if (value > delta_star) delta_star = value, source = from;
                     }
-                    if (site == piece.run_from) entering = piece.opens ? start[s] : 0;
-                    scratch(link_rows + site - piece.run_from, s) = leaving_link[turn][source];
-                    ring[head] = entering + gain - track;
-                    if (sparse) began[head] = site;
+                    if (site == chunk.run_from) delta_star = chunk.opens ? grammar.start[s] : 0;
+                    scratch.backpointers(first_row + site - chunk.run_from, s) = pointers[turn][source];
+                    queue[head] = delta_star + gain - emitted;
+                    if (sparse) begins[head] = site;
                 }
             }
-            if (step > none) track += step;
-            else tail = none, live = 0;
+            if (emission > impossible) emitted += emission;
+            else tail = impossible, count = 0;
             __syncwarp();
         }
 
-        // Every thread follows the links, and all share in writing each segment.
-        f64 best = none;
-        i64 link = 0;
+        // The traceback. Every thread follows the backpointers, and all share in writing each segment.
+        f64 best = impossible;
+        i64 pointer = 0;
         for (int from = 0; from < states; ++from)
-            if (leaving[turn][from] > best) best = leaving[turn][from], link = leaving_link[turn][from];
-        f64* const notes[2] = {piece.seam(seams, piece.keep_to, BACKWARD),
-                               piece.seam(seams, piece.keep_from, BACKWARD)};
+            if (delta[turn][from] > best) best = delta[turn][from], pointer = pointers[turn][from];
+        f64* const crossings[2] = {chunk.copy_at(schedule, chunk.keep_to, BACKWARD),
+                               chunk.copy_at(schedule, chunk.keep_from, BACKWARD)};
         if (threadIdx.x == 0) {
-            ends[piece.origin] = offset + best;
+            if (chunk.right < 0) schedule.log_probs[chunk.record] = offset + best;
 #pragma unroll
-            for (f64* const note : notes)
-                if (note) note[0] = note[1] = note[2] = none;
+            for (f64* const crossing : crossings)
+                if (crossing) crossing[0] = crossing[1] = crossing[2] = impossible;
         }
-        for (i64 end = piece.run_to; best > none;) {
-            const int state = link & ((1 << STATE_BITS) - 1);
-            const i64 begin = link >> STATE_BITS;
-            const i64 low = max(begin, piece.keep_from), high = min(end, piece.keep_to);
+        for (i64 end = chunk.run_to; best > impossible;) {
+            const int state = pointer & ((1 << STATE_BITS) - 1);
+            const i64 begin = pointer >> STATE_BITS;
+            const i64 low = max(begin, chunk.keep_from), high = min(end, chunk.keep_to);
             for (i64 site = low + threadIdx.x; site < high; site += blockDim.x) path[site] = state;
 #pragma unroll
             for (int side = 0; side < 2; ++side) {
-                const i64 seam = side ? piece.keep_from : piece.keep_to;
-                if (threadIdx.x > 0 || !notes[side] || begin >= seam || seam > end) continue;
-                const bool in_ring = begin >= piece.run_from && position(seam) - position(begin) <= widths[state];
-                notes[side][0] = 0, notes[side][1] = -state, notes[side][2] = in_ring ? begin - seam : 0;
+                const i64 boundary = side ? chunk.keep_from : chunk.keep_to;
+                if (threadIdx.x > 0 || !crossings[side] || begin >= boundary || boundary > end) continue;
+                const bool in_queue =
+                    begin >= chunk.run_from && position(boundary) - position(begin) <= grammar.widths[state];
+                f64* const crossing = crossings[side];
+                crossing[0] = 0, crossing[1] = -state, crossing[2] = in_queue ? begin - boundary : 0;
             }
-            if (begin < piece.keep_from || begin <= piece.run_from) break;
-            link = scratch(link_rows + begin - piece.run_from, state), end = begin;
+            if (begin < chunk.keep_from || begin <= chunk.run_from) break;
+            pointer = scratch.backpointers(first_row + begin - chunk.run_from, state), end = begin;
         }
         __syncthreads();
     }

@@ -18,7 +18,7 @@ from gpukern.genomics.genes.arrangement import ORIENTATION
 from gpukern.genomics.genes.candidates import find_candidates
 from gpukern.genomics.genes.codons import amino_acids, codon_letters
 from gpukern.genomics.genes.parsing import best_genes
-from gpukern.hmm.semi import chunks as pieces
+from gpukern.hmm.semi import chunks
 from gpukern.sequences import as_sequences
 from tests.genomics.reference import (
     GENOMES,
@@ -129,9 +129,9 @@ def test_the_textbook_model():
     assert (found.starts[1:] > found.ends[:-1]).all()
 
 
-def test_devices_and_pieces_give_the_same_genes(device, genes, monkeypatch):
+def test_devices_and_chunks_give_the_same_genes(device, genes, monkeypatch):
     whole = gk.find_genes([TEXT[:30_000]], model=genes.model, threads=1)
-    monkeypatch.setattr(pieces, "_LEAST_MARGIN", 1)
+    monkeypatch.setattr(chunks, "_LEAST_WARM_UP", 1)
     cut = gk.find_genes([TEXT[:30_000]], model=genes.model, device=device)
     assert calls_of(cut) == calls_of(whole)
     np.testing.assert_allclose(cut.scores, whole.scores, rtol=1e-12)

@@ -1,99 +1,110 @@
-"""Sums over all segmentations: the likelihood, forward and backward tables, posteriors and expected counts."""
+"""Forward and forward-backward: the likelihood, the trellises, the posteriors and the expected counts.
+
+With P a duration's probability, and E[t, s] the product of state s's emissions before symbol t:
+
+    alpha*[t, s] = Σ_r alpha[t − 1, r] transitions[r, s]                          a segment of s begins with symbol t
+    alpha[t, s] = Σ_(u ≤ t) alpha*[u, s] P(s, t − u + 1) E[t + 1, s] / E[u, s]    one ends with symbol t
+
+alpha*[0] is `start`. With a duration's survival for P, the second line gives the forward trellis, whose last row sums
+to the likelihood L. Backward is the same recurrence, run from the other end with the transitions transposed. Its
+second line gives beta[t, s] = P(the symbols from t on | a segment of s begins with t). It starts from ones for every
+u past the end, since the last segment may end anywhere there. The posteriors then follow from the last symbol back:
+
+    xi[t, r, s] = alpha[t − 1, r] transitions[r, s] beta[t, s] / L                s follows r at symbol t
+    gamma[t − 1, s] = gamma[t, s] + Σ_r xi[t, s, r] − Σ_r xi[t, r, s]             s emits symbol t − 1
+
+Each state keeps a queue of alpha*[u, s] / E[u, s] for its recent u, and one sum for its geometric tail. All these are
+wide numbers (wide.py), so nothing underflows and no row is scaled. gamma is a running difference, so its error is
+absolute: about 1e-12. Trellises and likelihoods are returned as natural logarithms.
+"""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from gpukern.devices import Array, Device, Operation
+from gpukern.devices import Device
+from gpukern.hmm.semi import forward_backward_loop as loop
 from gpukern.hmm.semi import wide
-from gpukern.hmm.semi.chunks import BACKWARD, FORWARD, Outcome, Round, block_per_slot, run_in_pieces
+from gpukern.hmm.semi.boundaries import Algorithm, Outcome, run_in_chunks
+from gpukern.hmm.semi.chunks import BACKWARD, FORWARD, Schedule
+from gpukern.hmm.semi.forward_backward_loop import ExpectedCounts, Outputs
 from gpukern.hmm.semi.lattice import SURVIVAL, Grammar, Sites, padded, upload_aligned
-from gpukern.hmm.semi.sum_loop import BACKWARD_TABLE, COUNTS, FORWARD_TABLE, LIKELIHOOD, POSTERIOR, sweep
 
-_SEAM_TOLERANCE = 1e-11  # In logarithms.
-_TABLES = {"forward": FORWARD_TABLE, "backward": BACKWARD_TABLE, "posterior": POSTERIOR}
-
-SWEEP = Operation("semi_sums", sweep, lambda c: block_per_slot(c.items, len(c.widths), c.lengths.shape[2]))
-
-
-class ExpectedCounts(NamedTuple):
-    start: np.ndarray
-    transitions: np.ndarray
-    steps: np.ndarray  # kinds × states
-    lengths: np.ndarray  # [state, length − 1], to the state's width in the grammar
-    in_tail: np.ndarray  # How many segments were longer.
-    covered: np.ndarray  # The segments' whole length, with what lies past the ends of the records.
-
-
-def _tables(grammar: Grammar) -> tuple[np.ndarray, ...]:
-    def rows(logs: np.ndarray) -> np.ndarray:  # Each row of logarithms becomes two rows.
-        pairs = np.moveaxis(wide.from_logs(padded(logs)), 0, -2)
-        return pairs.reshape(*logs.shape[:-2], -1, pairs.shape[-1])
-
-    means = np.array([duration.tail_mean if duration.tail else 1.0 for duration in grammar.durations])
-    survival = grammar.lengths[SURVIVAL]
-    later = np.column_stack([survival[:, 1:], survival[:, -1] + grammar.decay + np.log(means)])
-    logs = np.stack([*grammar.lengths, np.logaddexp.accumulate(later[:, ::-1], axis=1)[:, ::-1]])
-    first_in_tail = logs[:, np.arange(grammar.states), grammar.widths]
-    constants = np.vstack([grammar.start, grammar.decay, np.zeros(grammar.states), first_in_tail])
-    lengths = np.exp(logs)
-    return (
-        rows(grammar.steps[:, None]),
-        rows(np.stack([grammar.transitions, grammar.transitions.T])),
-        np.vstack([rows(constants), padded(means, 0)]),
-        grammar.widths,
-        np.where(lengths > 1e-300, lengths, 0),
-    )
-
-
-def _run(
-    device: Device, grammar: Grammar, sites: Sites, job: int, table: Array, chosen: np.ndarray
-) -> tuple[Outcome, list[Array]]:
-    """The outcome, and each slot's counts."""
-    xp, states = device.xp, grammar.states
-    inputs = job, sites.kinds, *(upload_aligned(device, array) for array in (*_tables(grammar), chosen))
-    columns, ring_shape = len(padded(grammar.start)), (states, 3, grammar.ring_size)
-    shapes = [(len(grammar.steps), columns), (states + 1, columns), (2, columns), grammar.lengths.shape[1:]]
-    shapes = shapes if job == COUNTS else [(0, 0)] * 4
-    counts: list[Array] = []
-
-    def launch(plan: Round) -> None:
-        stored = xp.empty((plan.scratch_sites if job >= POSTERIOR else 0, 2, states))
-        counts[:] = [device.aligned_empty((plan.slots, *shape), np.float64) for shape in shapes]
-        for array in counts:
-            array.fill(0)
-        outputs = xp.empty((plan.slots, *ring_shape)), stored, table, *counts, plan.seams, plan.ends
-        device.run(SWEEP, plan.slots, plan.pieces, plan.scratch_offsets, *inputs, *outputs)
-
-    sizes = 16 * states * (job >= POSTERIOR), 8 * sum(map(math.prod, [ring_shape, *shapes]))
-    return run_in_pieces(device, grammar, sites, launch, *sizes, _SEAM_TOLERANCE, job == COUNTS), counts
+_TOLERANCE = 1e-11  # Between the copies of a boundary.
+_JOBS = {"forward": loop.FORWARD_TRELLIS, "backward": loop.BACKWARD_TRELLIS, "posterior": loop.POSTERIOR}
 
 
 def log_likelihood(device: Device, grammar: Grammar, sites: Sites) -> np.ndarray:
-    return _run(device, grammar, sites, LIKELIHOOD, device.xp.empty((0, 0)), np.zeros(0))[0].log_probs
+    return _run(device, grammar, sites, Outputs(loop.LIKELIHOOD))[0].log_probs
 
 
-def table(
+def trellis(
     device: Device, grammar: Grammar, sites: Sites, name: str, chosen: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Sites × states on the host, or one column for the `chosen` states' posterior; and the likelihoods."""
-    job = _TABLES[name]
-    values = device.xp.empty((len(sites.kinds), grammar.states if chosen is None else 1))
-    outcome, _ = _run(device, grammar, sites, job, values, np.zeros(0) if chosen is None else chosen)
+    """Sites × states on the host, or one column for the `chosen` states' posterior; and the log-likelihoods."""
+    values = device.xp.empty((len(sites.observations), grammar.states if chosen is None else 1))
+    outputs = Outputs(_JOBS[name], values, None if chosen is None else device.upload(chosen))
+    outcome, _ = _run(device, grammar, sites, outputs)
     values = device.download(values)
-    if job == POSTERIOR:
+    if name == "posterior":
         for record in np.flatnonzero(outcome.log_probs == -np.inf):
             values[sites.offsets[record] : sites.offsets[record + 1]] = 0
-    elif outcome.offsets.any():
-        lacking = outcome.offsets[BACKWARD if job == BACKWARD_TABLE else FORWARD]
-        values += np.repeat(lacking, outcome.kept)[:, None]
+    elif outcome.shifts.any():
+        values += np.repeat(outcome.shifts[FORWARD if name == "forward" else BACKWARD], outcome.kept)[:, None]
     return values, outcome.log_probs
 
 
 def expected_counts(device: Device, grammar: Grammar, sites: Sites) -> tuple[ExpectedCounts, np.ndarray]:
-    outcome, counts = _run(device, grammar, sites, COUNTS, device.xp.empty((0, 0)), np.zeros(0))
-    emitted, moved, tails, lasted = (device.download(by_slot.sum(axis=0)) for by_slot in counts)
-    emitted, moved, tails = (array[:, : grammar.states].clip(0) for array in (emitted, moved, tails))
-    covered = emitted.sum(axis=0) + tails[1]
-    return ExpectedCounts(moved[-1], moved[:-1], emitted, lasted, tails[0], covered), outcome.log_probs
+    """The counts on the host, summed over the records; and the log-likelihoods."""
+    outcome, by_slot = _run(device, grammar, sites, Outputs(loop.COUNTS))
+    durations, *by_state = (device.download(counts.sum(axis=0)) for counts in by_slot)
+    return ExpectedCounts(durations, *(counts[..., : grammar.states].clip(0) for counts in by_state)), outcome.log_probs
+
+
+def _run(device: Device, grammar: Grammar, sites: Sites, outputs: Outputs) -> tuple[Outcome, ExpectedCounts]:
+    """Each launch adds the alphas and the counts to `outputs`, if its job needs them. The last counts are returned."""
+    widened, states, columns = _widened(device, grammar), grammar.states, len(padded(grammar.start))
+    queues, counting, keeps_alphas = (
+        (states, 3, grammar.queue_size),
+        outputs.job == loop.COUNTS,
+        outputs.job >= loop.POSTERIOR,
+    )
+    shapes = [grammar.log_durations.shape[1:], (states + 1, columns), (len(grammar.emissions), columns), (2, columns)]
+    shapes = shapes if counting else []
+
+    def launch(schedule: Schedule) -> None:
+        nonlocal outputs
+        counts = [device.aligned_empty((schedule.slots, *shape), np.float64) for shape in shapes]
+        for array in counts:
+            array.fill(0)
+        alphas = device.xp.empty((schedule.scratch_sites, 2, states)) if keeps_alphas else None
+        outputs = outputs._replace(counts=ExpectedCounts(*counts))
+        scratch = device.xp.empty((schedule.slots, *queues))
+        device.run(
+            loop.FORWARD_BACKWARD,
+            schedule.slots,
+            schedule,
+            sites.observations,
+            widened,
+            scratch,
+            outputs._replace(alphas=alphas),
+        )
+
+    slot_bytes = 8 * sum(map(math.prod, [queues, *shapes]))
+    algorithm = Algorithm(launch, 16 * states * keeps_alphas, slot_bytes, _TOLERANCE, accumulates=counting)
+    return run_in_chunks(device, grammar, sites, algorithm), outputs.counts
+
+
+def _widened(device: Device, grammar: Grammar) -> loop.WideGrammar:
+    tail_means = np.array([duration.tail_mean if duration.tail else 1.0 for duration in grammar.durations])
+    survival = grammar.log_durations[SURVIVAL]
+    # The overhang of a duration is the sum of the survival of all longer ones.
+    longer = np.column_stack([survival[:, 1:], survival[:, -1] + grammar.log_stay + np.log(tail_means)])
+    durations = np.stack([*grammar.log_durations, np.logaddexp.accumulate(longer[:, ::-1], axis=1)[:, ::-1]])
+    first_in_tail = durations[:, np.arange(grammar.states), grammar.widths]
+    transitions = np.stack([grammar.transitions, grammar.transitions.T])
+    logs = grammar.start[None], transitions, grammar.emissions, grammar.log_stay, first_in_tail
+    durations = np.exp(durations)
+    durations[durations <= 1e-300] = 0  # Subnormal floats are slow.
+    arrays = *(wide.from_logs(padded(array)) for array in logs), tail_means, durations, grammar.widths
+    return loop.WideGrammar._make(upload_aligned(device, array) for array in arrays)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -18,18 +18,25 @@ from gpukern.hmm.paths import count_paths
 from gpukern.hmm.plain import Graph, contigs
 from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import NO_STATE, Counts, most_probable
-from gpukern.hmm.semi import forward_backward as sums
-from gpukern.hmm.semi.chunks import block_per_slot, first_margin
-from gpukern.hmm.semi.durations import LengthCounts, LengthPrior, LengthTable, as_durations, duration_document
+from gpukern.hmm.semi import forward_backward
+from gpukern.hmm.semi.chunks import block_per_slot, first_warm_up
+from gpukern.hmm.semi.durations import DurationCounts, DurationPrior, LengthTable, as_durations, duration_document
 from gpukern.hmm.semi.lattice import MAX_STATES, Grammar, Sites
 from gpukern.hmm.semi.viterbi import best_paths
 from gpukern.hmm.states import StateLike
 from gpukern.sequences import AlphabetLike, Ragged, segments_of
 
+_ROUNDING = 1e-9  # Posteriors are running differences, so a smaller part of a state's counts is only rounding.
+
 
 @dataclass(frozen=True, eq=False)
 class SegmentCounts(Counts):
-    lengths: tuple[LengthCounts, ...]
+    durations: Sequence[DurationCounts]
+
+    @classmethod
+    def of(cls, moves: np.ndarray, emissions: np.ndarray, durations: Sequence[DurationCounts]) -> Self:
+        """`moves` counts the transitions, and in one more row the starts."""
+        return cls(moves[-1], moves[:-1], emissions, np.zeros(len(durations)), durations)
 
 
 class SemiHMM(Model):
@@ -59,9 +66,9 @@ class SemiHMM(Model):
         super().__init__(start, transitions, emissions, alphabet, states, tied=tied, order=order)
         if len(self.states) > MAX_STATES:
             raise LimitError(f"a semi-Markov model may have up to {MAX_STATES} states, not {len(self.states):,}")
-        for state in np.flatnonzero(self.transitions.diagonal()):
+        if len(loops := np.flatnonzero(self.transitions.diagonal())):
             raise InputError(
-                f"state {self.states[state]!r} follows itself, but in a semi-Markov model the diagonal of the "
+                f"state {self.states[loops[0]]!r} follows itself, but in a semi-Markov model the diagonal of the "
                 "transitions is zero: the duration says how long a state stays"
             )
         self.durations = as_durations(durations, self.states)
@@ -74,6 +81,7 @@ class SemiHMM(Model):
 
     @cached_property
     def _graph(self) -> Graph:
+        """The plain model whose states last as long as this one's on average."""
         leaving = np.array([min(1 / duration.mean, 1) for duration in self.durations])
         transitions = np.diag(1 - leaving) + leaving[:, None] * self.transitions
         return Graph(self.start, transitions, None, emission_table(self.emissions), [])
@@ -88,13 +96,13 @@ class SemiHMM(Model):
             cpu_seconds=4e-8 + 1e-8 * states + 1e-10 * widths.sum(),
             instructions=300 + 20 * states + 20 * widths.max() * states / threads,
             warps=threads / 32,
-            chunk=6 * first_margin(self.grammar) if self.grammar.forgets else np.inf,  # With its two margins.
+            chunk=6 * first_warm_up(self.grammar) if self.grammar.forgets else np.inf,  # With its two warm-ups.
             device_bytes=5,
             holds_batch=True,
         )
 
     def _log_likelihood(self, data: Data) -> np.ndarray:
-        return sums.log_likelihood(data.device, self.grammar, _sites(data))
+        return forward_backward.log_likelihood(data.device, self.grammar, _sites(data))
 
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         return contigs.best_paths(self, data)
@@ -107,16 +115,16 @@ class SemiHMM(Model):
         # After a gap, Viterbi gives the first segment whichever age suits it best. Scaled, that is a distribution.
         log_rows[np.flatnonzero(~opens)] -= log([_sum_over_best_ages(d) for d in self.grammar.durations])
         grammar = replace(
-            self.grammar, start=np.zeros(len(self.states)), steps=np.vstack([self.grammar.steps, log_rows])
+            self.grammar, start=np.zeros(len(self.states)), emissions=np.vstack([self.grammar.emissions, log_rows])
         )
         paths, log_probs = best_paths(data.device, grammar, replace(_sites(data), opens=opens))
         return data.device.download(paths), log_probs
 
     def _trellis(self, data: Data, table: Trellis) -> tuple[np.ndarray, np.ndarray]:
-        return sums.table(data.device, self.grammar, _sites(data), table)
+        return forward_backward.trellis(data.device, self.grammar, _sites(data), table)
 
     def _posterior_track(self, data: Data, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        track, log_probs = sums.table(data.device, self.grammar, _sites(data), "posterior", chosen)
+        track, log_probs = forward_backward.trellis(data.device, self.grammar, _sites(data), "posterior", chosen)
         return track[:, 0], log_probs
 
     def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
@@ -126,49 +134,45 @@ class SemiHMM(Model):
         return most_probable(table, self._originals).astype(np.int8), log_probs
 
     def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
-        found, log_probs = sums.expected_counts(data.device, self.grammar, _sites(data))
-        lengths = []
-        for s, (width, duration) in enumerate(zip(self.grammar.widths, self.durations, strict=True)):
-            table, weights = np.arange(1, width + 1), found.lengths[s, :width]
-            in_tail, tail_length = found.in_tail[s], width + duration.tail_mean
-            if in_tail > 1e-9 * found.covered[s] / tail_length:  # Or the difference below is only rounding.
-                tail_length = max((found.covered[s] - table @ weights) / in_tail, width + 1)
-            # Censored segments are already shared among their possible lengths.
-            lengths.append(LengthCounts(np.append(table, tail_length), np.append(weights, in_tail), table[:0]))
-        emitted = emission_counts(found.steps, self.emissions)
-        # Posteriors are running differences, so a context that a state never saw is left with rounding.
+        counts, log_probs = forward_backward.expected_counts(data.device, self.grammar, _sites(data))
+        in_tails, overhangs = counts.tails
+        covered, durations = counts.emissions.sum(axis=0) + overhangs, []  # The whole length of each state's segments.
+        for s, (width, in_tail) in enumerate(zip(self.grammar.widths, in_tails, strict=True)):
+            lengths, weights = np.arange(1, width + 1), counts.durations[s, :width]
+            tail_length = width + self.durations[s].tail_mean
+            if in_tail > _ROUNDING * covered[s] / tail_length:  # The tail's segments cover what the others do not.
+                tail_length = max((covered[s] - lengths @ weights) / in_tail, width + 1)
+            # None counts as censored, since each last segment is already shared among its possible durations.
+            durations.append(DurationCounts(np.append(lengths, tail_length), np.append(weights, in_tail), lengths[:0]))
+        emitted = emission_counts(counts.emissions, self.emissions)
         rows = emitted.reshape(len(emitted), -1, self.alphabet.size).sum(axis=2)
-        emitted = emitted * (rows > 1e-9 * rows.sum(axis=1, keepdims=True)).reshape(*emitted.shape[:-1], 1)
-        return SegmentCounts(
-            found.start, found.transitions, emitted, np.zeros(len(self.states)), tuple(lengths)
-        ), log_probs
+        emitted = emitted * (rows > _ROUNDING * rows.sum(axis=1, keepdims=True)).reshape(*emitted.shape[:-1], 1)
+        return SegmentCounts.of(counts.transitions, emitted, durations), log_probs
 
     def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
         pairs, emitted = count_paths(data, paths, self.emissions, labelled)
         np.fill_diagonal(pairs, 0)
         segments = segments_of(Ragged(paths, data.batch.offsets))
-        states, sizes = segments.values, segments.ends - segments.starts
-        closes = np.append((segments.starts[1:] == 0) | (states[1:] == NO_STATE), True)
+        states, lengths = segments.values, segments.ends - segments.starts
+        is_censored = np.append((segments.starts[1:] == 0) | (states[1:] == NO_STATE), True)
         after_gap = (np.roll(states, 1) == NO_STATE) & (segments.starts > 0)
-        lengths = []
+        durations = []
         for s, duration in enumerate(self.grammar.durations):
-            # A segment's age is unknown after a gap, and only a geometric length does not depend on it.
+            # A segment's age is unknown after a gap, and only a geometric duration does not depend on it.
             usable = (states == s) & ~(after_gap & (duration.width > 0))
-            ended, weights = np.unique(sizes[usable & ~closes], return_counts=True)
-            cut = sizes[usable & closes]
-            for length in (
-                *ended[duration.log_probability(ended) == -np.inf],
-                *cut[duration.log_survival(cut) == -np.inf],
-            ):
+            ended, weights = np.unique(lengths[usable & ~is_censored], return_counts=True)
+            censored = lengths[usable & is_censored]
+            logs = np.append(duration.log_probability(ended), duration.log_survival(censored))
+            if len(forbidden := np.append(ended, censored)[logs == -np.inf]):
                 raise InputError(
-                    f"the labels have state {self.states[s]!r} last {length:,}, which its duration forbids; "
+                    f"the labels have state {self.states[s]!r} last {forbidden[0]:,}, which its duration forbids; "
                     "a tail allows every long length"
                 )
-            lengths.append(LengthCounts(ended, weights, cut))
-        return SegmentCounts(pairs[-1, :-1], pairs[:-1, :-1], emitted, np.zeros(len(self.states)), tuple(lengths))
+            durations.append(DurationCounts(ended, weights, censored))
+        return SegmentCounts.of(pairs[:, :-1], emitted, durations)
 
     def _segment_lengths(self) -> list[tuple[np.ndarray, float]]:
-        return [(np.append(d.probabilities, d.tail), d.stay) for d in self.grammar.durations]
+        return [(d.bins, d.stay) for d in self.grammar.durations]
 
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | {"durations": self.durations}
@@ -176,16 +180,16 @@ class SemiHMM(Model):
     def _estimates(self, counts: Counts, prior: Prior) -> dict[str, Any]:
         assert isinstance(counts, SegmentCounts)
         durations = [
-            duration.fitted(seen, added) if seen.any() or (added and duration.takes_pseudocounts) else duration
-            for duration, seen, added in zip(self.durations, counts.lengths, self._length_priors(prior), strict=True)
+            duration.fitted(own, added) if own.any() or (added and duration.takes_pseudocounts) else duration
+            for duration, own, added in zip(self.durations, counts.durations, self._duration_priors(prior), strict=True)
         ]
         return super()._estimates(counts, prior) | {"durations": durations}
 
     def _log_prior(self, prior: Prior) -> float:
-        pairs = zip(self.durations, self._length_priors(prior), strict=True)
+        pairs = zip(self.durations, self._duration_priors(prior), strict=True)
         return super()._log_prior(prior) + sum(duration.log_prior(added) for duration, added in pairs)
 
-    def _length_priors(self, prior: Any) -> Sequence[LengthPrior]:
+    def _duration_priors(self, prior: Any) -> Sequence[DurationPrior]:
         return prior.durations if isinstance(prior, SemiHMM) else [prior] * len(self.states)
 
     def _saved_fields(self, state: int) -> dict[str, Any]:
@@ -197,6 +201,6 @@ def _sites(data: Data) -> Sites:
 
 
 def _sum_over_best_ages(duration: LengthTable) -> float:
-    """The sum, over the lengths d, of the probability of the likeliest length from d up."""
+    """The sum, over the durations d, of the probability of the likeliest duration from d up."""
     heights = np.append(duration.probabilities, duration.tail / duration.tail_mean)
     return np.maximum.accumulate(heights[::-1])[1:].sum() + duration.tail

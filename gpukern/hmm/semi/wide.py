@@ -1,7 +1,7 @@
-"""Probabilities that cannot underflow, for Numba loops: pairs (mantissa, exponent) of float64 vectors.
+"""Wide numbers: probabilities that cannot underflow, as pairs (mantissa, exponent) of float64 vectors.
 
 The value is mantissa × 2^exponent, and the exponent is a whole number. Products and sums cost a few
-instructions, where logarithms would cost an exp and a log. The same arithmetic is in semi_sums.cu.
+instructions, where logarithms would cost an exp and a log. semi_forward_backward.cu has the same arithmetic.
 """
 
 import math
@@ -13,14 +13,20 @@ from gpukern.devices import inline, simd
 from gpukern.hmm.semi.lattice import LANES
 
 ZERO = -1e200  # The exponent of zero. It is finite, so that differences of exponents are never NaN.
+LN2 = math.log(2)
 _SHIFTER = 2.0**52 + 1023  # Adding it leaves a whole number in the low bits, biased as an exponent is.
 
 
 def from_logs(logs: np.ndarray) -> np.ndarray:
-    """Natural logarithms as wide numbers, with mantissa and exponent along a new first axis."""
+    """Natural logarithms as wide numbers, with mantissa and exponent along a new last axis but one."""
     possible = logs > -np.inf
-    exponents = np.where(possible, np.floor(logs / math.log(2)), 0)
-    return np.stack([np.exp(logs - exponents * math.log(2)), np.where(possible, exponents, ZERO)])
+    exponents = np.where(possible, np.floor(logs / LN2), 0)
+    return np.stack([np.exp(logs - exponents * LN2), np.where(possible, exponents, ZERO)], axis=-2)
+
+
+@inline
+def log(mantissa: float, exponent: float) -> float:
+    return np.log(mantissa) + exponent * LN2
 
 
 @inline
@@ -36,14 +42,14 @@ def store(array: Any, row: int, column: int, value: Any) -> None:
 
 
 @inline
-def plain(value: Any, scale: Any) -> Any:
+def floats(value: Any, scale: Any) -> Any:
     """`value` / 2^scale as ordinary floats, which are zero below 2^−1022 and stop at about 2^1020."""
     exponents = simd.minimum(simd.maximum(value[1] - scale, -1023.0), 1020.0)
     return value[0] * simd.reinterpret(simd.reinterpret(exponents + _SHIFTER, np.uint64) << 52, np.float64)
 
 
 @inline
-def normal(value: Any) -> Any:
+def normalised(value: Any) -> Any:
     """The same value, with its mantissa from 1 to 2."""
     bits = simd.reinterpret(value[0], np.uint64)
     mantissa = simd.reinterpret(bits & 0x000FFFFFFFFFFFFF | 0x3FF0000000000000, np.float64)
@@ -60,4 +66,4 @@ def times(a: Any, b: Any) -> Any:
 @inline
 def plus(a: Any, b: Any) -> Any:
     top = simd.maximum(a[1], b[1])
-    return plain(a, top) + plain(b, top), top
+    return floats(a, top) + floats(b, top), top

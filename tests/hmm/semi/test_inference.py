@@ -8,8 +8,7 @@ from scipy.special import logsumexp
 
 from gpukern import HMM, GpukernWarning
 from gpukern.devices import CpuDevice
-from gpukern.hmm.semi import Geometric, LengthTable, SemiHMM
-from gpukern.hmm.semi import chunks as pieces
+from gpukern.hmm.semi import Geometric, LengthTable, SemiHMM, boundaries, chunks
 from tests.hmm.semi import reference
 from tests.hmm.semi.reference import random_model
 
@@ -73,11 +72,11 @@ def test_ties_among_many_lengths_go_to_the_longest_last_segment(device, width):
     assert path.tolist() == [0] * 6 + [1] * width + [2]
 
 
-def test_seams_are_checked_closely_in_a_model_that_forgets_slowly(device, monkeypatch):
+def test_boundaries_are_checked_closely_in_a_model_that_forgets_slowly(device, monkeypatch):
     model = SemiHMM([0.5, 0.5], [[0, 1], [1, 0]], [[0.52, 0.48], [0.48, 0.52]], [Geometric(200), Geometric(300)], 2)
     plain = HMM(model.start, [[199 / 200, 1 / 200], [1 / 300, 299 / 300]], model.emissions, 2)
     batch = model.sample(1, 9000)[0]
-    monkeypatch.setattr(pieces, "_LEAST_MARGIN", 900)  # Guesses are then right to about 1e-4.
+    monkeypatch.setattr(chunks, "_LEAST_WARM_UP", 900)  # Guesses are then right to about 1e-4.
     found = model.posterior(batch, device=CpuDevice(8) if device.kind == "cpu" else device)
     np.testing.assert_allclose(found.values, plain.posterior(batch).values, atol=1e-10)
 
@@ -109,11 +108,11 @@ def results(model, records, device):
     return best.paths.values, [*tables, *sums, [duration.mean for duration in fitted.durations]]
 
 
-@pytest.mark.parametrize("case", ["forgetful", "missing stretch", "periodic"])
-def test_cutting_a_record_into_pieces_changes_nothing(device, case, monkeypatch):
+@pytest.mark.parametrize("case", ["forgetful", "gap", "periodic"])
+def test_cutting_a_record_into_chunks_changes_nothing(device, case, monkeypatch):
     durations = [Geometric(8), Geometric(5)] if case != "periodic" else [[0, 1], [0, 0, 1]]
     model = SemiHMM([0.5, 0.5], [[0, 1], [1, 0]], [[0.6, 0.4, 0, 0], [0.05, 0.3, 0.3, 0.35]], durations, "dna")
-    if case == "missing stretch":
+    if case == "gap":
         model = model.replace(durations=[Geometric(60), Geometric(50)])
     text = model.sample(1, 1300 if case == "periodic" else 800, seed=3)[0][0]
     records = [
@@ -121,9 +120,11 @@ def test_cutting_a_record_into_pieces_changes_nothing(device, case, monkeypatch)
         "N" * 1300 if case == "periodic" else text[:300] + "N" * 100 * (case != "forgetful") + text[300:],
     ]
     paths, values = results(model, records, CpuDevice(1))
-    monkeypatch.setattr(pieces, "_LEAST_MARGIN", 1 if case == "periodic" else 24)
+    monkeypatch.setattr(chunks, "_LEAST_WARM_UP", 1 if case == "periodic" else 24)
     cut = []
-    monkeypatch.setattr(pieces, "_compare", lambda *a, real=pieces._compare: cut.append(len(a[1])) or real(*a))
+    monkeypatch.setattr(
+        boundaries, "_compare", lambda *a, real=boundaries._compare: cut.append(len(a[1]) // 2) or real(*a)
+    )
     cut_paths, cut_values = results(model, records, CpuDevice(8) if device.kind == "cpu" else device)
     assert max(cut) >= 2
     np.testing.assert_array_equal(cut_paths, paths)
@@ -131,8 +132,8 @@ def test_cutting_a_record_into_pieces_changes_nothing(device, case, monkeypatch)
         np.testing.assert_allclose(found, expected, atol=1e-9)
 
 
-def test_an_impossible_record_in_pieces(device, monkeypatch):
-    monkeypatch.setattr(pieces, "_LEAST_MARGIN", 16)
+def test_an_impossible_record_in_chunks(device, monkeypatch):
+    monkeypatch.setattr(chunks, "_LEAST_WARM_UP", 16)
     model = SemiHMM([1, 0], [[0, 1], [1, 0]], [[1, 0, 0], [0.5, 0.5, 0]], [Geometric(3)] * 2, 3)
     with warnings.catch_warnings(action="ignore", category=GpukernWarning):
         for record in [0, 1] * 100 + [2] + [0, 1] * 200, [0, 1] * 300 + [2], [1] + [0, 1] * 300:
