@@ -57,7 +57,7 @@ def _estimate(search: Search, genes: np.ndarray, known: np.ndarray | None, previ
         raise InputError(f"too little to train on: {found}, and {_LEAST_GENES} are needed; {_ADVICE}")
     design = search.design
     evidence = gather_evidence(search.device.host, search.candidates, genes if known is None else known, genes)
-    counts = design.counts(evidence, search.genetic_code, previous and previous.parameters)
+    counts = design.counts(evidence, search.genetic_code, previous.parameters if previous else None)
     parameters = {name: rows / rows.sum(axis=-1, keepdims=True) for name, rows in counts.items()}
     arrangement = fitted_arrangement(search.candidates, genes, design.OVERLAP, design.BY_STRAND)
     return GeneModel(search.design_name, int(search.genetic_code), parameters, arrangement)

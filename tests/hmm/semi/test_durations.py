@@ -88,7 +88,7 @@ def test_a_model_survives_its_file_and_pickling(tmp_path):
         ([[1.0], [0.5, 0.4]], "state 'b'.*sum to 0.9"),
         ([[1.0], [1.5, -0.5]], "not a probability"),
         ([[1.0], {"kind": "poisson"}], "one of table, geometric"),
-        ([[1.0], {"kind": "geometric", "mean": 0.5}], "mean must be a number from 1"),
+        ([[1.0], {"kind": "geometric", "mean": 0.5}], "mean must be a finite number of at least 1"),
         ([[1.0], {"kind": "geometric", "stay": 0.5}], "'stay'"),
         ([[1.0], np.full(200_000, 5e-6)], "100,000 entries"),
     ],
