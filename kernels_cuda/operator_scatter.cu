@@ -2,7 +2,7 @@
 //
 // A team of 8 lanes owns a chunk. The atomics' results are not used, so they become reductions that the L2 cache
 // carries out while the lane goes on. Blocks take the table's copies in turn, which spreads a small table's queues.
-#include "windows.cuh"
+#include "common.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS) operator_scatter(
     i64 items, Array<const u32> places, Array<const i64> starts, Array<const i64> ends, Array<const f64> values,
@@ -13,5 +13,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) operator_scatter(
     const int size = amount ? ends[chunk] - start : 0, copy = blockIdx.x % u32(items);
 #pragma unroll 4
     for (int at = threadIdx.x % TEAM; at < size; at += TEAM)
-        add_atomically(&counts(copy, __ldg(&places[start + at])), amount);
+        atomicAdd((u64*)&counts(copy, __ldg(&places[start + at])), u64(amount));  // CUDA has none for i64.
 }
