@@ -38,6 +38,7 @@ class Method(ABC):
     problem: Problem
     device: Device
     seconds: float = math.inf  # The estimate for the whole problem; infinite if the method cannot do it.
+    building: float = 0  # The part of that which the host spends on the index.
     width: int  # The most columns in a block.
     lanes: int = 1  # A block of fewer columns than this costs as much as one of this many.
     height: int = 1  # A tile of fewer rows than this repeats too much work.

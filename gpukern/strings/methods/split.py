@@ -18,13 +18,15 @@ class Split(Method):
         self.terms, self.problem, self.device = terms, terms[0].problem, terms[0].device
         self.seconds = sum(term.seconds for term in terms)
         if self.seconds < math.inf:
+            if self.device is not self.device.host:  # The host builds the later terms' tries during a GPU's first.
+                self.seconds -= min(terms[0].seconds - terms[0].building, sum(term.building for term in terms[1:]))
             self.width, self.height = min(term.width for term in terms), max(term.height for term in terms)
 
     @classmethod
     def cheapest(cls, problem: Problem, device: Device, kinds: Sequence[type[IndexMethod]], rival: float) -> "Split":
         """With the quickest of these kinds for each term. It gives up once it is sure to exceed `rival` seconds."""
         terms: list[Method] = []
-        for ignored in reversed(problem.terms):  # Dense terms first: a GPU multiplies while the host builds the tries.
+        for ignored in reversed(problem.terms):  # The densest first.
             left, tried = rival - sum(term.seconds for term in terms), list[Method]()
             for kind in kinds:
                 tried.append(kind(problem, device, min([left, *(method.seconds for method in tried)]), ignored))

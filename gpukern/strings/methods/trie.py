@@ -123,10 +123,10 @@ class TrieMethod(WindowMethod):
             return
         self.merges_rows = problem.x.has_long_repeats or problem.y.has_long_repeats
         if plans := [(*self._estimate(parts), parts) for parts in choices if parts.tries <= _MAX_TRIES]:
-            self.seconds, self.width, self.block_windows, self.parts = min(plans)
+            self.seconds, self.building, self.width, self.block_windows, self.parts = min(plans)
 
-    def _estimate(self, parts: Parts) -> tuple[float, int, int]:
-        """The seconds, and a block's columns and windows, with these parts."""
+    def _estimate(self, parts: Parts) -> tuple[float, float, int, int]:
+        """With these parts: the seconds in all and for building, and a block's columns and windows."""
         problem, costs, merged = self.problem, _COSTS[self.device.kind], self.merges_rows
         rest_bytes, n_words = 0 if self.bare else parts.rest_type.itemsize, parts.n_words
         # For one pair of windows.
@@ -143,7 +143,7 @@ class TrieMethod(WindowMethod):
         posting_bytes = 2 + rest_bytes + label_bytes + 4 * merged + min(8, 4 * n_words / (columns + 1))
         fitting = self.device.free_memory() / 4 / parts.tries / posting_bytes
         if parts.tries > problem.radius + 1 and problem.strands * problem.y.totals.max() > fitting:
-            return math.inf, 1, 1  # One record's forest would not fit; a smaller forest may.
+            return math.inf, 0, 1, 1  # One record's forest would not fit; a smaller forest may.
         block_windows = max(1, int(min(wanted, fitting, costs.forest_bytes / parts.tries / posting_bytes)))
         n, width = len(problem.y), most_columns(self.device, problem.sum_type)
         blocks = n if problem.only_diagonal else min(n, max(ceil_div(columns, block_windows), ceil_div(n, width)))
@@ -153,8 +153,13 @@ class TrieMethod(WindowMethod):
         descents = rows * parts.tries * max(1, blocks * problem.share + problem.symmetric / 2)
         descent = by_size(columns / blocks * posting_bytes, costs.descent) * (1 + (passes > 0) + (not self.bare))
         search = descents * descent + problem.share * (rows * columns * pair + problem.size * costs.row)
-        seconds = (build / self.device.host.workers + search / self.device.workers) * 1e-9 + blocks * _BLOCK_SECONDS
-        return seconds, min(width, ceil_div(n, blocks)), 2 * block_windows
+        building = build / self.device.host.workers * 1e-9 + blocks * _BLOCK_SECONDS
+        return (
+            building + search / self.device.workers * 1e-9,
+            building,
+            min(width, ceil_div(n, blocks)),
+            2 * block_windows,
+        )
 
     @cached_property
     def _search(self) -> Search:
