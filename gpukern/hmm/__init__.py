@@ -6,7 +6,7 @@ A model is built up in three steps, and then each kind adds its dynamic programs
     the numbers               what a kind        what users call
                               must implement
 
-    a model's parts       states, topology, probabilities, emissions
+    a model's parts       states, probabilities, emissions
     what engines share    data, gaps, chunks, costs, results
     built on any engine   training (with paths), sampling, storage
     built on the kinds    builtin, commands

@@ -11,8 +11,15 @@ from gpukern.errors import InputError
 from gpukern.hmm.emissions import checked_emissions, estimated_emissions, implied_alphabet
 from gpukern.hmm.probabilities import distributions, estimate, numbers_array, random_rows, weighted_logs
 from gpukern.hmm.results import Counts
-from gpukern.hmm.states import StateLike, first_tied, originals_of, state_indices, state_names, tied_groups
-from gpukern.hmm.topology import silent_order
+from gpukern.hmm.states import (
+    StateLike,
+    first_tied,
+    originals_of,
+    silent_order,
+    state_indices,
+    state_names,
+    tied_groups,
+)
 from gpukern.report import counted
 from gpukern.sequences import AlphabetLike, as_alphabet
 

@@ -12,7 +12,7 @@ from gpukern.hmm.emissions import Emitter, draw_symbol, emitter_of
 from gpukern.hmm.parameters import Parameters
 from gpukern.hmm.probabilities import log, pick
 from gpukern.hmm.results import path_dtype
-from gpukern.hmm.topology import reachable
+from gpukern.hmm.states import reachable
 from gpukern.sequences import Ragged, Sequences, offsets_of
 
 _SYMBOLS_AT_ONCE = 1 << 18

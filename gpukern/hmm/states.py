@@ -1,9 +1,10 @@
-"""A model's states: their names, the groups that are tied, and the copies of a state.
+"""A model's states: their names, which are tied or copies, and which lead to which.
 
 Copies give a state its duration. Those of `loaded` are tied to it, and named `loaded.2`, `loaded.3` and so on.
 A state's name stands for it and all its copies. Its index, or a copy's name, stands for one state.
 """
 
+import graphlib
 import numbers
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -88,3 +89,34 @@ def with_copies(chosen: Chosen, names: Sequence[str], originals: np.ndarray) -> 
     states = _as_list(chosen)
     named = state_indices("states", [state for state in states if isinstance(state, str)], names)
     return np.isin(range(len(names)), state_indices("states", states, names)) | np.isin(originals, named)
+
+
+def reachable(edges: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """For each state, whether it is a seed or a path leads to it from one. `edges[s, t]` lets s go to t."""
+    reached = fresh = seeds
+    while fresh.any():
+        fresh = edges[fresh].any(axis=0) & ~reached
+        reached = reached | fresh
+    return reached
+
+
+def strongly_connected(edges: np.ndarray) -> bool:
+    """Whether every state leads to every other."""
+    first = np.arange(len(edges)) == 0
+    return bool((reachable(edges, first) & reachable(edges.T, first)).all())
+
+
+def silent_order(transitions: np.ndarray, silent: Sequence[int], names: Sequence[str]) -> list[int]:
+    """The silent states in topological order: each comes after those that lead to it."""
+    if len(silent) == 0:
+        return []
+    states = np.array(silent)
+    before = {state: states[transitions[states, state] > 0].tolist() for state in silent}
+    try:
+        order = list(graphlib.TopologicalSorter(before).static_order())
+    except graphlib.CycleError as error:
+        cycle = " -> ".join(names[state] for state in error.args[1])
+        raise InputError(f"the silent states {cycle} form a cycle, in which no symbol is emitted") from None
+    if len(silent) == len(names):
+        raise InputError("every state is silent; a model needs one that emits")
+    return order

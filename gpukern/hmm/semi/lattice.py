@@ -17,7 +17,7 @@ from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, ceil_div
 from gpukern.hmm.probabilities import log
 from gpukern.hmm.semi.durations import LengthTable
-from gpukern.hmm.topology import strongly_connected
+from gpukern.hmm.states import strongly_connected
 
 MAX_STATES = 128
 LANES = 8  # The CPU's loops take states and durations eight at a time.

@@ -7,17 +7,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gpukern.cached import cached_property
+from gpukern.checks import check_room
 from gpukern.errors import InputError, LimitError
 from gpukern.hmm.base import Model
 from gpukern.hmm.costs import Cost
-from gpukern.hmm.data import Data, check_room
+from gpukern.hmm.data import Data
 from gpukern.hmm.emissions import emission_counts, emission_table
 from gpukern.hmm.engine import Trellis
+from gpukern.hmm.gaps import NO_STATE
 from gpukern.hmm.parameters import Prior
 from gpukern.hmm.paths import count_paths
 from gpukern.hmm.plain import Graph, contigs
 from gpukern.hmm.probabilities import log
-from gpukern.hmm.results import NO_STATE, Counts, most_probable
+from gpukern.hmm.results import Counts, most_probable
 from gpukern.hmm.semi import forward_backward
 from gpukern.hmm.semi.chunks import block_per_slot, first_warm_up
 from gpukern.hmm.semi.durations import DurationCounts, DurationPrior, LengthTable, as_durations, duration_document
@@ -129,7 +131,7 @@ class SemiHMM(Model):
 
     def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         n_bytes = (9 * len(self.states) + 17) * len(data.batch.codes)
-        check_room(data.device, n_bytes, "the posteriors", "Give fewer records at a time, or use Viterbi")
+        check_room(data.device.host, n_bytes, "the posteriors", "give fewer records at a time, or use Viterbi")
         table, log_probs = self._trellis(data, "posterior")
         return most_probable(table, self._originals).astype(np.int8), log_probs
 
