@@ -31,7 +31,6 @@ from .suffixes import separator_of as separator_of
 from .suffixes import split_suffix as split_suffix
 from .text import FilePath as FilePath
 from .text import display_name as display_name
-from .text import format_of as format_of
 from .text import naming_errors as naming_errors
 from .text import read_bytes as read_bytes
 from .text import read_text as read_text
