@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpukern as gk
-from gpukern.hmm.plain import parts
+from gpukern.hmm.plain import memory
 from gpukern.hmm.states import originals_of
 
 CASINO = gk.load_model("casino")
@@ -28,7 +28,7 @@ def test_a_name_means_all_its_copies(device, tmp_path):
 
 
 def test_posterior_decoding_sums_before_it_chooses(device, monkeypatch):
-    monkeypatch.setattr(parts, "SLAB_BYTES", 400_000)
+    monkeypatch.setattr(memory, "SLAB_BYTES", 400_000)
     found = MODEL.posterior_decode(ROLLS, device=device).paths.values
     assert_array_equal(found, MODEL.posterior(ROLLS, "loaded").values > 0.5)
     assert (found == (PATHS.values > 0)).mean() > 0.8

@@ -1,12 +1,19 @@
-"""The dynamic programs of the plain HMM.
+"""The plain hidden Markov model, and its engine.
 
-graph      the model as lists of edges, and its weights in each semiring
-pieces     records cut into pieces
-passes     the three operations on one device in one semiring
-cuts       finding the values at the cuts
-parts      fitting a batch and its results into the device's memory
-inference  whole jobs: likelihoods, paths, tables and counts
-sweep, smooth, trace   the operations, whose CPU loops are built from `lanes` and `rings`
+model              HMM, which users hold; `profile` and `durations` build special ones
+graph, silent      the model as edges between nodes, and the routes through its silent states
+semirings          scaled probabilities, logarithms and maxima, and the test for underflow
+
+forward            the equations, and whole jobs on a batch: likelihoods, and the trellises of alpha and beta
+forward_backward   the same for posteriors; `counts` has the counts that training needs
+viterbi            the same for best paths; `contigs` leads them around gaps
+
+memory             fitting a batch and its results into the device's memory
+chunks             cutting long records; `boundaries` finds the exact values where the chunks meet
+runner             a model on a device, and how its work is shared out
+
+arguments          what the three operations take; `teams` has their CUDA launch
+*_loop, steps      the operations' loops for the CPU. CUDA's are kernels_cuda/hmm_*.
 """
 
 import lazy_loader

@@ -1,79 +1,58 @@
-"""Cutting long records into pieces, which run side by side like short records.
+"""Records cut into chunks, which run side by side. `boundaries.py` makes that give the uncut result."""
 
-A piece needs the values at its cut, which the piece before it gives. Most models soon forget where they
-began, so each cut is guessed from a short run-up, and then *checked* against what the piece before really
-gave. Wrong guesses are replaced and their pieces run again. If that goes on, as for a model that never
-forgets, each piece is run from every state, which gives its transfer matrix, or else the pieces run in turn.
-Nothing is approximated.
-"""
-
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.devices import Array, Device, jit
-from gpukern.hmm.spans import cut_evenly
-from gpukern.sequences import offsets_of, ranges
-
-# A piece's columns. It opens with row ENTRY of the vectors, and leaves what follows it in row EXIT.
-# A record's first piece has ENTRY 0, and its last has EXIT −1.
-BEGIN, LENGTH, ENTRY, EXIT = range(4)
-RUN_UP = 8  # A run-up is this fraction of a piece.
+from gpukern.devices import Array, Device, ceil_div, jit
+from gpukern.hmm.chunks import longest_first
+from gpukern.hmm.plain.arguments import BACKWARD, BEGIN, ENTRY, EXIT, FORWARD
+from gpukern.sequences import cut, offsets_of, ranges
 
 
-@jit
-def _sums_before(scores: Any, starts: Any, before: Any) -> None:
-    for record in range(len(starts) - 1):
-        total = 0.0
-        for piece in range(starts[record], starts[record + 1]):
-            before[piece] = total
-            total += scores[piece]
+class Schedule(NamedTuple):
+    """Some chunks to run, longest first."""
+
+    ids: np.ndarray
+    lengths: np.ndarray
+    device_ids: Array
+    device_rows: Array  # Of all the chunks, which the ids index.
 
 
-class Pieces:
-    """Spans of the observations, on the host and on the device."""
+class Chunks:
+    """Spans of the observations, with the rows of the vectors that they start from and leave."""
 
     def __init__(self, device: Device, begins: Any, lengths: np.ndarray, entries: Any, exits: Any) -> None:
         self.device, self.lengths = device, lengths
         self.rows = np.empty((len(lengths), 4), np.int64)
         for column, values in enumerate((begins, lengths, entries, exits)):
             self.rows[:, column] = values
+        self.begins, self.entries = self.rows[:, BEGIN], self.rows[:, ENTRY]
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @cached_property
-    def on_device(self) -> Array:
+    def _device_rows(self) -> Array:
         return self.device.upload(self.rows)
 
-    def longest_first(self, chosen: np.ndarray | None = None) -> "Order":
-        """Neighbours in this order finish together, and the longest do not come last."""
-        return self._all if chosen is None else Order(self, chosen)
+    def schedule(self, ids: np.ndarray) -> Schedule:
+        lengths = self.lengths[ids]
+        ranking = longest_first(lengths)
+        ids = ids[ranking]
+        return Schedule(ids, lengths[ranking], self.device.upload(ids), self._device_rows)
 
     @cached_property
-    def _all(self) -> "Order":
-        return Order(self, np.arange(len(self)))
+    def schedule_of_all(self) -> Schedule:
+        return self.schedule(np.arange(len(self)))
 
 
-class Order:
-    """Some pieces, longest first."""
+class Chain(Chunks):
+    """The chunks of some records, in the order in which a pass in one direction meets them.
 
-    def __init__(self, pieces: Pieces, chosen: np.ndarray) -> None:
-        lengths = pieces.lengths[chosen]
-        if (lengths[1:] > lengths[:-1]).any():
-            by_length = np.argsort(~lengths.astype(np.uint16), kind="stable")  # A radix sort, at 16 bits.
-            chosen, lengths = chosen[by_length], lengths[by_length]
-        self.ids, self.lengths, self.symbols = chosen, lengths, int(lengths.sum())
-        self.on_device = pieces.device.upload(chosen)
-
-
-class Chain(Pieces):
-    """The pieces of some records, in the order in which a sweep meets them.
-
-    With C cuts, cut k lies after the piece `inner[k]`. That piece writes vector 1 + C + k, and the next reads
-    vector 1 + k.
+    Record `records[i]` has `counts[i]` chunks. Of B boundaries, boundary k lies between the chunks `before[k]` and
+    `after[k]`. The first of them writes vector 1 + B + k, and the second reads vector 1 + k.
     """
 
     def __init__(
@@ -85,102 +64,82 @@ class Chain(Pieces):
         begins: np.ndarray,
         lengths: np.ndarray,
     ) -> None:
-        super().__init__(device, begins, lengths, 0, -1)
+        super().__init__(device, begins, lengths, entries=0, exits=-1)
         self.direction, self.records, self.counts = direction, records, counts
-        self.starts = offsets_of(counts)
-        cut = np.flatnonzero(counts > 1)
-        self.inner = ranges(self.starts[cut], counts[cut] - 1)
-        self.owners = np.repeat(cut, counts[cut] - 1)  # For each cut, its record's place in `records`.
-        self.cuts = len(self.inner)
-        self.rows[self.inner + 1, ENTRY] = 1 + np.arange(self.cuts)
-        self.rows[self.inner, EXIT] = 1 + self.cuts + np.arange(self.cuts)
+        self._offsets = offsets_of(counts)
+        several = np.flatnonzero(counts > 1)
+        self.before = ranges(self._offsets[several], counts[several] - 1)
+        self.after, self.boundaries = self.before + 1, len(self.before)
+        self.owners = np.repeat(several, counts[several] - 1)  # For each boundary, its record's place in `records`.
+        self.rows[self.after, ENTRY] = 1 + np.arange(self.boundaries)
+        self.rows[self.before, EXIT] = 1 + self.boundaries + np.arange(self.boundaries)
 
     @classmethod
     def of(cls, device: Device, offsets: np.ndarray, records: np.ndarray, uncut: int, length: int) -> "Chain":
         """The records, which are not empty. Those longer than `uncut` are cut evenly, to at most `length`."""
-        begins = offsets[records]
-        lengths = offsets[records + 1] - begins
-        counts = np.ones(len(records), np.int64)
+        begins, ends, counts = offsets[records], offsets[records + 1], np.ones(len(records), np.int64)
+        lengths = ends - begins
         if lengths.max(initial=0) > uncut:
-            counts = np.where(lengths > uncut, -(-lengths // length), 1)
-            owners, starts, lengths = cut_evenly(lengths, counts)
-            begins = begins[owners] + starts
-        return cls(device, 1, records, counts, begins, lengths)
+            counts = np.where(lengths > uncut, ceil_div(lengths, length), 1)
+            _, begins, ends = cut(begins, ends, counts)
+            lengths = ends - begins
+        return cls(device, FORWARD, records, counts, begins, lengths)
 
     def cut_at(self, places: np.ndarray) -> "Chain":
-        """The same records, with a cut before each of these positions that lies in one."""
-        begins = np.union1d(self.rows[:, BEGIN], places[places > self.rows[0, BEGIN]])
-        parents = np.searchsorted(self.rows[:, BEGIN], begins, "right") - 1
-        limits = (self.rows[:, BEGIN] + self.lengths)[parents]
+        """The same records, with a further boundary before each of these positions that lies in one."""
+        begins = np.union1d(self.begins, places[places > self.begins[0]])
+        parents = np.searchsorted(self.begins, begins, "right") - 1
+        limits = (self.begins + self.lengths)[parents]
         lengths = np.minimum(np.append(begins[1:], limits[-1]), limits) - begins
         inside = lengths > 0
-        counts = np.add.reduceat(np.bincount(parents[inside]), self.starts[:-1])
-        return Chain(self.device, 1, self.records, counts, begins[inside], lengths[inside])
+        counts = np.add.reduceat(np.bincount(parents[inside]), self._offsets[:-1])
+        return Chain(self.device, FORWARD, self.records, counts, begins[inside], lengths[inside])
 
-    def turned(self, begins: np.ndarray, lengths: np.ndarray) -> "Chain":
-        """These pieces of the same records, from the last to the first."""
-        return Chain(self.device, -1, self.records[::-1], self.counts[::-1], begins[::-1], lengths[::-1])
-
-    @cached_property
-    def reverse(self) -> "Chain":
-        """The backward sweep's pieces. Its cuts are one symbol later, where the two sweeps then meet."""
-        begins, lengths = self.rows[:, BEGIN].copy(), self.lengths.copy()
-        begins[self.inner + 1] += 1
-        lengths[self.inner + 1] -= 1
-        lengths[self.inner] += 1
-        return self.turned(begins, lengths)
+    def reversed(self, shift: int) -> "Chain":
+        """The chain from its last chunk to its first, with each boundary `shift` symbols later."""
+        begins, lengths = self.begins.copy(), self.lengths.copy()
+        begins[self.after] += shift
+        lengths[self.after] -= shift
+        lengths[self.before] += shift
+        return Chain(self.device, BACKWARD, self.records[::-1], self.counts[::-1], begins[::-1], lengths[::-1])
 
     @cached_property
-    def linked(self) -> Order:
-        """The pieces of the records that are cut."""
-        cut = self.counts > 1
-        return self.longest_first(None if cut.all() else ranges(self.starts[:-1][cut], self.counts[cut]))
+    def backward(self) -> "Chain":
+        """The backward pass's chain. Its vector at a boundary is for the same symbol as the forward pass's."""
+        return self.reversed(shift=1)
 
     @cached_property
-    def run_ups(self) -> Pieces:
-        """The stretch before each cut, which writes the guess."""
-        whole = self.lengths[self.inner]
-        lengths = whole // RUN_UP + 1
-        begins = self.rows[self.inner, BEGIN] + (whole - lengths) * (self.direction > 0)
-        return Pieces(self.device, begins, lengths, 0, 1 + np.arange(self.cuts))
+    def schedule_of_cut_records(self) -> Schedule:
+        is_cut = self.counts > 1
+        if is_cut.all():
+            return self.schedule_of_all
+        return self.schedule(ranges(self._offsets[:-1][is_cut], self.counts[is_cut]))
+
+    @cached_property
+    def warm_ups(self) -> Chunks:
+        """The last symbols before each boundary. Each leaves its vector as the entry of the chunk after."""
+        whole = self.lengths[self.before]
+        lengths = warm_up_lengths(whole)
+        begins = self.begins[self.before] + (whole - lengths) * (self.direction == FORWARD)
+        return Chunks(self.device, begins, lengths, entries=0, exits=self.entries[self.after])
 
     def totals(self, scores: np.ndarray) -> np.ndarray:
-        """For each record, the sum over its pieces."""
-        return np.add.reduceat(scores, self.starts[:-1]) if self.cuts else scores
+        """For each record, the sum over its chunks."""
+        return np.add.reduceat(scores, self._offsets[:-1]) if self.boundaries else scores
 
     def sums_before(self, scores: np.ndarray) -> np.ndarray:
-        """For each piece, the sum over the earlier pieces of its record."""
-        before = np.zeros(len(scores))
-        if self.cuts:
-            _sums_before(scores, self.starts, before)
-        return before
+        """For each chunk, the sum over the earlier chunks of its record."""
+        sums = np.zeros(len(scores))
+        if self.boundaries:
+            _add_up(scores, self.before, sums)
+        return sums
 
 
-def repair(
-    owners: np.ndarray,
-    matrix_cost: int,
-    width: int,
-    find_wrong: Callable[[], np.ndarray],
-    redo: Callable[[np.ndarray], None],
-    tabulate: Callable[[np.ndarray], None],
-) -> None:
-    """Make every cut right, where each depends on the cut before it with the same owner.
+@jit
+def _add_up(scores: Any, before: Any, sums: Any) -> None:
+    for chunk in before:
+        sums[chunk + 1] = sums[chunk] + scores[chunk]
 
-    `redo` replaces some cuts' guesses and runs their pieces. `tabulate` solves some cuts outright, at
-    `matrix_cost` times the work. The device runs `width` pieces in the time of one.
-    """
-    spent = 0
-    while len(wrong := find_wrong()):
-        firsts = wrong[np.diff(owners[wrong], prepend=-1) != 0]
-        counts = np.searchsorted(owners, owners[firsts], side="right") - firsts
-        in_turn, at_once = max(counts.max() * width, counts.sum()), matrix_cost * counts.sum() + 2 * width
-        if 4 * spent < min(in_turn, at_once):
-            spent += max(len(wrong), width, len(owners) // 100)
-            redo(wrong)
-            continue
-        if at_once < in_turn:
-            tabulate(ranges(firsts, counts))
-        else:
-            for step in range(counts.max()):
-                redo(firsts[counts > step] + step)
-        return
+
+def warm_up_lengths(chunk_lengths: np.ndarray) -> np.ndarray:
+    return chunk_lengths // 8 + 1

@@ -1,25 +1,30 @@
-"""Viterbi around gaps: each stretch between them gets its most probable path, given the whole record.
+"""Viterbi around gaps: each contig between them gets its most probable path, given the whole record.
 
-All else is summed over. The forward probabilities of entering a stretch, and the backward probabilities of leaving
+All else is summed over. The forward probabilities of entering a contig, and the backward probabilities of leaving
 it, become weights on its first and last symbol. It is then decoded as a record of its own, by a model that may start
 and stop anywhere. So a state, a reading frame or a place in a profile carries across a gap just as far as the model
 remembers it. A gap is weighted in the same way, and gets the most probable state at each position.
 
 A semi-Markov model takes its weights from the plain model whose states last as long on average. That knows nothing
-of a segment's age, so a gap that the length tables can span is read through, as single unknown letters are.
+of a segment's age, so a gap that the tables of durations can span is read through, as single unknown letters are.
 """
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from gpukern.hmm.data import Data
 from gpukern.hmm.gaps import Gaps
-from gpukern.hmm.plain import inference
+from gpukern.hmm.plain import boundaries, semirings
+from gpukern.hmm.plain.chunks import Chain
+from gpukern.hmm.plain.forward import scaled_or_in_logs
+from gpukern.hmm.plain.forward_backward import posterior_paths
 from gpukern.hmm.plain.graph import Graph
+from gpukern.hmm.plain.memory import Part
+from gpukern.hmm.plain.runner import Runner
 from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import path_dtype
-from gpukern.sequences import Sequences, offsets_of
+from gpukern.sequences import Sequences, offsets_of, record_at
 
 
 class Decoder(Protocol):
@@ -47,14 +52,23 @@ class Decoder(Protocol):
         """
 
 
+class _Weights(NamedTuple):
+    """What the rest of its record adds to each span, as logarithms. A span is a contig or a gap."""
+
+    entering: np.ndarray  # [span, s] is P(the symbols before, s at its first symbol), scaled.
+    leaving: np.ndarray  # [span, s] is P(the symbols after | s at its last symbol), scaled.
+    log_scales: np.ndarray  # What the two were divided by.
+
+
 def best_paths(model: Decoder, data: Data) -> tuple[np.ndarray, np.ndarray]:
-    """The paths, and each record's log-likelihood plus the log probability of each stretch's path given the record."""
-    batch, gaps = data.batch, _summed_gaps(model, data)
+    """The paths, and each record's log-likelihood plus the log probability of each contig's path given the record."""
+    batch, gaps = data.batch, data.gaps
+    gaps = gaps.where((gaps.lengths > model._remembered_length()) | (gaps.ends == batch.lengths[gaps.records]))
     if not len(gaps.records):
         return model._gapless_viterbi(data)
     has_gap = np.bincount(gaps.records, minlength=len(batch)) > 0
     if has_gap.all():
-        return _by_stretches(model, data, gaps)
+        return _by_contigs(model, data, gaps)
     paths, log_probs = np.empty(len(batch.codes), path_dtype(len(model.states))), np.empty(len(batch))
     for chosen in has_gap, ~has_gap:
         some = Data(batch[chosen], data.order, data.device)
@@ -62,47 +76,66 @@ def best_paths(model: Decoder, data: Data) -> tuple[np.ndarray, np.ndarray]:
     return paths, log_probs
 
 
-def _summed_gaps(model: Decoder, data: Data) -> Gaps:
-    gaps = data.gaps
-    return gaps.where((gaps.lengths > model._remembered_length()) | (gaps.ends == data.batch.lengths[gaps.records]))
-
-
-def _by_stretches(model: Decoder, data: Data, gaps: Gaps) -> tuple[np.ndarray, np.ndarray]:
-    """The gaps cut each record into spans, which are stretches and gaps in turn."""
+def _by_contigs(model: Decoder, data: Data, gaps: Gaps) -> tuple[np.ndarray, np.ndarray]:
     offsets, graph = data.batch.offsets, model._graph
-    bounds = np.union1d(offsets, gaps.bounds(offsets))
-    records, sizes = np.searchsorted(offsets, bounds[:-1], "right") - 1, np.diff(bounds)
-    is_gap = np.isin(bounds[:-1], gaps.bounds(offsets)[::2])
-    entering, leaving, scales, likelihoods = inference.span_weights(graph, data, bounds)
-
-    def weighted(chosen: np.ndarray) -> tuple[Data, np.ndarray]:
-        observations = data.host_observations[np.repeat(chosen, sizes)]
-        return _weighted(graph, data, observations, offsets_of(sizes[chosen]), entering[chosen], leaving[chosen])
+    bounds = np.union1d(offsets, gaps.bounds(offsets))  # Of the spans.
+    records, is_gap = record_at(offsets, bounds[:-1]), np.isin(bounds[:-1], gaps.bounds(offsets)[::2])
+    weights, log_likelihoods = _span_weights(graph, data, bounds)
 
     opens = bounds[:-1] == offsets[records]
-    found, scores = model._contig_viterbi(*weighted(~is_gap), opens[~is_gap])
+    found, scores = model._contig_viterbi(*_as_records(graph, data, bounds, weights, ~is_gap), opens[~is_gap])
     paths, in_gap = np.empty(len(data.batch.codes), found.dtype), gaps.mask(offsets)
     paths[~in_gap] = found
-    in_gaps, rows = weighted(is_gap)
-    paths[in_gap] = inference.best_states(graph.unbounded(rows), in_gaps, model._originals)[0]
+    gap_data, log_rows = _as_records(graph, data, bounds, weights, is_gap)
+    paths[in_gap], _ = posterior_paths(graph.open_ended(log_rows), gap_data, model._originals)
 
-    possible = likelihoods > -np.inf
-    given_record = scores + scales[~is_gap] - np.where(possible, likelihoods, 0)[records[~is_gap]]
-    return paths, likelihoods + np.bincount(records[~is_gap], given_record, len(likelihoods))
+    divisors = np.where(log_likelihoods > -np.inf, log_likelihoods, 0)
+    given_record = scores + weights.log_scales[~is_gap] - divisors[records[~is_gap]]
+    return paths, log_likelihoods + np.bincount(records[~is_gap], given_record, len(log_likelihoods))
 
 
-def _weighted(
-    graph: Graph, data: Data, observations: np.ndarray, offsets: np.ndarray, entering: np.ndarray, leaving: np.ndarray
+def _span_weights(graph: Graph, data: Data, bounds: np.ndarray) -> tuple[_Weights, np.ndarray]:
+    """The weights, and the records' log-likelihoods. The spans' bounds are made boundaries between chunks."""
+    spans, (start, end, _) = len(bounds) - 1, graph.endpoints(semirings.MAX)
+    entering, leaving = (np.tile(endpoint.logs[graph.node_states], (spans, 1)) for endpoint in (start, end))
+    log_scales = np.zeros((2, spans))
+
+    def job(runner: Runner, chain: Chain, part: Part) -> np.ndarray:
+        places = bounds - part.places.start
+        chain = chain.cut_at(places)
+        wanted = np.isin(chain.begins[chain.after], places)
+        later = np.searchsorted(places, chain.begins[chain.after][wanted])  # The span that begins at each.
+        entering[later], log_scales[0, later], totals = _at_boundaries(runner, chain, wanted)
+        leaving[later - 1], log_scales[1, later - 1], backward = _at_boundaries(runner, chain.reversed(shift=0), wanted)
+        return np.where(np.isnan(backward), np.nan, totals)
+
+    log_likelihoods = scaled_or_in_logs(graph, data, job)
+    return _Weights(entering, leaving, log_scales.sum(axis=0)), log_likelihoods
+
+
+def _at_boundaries(runner: Runner, chain: Chain, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A pass's log vector and log scale at the wanted boundaries, and each record's total; all from left to right."""
+    (vectors, scores), way = boundaries.solve(runner, chain, uncut_too=True), chain.direction
+    entries = runner.device.download(vectors[1 : 1 + chain.boundaries])[::way][wanted]
+    log_scales = chain.sums_before(scores)[chain.after][::way][wanted] + runner.opening(way).log_scale
+    return semirings.to_logs(runner.semiring, entries), log_scales, chain.totals(scores)[::way]
+
+
+def _as_records(
+    graph: Graph, data: Data, bounds: np.ndarray, weights: _Weights, chosen: np.ndarray
 ) -> tuple[Data, np.ndarray]:
-    """Spans as records, and further rows of log emissions: one for each first symbol, then one for each last.
+    """The chosen spans as records, in which each first and last symbol is a further observation of its own.
 
-    A span of one symbol has both its weights in the first of its rows.
+    It also gives their rows of log emissions, which include the weights: one for each first symbol, then one for each
+    last. A span of one symbol has both its weights in the first of its rows.
     """
+    sizes, entering, leaving = np.diff(bounds), weights.entering[chosen], weights.leaving[chosen]
+    observations, offsets = data.host_observations[np.repeat(chosen, sizes)], offsets_of(sizes[chosen])
     firsts, lasts, usual = offsets[:-1], offsets[1:] - 1, len(graph.emission_table)
-    rows = log(graph.emission_table[observations[np.append(firsts, lasts)]])
-    rows += np.vstack([entering + np.where((firsts == lasts)[:, None], leaving, 0), leaving])
-    if usual + len(rows) > 256:
+    log_rows = log(graph.emission_table[observations[np.append(firsts, lasts)]])
+    log_rows += np.vstack([entering + np.where((firsts == lasts)[:, None], leaving, 0), leaving])
+    if usual + len(log_rows) > 256:
         observations = observations.astype(np.int32, copy=False)
     observations[lasts] = usual + len(firsts) + np.arange(len(firsts))
     observations[firsts] = usual + np.arange(len(firsts))
-    return Data(Sequences(observations, offsets, data.batch.alphabet), 0, data.device), rows
+    return Data(Sequences(observations, offsets, data.batch.alphabet), 0, data.device), log_rows

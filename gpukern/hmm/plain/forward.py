@@ -1,74 +1,96 @@
-"""The recurrence over pieces, forward or backward. `hmm_sweep.cu` describes the arguments."""
+"""The forward and backward algorithms, on a whole batch.
 
-import functools
-from typing import Any
+With a(r, s) the probability of going from r to s through any silent states, and e(s, x) that of s emitting x:
+
+    alpha[1, s] = start(s) e(s, x[1])      alpha[t, s] = e(s, x[t]) Σ over r of alpha[t − 1, r] a(r, s)
+    beta[T, r] = end(r)                    beta[t, r] = Σ over s of a(r, s) e(s, x[t + 1]) beta[t + 1, s]
+
+    P(x) = Σ over s of alpha[T, s] end(s)
+
+So backward is forward on the reversed graph, from the last symbol, and one operation runs both.
+
+A row is kept in range by dividing it by a power of two whenever it has shrunk, and the exponents are summed. A record
+whose states drift too far apart for that is done again on logarithms (`semirings.py`). Results are in nats.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from gpukern.devices import Operation, every, jit
-from gpukern.devices.simd import bits, full, get, keep_loops, lane, load, maximum, put, store, where
-from gpukern.hmm.plain import lanes
-from gpukern.hmm.plain.lanes import BEGINS, ENTRIES, EXITS, FIELDS, LENGTHS, SEEN
-from gpukern.hmm.plain.semirings import LANES, LOG, MAX, SCALED, zero
-from gpukern.hmm.plain.tuning import TEAMS, launch
+from gpukern.devices import Array
+from gpukern.hmm.data import Data
+from gpukern.hmm.plain import boundaries
+from gpukern.hmm.plain.arguments import FORWARD
+from gpukern.hmm.plain.chunks import Chain, Schedule
+from gpukern.hmm.plain.forward_loop import LogTrellis
+from gpukern.hmm.plain.graph import Graph
+from gpukern.hmm.plain.memory import Part, fill, parts_of
+from gpukern.hmm.plain.runner import Runner, Scratch
+from gpukern.hmm.plain.semirings import LOG, SCALED
+from gpukern.report import counted, logger
 
 
-@functools.cache
-def _loop(ring: int) -> Any:
-    @jit
-    def sweep(
-        first: int, last: int, slots: int, pieces: Any, order: Any, observations: Any,
-        firsts: Any, degrees: Any, sources: Any, weights: Any, emissions: Any, vectors: Any, closing: Any,
-        scores: Any, direction: int, columns: Any, added: Any, bases: Any, origin: int, table: Any,
-    ) -> None:  # fmt: skip
-        keep_loops()
-        nodes, emitting = len(firsts) // 2, len(closing)
-        side = nodes if direction > 0 else 0
-        graph = firsts[side : side + nodes], degrees[side : side + nodes], sources, weights
-        data, width = observations.reshape(-1), observations.shape[1]
-        lookup, fields = lanes.emission_lookup(emissions), lanes.new_rows(FIELDS // LANES).view(np.int64)
-        row, ahead, ends = lanes.new_rows(nodes), lanes.new_rows(emitting), lanes.new_rows(emitting)
-        out, addends = table.reshape(-1), added.reshape(-1)
-        for state in range(emitting):
-            store(ends, state * LANES, full(LANES, closing[state], ends))
-        for slot in range(first, last):
-            for group in range(slot, (len(order) + LANES - 1) // LANES, slots):
-                count = lanes.open_group(pieces, order, group, fields)
-                lanes.spread(vectors, fields, ENTRIES, closing, ahead)
-                (scale, least), held = lanes.fresh(), -1
-                for step in range(get(fields, LENGTHS)):
-                    seen, held = lanes.observe(data, width, fields, direction, step, held)
-                    if ring != MAX and len(out):
-                        store(fields, SEEN, seen)
-                        for state in range(emitting):
-                            value = load(ahead, state * LANES, LANES)
-                            least = lanes.lower(ring, least, value)
-                            store(row, state * LANES, lanes.logarithm(ring, value, scale))
-                        for i in range(count):
-                            place = step if direction > 0 else get(fields, LENGTHS + i) - 1 - step
-                            at = (get(fields, BEGINS + i) + place - origin) * len(columns)
-                            base, addend = bases[order[group * LANES + i]], get(fields, SEEN + i) * emitting
-                            for column in range(len(columns)):
-                                node, entry = get(columns, column), -np.inf
-                                if node < emitting:
-                                    entry = base + get(row, node * LANES + i) + get(addends, addend + node)
-                                put(out, at + column, entry)
-                    scale, least = lanes.emit(ring, lookup, seen, fields, ahead, row, 0, scale, least)
-                    least = lanes.advance(ring, graph, emitting, row, 0, ahead, least)
-                    if not bits(load(fields, LENGTHS, LANES) == step + 1):
-                        continue
-                    top = zero(ring)
-                    for state in range(emitting):
-                        top = maximum(top, load(ahead, state * LANES, LANES))
-                    total = where(load(fields, EXITS, LANES) < 0, lanes.dot(ring, emitting, row, 0, ends), top)
-                    score = lanes.if_safe(lanes.lower(ring, least, total), lanes.logarithm(ring, total, scale))
-                    top = where(top > zero(ring), top, 1.0)
-                    while count and get(fields, LENGTHS + count - 1) == step + 1:
-                        count -= 1
-                        put(scores, get(order, group * LANES + count), lane(score, count))
-                        lanes.hand_over(ring, ahead, fields, count, lane(top, count), vectors)
+def log_likelihoods(graph: Graph, data: Data) -> np.ndarray:
+    def job(runner: Runner, chain: Chain, _: Part) -> np.ndarray:
+        _, scores = boundaries.solve(runner, chain, uncut_too=True)
+        return chain.totals(scores)
 
-    return sweep
+    return scaled_or_in_logs(graph, data, job)
 
 
-SWEEP = Operation("hmm_sweep", lambda ring, states: _loop(ring), launch, every(ring=(SCALED, LOG, MAX), states=TEAMS))
+def log_trellis(graph: Graph, data: Data, direction: int) -> tuple[np.ndarray, np.ndarray]:
+    """Log alpha or log beta, as symbols × states, and the records' log-likelihoods."""
+    out = np.empty((len(data.batch.codes), graph.nodes))
+
+    def job(runner: Runner, chain: Chain, part: Part) -> np.ndarray:
+        chain = chain if direction == FORWARD else chain.backward
+        vectors, cut_scores = boundaries.solve(runner, chain)
+        values = runner.values(vectors, chain, direction)
+        log_scales = runner.device.upload(chain.sums_before(cut_scores) + runner.opening(direction).log_scale)
+        addends = runner.log_emissions if direction == FORWARD else runner.xp.zeros(graph.emission_table.shape)
+
+        def write(schedule: Schedule, origin: int, slab: Array) -> None:
+            runner.forward(schedule, direction, values, LogTrellis(slab, origin, log_scales, addends))
+
+        fill(runner, chain, out[part.places], write)
+        return totals_of_both_runs(chain, cut_scores, runner.device.download(values.scores))[::direction]
+
+    return out, scaled_or_in_logs(graph, data, job)
+
+
+def scaled_or_in_logs(
+    graph: Graph, data: Data, job: Callable[[Runner, Chain, Part], np.ndarray], scratch: Scratch | None = None
+) -> np.ndarray:
+    """Do a job on each part of the batch in SCALED, and again in LOG on the records that underflow.
+
+    The job gives the total score of each record of its chain, or NaN for underflow. This gives the log-likelihoods.
+    """
+    results = np.full(len(data.batch), graph.endpoints(SCALED).log_empty)
+    for part in parts_of(data):
+        result = results[part.records]
+        for semiring in SCALED, LOG:
+            records = part.non_empty
+            if part.underflows.any():
+                records = records[part.underflows[records] == (semiring == LOG)]
+                logger.debug("%s %s", counted(len(records), "record"), "in log space" if semiring == LOG else "scaled")
+            elif semiring == LOG:
+                continue
+            if len(records):
+                runner = Runner(graph, data.device, part.observations, semiring, part.room)
+                totals = job(runner, part.chain(runner, records, scratch), part)
+                totals += runner.start.log_scale + runner.end.log_scale
+                result[slice(None) if len(records) == len(result) else records] = totals
+                part.underflows |= np.isnan(result)
+    return results
+
+
+def totals_of_both_runs(chain: Chain, cut_scores: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Each record's total, or NaN if either run met underflow.
+
+    `cut_scores` are from solving the boundaries, and count for the records that are cut. `scores` are from the run
+    that wrote the results.
+    """
+    totals = chain.totals(scores)
+    if not chain.boundaries:
+        return totals
+    return np.where((chain.counts > 1) & ~np.isnan(totals), chain.totals(cut_scores), totals)

@@ -1,44 +1,42 @@
-"""A model as the operations take it: nodes, their incoming edges, and weights in each semiring."""
+"""A model as the engine takes it: nodes, the edges into each, and the start and end in each semiring."""
 
 import copy
 from typing import NamedTuple
 
 import numpy as np
 
-from gpukern.hmm.plain import semirings as rings
+from gpukern.hmm.plain import semirings
 from gpukern.hmm.plain.semirings import LOG, MAX, SCALED
 from gpukern.hmm.plain.silent import Routes
 from gpukern.hmm.probabilities import log
 from gpukern.sequences import offsets_of
 
 
-class Layout(NamedTuple):
+class EdgeLists(NamedTuple):
     """The edges into each node: first for all nodes of the reversed graph, then for those of the model's.
 
-    Edge k of a node is at `firsts[node] + k * interleave`, and they are in the order of their sources.
+    A node's edges are ranked by their sources, and the one of rank k is at `firsts[node] + k * interleave`.
     """
 
     firsts: np.ndarray
     degrees: np.ndarray
     sources: np.ndarray
     probabilities: np.ndarray
-    counted: np.ndarray  # Where each of the model's edges is in the reversed graph, which is the one counted.
+    reversed_places: np.ndarray  # Where each of the model's edges is in the reversed graph, on which xi is counted.
 
 
-class Boundary(NamedTuple):
-    """What opens a sweep or closes it."""
+class Endpoint(NamedTuple):
+    """The probability of reaching each state from the start, or the end from each state, through any silent ones."""
 
-    values: np.ndarray  # For each emitting node, in the semiring, over exp(log_scale).
+    logs: np.ndarray
+    vector: np.ndarray  # For the emitting nodes, in the semiring, and over exp(log_scale).
     log_scale: float
-    logs: np.ndarray  # For each state; not scaled or rounded.
 
 
-class Boundaries(NamedTuple):
-    """The start and the end, through any silent states, and the log probability of an empty record."""
-
-    start: Boundary
-    end: Boundary
-    empty: float
+class Endpoints(NamedTuple):
+    start: Endpoint
+    end: Endpoint
+    log_empty: float  # The log probability of an empty record.
 
 
 class Graph:
@@ -48,16 +46,17 @@ class Graph:
         self, start: np.ndarray, transitions: np.ndarray, end: np.ndarray | None, table: np.ndarray, silent: list[int]
     ) -> None:
         self.nodes, self.emitting = len(start), len(start) - len(silent)
+        self.has_end, self.silent = end is not None, silent
         emits = np.ones(self.nodes, bool)
         emits[silent] = False
         self.node_states = np.flatnonzero(emits).astype(np.int32)  # The state of each emitting node.
-        self.columns = np.argsort([*self.node_states.tolist(), *silent]).astype(np.int32)  # Each state's node.
+        self.state_nodes = np.argsort([*self.node_states.tolist(), *silent]).astype(np.int32)
         self.emission_table = np.ascontiguousarray(table[:, self.node_states])
-        self.log_rows = self.emission_table[:0]  # Further observations' emissions, as logarithms.
+        self._further_log_emissions = self.emission_table[:0]
+
+        # These name states, not nodes. In `log_start` and `forward_routes` the end is one more, after the others.
         self.sources, self.targets = np.nonzero(transitions)
         self.probabilities = transitions[self.sources, self.targets]
-        self.has_end, self.silent = end is not None, silent
-        # The end is one more target, after the states.
         self.log_start, self.log_end = log(np.append(start, 0)), log(emits * 1.0 if end is None else end)
         weights, ending = log(self.probabilities), np.array(silent, np.int64)
         self.forward_routes = Routes(
@@ -67,51 +66,52 @@ class Graph:
             silent,
         )
         self.backward_routes = Routes(self.targets, self.sources, weights, silent[::-1])
-        self._layouts: dict[int, Layout] = {}
-        self._boundaries: dict[int, Boundaries] = {}
+        self._edge_lists: dict[int, EdgeLists] = {}
+        self._endpoints: dict[int, Endpoints] = {}
 
-    def unbounded(self, log_rows: np.ndarray) -> "Graph":
-        """The graph with these further observations, and free to start and stop at any emitting state."""
-        graph, anywhere = copy.copy(self), log((self.columns < self.emitting) * 1.0)
-        ends = {ring: self._boundary(ring, anywhere) for ring in (SCALED, LOG, MAX)}
-        graph.log_rows = log_rows
-        graph._boundaries = {ring: Boundaries(free, free, 0.0) for ring, free in ends.items()}
+    def open_ended(self, log_emissions: np.ndarray) -> "Graph":
+        """The graph with further observations that have these rows, and free to start and stop at any emitting node."""
+        graph, anywhere = copy.copy(self), log((self.state_nodes < self.emitting) * 1.0)
+        ends = {semiring: self._endpoint(semiring, anywhere) for semiring in (SCALED, LOG, MAX)}
+        graph._further_log_emissions = log_emissions
+        graph._endpoints = {semiring: Endpoints(end, end, 0.0) for semiring, end in ends.items()}
         return graph
 
-    def emissions(self, ring: int) -> np.ndarray:
+    def emissions(self, semiring: int) -> np.ndarray:
         """Observations × emitting nodes."""
-        return np.vstack([rings.from_probabilities(ring, self.emission_table), rings.from_logs(ring, self.log_rows)])
+        usual = semirings.from_probabilities(semiring, self.emission_table)
+        return np.vstack([usual, semirings.from_logs(semiring, self._further_log_emissions)])
 
-    def boundaries(self, ring: int) -> Boundaries:
-        if ring not in self._boundaries:
-            start = self.forward_routes.arrivals(self.log_start[None], ring == MAX)[0]
-            end = self.backward_routes.arrivals(self.log_end[None], ring == MAX)[0]
-            empty = float(start[-1]) if self.has_end else 0.0
-            self._boundaries[ring] = Boundaries(self._boundary(ring, start), self._boundary(ring, end), empty)
-        return self._boundaries[ring]
+    def endpoints(self, semiring: int) -> Endpoints:
+        if semiring not in self._endpoints:
+            start = self.forward_routes.arrivals(self.log_start[None], best=semiring == MAX)[0]
+            end = self.backward_routes.arrivals(self.log_end[None], best=semiring == MAX)[0]
+            ends = self._endpoint(semiring, start), self._endpoint(semiring, end)
+            self._endpoints[semiring] = Endpoints(*ends, float(start[-1]) if self.has_end else 0.0)
+        return self._endpoints[semiring]
 
-    def _boundary(self, ring: int, logs: np.ndarray) -> Boundary:
+    def _endpoint(self, semiring: int, logs: np.ndarray) -> Endpoint:
         top = float(logs[self.node_states].max())
-        top = top if top > -np.inf and ring != MAX else 0.0
-        return Boundary(rings.from_logs(ring, logs[self.node_states] - top), top, logs)
+        top = top if top > -np.inf and semiring != MAX else 0.0
+        return Endpoint(logs, semirings.from_logs(semiring, logs[self.node_states] - top), top)
 
-    def layout(self, interleave: int) -> Layout:
-        if interleave not in self._layouts:
-            mirrored = np.where(
-                self.columns < self.emitting, self.columns, self.nodes - 1 + self.emitting - self.columns
-            )
-            into = np.append(mirrored[self.sources], self.nodes + self.columns[self.targets])
-            out_of = np.append(mirrored[self.targets], self.columns[self.sources])
-            degrees = np.bincount(into, minlength=2 * self.nodes)
-            node = np.arange(2 * self.nodes)
-            bands = offsets_of(np.maximum.reduceat(degrees, node[::interleave]) * interleave)
-            firsts = bands[node // interleave] + node % interleave
-            places = np.empty(len(into), np.int64)
-            places[np.argsort(into.astype(np.int64) * self.nodes + out_of, kind="stable")] = np.arange(len(into))
-            places = firsts[into] + (places - offsets_of(degrees)[into]) * interleave
-            sources, probabilities = np.zeros(bands[-1], np.int32), np.zeros(bands[-1])
+    def edge_lists(self, interleave: int) -> EdgeLists:
+        """The edges of each `interleave` neighbouring nodes alternate, padded to the longest list among them."""
+        if interleave not in self._edge_lists:
+            nodes = self.state_nodes
+            # The reversed graph has its silent nodes in the opposite order, which is topological for it.
+            mirrored = np.where(nodes < self.emitting, nodes, self.nodes - 1 + self.emitting - nodes)
+            into = np.append(mirrored[self.sources], self.nodes + nodes[self.targets])
+            out_of = np.append(mirrored[self.targets], nodes[self.sources])
+            degrees, lists = np.bincount(into, minlength=2 * self.nodes), np.arange(2 * self.nodes)
+            offsets = offsets_of(np.maximum.reduceat(degrees, lists[::interleave]) * interleave)
+            firsts = offsets[lists // interleave] + lists % interleave
+            ranks = np.empty(len(into), np.int64)
+            ranks[np.argsort(into.astype(np.int64) * self.nodes + out_of, kind="stable")] = np.arange(len(into))
+            places = firsts[into] + (ranks - offsets_of(degrees)[into]) * interleave
+            sources, probabilities = np.zeros(offsets[-1], np.int32), np.zeros(offsets[-1])
             sources[places], probabilities[places] = out_of, np.tile(self.probabilities, 2)
-            self._layouts[interleave] = Layout(
+            self._edge_lists[interleave] = EdgeLists(
                 firsts.astype(np.int32), degrees.astype(np.int32), sources, probabilities, places[: len(self.sources)]
             )
-        return self._layouts[interleave]
+        return self._edge_lists[interleave]

@@ -1,202 +1,107 @@
-"""Viterbi's recurrence and traceback over pieces. `hmm_trace.cu` describes the arguments."""
+"""Viterbi's algorithm, on a whole batch. With log a(r, s) the best route from r to s through any silent states:
 
-from typing import Any
+    delta[1, s] = log start(s) + log e(s, x[1])
+    delta[t, s] = log e(s, x[t]) + max over r of (delta[t − 1, r] + log a(r, s))
+
+The traceback starts at the s that maximises delta[T, s] + log end(s), and follows the backpointers, which are the
+best r of each step. The first node wins a tie. Delta is in nats, rounded so that its sums are exact (`semirings.py`),
+and is shifted up whenever it has sunk. A path's log probability is summed along it, without that rounding.
+
+A chunk needs two things from its neighbours: delta from the chunk before, and the path's next node from the chunk
+after. Both are guessed, checked and repaired (`boundaries.py`).
+"""
 
 import numpy as np
 
-from gpukern.devices import Operation, every, inline, jit
-from gpukern.devices.simd import (
-    bits,
-    convert,
-    fma,
-    full,
-    get,
-    keep_loops,
-    load,
-    maximum,
-    permute,
-    put,
-    reinterpret,
-    store,
-    where,
-)
-from gpukern.hmm.plain import lanes
-from gpukern.hmm.plain.lanes import BEGINS, ENTRIES, FIELDS, LENGTHS, SEEN, SPARE
-from gpukern.hmm.plain.semirings import LANES, MAX, zero
-from gpukern.hmm.plain.tuning import TEAMS, launch
+from gpukern.devices import Array
+from gpukern.hmm.data import Data
+from gpukern.hmm.plain import boundaries
+from gpukern.hmm.plain.arguments import Values, as_bytes
+from gpukern.hmm.plain.chunks import Chain, Chunks, Schedule, warm_up_lengths
+from gpukern.hmm.plain.graph import Graph
+from gpukern.hmm.plain.memory import copy_rows, parts_of
+from gpukern.hmm.plain.runner import Runner, Scratch
+from gpukern.hmm.plain.semirings import MAX
+from gpukern.hmm.plain.viterbi_loop import HMM_VITERBI, Traceback, Unrounded
+from gpukern.hmm.probabilities import log
+from gpukern.hmm.results import path_dtype
 
-# When every edge is there, each state's best score is above -1024: the row's top is above -32, and no log weight
-# is below -745. Eleven bits below the grid of 2 ** -32 are then spare. With a tag in them that falls as the
-# source rises, a plain maximum finds the best edge too, in half the instructions.
-_TAGS, _TAG_UNIT = 2047, 2.0**-43
+_BACKPOINTERS = Scratch(np.uint16)
 
 
-@inline
-def _best_into(graph: Any, node: int, row: Any, pointers: Any, at: int) -> Any:
-    """The best way into a node. Its pointer is that edge's rank among the node's edges."""
-    keep_loops()
-    firsts, degrees, sources, weights = graph
-    first = get(firsts, node)
-    best, which = zero(MAX), full(LANES, 0, np.int16)
-    for rank in range(get(degrees, node)):
-        value = load(row, get(sources, first + rank) * LANES, LANES) + get(weights, first + rank)
-        which = where(value > best, rank, which)
-        best = maximum(value, best)
-    store(pointers, at + node * LANES, which)
-    return best
+def best_paths(graph: Graph, data: Data) -> tuple[np.ndarray, np.ndarray]:
+    """The paths, and the log probability of each record with its path."""
+    paths = np.zeros(len(data.batch.codes), path_dtype(graph.nodes))
+    device, log_probs = data.device, np.full(len(data.batch), graph.endpoints(MAX).log_empty)
+    for part in parts_of(data):
+        runner, out = Runner(graph, device, part.observations, MAX, part.room), paths[part.places]
+        on_device = out if device.owns(out) else device.xp.zeros(len(out), out.dtype)
+        totals = _Viterbi(runner, part.chain(runner, part.non_empty, _BACKPOINTERS), on_device).solve()
+        if on_device is not out:
+            copy_rows(device, device.start_download(on_device)(), out)
+        first, last = out[part.offsets[part.non_empty]], out[part.offsets[part.non_empty + 1] - 1]
+        log_probs[part.records][part.non_empty] = totals + runner.start.logs[first] + runner.end.logs[last]
+    return paths, log_probs
 
 
-@inline
-def _best_state(row: Any, i: int, closing: Any, closes: bool) -> int:
-    """The first of the best states in lane i, or -1 if none is possible."""
-    keep_loops()
-    found, best = -1, -np.inf
-    for state in range(len(closing)):
-        value = get(row, state * LANES + i) + (get(closing, state) if closes else 0.0)
-        if value > best:
-            found, best = state, value
-    return found
+class _Viterbi:
+    """The search for the best paths of one chain."""
 
+    def __init__(self, runner: Runner, chain: Chain, paths: Array) -> None:
+        self.runner, self.chain, self.device, self.paths = runner, chain, runner.device, as_bytes(paths)
+        self.unrounded = Unrounded(runner.device.upload(log(runner.edges.probabilities)), runner.log_emissions)
+        self.values = runner.values(boundaries.guess_vectors(runner, chain), chain)
+        self.next_nodes, self.first_nodes = np.full(len(chain), -1, np.int32), runner.xp.zeros(len(chain), np.int32)
 
-@inline
-def _step_back(graph: Any, emitting: int, tagged: bool, pointers: Any, at: int, node: Any, total: float) -> Any:
-    """The emitting state before `node` on the best path, and `total` plus the log weights between them."""
-    firsts, _, sources, log_weights = graph
-    while True:
-        rank = np.int64(get(pointers, at + node * LANES))
-        edge = get(firsts, node) + rank
-        total += get(log_weights, edge)
-        if tagged:
-            return rank, total
-        node = np.int64(get(sources, edge))
-        if node < emitting:
-            return node, total
+    def solve(self) -> np.ndarray:
+        """Write the paths. Gives each record's score, without the start and the end."""
+        chain = self.chain
+        if chain.boundaries:  # Guess each next node from the best path over the first symbols of the chunk after.
+            lengths, no_next = warm_up_lengths(chain.lengths[chain.after]), np.full(chain.boundaries, -1)
+            anywhere = self.runner.xp.zeros(self.runner.graph.emitting)
+            self.next_nodes[chain.before] = self._try(chain.after, lengths, no_next, closing=anywhere)
+        self._run(chain.schedule_of_all)
+        if chain.boundaries:
+            boundaries.repair_vectors(self.runner, chain, self.values, self._run)
+            self._repair_tracebacks()
+        return chain.totals(self.device.download(self.values.scores))
 
+    def _run(self, schedule: Schedule) -> None:
+        traceback = Traceback(self.device.upload(self.next_nodes), self.first_nodes, self.paths, True)
+        self.runner.run(HMM_VITERBI, schedule, _BACKPOINTERS, self.values, self.unrounded, traceback)
 
-@inline
-def _walk_in_lanes(
-    data: Any, width: int, fields: Any, sums: Any, pointers: Any, emitting: int, logs: Any, out: Any
-) -> None:
-    """The traceback of all lanes at once, for a dense model whose tables fit in registers.
+    def _try(self, ids: np.ndarray, lengths: np.ndarray, next_nodes: np.ndarray, closing: Array) -> np.ndarray:
+        """The first node that each chunk would have with this length and this next node. No path is written."""
+        runner, device = self.runner, self.device
+        chunks = Chunks(device, self.chain.begins[ids], lengths, self.chain.entries[ids], exits=-1)
+        values = Values(self.values.vectors, closing, runner.xp.empty(len(ids)))
+        found = runner.xp.empty(len(ids), np.int32)
+        traceback = Traceback(device.upload(next_nodes.astype(np.int32)), found, self.paths, False)
+        runner.run(HMM_VITERBI, chunks.schedule_of_all, _BACKPOINTERS, values, self.unrounded, traceback)
+        return device.download(found)
 
-    `logs` has, for each state, eight log weights by source and then eight log emissions.
-    """
-    keep_loops()
-    lengths, node, total = load(fields, LENGTHS, LANES), load(fields, SPARE, LANES), load(sums, 0, LANES)
-    held, written = -1, full(LANES, 0, fields)
-    for step in range(get(fields, LENGTHS) - 1, -1, -1):
-        seen, held = lanes.observe(data, width, fields, 1, step, held)
-        written = written << 8 | maximum(node, 0)
-        if step & 7 == 0 and len(out):
-            store(fields, SEEN, written)
-            for i in range(LANES):
-                place, left = get(fields, BEGINS + i) + step, get(fields, LENGTHS + i) - step
-                if left >= 8:
-                    store(out, place, reinterpret(load(fields, SEEN + i, 1), np.uint8))
-                else:
-                    for byte in range(left):
-                        put(out, place + byte, get(fields, SEEN + i) >> 8 * byte)
-        here = where(lengths > step, node, -1)
-        for state in range(emitting):
-            gain = permute(load(logs, 16 * state + 8, 8), seen)
-            if step:
-                rank = convert(load(pointers, ((step - 1) * emitting + state) * LANES, LANES), np.int64)
-                gain += permute(load(logs, 16 * state, 8), rank)
-                node = where(here == state, rank, node)
-            total = where(here == state, total + gain, total)
-    store(fields, SPARE, node)
-    store(sums, 0, total)
+    def _repair_tracebacks(self) -> None:
+        """Make each chunk's next node the first node of the chunk after. They depend on one another from the right."""
+        runner, chain, download, next_nodes = self.runner, self.chain, self.device.download, self.next_nodes
+        possible = chain.totals(download(self.values.scores)) > -np.inf
+        from_right = np.flatnonzero(possible[chain.owners])[::-1]
+        before, states = chain.before[from_right], runner.graph.emitting
 
+        def find_wrong() -> np.ndarray:
+            return np.flatnonzero(next_nodes[before] != download(self.first_nodes)[before + 1])
 
-@jit
-def _trace(
-    first: int, last: int, slots: int, pieces: Any, order: Any, observations: Any,
-    firsts: Any, degrees: Any, sources: Any, weights: Any, emissions: Any, vectors: Any, closing: Any,
-    scores: Any, log_weights: Any, log_emissions: Any, labels: Any, nexts: Any, scratch: Any,
-    openers: Any, paths: Any,
-) -> None:  # fmt: skip
-    keep_loops()
-    nodes, emitting = len(firsts) // 2, len(closing)
-    exact = firsts[nodes:], degrees[nodes:], sources, log_weights
-    tagged = lanes.is_dense(exact, emitting) and emitting <= _TAGS
-    if tagged:
-        plain, weights = weights, np.empty(len(weights))
-        for edge in range(len(weights)):
-            put(weights, edge, get(plain, edge) + (_TAGS - get(sources, edge)) * _TAG_UNIT)
-    graph = firsts[nodes:], degrees[nodes:], sources, weights
-    data, width = observations.reshape(-1), observations.shape[1]
-    lookup, fields = lanes.emission_lookup(emissions), lanes.new_rows(FIELDS // LANES).view(np.int64)
-    row, ahead, sums = lanes.new_rows(nodes), lanes.new_rows(emitting), lanes.new_rows(1)
-    out, out_width, emitted = paths.reshape(-1), paths.shape[1], log_emissions.reshape(-1)
-    in_lanes, logs = tagged and max(emitting, len(emissions)) <= 8, lanes.new_rows(8)
-    for state in range(emitting if in_lanes else 0):
-        for i in range(8):
-            put(logs, 16 * state + i, get(log_weights, get(exact[0], state) + min(i, emitting - 1)))
-            put(logs, 16 * state + 8 + i, get(emitted, min(i, len(emissions) - 1) * emitting + state))
-    for slot in range(first, last):
-        pointers = lanes.aligned(scratch[slot * (len(scratch) // slots) :])
-        for group in range(slot, (len(order) + LANES - 1) // LANES, slots):
-            count = active = lanes.open_group(pieces, order, group, fields)
-            lanes.spread(vectors, fields, ENTRIES, closing, ahead)
-            (scale, least), held = lanes.fresh(), -1
-            steps = get(fields, LENGTHS)
-            for step in range(steps):  # The recurrence, which notes the best edge into each node.
-                seen, held = lanes.observe(data, width, fields, 1, step, held)
-                scale, least = lanes.emit(MAX, lookup, seen, fields, ahead, row, 0, scale, least)
-                at = step * nodes * LANES
-                if tagged:
-                    lanes.advance(MAX, graph, emitting, row, 0, ahead, least)
-                    for node in range(emitting):
-                        scored = load(ahead, node * LANES, LANES)
-                        tag = convert(maximum(scored, -1024.0) * (1 / _TAG_UNIT), np.int64) & _TAGS
-                        store(ahead, node * LANES, fma(convert(tag, scored), -_TAG_UNIT, scored))
-                        store(pointers, at + node * LANES, tag ^ _TAGS)
-                else:
-                    for node in range(emitting, nodes):
-                        store(row, node * LANES, _best_into(graph, node, row, pointers, at))
-                    for node in range(emitting):
-                        store(ahead, node * LANES, _best_into(graph, node, row, pointers, at))
-                if not bits(load(fields, LENGTHS, LANES) == step + 1):
-                    continue
-                # Pieces are longest first, so those that end here are the last active lanes.
-                while active and get(fields, LENGTHS + active - 1) == step + 1:
-                    active -= 1
-                    node, total = nexts[order[group * LANES + active]], 0.0
-                    if node < 0:
-                        node = _best_state(row, active, closing, True)
-                    else:
-                        best = _best_state(ahead, active, closing, False)
-                        top = get(ahead, best * LANES + active) if best >= 0 else 0.0
-                        lanes.hand_over(MAX, ahead, fields, active, top, vectors)
-                        if get(ahead, node * LANES + active) == -np.inf:  # A wrong guess, which is redone.
-                            node = best
-                        if node >= 0:
-                            at = step * nodes * LANES + active
-                            node, total = _step_back(exact, emitting, tagged, pointers, at, node, total)
-                    put(fields, SPARE + active, node)  # The last state, or -1 if there is no path.
-                    put(sums, active, total if node >= 0 else -np.inf)
-            # The traceback: all lanes at once, or else lane by lane.
-            if in_lanes:
-                _walk_in_lanes(data, width, fields, sums, pointers, emitting, logs, out)
-            for step in range(-1 if in_lanes else steps - 1, -1, -1):
-                while active < count and get(fields, LENGTHS + active) > step:
-                    active += 1
-                seen, held = lanes.observe(data, width, fields, 1, step, held)
-                store(fields, SEEN, seen * emitting)
-                at = (step - 1) * nodes * LANES
-                for i in range(active):
-                    node = get(fields, SPARE + i)
-                    if node >= 0:
-                        total = get(sums, i) + get(emitted, get(fields, SEEN + i) + node)
-                        if len(out):
-                            lanes.write_state(out, out_width, get(fields, BEGINS + i) + step, get(labels, node))
-                        if step:
-                            node, total = _step_back(exact, emitting, tagged, pointers, at + i, node, total)
-                        put(fields, SPARE + i, node)
-                        put(sums, i, total)
-            for i in range(count):
-                put(scores, get(order, group * LANES + i), get(sums, i))
-                put(openers, get(order, group * LANES + i), max(0, get(fields, SPARE + i)))
+        def redo(wrong: np.ndarray) -> None:
+            next_nodes[before[wrong]] = download(self.first_nodes[before[wrong] + 1])
+            self._run(chain.schedule(before[wrong]))
 
+        def solve_at_once(doubtful: np.ndarray) -> None:
+            first_nodes = download(self.first_nodes).copy()
+            for some in boundaries.few_at_a_time(runner, before[doubtful]):
+                ids = np.repeat(some, states)
+                tried = self._try(ids, chain.lengths[ids], np.arange(len(ids)) % states, self.values.closing)
+                for chunk, first_by_next in zip(some.tolist(), tried.reshape(-1, states), strict=True):
+                    next_nodes[chunk] = first_nodes[chunk + 1]
+                    first_nodes[chunk] = first_by_next[next_nodes[chunk]]
+            self._run(chain.schedule(before[doubtful]))
 
-TRACE = Operation("hmm_trace", lambda ring, states: _trace, launch, every(ring=(MAX,), states=TEAMS))
+        boundaries.repair(runner, len(possible) - chain.owners[from_right], find_wrong, redo, solve_at_once)

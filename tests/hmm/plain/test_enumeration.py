@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from gpukern.hmm.plain import parts
+from gpukern.hmm.plain import memory
 from gpukern.hmm.probabilities import estimate, log
 from tests.hmm.reference import all_paths, count_paths, emitting_part, random_batch, random_model, records
 
@@ -62,12 +62,12 @@ def test_inference_equals_enumeration(device, name):
 
 @pytest.mark.parametrize("name", ["two states", "silent, end, order 1"])
 def test_log_space_equals_enumeration(device, name, monkeypatch):
-    class Underflowing(parts.Part):
+    class Underflowing(memory.Part):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             self.underflows[:] = True
 
-    monkeypatch.setattr(parts, "Part", Underflowing)
+    monkeypatch.setattr(memory, "Part", Underflowing)
     model = random_model(3, **MODELS[name])
     check_sums(model, random_batch(4, model, [2, 0, 3, 1]), device)
 

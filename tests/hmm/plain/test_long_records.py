@@ -1,13 +1,14 @@
-"""Records that are cut into pieces, large models, and batches that are cut to fit the device."""
+"""Records that are cut into chunks, large models, and batches that are cut to fit the device."""
+
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpukern as gk
-from gpukern.hmm.plain import chunks as pieces
-from gpukern.hmm.plain import cuts
-from gpukern.hmm.plain.tuning import TUNING
+from gpukern.hmm.plain import boundaries
+from gpukern.hmm.plain.runner import TUNING
 from tests.emulator import emulated_gpu
 from tests.emulator.arrays import memory
 from tests.hmm.reference import random_batch, random_model, records, textbook
@@ -26,12 +27,12 @@ MODELS = {
 
 
 def cut_short(monkeypatch, way=None):
-    """Pieces of 12 to 20 symbols. `way` makes the transfer matrices, or the pieces in turn, the cheaper."""
+    """Chunks of 12 to 20 symbols. `way` makes the transfer matrices, or the chunks in turn, the cheaper."""
     for kind, tuning in TUNING.items():
         monkeypatch.setitem(TUNING, kind, tuning._replace(shortest=12, longest=20, uncut=30, launch_work=1))
     if way:
-        cost = {"matrices": 0, "in turn": 10**6}[way]
-        monkeypatch.setattr(cuts, "repair", lambda owners, _, __, *rest: pieces.repair(owners, cost, 1, *rest))
+        costs, repair = SimpleNamespace(matrix_cost={"matrices": 0, "in turn": 10**6}[way], width=1), boundaries.repair
+        monkeypatch.setattr(boundaries, "repair", lambda _, *rest: repair(costs, *rest))
 
 
 def all_results(model, batch, device):

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from pathlib import Path
 
 import numpy as np
 import pyhmmer
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 
 import gpukern as gk
+from gpukern.hmm.plain import profile
 from tests.formats.test_path_files import damaged
 
 STOCKHOLM = "# STOCKHOLM 1.0\n#=GF ID x\n\na ACG-\nb AC..\nc ATGt\n#=GR c SS ....\n\na TA\nb TA\nc TN\n//\n"
@@ -75,6 +77,11 @@ def test_the_states_of_a_profile(file):
 def test_wrong_alignments_are_refused(file, text, message):
     with pytest.raises(gk.GpukernError, match=message):
         gk.HMM.from_alignment(file(text))
+
+
+def test_blosum62_is_biopython_s():
+    peer = pytest.importorskip("Bio.Align.substitution_matrices").load("BLOSUM62").select("".join(AMINO_ACIDS))
+    np.testing.assert_array_equal(np.loadtxt(Path(profile.__file__).with_name("blosum62.txt")), peer)
 
 
 def test_the_globin_profile_ranks_globins_first(data):

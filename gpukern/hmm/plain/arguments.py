@@ -1,0 +1,62 @@
+"""The arguments and constants that the three operations share. `hmm_arguments.cuh` has the same structs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukern.devices import Array
+from gpukern.hmm.plain.semirings import NUMERICS
+from gpukern.hmm.plain.teams import BLOCK_THREADS
+
+FORWARD, BACKWARD = 1, -1
+XI_STEPS = 32  # Forward-backward sums xi over this many steps at once.
+
+# The columns of `Work.chunks`. A chunk starts from row ENTRY of the vectors, and leaves in row EXIT the vector that
+# follows it. A record's first chunk has ENTRY 0, and its last has EXIT −1.
+BEGIN, LENGTH, ENTRY, EXIT = range(4)
+
+CONSTANTS = NUMERICS | {"FORWARD": FORWARD, "BACKWARD": BACKWARD, "XI_STEPS": XI_STEPS, "BLOCK_THREADS": BLOCK_THREADS}
+CONSTANTS |= {"BEGIN": BEGIN, "LENGTH": LENGTH, "ENTRY": ENTRY, "EXIT": EXIT}
+
+
+class Edges(NamedTuple):
+    """The graph's `EdgeLists`, with the weights in the semiring."""
+
+    firsts: Array
+    degrees: Array
+    sources: Array
+    weights: Array
+    n_emitting: int
+
+
+class Numbering(NamedTuple):
+    node_states: Array  # The state of each emitting node.
+    state_nodes: Array  # The node of each state.
+
+
+class Emissions(NamedTuple):
+    """Where each position finds its row of emissions. `steps.emit` and CUDA's `Emissions::row` look it up."""
+
+    observations: Array  # For each position, the 1 or 4 bytes of its row's number.
+    table: Array  # Observations × emitting nodes, in the semiring.
+
+
+class Work(NamedTuple):
+    """The chunks of one launch, which are `schedule[first_turn:last_turn]`. The slots take them in rotation."""
+
+    chunks: Array
+    schedule: Array
+    first_turn: int
+    last_turn: int
+    slots: int
+
+
+class Values(NamedTuple):
+    vectors: Array  # Rows of `predicted`, which chunks start from and leave.
+    closing: Array  # What multiplies the last row of a chunk that has no exit.
+    scores: Array  # Gets a logarithm for each chunk, or NaN if underflow may have spoiled it.
+
+
+def as_bytes(array: Array) -> Array:
+    """Integers as rows of bytes, so that one compiled operation serves every width."""
+    return array.view(np.uint8).reshape(len(array), array.itemsize)

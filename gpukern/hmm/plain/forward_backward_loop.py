@@ -1,0 +1,234 @@
+"""The operation that runs forward-backward over chunks. `forward_backward.py` has the equations.
+
+A chunk with an exit runs one symbol past its end, and that row of the vectors is beta there. So an edge across a
+boundary is counted once, by the chunk before it. The score of a record that is one chunk is its log-likelihood.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukern.devices import Array, Operation, every, inline, jit, simd
+from gpukern.devices.simd import bits, fma, full, get, keep_loops, lane, load, maximum, put, store, where
+from gpukern.hmm.plain import steps
+from gpukern.hmm.plain.arguments import BACKWARD, CONSTANTS, FORWARD, XI_STEPS, Edges
+from gpukern.hmm.plain.semirings import LANES, LOG, SCALED, exp_lanes, times, zero
+from gpukern.hmm.plain.steps import BAND_LANES, BEGINS, ENTRIES, EXITS, LENGTHS, SPILL
+from gpukern.hmm.plain.teams import TEAMS, launch
+from gpukern.hmm.results import NEAR_TIE
+
+# A row of counts has a count of each emitting node at a record's first symbol, at its last symbol, and then at each
+# observation. The counts of the reversed graph's edges follow.
+EMISSION_COUNTS = 2
+
+
+class Output(NamedTuple):
+    """What to write. With the constant `counting` it is counts, and otherwise gamma, a track or paths."""
+
+    origin: int = 0  # The position of the first row of gamma, the track or the paths.
+    rows: Array | None = None  # Gets gamma by state, or the track. Counts are added to its rows.
+    chosen: Array | None = None  # A track is gamma, summed over the nodes where this is 1.
+    paths: Array | None = None  # Gets the most probable states, as bytes.
+    per_chunk: bool = False  # Whether counts go to the row of their chunk's turn, and not just to any row.
+
+
+class _Counts(NamedTuple):
+    """A group's rows of counts. Lane i adds to row `first + i * per_chunk`."""
+
+    rows: Any
+    first: int
+    per_chunk: bool
+    lanes: int
+    edges: int  # The column of the first edge.
+
+
+@inline
+def _add(rows: Any, row: int, column: int, value: float) -> None:
+    put(rows, (row, column), get(rows, (row, column)) + value)
+
+
+@inline
+def _add_xi(counts: _Counts, edge: int, first_lane: int, lanes: int, xi: Any) -> None:
+    keep_loops()
+    if counts.per_chunk:
+        for i in range(min(lanes, counts.lanes - first_lane)):
+            _add(counts.rows, counts.first + first_lane + i, counts.edges + edge, lane(xi, i))
+    else:
+        _add(counts.rows, counts.first, counts.edges + edge, simd.total(xi))
+
+
+@inline
+def _count_edges(
+    semiring: int, edges: Edges, alphas: Any, row: int, betas: Any, stride: int, length: int, counts: _Counts
+) -> None:
+    """Sum xi over `length` steps, for each edge of the reversed graph. The steps' rows lie `stride` apart."""
+    keep_loops()
+    firsts, degrees, sources, weights, emitting = edges
+    in_bands = steps.states_in_bands(semiring, edges)
+    for band in range(in_bands >> 2):
+        for source in range(emitting):
+            for part in range(0, LANES, BAND_LANES):
+                a = b = c = d = full(BAND_LANES, 0.0, alphas)
+                for step in range(length):
+                    beta = load(betas, step * stride + source * LANES + part, BAND_LANES)
+                    here = row + step * stride + 4 * band * LANES + part
+                    a = fma(load(alphas, here, BAND_LANES), beta, a)
+                    b = fma(load(alphas, here + LANES, BAND_LANES), beta, b)
+                    c = fma(load(alphas, here + 2 * LANES, BAND_LANES), beta, c)
+                    d = fma(load(alphas, here + 3 * LANES, BAND_LANES), beta, d)
+                edge = 4 * band * emitting + source
+                for xi in a, b, c, d:
+                    _add_xi(counts, edge, part, BAND_LANES, xi * get(weights, edge))
+                    edge += emitting
+    for node in range(in_bands, len(firsts)):
+        # The reversed graph has its silent nodes in the opposite order.
+        mirrored = node if node < emitting else len(firsts) - 1 + emitting - node
+        for edge in range(get(firsts, node), get(firsts, node) + get(degrees, node)):
+            xi, weight = full(LANES, 0.0, alphas), get(weights, edge)
+            for step in range(length):
+                alpha = load(alphas, row + step * stride + mirrored * LANES, LANES)
+                beta = load(betas, step * stride + get(sources, edge) * LANES, LANES)
+                xi = fma(alpha, beta, xi) if semiring == SCALED else xi + exp_lanes(alpha + beta + weight)
+            _add_xi(counts, edge, 0, LANES, xi * weight if semiring == SCALED else xi)
+
+
+@inline
+def _count_states(gamma: Any, emitting: int, group: Any, observed: Any, step: int, counts: _Counts) -> None:
+    """Count the emissions of a step, and the states at a record's first and last symbol."""
+    keep_loops()
+    rows, first, per_chunk, lanes, _ = counts
+    store(group, SPILL, (observed + EMISSION_COUNTS) * emitting)
+    for i in range(lanes):
+        if get(group, LENGTHS + i) > step:
+            column = get(group, SPILL + i)
+            for state in range(emitting):
+                _add(rows, first + i * per_chunk, column + state, get(gamma, state * LANES + i))
+    if step == 0 or bits(load(group, LENGTHS, LANES) == step + 1):
+        for i in range(lanes):
+            is_first = step == 0 and get(group, ENTRIES + i) == 0
+            is_last = step + 1 == get(group, LENGTHS + i) and get(group, EXITS + i) < 0
+            for state in range(emitting):
+                _add(rows, first + i * per_chunk, state, is_first * get(gamma, state * LANES + i))
+                _add(rows, first + i * per_chunk, emitting + state, is_last * get(gamma, state * LANES + i))
+
+
+@inline
+def _write_posteriors(gamma: Any, numbering: Any, group: Any, step: int, output: Any) -> None:
+    """It overwrites `gamma`."""
+    keep_loops()
+    node_states, state_nodes = numbering
+    if output.chosen is not None:
+        track = full(LANES, 0.0, gamma)
+        for node in range(len(node_states)):
+            track = fma(load(gamma, node * LANES, LANES), get(output.chosen, node), track)
+        store(gamma, 0, track)
+    if output.paths is not None:
+        top, best = full(LANES, 0.0, gamma), full(LANES, 0, group)
+        for node in range(len(node_states)):
+            top = maximum(top, load(gamma, node * LANES, LANES))
+        for node in range(len(node_states) - 1, -1, -1):
+            best = where(load(gamma, node * LANES, LANES) >= top * NEAR_TIE, get(node_states, node), best)
+        store(group, SPILL, best)
+    for i in range(LANES):
+        if get(group, LENGTHS + i) > step:
+            place = get(group, BEGINS + i) + step - output.origin
+            if output.paths is not None:
+                steps.write_state(output.paths, place, get(group, SPILL + i))
+            if output.chosen is not None:
+                put(output.rows, (place, 0), get(gamma, i))
+            elif output.rows is not None:
+                for state in range(len(state_nodes)):
+                    put(output.rows, (place, state), get(gamma, get(state_nodes, state) * LANES + i))
+
+
+@functools.cache
+def _loop(semiring: int, counting: int) -> Any:
+    @jit
+    def forward_backward(
+        first: int, last: int, graph: Edges, numbering: Any, emissions: Any, work: Any, scratch: Any,
+        values: Any, output: Any,
+    ) -> None:  # fmt: skip
+        keep_loops()
+        (chunks, schedule, first_turn, last_turn, slots), (vectors, closing, scores) = work, values
+        forward, backward = steps.one_way(graph, FORWARD), steps.one_way(graph, BACKWARD)
+        reader, nodes, emitting = steps.new_reader(emissions), len(forward.firsts), graph.n_emitting
+        group, first_edge = reader.group, (EMISSION_COUNTS + len(reader.table)) * emitting
+        predicted, last_beta, gamma = steps.new_row(emitting), steps.new_row(emitting), steps.new_row(nodes)
+        stride = (nodes | 1) * LANES  # Rows a power of two apart would evict each other from the cache.
+        wrap = XI_STEPS - 1 if counting else 0  # Step t has row t & wrap of `betas`.
+        for node in range(nodes):  # The silent ones stay zero.
+            store(gamma, node * LANES, full(LANES, 0.0, gamma))
+        for slot in range(first, last):
+            betas = simd.aligned(scratch[slot * (len(scratch) // slots) :])  # Each times its step's emission.
+            alphas = betas[XI_STEPS * stride :]
+            for turn in range(first_turn + slot * LANES, last_turn, slots * LANES):
+                count = steps.open_group(chunks, schedule, turn, last_turn, group)
+                steps.read_vectors(vectors, group, ENTRIES, closing, predicted)
+                steps.read_vectors(vectors, group, EXITS, closing, last_beta)
+                counts = _Counts(output.rows, turn if output.per_chunk else slot, output.per_chunk, count, first_edge)
+                lengths = load(group, LENGTHS, LANES)
+                last_steps = where((load(group, EXITS, LANES) < 0) | (lengths == 0), lengths - 1, lengths)
+                length = get(group, LENGTHS) + 1
+
+                # Forward, keeping every row of alpha.
+                (scale, least), held, score = steps.start_scaling(), -1, zero(LOG)
+                for step in range(length):
+                    observed, held = steps.observe(reader, FORWARD, step, held)
+                    row = step * stride
+                    scale, least = steps.emit(semiring, reader, observed, predicted, alphas, row, scale, least)
+                    least = steps.predict(semiring, forward, alphas, row, predicted, least)
+                    ending = last_steps == step
+                    if bits(ending):
+                        total = steps.dot(semiring, emitting, alphas, row, last_beta)
+                        found = steps.unscaled_log(semiring, total, scale)
+                        score = where(ending, steps.nan_if_underflow(steps.watch(semiring, least, total), found), score)
+
+                # Backward, in which `predicted` is beta. A lane holds zeros until the last step of its chunk.
+                scale, least = steps.start_scaling()
+                for node in range(nodes):
+                    store(betas, ((length - 1) & wrap) * stride + node * LANES, zero(semiring))
+                    store(predicted, min(node, emitting - 1) * LANES, zero(semiring))
+                for step in range(length - 1, -1, -1):
+                    row, ending = step * stride, last_steps == step
+                    if bits(ending):
+                        for at in range(0, emitting * LANES, LANES):
+                            store(predicted, at, where(ending, load(last_beta, at, LANES), load(predicted, at, LANES)))
+                    total = steps.dot(semiring, emitting, alphas, row, predicted)
+                    least = steps.watch(semiring, least, total)
+                    inverse = 1.0 / total if semiring == SCALED else 0.0 - total
+                    inverse = where(total > zero(semiring), inverse, zero(semiring))
+                    for state in range(emitting):
+                        value = times(semiring, load(predicted, state * LANES, LANES), inverse)
+                        value = times(semiring, value, load(alphas, row + state * LANES, LANES))
+                        value = value + 0.0 if semiring == SCALED else exp_lanes(value)  # Adding 0 undoes a −0.0.
+                        store(gamma, state * LANES, value)
+                    observed, held = steps.observe(reader, FORWARD, step, held)
+                    if counting:
+                        _count_states(gamma, emitting, group, observed, step, counts)
+                        for node in range(nodes):
+                            at = (step & wrap) * stride + node * LANES
+                            store(betas, at, times(semiring, load(betas, at, LANES), inverse))
+                        if step & wrap == 0:
+                            kept = min(XI_STEPS, length - step)
+                            _count_edges(semiring, backward, alphas, row, betas, stride, kept, counts)
+                    else:
+                        _write_posteriors(gamma, numbering, group, step, output)
+                    if step:
+                        row = ((step - 1) & wrap) * stride
+                        scale, least = steps.emit(semiring, reader, observed, predicted, betas, row, scale, least)
+                        least = steps.predict(semiring, backward, betas, row, predicted, least)
+                score = where(score > -np.inf, steps.nan_if_underflow(least, score), score)
+                for i in range(count):
+                    put(scores, get(schedule, turn + i), lane(score, i))
+
+    return forward_backward
+
+
+HMM_FORWARD_BACKWARD = Operation(
+    "hmm_forward_backward",
+    lambda semiring, states, counting: _loop(semiring, counting),
+    launch,
+    every(semiring=(SCALED, LOG), states=TEAMS, counting=(0, 1)),
+    CONSTANTS | {"EMISSION_COUNTS": EMISSION_COUNTS, "NEAR_TIE": NEAR_TIE},
+)

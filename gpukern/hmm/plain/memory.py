@@ -1,0 +1,108 @@
+"""Fitting a batch into the device's memory in parts, and bringing its results back in slabs."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from gpukern.devices import Array, Device
+from gpukern.hmm.data import Data
+from gpukern.hmm.plain.chunks import Chain, Schedule
+from gpukern.hmm.plain.runner import Runner, Scratch
+from gpukern.hmm.plain.semirings import LOG
+from gpukern.sequences import grouped
+
+SLAB_BYTES = 1 << 28  # Small enough that copying one to the host overlaps with making the next.
+_ROOM_PER_THREAD, _MOST_HOST_ROOM, _MOST_GPU_ROOM = 1 << 28, 1 << 31, 1 << 33
+_CHUNKS_PER_LANE = 8  # Enough to even out the threads.
+_SHORTEST_FOR_ROOM = 16  # Lack of room never makes chunks shorter than this.
+_SPARE_STEPS = 64  # More than any operation's scratch has beyond its chunk.
+_BYTES_PER_RECORD = 80
+
+
+def boundary_bytes(emitting: int) -> int:
+    """What a boundary takes on the device: its chunk, its vectors in both directions, and room to compare them."""
+    return 100 + 48 * emitting
+
+
+class Part:
+    """Records that are on the device together. Scratch, or a slab of results, may take `room` bytes more."""
+
+    def __init__(self, data: Data, records: slice, room: int) -> None:
+        offsets = data.batch.offsets[records.start : records.stop + 1]
+        self.records, self.room = records, room
+        self.places = slice(int(offsets[0]), int(offsets[-1]))
+        self.offsets = offsets - offsets[0] if records.start else offsets
+        self.observations = data.device.upload(data.host_observations[self.places])
+        self.non_empty = np.flatnonzero(data.batch.lengths[records])
+        self.underflows = np.zeros(len(offsets) - 1, bool)  # Kept from one EM step to the next, as the chains are.
+        self._chains: dict[tuple[int, int], Chain] = {}
+
+    def chain(self, runner: Runner, records: np.ndarray, scratch: Scratch | None) -> Chain:
+        """These records, in chunks that are short enough to keep the device busy and for the scratch to fit."""
+        device, graph, tuning, offsets = runner.device, runner.graph, runner.tuning, self.offsets
+        everything = len(records) == len(self.non_empty)
+        symbols = int(offsets[-1] if everything else (offsets[records + 1] - offsets[records]).sum())
+        even = symbols // (runner.width * _CHUNKS_PER_LANE)
+        step_bytes = device.workers * tuning.lanes * graph.nodes * np.dtype(scratch.dtype).itemsize if scratch else 0
+        # The scratch grows with the chunks' length, and the boundaries with their number.
+        for_boundaries = symbols * boundary_bytes(graph.emitting) // self.room
+        fitting = max(self.room // (step_bytes + 1) - _SPARE_STEPS, for_boundaries, _SHORTEST_FOR_ROOM)
+        uncut = min(max(even, 2 * tuning.shortest), tuning.uncut, fitting)
+        # A short chunk seldom underflows by itself, so its transfer matrix can be made from scaled values.
+        longest = min(tuning.longest, 2 * tuning.shortest) if runner.semiring == LOG else tuning.longest
+        length = min(max(even, tuning.shortest), longest, fitting)
+        if not everything:
+            return Chain.of(device, offsets, records, uncut, length)
+        if (uncut, length) not in self._chains:
+            self._chains[uncut, length] = Chain.of(device, offsets, records, uncut, length)
+        return self._chains[uncut, length]
+
+
+def parts_of(data: Data) -> Iterator[Part]:
+    """The batch in parts that fit the device. If it is all one part, that is kept, and so uploaded once."""
+    if "part" not in data.kept:
+        device, offsets, records = data.device, data.batch.offsets, len(data.batch)
+        spans, room = [slice(0, records)], min(_ROOM_PER_THREAD * device.workers, _MOST_HOST_ROOM)
+        if not device.owns(offsets):
+            free, symbol_bytes = device.free_memory(), data.host_observations.itemsize + 2  # With its path.
+            sizes = offsets * symbol_bytes + np.arange(records + 1) * _BYTES_PER_RECORD
+            # Two parts may be there at once. The last third holds the scratch, the boundaries and two slabs.
+            spans, room = grouped(sizes, free // 3), min(free // 12, _MOST_GPU_ROOM)
+        if len(spans) != 1:
+            yield from (Part(data, span, room) for span in spans)
+            return
+        data.kept["part"] = Part(data, spans[0], room)
+    yield data.kept["part"]
+
+
+def copy_rows(device: Device, source: np.ndarray, target: np.ndarray) -> None:
+    """Copy on all the host's threads, because the first write to each page is slow."""
+    device.host.split(lambda first, last: np.copyto(target[first:last], source[first:last]), len(target))
+
+
+def fill(
+    runner: Runner, chain: Chain, out: np.ndarray, write: Callable[[Schedule, int, Array], None], work_bytes: int = 0
+) -> None:
+    """Have `write(schedule, origin, slab)` fill the chain's rows of `out`. A slab's first row is for position `origin`.
+
+    `out` is one slab, unless the device cannot reach it or `write` needs `work_bytes` more for each row.
+    """
+    device = runner.device
+    if device.owns(out) and not work_bytes:
+        return write(chain.schedule_of_all, 0, out)
+    ids = np.arange(len(chain))[:: chain.direction]
+    begins = chain.begins[ids]
+    ends = begins + chain.lengths[ids]
+    arriving: list[tuple[Callable[[], np.ndarray], np.ndarray]] = []
+    for span in grouped(np.append(begins, ends[-1]), min(runner.room, SLAB_BYTES) // (out[:1].nbytes + work_bytes)):
+        origin, schedule = int(begins[span.start]), chain.schedule(ids[span].copy())
+        rows = out[origin : ends[span.stop - 1]]
+        # Any rows between the chain's records hold results from another semiring, which must survive.
+        slab = runner.xp.empty(rows.shape, rows.dtype) if schedule.lengths.sum() == len(rows) else device.upload(rows)
+        write(schedule, origin, slab)
+        arriving.append((device.start_download(slab), rows))
+        if len(arriving) > 1:
+            wait, rows = arriving.pop(0)
+            copy_rows(device, wait(), rows)
+    for wait, rows in arriving:
+        copy_rows(device, wait(), rows)

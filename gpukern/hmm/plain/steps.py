@@ -1,0 +1,282 @@
+"""The step that the forward, backward and Viterbi recurrences share, on the CPU. CUDA's is `hmm_steps.cuh`.
+
+    emit      row[s] = predicted[s] × e(s, x), rescaled if the row has shrunk
+    predict   predicted[s] = Σ over r of row[r] × a(r, s), through the silent nodes
+
+A thread runs a *group* of LANES chunks at once, so each entry of a row is a vector, with a lane for each chunk.
+`scale` is what has been taken out of the rows so far: in SCALED an exponent of two, and otherwise a logarithm.
+`least` is the least sum so far, for the underflow test. `semiring` is a constant wherever these are inlined.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukern.devices import inline, jit, simd
+from gpukern.devices.simd import bits, fma, full, get, keep_loops, lane, load, maximum, put, reinterpret, store, where
+from gpukern.hmm.plain import semirings
+from gpukern.hmm.plain.arguments import BEGIN, ENTRY, EXIT, FORWARD, LENGTH, Edges, Emissions
+from gpukern.hmm.plain.semirings import LANES, LOG, SCALED, exp_lanes, log_lanes, times, zero
+
+# Where each vector lies in a group: first the columns of its chunks, and then room to work in.
+BEGINS, LENGTHS, ENTRIES, EXITS = (column * LANES for column in (BEGIN, LENGTH, ENTRY, EXIT))
+_WORDS = 4 * LANES  # Eight bytes of each chunk's observations.
+SPILL = 5 * LANES  # A vector is stored here so that its lanes can be read one at a time.
+NODES = 6 * LANES  # The node that each traceback has reached.
+
+BAND_LANES = LANES if simd.HAS_AVX512 else LANES // 2  # So that the sums of four states stay in registers.
+_SMALL_TABLE = 24  # Up to this many observations, emissions are picked from registers. Protein has 21.
+_SAFE_BITS = np.float64(semirings.SAFE_SUM).view(np.uint64)
+
+
+class Reader(NamedTuple):
+    """What `observe` and `emit` need to find a group's emissions."""
+
+    group: Any
+    observations: Any  # As bytes, of which each takes `width`.
+    width: int
+    table: Any
+    by_state: Any  # The table transposed, if it is small.
+
+
+@jit
+def new_row(nodes: int) -> Any:
+    return simd.scratch(nodes * LANES, np.float64)
+
+
+@jit
+def new_reader(emissions: Emissions) -> Reader:
+    keep_loops()
+    observations, table = emissions
+    by_state = new_row(2 * table.shape[1])
+    for state in range(table.shape[1]):
+        for observation in range(min(len(table), _SMALL_TABLE)):
+            put(by_state, state * _SMALL_TABLE + observation, get(table, (observation, state)))
+    group = new_row(NODES // LANES + 1).view(np.int64)
+    return Reader(group, observations.reshape(-1), observations.shape[1], table, by_state)
+
+
+@jit
+def one_way(graph: Edges, direction: int) -> Edges:
+    """The edges of the model's graph, or those of the reversed one."""
+    nodes = len(graph.firsts) // 2
+    side = slice(nodes, 2 * nodes) if direction == FORWARD else slice(0, nodes)
+    return Edges(graph.firsts[side], graph.degrees[side], graph.sources, graph.weights, graph.n_emitting)
+
+
+@inline
+def open_group(chunks: Any, schedule: Any, turn: int, last_turn: int, group: Any) -> int:
+    """Fill the group with the chunks from `turn` on, longest first, and count them. Spare lanes get the length 0."""
+    keep_loops()
+    count = min(LANES, last_turn - turn)
+    for i in range(LANES):
+        chunk = get(schedule, turn + min(i, count - 1))
+        for column in range(4):
+            put(group, column * LANES + i, get(chunks, (chunk, column)))
+        if i >= count:
+            put(group, LENGTHS + i, 0)
+    return count
+
+
+@inline
+def read_vectors(vectors: Any, group: Any, column: int, closing: Any, row: Any) -> None:
+    """Fill each lane of `row` with the vector that its chunk names in `column`, or with `closing` if it names none."""
+    keep_loops()
+    for i in range(LANES):
+        chosen = get(group, column + i)
+        vector = closing if chosen < 0 else vectors[chosen]
+        for state in range(len(vector)):
+            put(row, state * LANES + i, get(vector, state))
+
+
+@inline
+def write_exit(semiring: int, predicted: Any, group: Any, i: int, top: float, vectors: Any) -> None:
+    """Write lane i of `predicted`, over `top`, to its chunk's exit vector, if it has one."""
+    keep_loops()
+    if get(group, EXITS + i) >= 0:
+        vector = vectors[get(group, EXITS + i)]
+        for state in range(len(vector)):
+            value = get(predicted, state * LANES + i)
+            put(vector, state, value / top if semiring == SCALED else value - top)
+
+
+@inline
+def observe(reader: Reader, direction: int, step: int, held: int) -> Any:
+    """Each lane's observation at `step`. They are read a word at a time, so it also gives the word now `held`.
+
+    A lane past the end of its chunk sees some other valid observation.
+    """
+    keep_loops()
+    group, data, width, _, _ = reader
+    byte = step * width
+    if byte >> 3 != held:
+        held = byte >> 3
+        for i in range(LANES):
+            at = get(group, BEGINS + i) * width + 8 * held
+            if direction != FORWARD:
+                at += get(group, LENGTHS + i) * width - 16 * held - 8
+            word = 0
+            if 0 <= at <= len(data) - 8:
+                word = lane(reinterpret(load(data, at, 8), np.int64), 0)
+            else:
+                inside = max(at, 0)
+                while inside < min(at + 8, len(data)):
+                    word |= np.int64(get(data, inside)) << 8 * (inside - at)
+                    inside += 1
+            put(group, _WORDS + i, word)
+    within = byte & 7 if direction == FORWARD else 8 - width - (byte & 7)
+    return (load(group, _WORDS, LANES) >> 8 * within) & ((1 << 8 * width) - 1), held
+
+
+@inline
+def emit(
+    semiring: int, reader: Reader, observed: Any, predicted: Any, rows: Any, row: int, scale: Any, least: Any
+) -> Any:
+    """Make the emitting nodes of the row that begins at `rows[row]`. Gives the new `scale` and `least`."""
+    keep_loops()
+    group, _, _, table, by_state = reader
+    observations, emitting = table.shape
+    if observations > _SMALL_TABLE:
+        store(group, SPILL, observed * emitting)
+        for state in range(emitting):
+            for i in range(LANES):  # The table is contiguous, so its first row runs on into the others.
+                put(rows, row + state * LANES + i, get(table, (0, get(group, SPILL + i) + state)))
+    top = zero(semiring)
+    for state in range(emitting):
+        if observations > _SMALL_TABLE:
+            emission = load(rows, row + state * LANES, LANES)
+        else:
+            at = state * _SMALL_TABLE
+            emission = simd.permute(load(by_state, at, 8), observed)
+            if observations > 8:
+                emission = where(observed < 8, emission, simd.permute(load(by_state, at + 8, 8), observed))
+                emission = where(observed < 16, emission, simd.permute(load(by_state, at + 16, 8), observed))
+        value = times(semiring, load(predicted, state * LANES, LANES), emission)
+        store(rows, row + state * LANES, value)
+        top = maximum(top, value)
+    alive = top > zero(semiring)
+    if bits(alive & (top < (semirings.RESCALE_BELOW if semiring == SCALED else semirings.SHIFT_BELOW))):
+        if semiring == SCALED:
+            least = where(alive & (top < semirings.SAFE_TOP), 0, least)
+            exponent = where(alive, reinterpret(top, np.int64) >> 52, 1023)  # With its bias of 1023.
+            factor = reinterpret((2046 - exponent) << 52, top)
+            scale += simd.convert(exponent - 1023, top)
+        else:
+            factor = where(alive, 0.0 - top, 0.0)
+            scale -= factor
+        for state in range(emitting):
+            store(rows, row + state * LANES, times(semiring, load(rows, row + state * LANES, LANES), factor))
+    return scale, least
+
+
+@inline
+def _add_edge(semiring: int, total: Any, value: Any, weight: float) -> Any:
+    """In LOG this finds only the largest term, which the log-sum-exp then needs."""
+    return fma(value, weight, total) if semiring == SCALED else maximum(value + weight, total)
+
+
+@inline
+def _sum_into(semiring: int, edges: Edges, node: int, rows: Any, row: int) -> Any:
+    keep_loops()
+    firsts, degrees, sources, weights, _ = edges
+    first = get(firsts, node)
+    last = first + get(degrees, node)
+    total = zero(semiring)
+    for edge in range(first, last):
+        total = _add_edge(semiring, total, load(rows, row + get(sources, edge) * LANES, LANES), get(weights, edge))
+    if semiring == LOG and last - first > 1:
+        ratios = full(LANES, 0.0, total)
+        for edge in range(first, last):
+            ratios += exp_lanes(load(rows, row + get(sources, edge) * LANES, LANES) + get(weights, edge) - total)
+        total += log_lanes(ratios)
+    return total
+
+
+@inline
+def is_dense(edges: Edges) -> bool:
+    """Whether no node is silent and every edge is there. `sources` holds those of both directions."""
+    firsts, _, sources, _, emitting = edges
+    return len(firsts) == emitting and len(sources) == 2 * emitting * emitting
+
+
+@inline
+def states_in_bands(semiring: int, edges: Edges) -> int:
+    """How many states go in bands of four. In a dense model they have the same sources, and so share their loads."""
+    return edges.n_emitting & -4 if semiring != LOG and is_dense(edges) else 0
+
+
+@inline
+def predict(semiring: int, edges: Edges, rows: Any, row: int, predicted: Any, least: Any) -> Any:
+    """Make the row's silent nodes, and from the whole row the next `predicted`. Gives the new `least`."""
+    keep_loops()
+    firsts, _, _, weights, emitting = edges
+    for node in range(emitting, len(firsts)):
+        store(rows, row + node * LANES, _sum_into(semiring, edges, node, rows, row))
+    in_bands = states_in_bands(semiring, edges)
+    for band in range(in_bands >> 2):
+        first = get(firsts, 4 * band)
+        for part in range(0, LANES, BAND_LANES):
+            a = b = c = d = full(BAND_LANES, lane(zero(semiring), 0), rows)
+            for source in range(emitting):
+                value = load(rows, row + source * LANES + part, BAND_LANES)
+                a = _add_edge(semiring, a, value, get(weights, first + source))
+                b = _add_edge(semiring, b, value, get(weights, first + source + emitting))
+                c = _add_edge(semiring, c, value, get(weights, first + source + 2 * emitting))
+                d = _add_edge(semiring, d, value, get(weights, first + source + 3 * emitting))
+            at = 4 * band * LANES + part
+            store(predicted, at, a)
+            store(predicted, at + LANES, b)
+            store(predicted, at + 2 * LANES, c)
+            store(predicted, at + 3 * LANES, d)
+    for node in range(in_bands if semiring == SCALED else 0):
+        least = watch(semiring, least, load(predicted, node * LANES, LANES))
+    for node in range(in_bands, emitting):
+        total = _sum_into(semiring, edges, node, rows, row)
+        store(predicted, node * LANES, total)
+        least = watch(semiring, least, total)
+    return least
+
+
+@inline
+def dot(semiring: int, emitting: int, rows: Any, row: int, other: Any) -> Any:
+    keep_loops()
+    total = zero(semiring)
+    for state in range(emitting):
+        term = times(semiring, load(rows, row + state * LANES, LANES), load(other, state * LANES, LANES))
+        total = total + term if semiring == SCALED else maximum(total, term)
+    if semiring == LOG:
+        ratios = full(LANES, 0.0, total)
+        for state in range(emitting):
+            ratios += exp_lanes(load(rows, row + state * LANES, LANES) + load(other, state * LANES, LANES) - total)
+        total += log_lanes(ratios)
+    return total
+
+
+@inline
+def start_scaling() -> Any:
+    """`scale` and `least` at the start of a chunk."""
+    return full(LANES, 0.0, np.float64), full(LANES, _SAFE_BITS, np.uint64)
+
+
+@inline
+def watch(semiring: int, least: Any, value: Any) -> Any:
+    """`least` after one more sum."""
+    return simd.minimum(least, reinterpret(value, least)) if semiring == SCALED else least
+
+
+@inline
+def unscaled_log(semiring: int, value: Any, scale: Any) -> Any:
+    return fma(scale, semirings.LN2, log_lanes(value)) if semiring == SCALED else value + scale
+
+
+@inline
+def nan_if_underflow(least: Any, score: Any) -> Any:
+    return where(least < _SAFE_BITS, np.nan, score)
+
+
+@inline
+def write_state(paths: Any, place: int, state: int) -> None:
+    """A path has one or two bytes for each position."""
+    put(paths, (place, 0), state)
+    if paths.shape[1] > 1:
+        put(paths, (place, 1), state >> 8)

@@ -1,0 +1,206 @@
+"""The operation that runs Viterbi's recurrence and traceback over chunks. `viterbi.py` has the equations.
+
+`scratch` holds the backpointers: for each step and node, the rank of the best edge among those into the node.
+An exit vector is left as the forward operation leaves it. A chunk's score is summed along its path, without rounding.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukern.devices import Array, Operation, every, inline, jit, simd
+from gpukern.devices.simd import bits, convert, fma, full, get, keep_loops, load, maximum, permute, put, store, where
+from gpukern.hmm.plain import steps
+from gpukern.hmm.plain.arguments import CONSTANTS, FORWARD, Edges
+from gpukern.hmm.plain.semirings import LANES, MAX, zero
+from gpukern.hmm.plain.steps import BEGINS, ENTRIES, LENGTHS, NODES, SPILL, Reader
+from gpukern.hmm.plain.teams import TEAMS, launch
+
+# In a dense model each state's best score is above −1024: the row's top is above −32, and no log weight is below
+# −745. Eleven bits below the grid of 2⁻³² are then spare. Each weight gets a tag there that falls as its source
+# rises, so a plain maximum finds the best edge too, in half the instructions.
+_TAGS, _TAG_UNIT, _LEAST_SCORE = 2047, 2.0**-43, -1024.0
+
+
+class Unrounded(NamedTuple):
+    log_weights: Array
+    log_emissions: Array
+
+
+class Traceback(NamedTuple):
+    # For each chunk, the node at the symbol after it, to trace back from. If that is impossible, the best node there
+    # is taken. If it is −1, the traceback starts from the best last node under `closing`.
+    next_nodes: Array
+    first_nodes: Array  # Gets the node at each chunk's first symbol.
+    paths: Array  # Gets the states, as bytes.
+    writes_paths: bool
+
+
+@inline
+def _best_into(edges: Edges, node: int, delta: Any, backpointers: Any, at: int) -> Any:
+    """The score of the best edge into a node, which becomes its backpointer."""
+    keep_loops()
+    firsts, degrees, sources, weights, _ = edges
+    first = get(firsts, node)
+    best, argmax = zero(MAX), full(LANES, 0, np.int16)
+    for rank in range(get(degrees, node)):
+        value = load(delta, get(sources, first + rank) * LANES, LANES) + get(weights, first + rank)
+        argmax = where(value > best, rank, argmax)
+        best = maximum(value, best)
+    store(backpointers, at + node * LANES, argmax)
+    return best
+
+
+@inline
+def _best_node(row: Any, i: int, closing: Any, closes: bool) -> int:
+    """The first of the best emitting nodes in lane i, or −1 if none is possible."""
+    keep_loops()
+    found, best = -1, -np.inf
+    for node in range(len(closing)):
+        value = get(row, node * LANES + i) + (get(closing, node) if closes else 0.0)
+        if value > best:
+            found, best = node, value
+    return found
+
+
+@inline
+def _step_back(exact: Edges, tagged: bool, backpointers: Any, at: int, node: Any, total: float) -> Any:
+    """The emitting node before `node` on the best path, and `total` plus the log weights between them."""
+    firsts, _, sources, log_weights, emitting = exact
+    while True:
+        rank = np.int64(get(backpointers, at + node * LANES))
+        edge = get(firsts, node) + rank
+        total += get(log_weights, edge)
+        if tagged:  # The model is dense, so an edge's rank is its source.
+            return rank, total
+        node = np.int64(get(sources, edge))
+        if node < emitting:
+            return node, total
+
+
+@inline
+def _trace_back_in_registers(reader: Reader, backpointers: Any, logs: Any, sums: Any, paths: Any, writes: bool) -> None:
+    """The traceback of all lanes at once, for a dense model of up to eight states and eight observations.
+
+    `logs` has, for each state, eight log weights by source and then eight log emissions.
+    """
+    keep_loops()
+    group, emitting = reader.group, reader.table.shape[1]
+    lengths, node, total = load(group, LENGTHS, LANES), load(group, NODES, LANES), load(sums, 0, LANES)
+    held, eight_states = -1, full(LANES, 0, group)
+    for step in range(get(group, LENGTHS) - 1, -1, -1):
+        observed, held = steps.observe(reader, FORWARD, step, held)
+        eight_states = eight_states << 8 | maximum(node, 0)
+        if step & 7 == 0 and writes:
+            store(group, SPILL, eight_states)
+            for i in range(LANES):
+                place, left = get(group, BEGINS + i) + step, get(group, LENGTHS + i) - step
+                if left >= 8:
+                    store(paths, (place, 0), simd.reinterpret(load(group, SPILL + i, 1), np.uint8))
+                else:
+                    for byte in range(left):
+                        put(paths, (place + byte, 0), get(group, SPILL + i) >> 8 * byte)
+        here = where(lengths > step, node, -1)
+        for state in range(emitting):
+            gain = permute(load(logs, 16 * state + 8, 8), observed)
+            if step:
+                rank = convert(load(backpointers, ((step - 1) * emitting + state) * LANES, LANES), np.int64)
+                gain += permute(load(logs, 16 * state, 8), rank)
+                node = where(here == state, rank, node)
+            total = where(here == state, total + gain, total)
+    store(group, NODES, node)
+    store(sums, 0, total)
+
+
+@jit
+def _viterbi(
+    first: int, last: int, graph: Edges, numbering: Any, emissions: Any, work: Any, scratch: Any,
+    values: Any, unrounded: Unrounded, traceback: Traceback,
+) -> None:  # fmt: skip
+    keep_loops()
+    (chunks, schedule, first_turn, last_turn, slots), (vectors, closing, scores) = work, values
+    (log_weights, log_emissions), (next_nodes, first_nodes, paths, writes_paths) = unrounded, traceback
+    edges, reader, node_states = steps.one_way(graph, FORWARD), steps.new_reader(emissions), numbering.node_states
+    firsts, degrees, sources, weights, emitting = edges
+    nodes, group, exact = len(firsts), reader.group, Edges(firsts, degrees, sources, log_weights, emitting)
+    delta, predicted, sums = steps.new_row(nodes), steps.new_row(emitting), steps.new_row(1)
+    tagged = steps.is_dense(edges) and emitting <= _TAGS
+    if tagged:
+        edges = Edges(firsts, degrees, sources, np.empty(len(weights)), emitting)
+        for edge in range(len(weights)):
+            put(edges.weights, edge, get(weights, edge) + (_TAGS - get(sources, edge)) * _TAG_UNIT)
+    in_registers, logs = tagged and max(emitting, len(log_emissions)) <= 8, steps.new_row(8)
+    for state in range(emitting if in_registers else 0):
+        for i in range(8):
+            put(logs, 16 * state + i, get(log_weights, get(firsts, state) + min(i, emitting - 1)))
+            put(logs, 16 * state + 8 + i, get(log_emissions, (min(i, len(log_emissions) - 1), state)))
+    for slot in range(first, last):
+        backpointers = simd.aligned(scratch[slot * (len(scratch) // slots) :])
+        for turn in range(first_turn + slot * LANES, last_turn, slots * LANES):
+            count = active = steps.open_group(chunks, schedule, turn, last_turn, group)
+            steps.read_vectors(vectors, group, ENTRIES, closing, predicted)
+            (scale, least), held, length = steps.start_scaling(), -1, get(group, LENGTHS)
+
+            # The recurrence.
+            for step in range(length):
+                observed, held = steps.observe(reader, FORWARD, step, held)
+                scale, least = steps.emit(MAX, reader, observed, predicted, delta, 0, scale, least)
+                at = step * nodes * LANES
+                if tagged:
+                    steps.predict(MAX, edges, delta, 0, predicted, least)
+                    for node in range(emitting):
+                        best = load(predicted, node * LANES, LANES)
+                        tag = convert(maximum(best, _LEAST_SCORE) * (1 / _TAG_UNIT), np.int64) & _TAGS
+                        store(predicted, node * LANES, fma(convert(tag, best), -_TAG_UNIT, best))
+                        store(backpointers, at + node * LANES, tag ^ _TAGS)
+                else:
+                    for node in range(emitting, nodes):
+                        store(delta, node * LANES, _best_into(edges, node, delta, backpointers, at))
+                    for node in range(emitting):
+                        store(predicted, node * LANES, _best_into(edges, node, delta, backpointers, at))
+                if not bits(load(group, LENGTHS, LANES) == step + 1):
+                    continue
+                # Some chunks end here. They are the last active lanes, because the longest come first.
+                while active and get(group, LENGTHS + active - 1) == step + 1:
+                    active -= 1
+                    node, total = get(next_nodes, get(schedule, turn + active)), 0.0
+                    if node < 0:
+                        node = _best_node(delta, active, closing, True)
+                    else:
+                        best_node = _best_node(predicted, active, closing, False)
+                        top = get(predicted, best_node * LANES + active) if best_node >= 0 else 0.0
+                        steps.write_exit(MAX, predicted, group, active, top, vectors)
+                        if get(predicted, node * LANES + active) == -np.inf:  # A wrong guess, which will be redone.
+                            node = best_node
+                        if node >= 0:
+                            node, total = _step_back(exact, tagged, backpointers, at + active, node, total)
+                    put(group, NODES + active, node)  # The last node, or −1 if there is no path.
+                    put(sums, active, total if node >= 0 else -np.inf)
+
+            # The traceback: all lanes at once, or else lane by lane.
+            if in_registers:
+                _trace_back_in_registers(reader, backpointers, logs, sums, paths, writes_paths)
+            for step in range(-1 if in_registers else length - 1, -1, -1):
+                while active < count and get(group, LENGTHS + active) > step:
+                    active += 1
+                observed, held = steps.observe(reader, FORWARD, step, held)
+                store(group, SPILL, observed)
+                at = (step - 1) * nodes * LANES
+                for i in range(active):
+                    node = get(group, NODES + i)
+                    if node >= 0:
+                        total = get(sums, i) + get(log_emissions, (get(group, SPILL + i), node))
+                        if writes_paths:
+                            steps.write_state(paths, get(group, BEGINS + i) + step, get(node_states, node))
+                        if step:
+                            node, total = _step_back(exact, tagged, backpointers, at + i, node, total)
+                        put(group, NODES + i, node)
+                        put(sums, i, total)
+            for i in range(count):
+                put(scores, get(schedule, turn + i), get(sums, i))
+                put(first_nodes, get(schedule, turn + i), max(0, get(group, NODES + i)))
+
+
+HMM_VITERBI = Operation(
+    "hmm_viterbi", lambda semiring, states: _viterbi, launch, every(semiring=(MAX,), states=TEAMS), CONSTANTS
+)
