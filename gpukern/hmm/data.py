@@ -7,10 +7,10 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.devices import Array, Device
-from gpukern.errors import LimitError, warn
+from gpukern.errors import warn
 from gpukern.hmm.emissions import observations_of
 from gpukern.hmm.gaps import LEAST_GAP, Gaps, gaps_of
-from gpukern.report import counted, size_text
+from gpukern.report import counted
 from gpukern.sequences import Sequences
 
 
@@ -52,9 +52,3 @@ def warn_of_impossible(batch: Sequences, log_probs: np.ndarray) -> np.ndarray:
     if named := impossible_records(batch, log_probs):
         warn(f"the model cannot emit {named}: the probability is zero")
     return log_probs
-
-
-def check_room(device: Device, n_bytes: int, what: str, advice: str) -> None:
-    """Refuse a result that the host's memory cannot hold."""
-    if n_bytes > 1 << 28 and n_bytes > (free := device.host.free_memory()):
-        raise LimitError(f"{what} need {size_text(n_bytes)}, and {size_text(free)} is free. {advice}")
