@@ -8,6 +8,7 @@ import numpy as np
 
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, every, inline, jit, simd
 from gpukern.jobs.formula import VALUE_TYPES, Formula, value_of
+from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.tiles import Tile
 from gpukern.jobs.worker import Sink, Worker
 
@@ -147,3 +148,8 @@ class ArrayWriter(Sink):
         mirrored = None if self.mirrored is None else self.mirrored[columns, rows]
         store = _Store(sums, formula.for_tile(tile, device), tile.diagonal(self.lower), straight, mirrored)
         device.run(TILE_STORE, ceil_div(len(sums), _HEIGHT) * ceil_div(sums.shape[1], _WIDTH), store)
+
+
+def rows_writer(matrix: TiledMatrix, band: Tile, values: Array) -> ArrayWriter:
+    """For all of a band of rows. Those of a symmetric matrix are computed as columns, to be indexed only once."""
+    return ArrayWriter(band.mirror, None, values) if matrix.symmetric else ArrayWriter(band, values)

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpukern.errors import LimitError
 from gpukern.jobs.grid import Grid
-from gpukern.jobs.storing import ArrayWriter
+from gpukern.jobs.storing import ArrayWriter, rows_writer
 from gpukern.jobs.tiles import Tile
 from gpukern.jobs.worker import Worker
 from gpukern.report import size_text
@@ -40,25 +40,20 @@ class BlockBuffer:
     def __init__(self) -> None:
         self._memory = np.empty(0, np.uint8)
 
-    def _values(self, count: int, dtype: np.dtype, offset: int = 0) -> np.ndarray:
-        """An array that starts at the same place within a page as the byte `offset` of a file does."""
-        if len(self._memory) < count * dtype.itemsize + PAGE:
-            self._memory = np.empty(count * dtype.itemsize + PAGE, np.uint8)
-        return self._memory[(offset - self._memory.ctypes.data) % PAGE :][: count * dtype.itemsize].view(dtype)
+    def compute(self, worker: Worker, block: Tile, lower: bool, offset: int = 0) -> list[Rectangle]:
+        """The values of the tiles that the block covers, which are valid until the next block.
 
-    def whole_rows(self, worker: Worker, block: Tile, offset: int) -> list[Rectangle]:
-        """Rows of a symmetric matrix, made as columns so that they are indexed once. `offset` is as above."""
-        values = self._values(block.size, worker.matrix.dtype, offset).reshape(block.shape)
-        worker.scan(block.mirror, ArrayWriter(block.mirror, None, values))
-        return [(block, values)]
-
-    def compute(self, worker: Worker, block: Tile) -> list[Rectangle]:
-        """The values of the tiles that the block covers."""
+        They start at the same place within a page as a file's byte `offset` does, which writing past the cache needs.
+        """
         matrix, top, left = worker.matrix, block.rows.start, block.columns.start
-        values = self._values(block.size * (1 + matrix.symmetric), matrix.dtype)
+        n_bytes = block.size * (1 + lower) * matrix.dtype.itemsize
+        if len(self._memory) < n_bytes + PAGE:
+            self._memory = np.empty(n_bytes + PAGE, np.uint8)
+        values = self._memory[(offset - self._memory.ctypes.data) % PAGE :][:n_bytes].view(matrix.dtype)
         straight = values[: block.size].reshape(block.shape)
-        if not matrix.symmetric:
-            worker.scan(block, ArrayWriter(block, straight))
+        if not lower:
+            writer = rows_writer(matrix, block, straight)
+            worker.scan(writer.part, writer)
             return [(block, straight)]
         mirrored = values[block.size :].reshape(block.mirror.shape)
         worker.scan(block, ArrayWriter(block, straight, mirrored))

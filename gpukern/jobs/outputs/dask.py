@@ -90,7 +90,7 @@ def _write_block(corners: tuple[int, int, int, int], shipment: _Shipment, draft:
         )
     with shipment.worker() as worker:
         block = Tile(slice(*corners[:2]), slice(*corners[2:]))
-        rectangles = shipment.buffers[threading.get_ident()].compute(worker, block)
+        rectangles = shipment.buffers[threading.get_ident()].compute(worker, block, worker.matrix.symmetric)
     write_chunks(Path(draft), rectangles)
 
 

@@ -6,10 +6,9 @@ import shutil
 import sys
 import threading
 from abc import abstractmethod
-from collections.abc import Callable
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -29,14 +28,6 @@ from gpukern.process import Background, cleaning_up
 from gpukern.report import logger, size_text
 
 _ANNOUNCED_BYTES = 10**9  # The size of a matrix this large is logged.
-
-
-class Schedule(NamedTuple):
-    """The blocks that remain, and how each becomes rectangles of the file."""
-
-    blocks: list[Tile]
-    lower: bool  # Only a block's part of the lower triangle is computed.
-    compute: Callable[[BlockBuffer, Worker, Tile], list[Rectangle]] = BlockBuffer.compute
 
 
 def buffer_values(team: Team, grid: Grid) -> int:
@@ -72,6 +63,10 @@ class DiskOutput(Output):
     @abstractmethod
     def _intact(self, draft: Path, matrix: TiledMatrix, grid: Grid) -> np.ndarray:
         """For each cell, whether the draft still holds it. A scratch disk may have lost files since the last run."""
+
+    def _row_offset(self, matrix: TiledMatrix, row: int) -> int:
+        """Where a row begins in the file, if the format has such a place."""
+        return 0
 
     @abstractmethod
     def _write(self, draft: Path, matrix: TiledMatrix, rectangles: list[Rectangle]) -> None: ...
@@ -153,10 +148,11 @@ class DiskOutput(Output):
             copy_permissions(self.target, draft)
         journal.save(kept)
 
-    def _schedule(self, team: Team, done: np.ndarray, least_width: int = 0) -> Schedule:
+    def _schedule(self, team: Team, done: np.ndarray, least_width: int = 0) -> tuple[list[Tile], bool]:
+        """The blocks that remain, and whether each is computed only in the lower triangle and also mirrored."""
         grid, strips = Grid(team.matrix.shape, team.matrix.symmetric), team.workers[0].strips
         blocks = grid.blocks(grid.pending(done), strips, len(team.workers), buffer_values(team, grid), least_width)
-        return Schedule(blocks, grid.lower)
+        return blocks, grid.lower
 
     def _fill(self, draft: Path, matrix: TiledMatrix, devices: list[Device], journal: Journal) -> None:
         """Compute and write the cells that are not done. Each block is written while the next is computed."""
@@ -174,14 +170,15 @@ class DiskOutput(Output):
             buffer, writing = buffers.get()
             if writing:
                 writing.result()
-            writes.append(writing := Background(write, schedule.compute(buffer, worker, block)))
+            rectangles = buffer.compute(worker, block, lower, self._row_offset(matrix, block.rows.start))
+            writes.append(writing := Background(write, rectangles))
             buffers.put((buffer, writing))
 
         try:
             with Team(matrix, devices) as team:
-                schedule = self._schedule(team, journal.done)
-                team.bar.total = sum(block.n_computed(schedule.lower) for block in schedule.blocks)
-                team.share(schedule.blocks, compute)
+                blocks, lower = self._schedule(team, journal.done)
+                team.bar.total = sum(block.n_computed(lower) for block in blocks)
+                team.share(blocks, compute)
         finally:
             for writing in writes:  # Even after Ctrl-C, what was computed is written.
                 writing.run()

@@ -16,11 +16,10 @@ from gpukern.errors import InputError, warn
 from gpukern.formats import copy_permissions
 from gpukern.jobs.grid import Grid, runs
 from gpukern.jobs.matrix import TiledMatrix
-from gpukern.jobs.outputs.blocks import PAGE, BlockBuffer, Rectangle
-from gpukern.jobs.outputs.disk import DiskOutput, Schedule, buffer_values
+from gpukern.jobs.outputs.blocks import PAGE, Rectangle
+from gpukern.jobs.outputs.disk import DiskOutput, buffer_values
 from gpukern.jobs.team import Team
 from gpukern.jobs.tiles import Tile
-from gpukern.jobs.worker import Worker
 from gpukern.process import total_memory
 from gpukern.sequences import slices
 
@@ -63,7 +62,10 @@ def _write_all(descriptor: int, data: np.ndarray, offset: int) -> None:
 
 
 def _write_past_cache(path: Path, data: np.ndarray, offset: int) -> slice:
-    """Write the whole pages with O_DIRECT, which spares the CPU a copy. Returns the part of `data` that is written."""
+    """Write the whole pages with O_DIRECT, and return the part of `data` that they are.
+
+    That spares the system finding memory for its cache and copying into it, which can take longer than the computing.
+    """
     first = -offset % PAGE
     pages = slice(first, first + max(0, len(data) - first) // PAGE * PAGE)
     if hasattr(os, "O_DIRECT") and (data.ctypes.data - offset) % PAGE == 0:
@@ -71,10 +73,6 @@ def _write_past_cache(path: Path, data: np.ndarray, offset: int) -> slice:
             _write_all(file.fileno(), data[pages], offset + first)
             return pages
     return slice(0, 0)  # Not every file system can. A real fault shows again in the ordinary write.
-
-
-def _compute_rows(buffer: BlockBuffer, worker: Worker, band: Tile) -> list[Rectangle]:
-    return buffer.whole_rows(worker, band, _offset(worker.matrix, band.rows.start))
 
 
 class NpyFile(DiskOutput):
@@ -97,7 +95,7 @@ class NpyFile(DiskOutput):
     def _intact(self, draft: Path, matrix: TiledMatrix, grid: Grid) -> np.ndarray:
         return grid.needed() & (draft.is_file() and draft.stat().st_size == _file_size(matrix))
 
-    def _schedule(self, team: Team, done: np.ndarray, least_width: int = 0) -> Schedule:
+    def _schedule(self, team: Team, done: np.ndarray, least_width: int = 0) -> tuple[list[Tile], bool]:
         """Bands of whole rows, or else wide blocks, if the computing that they add takes less time than they save."""
         matrix, width = team.matrix, team.workers[0].strips.width
         grid, n = Grid(matrix.shape, lower=False), matrix.shape[1]
@@ -108,7 +106,10 @@ class NpyFile(DiskOutput):
             return super()._schedule(team, done, _FAST_WIDTH if computing < scattering else least_width)
         pending = (grid.values(run, 0) for run in runs(~done))
         bands = [Tile(rows, slice(0, n)) for run in pending for rows in slices(run.start, run.stop, height)]
-        return Schedule(bands, lower=False, compute=_compute_rows)
+        return bands, False
+
+    def _row_offset(self, matrix: TiledMatrix, row: int) -> int:
+        return _offset(matrix, row)
 
     def _write(self, draft: Path, matrix: TiledMatrix, rectangles: list[Rectangle]) -> None:
         step = matrix.shape[1] * matrix.dtype.itemsize

@@ -21,7 +21,7 @@ from gpukern.formats import (
 )
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.outputs.base import Output, check_disk
-from gpukern.jobs.storing import ArrayWriter
+from gpukern.jobs.storing import ArrayWriter, rows_writer
 from gpukern.jobs.team import Team
 from gpukern.jobs.tiles import Tile
 from gpukern.sequences import slices
@@ -62,10 +62,8 @@ class PlainText(Output):
             self._write_header(stream, matrix)
             for rows in slices(0, n_rows, height):
                 band, values = Tile(rows, slice(0, n_columns)), memory[: rows.stop - rows.start]
-                if matrix.symmetric and not lower:  # As columns, the band is indexed only once.
-                    team.scan(band.mirror, ArrayWriter(band.mirror, None, values))
-                else:
-                    team.scan(band, ArrayWriter(band, values, values if lower else None))
+                writer = ArrayWriter(band, values, values) if lower else rows_writer(matrix, band, values)
+                team.scan(writer.part, writer)
                 columns = *self._heads(matrix, rows), values
                 write_rows(stream, *columns, separator=self.separator, numbered=self.numbered, threads=host.workers)
                 team.bar.update(band.size)
