@@ -8,7 +8,8 @@ struct Formula {
 };
 
 __device__ __forceinline__ Value value_of(const Formula& formula, Sum sum, i64 row, i64 column) {
-    if (formula.row_norms) return Value(sum * formula.unit / sqrt(formula.row_norms[row] * formula.column_norms[column]));
+    if (formula.row_norms)
+        return Value(sum * formula.unit / sqrt(formula.row_norms[row] * formula.column_norms[column]));
     return formula.unit == 1 ? Value(sum) : Value(sum * formula.unit);
 }
 
