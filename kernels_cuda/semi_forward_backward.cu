@@ -5,11 +5,9 @@
 #include "semi.cuh"
 
 struct WideGrammar {
-    Array<const f64, 3> start;
     Array<const f64, 4> transitions;
-    Array<const f64, 3> emissions;
+    Array<const f64, 3> start, emissions, first_in_tail;
     Array<const f64, 2> stay;
-    Array<const f64, 3> first_in_tail;
     Array<const f64> tail_means;
     Array<const f64, 3> durations;
     Array<const i64> widths;
@@ -20,7 +18,7 @@ struct ExpectedCounts {
 };
 
 struct Outputs {
-    i32 job;
+    i32 last_pass;
     Array<f64, 2> trellis;
     Array<const f64> chosen;
     Array<f64, 3> alphas;
@@ -99,7 +97,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_forward_backwa
     __shared__ Wide alphas[2][MAX_STATES];
     __shared__ f64 terms[2][MAX_STATES];  // Of a sum over the states.
 
-    const int states = grammar.widths.shape[0], slot = blockIdx.x, job = out.job;
+    const int states = grammar.widths.shape[0], slot = blockIdx.x;
     const Group group(states);
     const int s = group.state, width = group.active ? grammar.widths[s] : 0;
     const i64 first_row = schedule.scratch_offsets[slot];
@@ -115,7 +113,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_forward_backwa
         Wide inverse{0, ZERO};  // Of the chunk's likelihood.
         f64 gamma = 0;
 
-        for (int direction = FORWARD; direction <= (job >= BACKWARD_TRELLIS); ++direction) {
+        for (int direction = FORWARD; direction <= out.last_pass; ++direction) {
             const bool forward = direction == FORWARD, ones = !(forward && chunk.opens);
             queue.head = 0, queue.size = ones ? width : 0, queue.scale = 0, queue.stale = false;
             for (int age = group.lane; age < queue.size; age += group.lanes)
@@ -133,7 +131,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_forward_backwa
                 if (site + stride != stop) next = observations[site + stride];  // Loaded early, to hide the wait.
                 const Wide emission = wide_at(grammar.emissions, s, observation);
                 const bool kept = chunk.keep_from <= site && site < chunk.keep_to;
-                const bool writing = kept && job == FORWARD_TRELLIS + direction, counting = kept && job == COUNTS;
+                const bool writing = kept && direction == out.last_pass && out.trellis && !out.alphas;
 
                 // Push alpha* / E, and move the oldest entry into the tail.
                 const Wide entry = (alpha_star * Wide{1 / emitted.mantissa, -emitted.exponent}).normalised();
@@ -182,15 +180,16 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_forward_backwa
                     const i64 row = first_row + site - chunk.run_from;
                     const auto before = [&](int from) { return wide_at(out.alphas, from, row); };
                     const bool opening = site == chunk.run_from;  // The start then acts as one more state.
+                    const bool counting = kept && out.counts.tails && group.active;
                     f64 xi_in = 0;
                     for (int from = group.lane; from < (opening ? 1 : states); from += group.lanes) {
                         const Wide into = opening ? start() : before(from) * transition(FORWARD, from);
                         const f64 xi = (into * alpha * inverse).as_float(0);
                         xi_in += xi;
-                        if (counting && group.active) out.counts.transitions(slot, opening ? states : from, s) += xi;
+                        if (counting) out.counts.transitions(slot, opening ? states : from, s) += xi;
                     }
                     xi_in = group.sum(xi_in);
-                    if (counting && group.active) {  // Share the segments that begin here among their durations.
+                    if (counting) {  // Share the segments that begin here among their durations.
                         const f64 ratio = sum.mantissa > 0 ? xi_in / sum.mantissa : 0;
                         if (group.leads) {
                             out.counts.emissions(slot, observation, s) += gamma;
@@ -201,7 +200,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_forward_backwa
                             out.counts.durations(slot, s, age) +=
                                 queue.floats[queue.place(age)] * durations(PROBABILITY)[age] * factor;
                     }
-                    if (kept && job == POSTERIOR && (out.chosen ? threadIdx.x == 0 : group.leads)) {
+                    if (kept && out.trellis && (out.chosen ? threadIdx.x == 0 : group.leads)) {
                         f64 value = out.chosen ? 0 : gamma;
                         for (int from = 0; from < out.chosen.shape[0]; ++from) value += terms[turn][from];
                         out.trellis(site, s) = fmin(fmax(value, 0.0), 1.0);
@@ -236,7 +235,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_forward_backwa
                     schedule.log_probs[chunk.record] = Wide{total, top}.logarithm();
                 if (total > 0) inverse = {1 / total, -top};
                 gamma = censored.as_float(top) * inverse.mantissa;
-                if (job == COUNTS && chunk.right < 0 && group.leads)
+                if (out.counts.tails && chunk.right < 0 && group.leads)
                     out.counts.tails(slot, 1, s) += overhang.as_float(top) * inverse.mantissa;
             }
             __syncthreads();

@@ -107,7 +107,7 @@ def find_cpg_islands(
     chosen = model.cost().choose_device(
         device, threads, contigs.lengths, passes=0.6, result_bytes=1, at_once=_LETTERS_AT_ONCE, host_seconds=on_host
     )
-    found, skipped = [], len(batch.codes)
+    found, skipped = [], len(batch.codes)  # The contigs are decoded a few at a time, to keep the memory low.
     with progress(contigs.lengths.sum(), "islands", "letter") as bar:
         for group in grouped(offsets_of(contigs.lengths), _LETTERS_AT_ONCE) or [slice(0)]:
             some = Contigs._make(column[group] for column in contigs)
@@ -116,12 +116,10 @@ def find_cpg_islands(
             lengths, starts = segments.ends - segments.starts, some.starts[segments.records] + segments.starts
             cpg, gc, ratio = _composition(batch.codes, starts, lengths)
             rich = (gc >= _LEAST_GC) & (ratio > _LEAST_RATIO)
-            records = some.records[segments.records]
-            starts -= batch.offsets[records]
             posteriors = _mean_posteriors(model, masked, Segments._make(column[rich] for column in segments), chosen)
-            found.append(
-                [column[rich] for column in (records, starts, starts + lengths, cpg, gc, ratio)] + [posteriors]
-            )
+            records = some.records[segments.records[rich]]
+            starts = starts[rich] - batch.offsets[records]
+            found.append((records, starts, starts + lengths[rich], cpg[rich], gc[rich], ratio[rich], posteriors))
             skipped -= int(np.count_nonzero(masked.codes < DNA.size))
             bar.update(len(masked.codes))
     fields: list[Any] = [*map(np.concatenate, zip(*found, strict=True)), batch.names, skipped, repr(chosen)]

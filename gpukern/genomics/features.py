@@ -1,4 +1,4 @@
-"""What the finders' results share."""
+"""Results that read both as arrays and as a list of features, such as genes or islands."""
 
 from abc import abstractmethod
 from collections.abc import Sequence

@@ -102,7 +102,7 @@ def chromosome_row(title: str, region: Sequences) -> Row:
         command = [sys.executable, "-m", "gpukern", "cpg", path, "--device", "cpu", "-o", Path(folder, "out.bed")]
         _, status, usage = os.wait4(subprocess.Popen(command, stderr=subprocess.DEVNULL).pid, 0)
         assert status == 0
-        return Row(title, time.perf_counter() - start, note=f"{usage.ru_maxrss / 1e6:.1f} GB; targets 30 s and 4 GB")
+        return Row(title, time.perf_counter() - start, note=f"{usage.ru_maxrss / 1e6:.1f} GB")
 
 
 def emboss_row(folder: Path) -> Iterator[Row]:

@@ -89,6 +89,6 @@ def best_genes(device: Device, arrangement: Arrangement, candidates: Candidates,
         device.upload(scores[ranking]),
         spacing=origins[-1] / len(positions) if len(positions) else 1.0,
     )
-    path = device.download(best_paths(device, grammar, sites)[0])
+    path, _ = best_paths(device, grammar, sites)
     switches = ranking[np.flatnonzero(np.diff(path < _GENE_STATES)) + 1]
     return genes[switches[switches < len(genes)]]

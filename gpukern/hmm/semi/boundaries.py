@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukern.devices import Array, Device
-from gpukern.hmm.semi.chunks import BACKWARD, FORWARD, Chunk, Schedule, cut_sites, first_warm_up, into_slots, joined
+from gpukern.hmm.semi.chunks import BACKWARD, FORWARD, Chunk, Schedule, cut_sites, first_warm_up, joined, scheduled
 from gpukern.hmm.semi.lattice import Grammar, Sites
 from gpukern.report import logger
 
@@ -42,8 +42,7 @@ def run_in_chunks(device: Device, grammar: Grammar, sites: Sites, algorithm: Alg
         return device.xp.full((int(chunks.left.max(initial=-1)) + 1, 2, values + 1), -np.inf)
 
     def run(chunks: Chunk, boundaries: Array) -> tuple[np.ndarray, np.ndarray]:
-        slots = into_slots(device, chunks, algorithm.site_bytes, algorithm.slot_bytes)
-        algorithm.launch(Schedule(*slots, boundaries, log_probs))
+        algorithm.launch(scheduled(device, chunks, algorithm.site_bytes, algorithm.slot_bytes, boundaries, log_probs))
         return _compare(device, boundaries, algorithm.tolerance)
 
     while True:

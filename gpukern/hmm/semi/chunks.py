@@ -89,8 +89,8 @@ def joined(chunks: Chunk, to_previous: np.ndarray) -> tuple[Chunk, np.ndarray]:
     return chunks.where(firsts)._replace(keep_to=last.keep_to, run_to=last.run_to, right=last.right), lasts > firsts
 
 
-def into_slots(device: Device, chunks: Chunk, site_bytes: int, slot_bytes: int) -> tuple[Array, int, Array, int]:
-    """The first fields of a `Schedule`, with as many slots as have room for their scratch."""
+def scheduled(device: Device, chunks: Chunk, site_bytes: int, slot_bytes: int, *outputs: Array) -> Schedule:
+    """In as many slots as have room for their scratch. The `outputs` are the boundaries and the log probabilities."""
     lengths = chunks.run_to - chunks.run_from
     ranking = longest_first(lengths)  # A slot's first chunk is then its longest.
     offsets = offsets_of(lengths[ranking][: device.workers * _SLOTS_PER_WORKER[device.kind]] + 1)
@@ -99,7 +99,8 @@ def into_slots(device: Device, chunks: Chunk, site_bytes: int, slot_bytes: int) 
         what = f"a record of {lengths.max():,} positions, which this model cannot split,"
         check_room(device, needs[1], what, "give shorter records")
         offsets = offsets[: max(2, int(np.searchsorted(needs, device.free_memory() // 2)))]
-    return device.upload(np.column_stack(chunks)[ranking]), len(offsets) - 1, device.upload(offsets), int(offsets[-1])
+    rows = device.upload(np.column_stack(chunks)[ranking])
+    return Schedule(rows, len(offsets) - 1, device.upload(offsets), int(offsets[-1]), *outputs)
 
 
 def block_per_slot(slots: int, states: int, width: int) -> Launch:

@@ -22,20 +22,18 @@ import math
 
 import numpy as np
 
-from gpukern.devices import Device
-from gpukern.hmm.semi import forward_backward_loop as loop
+from gpukern.devices import Array, Device
 from gpukern.hmm.semi import wide
 from gpukern.hmm.semi.boundaries import Algorithm, Outcome, run_in_chunks
 from gpukern.hmm.semi.chunks import BACKWARD, FORWARD, Schedule
-from gpukern.hmm.semi.forward_backward_loop import ExpectedCounts, Outputs
+from gpukern.hmm.semi.forward_backward_loop import FORWARD_BACKWARD, ExpectedCounts, Outputs, WideGrammar
 from gpukern.hmm.semi.lattice import SURVIVAL, Grammar, Sites, padded, upload_aligned
 
 _TOLERANCE = 1e-11  # Between the copies of a boundary.
-_JOBS = {"forward": loop.FORWARD_TRELLIS, "backward": loop.BACKWARD_TRELLIS, "posterior": loop.POSTERIOR}
 
 
 def log_likelihood(device: Device, grammar: Grammar, sites: Sites) -> np.ndarray:
-    return _run(device, grammar, sites, Outputs(loop.LIKELIHOOD))[0].log_probs
+    return _run(device, grammar, sites, "likelihood")[0].log_probs
 
 
 def trellis(
@@ -43,8 +41,7 @@ def trellis(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Sites × states on the host, or one column for the `chosen` states' posterior; and the log-likelihoods."""
     values = device.xp.empty((len(sites.observations), grammar.states if chosen is None else 1))
-    outputs = Outputs(_JOBS[name], values, None if chosen is None else device.upload(chosen))
-    outcome, _ = _run(device, grammar, sites, outputs)
+    outcome, _ = _run(device, grammar, sites, name, values, None if chosen is None else device.upload(chosen))
     values = device.download(values)
     if name == "posterior":
         for record in np.flatnonzero(outcome.log_probs == -np.inf):
@@ -56,46 +53,36 @@ def trellis(
 
 def expected_counts(device: Device, grammar: Grammar, sites: Sites) -> tuple[ExpectedCounts, np.ndarray]:
     """The counts on the host, summed over the records; and the log-likelihoods."""
-    outcome, by_slot = _run(device, grammar, sites, Outputs(loop.COUNTS))
+    outcome, by_slot = _run(device, grammar, sites, "counts")
     durations, *by_state = (device.download(counts.sum(axis=0)) for counts in by_slot)
     return ExpectedCounts(durations, *(counts[..., : grammar.states].clip(0) for counts in by_state)), outcome.log_probs
 
 
-def _run(device: Device, grammar: Grammar, sites: Sites, outputs: Outputs) -> tuple[Outcome, ExpectedCounts]:
-    """Each launch adds the alphas and the counts to `outputs`, if its job needs them. The last counts are returned."""
-    widened, states, columns = _widened(device, grammar), grammar.states, len(padded(grammar.start))
-    queues, counting, keeps_alphas = (
-        (states, 3, grammar.queue_size),
-        outputs.job == loop.COUNTS,
-        outputs.job >= loop.POSTERIOR,
-    )
+def _run(
+    device: Device, grammar: Grammar, sites: Sites, job: str, trellis: Array = None, chosen: Array = None
+) -> tuple[Outcome, list[Array]]:
+    """The outcome and, if the job is to count, each slot's expected counts."""
+    inputs = sites.observations, _widened(device, grammar)
+    states, columns = grammar.states, len(padded(grammar.start))
+    last_pass, needs_xi = FORWARD if job in ("likelihood", "forward") else BACKWARD, job in ("posterior", "counts")
     shapes = [grammar.log_durations.shape[1:], (states + 1, columns), (len(grammar.emissions), columns), (2, columns)]
-    shapes = shapes if counting else []
+    shapes, queues = shapes if job == "counts" else [], (states, 3, grammar.queue_size)
+    counts: list[Array] = []
 
     def launch(schedule: Schedule) -> None:
-        nonlocal outputs
-        counts = [device.aligned_empty((schedule.slots, *shape), np.float64) for shape in shapes]
+        counts[:] = [device.aligned_empty((schedule.slots, *shape), np.float64) for shape in shapes]
         for array in counts:
             array.fill(0)
-        alphas = device.xp.empty((schedule.scratch_sites, 2, states)) if keeps_alphas else None
-        outputs = outputs._replace(counts=ExpectedCounts(*counts))
-        scratch = device.xp.empty((schedule.slots, *queues))
-        device.run(
-            loop.FORWARD_BACKWARD,
-            schedule.slots,
-            schedule,
-            sites.observations,
-            widened,
-            scratch,
-            outputs._replace(alphas=alphas),
-        )
+        alphas = device.xp.empty((schedule.scratch_sites, 2, states)) if needs_xi else None
+        out = Outputs(last_pass, trellis, chosen, alphas, ExpectedCounts(*counts))
+        device.run(FORWARD_BACKWARD, schedule.slots, schedule, *inputs, device.xp.empty((schedule.slots, *queues)), out)
 
     slot_bytes = 8 * sum(map(math.prod, [queues, *shapes]))
-    algorithm = Algorithm(launch, 16 * states * keeps_alphas, slot_bytes, _TOLERANCE, accumulates=counting)
-    return run_in_chunks(device, grammar, sites, algorithm), outputs.counts
+    algorithm = Algorithm(launch, 16 * states * needs_xi, slot_bytes, _TOLERANCE, accumulates=job == "counts")
+    return run_in_chunks(device, grammar, sites, algorithm), counts
 
 
-def _widened(device: Device, grammar: Grammar) -> loop.WideGrammar:
+def _widened(device: Device, grammar: Grammar) -> WideGrammar:
     tail_means = np.array([duration.tail_mean if duration.tail else 1.0 for duration in grammar.durations])
     survival = grammar.log_durations[SURVIVAL]
     # The overhang of a duration is the sum of the survival of all longer ones.
@@ -103,8 +90,8 @@ def _widened(device: Device, grammar: Grammar) -> loop.WideGrammar:
     durations = np.stack([*grammar.log_durations, np.logaddexp.accumulate(longer[:, ::-1], axis=1)[:, ::-1]])
     first_in_tail = durations[:, np.arange(grammar.states), grammar.widths]
     transitions = np.stack([grammar.transitions, grammar.transitions.T])
-    logs = grammar.start[None], transitions, grammar.emissions, grammar.log_stay, first_in_tail
+    logs = transitions, grammar.start[None], grammar.emissions, first_in_tail, grammar.log_stay
     durations = np.exp(durations)
     durations[durations <= 1e-300] = 0  # Subnormal floats are slow.
     arrays = *(wide.from_logs(padded(array)) for array in logs), tail_means, durations, grammar.widths
-    return loop.WideGrammar._make(upload_aligned(device, array) for array in arrays)
+    return WideGrammar._make(upload_aligned(device, array) for array in arrays)

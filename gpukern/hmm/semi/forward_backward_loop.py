@@ -13,7 +13,6 @@ from gpukern.hmm.semi import wide
 from gpukern.hmm.semi.chunks import CONSTANTS, FORWARD, Chunk, block_per_slot, chunk_of, copy_at
 from gpukern.hmm.semi.lattice import LANES, PROBABILITY, SURVIVAL
 
-LIKELIHOOD, FORWARD_TRELLIS, BACKWARD_TRELLIS, POSTERIOR, COUNTS = range(5)  # The jobs.
 OVERHANG = 2  # After PROBABILITY and SURVIVAL: a duration's survival, times the expected length still to come.
 _HIGHEST, _LEAST_SUM = 400.0, 2.0**-500  # The largest exponent of a queue's floats, and the least accurate sum of them.
 _LANE_NUMBERS = np.arange(LANES)
@@ -34,11 +33,11 @@ u64 = np.uint64  # Unsigned indices spare Numba its checks for negative ones.
 class WideGrammar(NamedTuple):
     """The first five are wide numbers, with [mantissa or exponent, state] as their last axes."""
 
-    start: Array  # As the transitions from one more state.
     transitions: Array  # [direction, source]
+    start: Array  # As the transitions from one more source.
     emissions: Array  # [observation]
-    stay: Array
     first_in_tail: Array  # [PROBABILITY, SURVIVAL or OVERHANG], of the first duration past a state's width
+    stay: Array
     tail_means: Array
     durations: Array  # [PROBABILITY, SURVIVAL or OVERHANG, state, duration − 1]
     widths: Array
@@ -54,11 +53,13 @@ class ExpectedCounts(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    job: int
-    trellis: Array = None
-    chosen: Array = None  # Weights for the states, whose posteriors are then summed into one column.
-    alphas: Array = None  # [site, mantissa or exponent, state]: alpha just before each site, kept for xi.
-    counts: ExpectedCounts = ExpectedCounts()
+    """What is not wanted is None."""
+
+    last_pass: int  # FORWARD, or BACKWARD to run both.
+    trellis: Array  # For gamma if there are `alphas`, and otherwise for the last pass's logarithms.
+    chosen: Array  # Weights for the states, whose gamma is then summed into one column.
+    alphas: Array  # [site, mantissa or exponent, state]: alpha just before each site, kept for xi.
+    counts: ExpectedCounts
 
 
 @inline
@@ -302,16 +303,17 @@ def _write_boundary(memory: Any, copy: Any, head: int, widths: Any) -> None:
 @inline
 def _run_chunk(memory: Any, slot: int, chunk: Chunk, schedule: Any, observations: Any, grammar: Any, out: Any) -> None:
     simd.keep_loops()
-    (queues, _, values), (start, transitions, _, stay, first_in_tail, tail_means, durations, widths) = memory, grammar
+    (queues, _, values), (transitions, start, _, first_in_tail, stay, tail_means, durations, widths) = memory, grammar
     states, inverse = u64(len(widths)), (0.0, 0.0)
     to_row = schedule.scratch_offsets[slot] - chunk.run_from  # From a site to its row of the alphas.
-    for direction in range(1 + (out.job >= BACKWARD_TRELLIS)):
+    for direction in range(out.last_pass + 1):
         forward, head = direction == FORWARD, queues.shape[2] // 2
         _restart(memory, not (forward and chunk.opens), head, widths, start, tail_means)
         stop = (chunk.keep_to if out.alphas is None else chunk.run_to) if forward else chunk.keep_from - 1
         for site in range(chunk.run_from if forward else chunk.run_to - 1, stop, 1 if forward else -1):
             observation, kept = observations[u64(site)], chunk.keep_from <= site < chunk.keep_to
-            emissions, writing = grammar.emissions[u64(observation)], kept and out.job == FORWARD_TRELLIS + direction
+            emissions = grammar.emissions[u64(observation)]
+            writing = kept and direction == out.last_pass and out.trellis is not None and out.alphas is None
             head = (head or _slide(queues, widths)) - 1
             _push(memory, head, widths, stay)
             # The forward trellis needs alpha by SURVIVAL too, and the last site by OVERHANG as well.
@@ -365,16 +367,10 @@ def _forward_backward(
             _run_chunk((queues[slot], sizes, values), slot, chunk, schedule, observations, grammar, out)
 
 
+_CONSTANTS = {"OVERHANG": OVERHANG, "HIGHEST": _HIGHEST, "LEAST_SUM": _LEAST_SUM, "ZERO": wide.ZERO, "LN2": wide.LN2}
 FORWARD_BACKWARD = Operation(
     "semi_forward_backward",
     _forward_backward,
     lambda c: block_per_slot(c.items, *c.grammar.durations.shape[1:]),
-    constants=CONSTANTS
-    | {
-        "FORWARD_TRELLIS": FORWARD_TRELLIS,
-        "BACKWARD_TRELLIS": BACKWARD_TRELLIS,
-        "POSTERIOR": POSTERIOR,
-        "COUNTS": COUNTS,
-    }
-    | {"OVERHANG": OVERHANG, "HIGHEST": _HIGHEST, "LEAST_SUM": _LEAST_SUM, "ZERO": wide.ZERO, "LN2": wide.LN2},
+    constants=CONSTANTS | _CONSTANTS,
 )

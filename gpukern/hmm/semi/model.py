@@ -1,4 +1,4 @@
-"""The semi-Markov model: every position is a site of the engine."""
+"""The semi-Markov model: every symbol is a site of the engine."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -110,8 +110,7 @@ class SemiHMM(Model):
         return contigs.best_paths(self, data)
 
     def _gapless_viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        paths, log_probs = best_paths(data.device, self.grammar, _sites(data))
-        return data.device.download(paths), log_probs
+        return best_paths(data.device, self.grammar, _sites(data))
 
     def _contig_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # After a gap, Viterbi gives the first segment whichever age suits it best. Scaled, that is a distribution.
@@ -119,21 +118,20 @@ class SemiHMM(Model):
         grammar = replace(
             self.grammar, start=np.zeros(len(self.states)), emissions=np.vstack([self.grammar.emissions, log_rows])
         )
-        paths, log_probs = best_paths(data.device, grammar, replace(_sites(data), opens=opens))
-        return data.device.download(paths), log_probs
+        return best_paths(data.device, grammar, replace(_sites(data), opens=opens))
 
-    def _trellis(self, data: Data, table: Trellis) -> tuple[np.ndarray, np.ndarray]:
-        return forward_backward.trellis(data.device, self.grammar, _sites(data), table)
+    def _trellis(self, data: Data, trellis: Trellis) -> tuple[np.ndarray, np.ndarray]:
+        return forward_backward.trellis(data.device, self.grammar, _sites(data), trellis)
 
     def _posterior_track(self, data: Data, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         track, log_probs = forward_backward.trellis(data.device, self.grammar, _sites(data), "posterior", chosen)
         return track[:, 0], log_probs
 
     def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        n_bytes = (9 * len(self.states) + 17) * len(data.batch.codes)
+        n_bytes = (9 * len(self.states) + 17) * len(data.batch.codes)  # With what choosing each state takes.
         check_room(data.device.host, n_bytes, "the posteriors", "give fewer records at a time, or use Viterbi")
-        table, log_probs = self._trellis(data, "posterior")
-        return most_probable(table, self._originals).astype(np.int8), log_probs
+        gamma, log_probs = self._trellis(data, "posterior")
+        return most_probable(gamma, self._originals).astype(np.int8), log_probs
 
     def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
         counts, log_probs = forward_backward.expected_counts(data.device, self.grammar, _sites(data))
@@ -144,7 +142,7 @@ class SemiHMM(Model):
             tail_length = width + self.durations[s].tail_mean
             if in_tail > _ROUNDING * covered[s] / tail_length:  # The tail's segments cover what the others do not.
                 tail_length = max((covered[s] - lengths @ weights) / in_tail, width + 1)
-            # None counts as censored, since each last segment is already shared among its possible durations.
+            # No segment is censored, since each last one is already shared among its possible durations.
             durations.append(DurationCounts(np.append(lengths, tail_length), np.append(weights, in_tail), lengths[:0]))
         emitted = emission_counts(counts.emissions, self.emissions)
         rows = emitted.reshape(len(emitted), -1, self.alphabet.size).sum(axis=2)

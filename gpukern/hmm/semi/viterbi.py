@@ -30,22 +30,21 @@ def _rounded(scores: Array) -> Array:
     return (scores / _UNIT).round() * _UNIT
 
 
-def best_paths(device: Device, grammar: Grammar, sites: Sites) -> tuple[Array, np.ndarray]:
-    """The state that emits each site on the best path, as int8 on the device, and each record's score."""
+def best_paths(device: Device, grammar: Grammar, sites: Sites) -> tuple[np.ndarray, np.ndarray]:
+    """The state that emits each site on the best path, as int8, and each record's score."""
     xp, states, allowed = device.xp, grammar.states, grammar.allowed
     if allowed is None:
         allowed = np.full(grammar.emissions.shape, MAY_END | MAY_BEGIN, np.uint8)
     logs = grammar.start, padded(grammar.transitions), grammar.emissions, grammar.log_durations, grammar.log_stay
     rounded = LogGrammar._make(upload_aligned(device, a) for a in (*map(_rounded, logs), grammar.widths, allowed))
-    scores = None if sites.scores is None else _rounded(sites.scores)
+    inputs = sites.observations, sites.positions, None if sites.scores is None else _rounded(sites.scores), rounded
     path = xp.zeros(len(sites.observations), np.int8)
 
     def launch(schedule: Schedule) -> None:
         queues, backpointers = (schedule.slots, states, grammar.queue_size), (schedule.scratch_sites, states)
         scratch = Scratch(xp.empty(queues), xp.empty(queues, np.int64), xp.empty(backpointers, np.int64))
-        device.run(
-            VITERBI, schedule.slots, schedule, sites.observations, sites.positions, scores, rounded, scratch, path
-        )
+        device.run(VITERBI, schedule.slots, schedule, *inputs, scratch, path)
 
     algorithm = Algorithm(launch, site_bytes=8 * states, slot_bytes=16 * states * grammar.queue_size, tolerance=0.0)
-    return path, run_in_chunks(device, grammar, sites, algorithm).log_probs
+    log_probs = run_in_chunks(device, grammar, sites, algorithm).log_probs
+    return device.download(path), log_probs

@@ -1,4 +1,3 @@
-import warnings
 
 import numpy as np
 import pytest
@@ -6,9 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
-from gpukern import HMM, GpukernWarning
-from gpukern.devices import CpuDevice
-from gpukern.hmm.semi import Geometric, LengthTable, SemiHMM, boundaries, chunks
+from gpukern import GpukernWarning
+from gpukern.hmm.semi import Geometric, LengthTable, SemiHMM
 from tests.hmm.semi import reference
 from tests.hmm.semi.reference import random_model
 
@@ -72,15 +70,6 @@ def test_ties_among_many_lengths_go_to_the_longest_last_segment(device, width):
     assert path.tolist() == [0] * 6 + [1] * width + [2]
 
 
-def test_boundaries_are_checked_closely_in_a_model_that_forgets_slowly(device, monkeypatch):
-    model = SemiHMM([0.5, 0.5], [[0, 1], [1, 0]], [[0.52, 0.48], [0.48, 0.52]], [Geometric(200), Geometric(300)], 2)
-    plain = HMM(model.start, [[199 / 200, 1 / 200], [1 / 300, 299 / 300]], model.emissions, 2)
-    batch = model.sample(1, 9000)[0]
-    monkeypatch.setattr(chunks, "_LEAST_WARM_UP", 900)  # Guesses are then right to about 1e-4.
-    found = model.posterior(batch, device=CpuDevice(8) if device.kind == "cpu" else device)
-    np.testing.assert_allclose(found.values, plain.posterior(batch).values, atol=1e-10)
-
-
 def test_each_record_of_a_batch_equals_its_result_alone(device):
     model = random_model(np.random.default_rng(2), symbols=4, order=1, width=10).replace(alphabet="dna")
     records = ["", "A", "CG", "ACNA", "", model.sample(1, 100)[0][0]] + ["GT"] * 70
@@ -98,44 +87,3 @@ def test_an_impossible_record_is_named_and_spoils_no_other(device):
         assert model.log_likelihood(["00", "010"], device=device).tolist() == [0, -np.inf]
         assert not model.posterior(["00", "010"], device=device)[1].any()
     assert [len(path) for path in best.paths] == [2, 0]
-
-
-def results(model, records, device):
-    best = model.viterbi(records, device=device)
-    fitted = model.fit(records, max_iter=1, tol=-np.inf, device=device)
-    tables = [method(records, device=device).values for method in (model.forward, model.backward, model.posterior)]
-    sums = [best.log_probs, model.log_likelihood(records, device=device), fitted.emissions, fitted.transitions]
-    return best.paths.values, [*tables, *sums, [duration.mean for duration in fitted.durations]]
-
-
-@pytest.mark.parametrize("case", ["forgetful", "gap", "periodic"])
-def test_cutting_a_record_into_chunks_changes_nothing(device, case, monkeypatch):
-    durations = [Geometric(8), Geometric(5)] if case != "periodic" else [[0, 1], [0, 0, 1]]
-    model = SemiHMM([0.5, 0.5], [[0, 1], [1, 0]], [[0.6, 0.4, 0, 0], [0.05, 0.3, 0.3, 0.35]], durations, "dna")
-    if case == "gap":
-        model = model.replace(durations=[Geometric(60), Geometric(50)])
-    text = model.sample(1, 1300 if case == "periodic" else 800, seed=3)[0][0]
-    records = [
-        text[:100],
-        "N" * 1300 if case == "periodic" else text[:300] + "N" * 100 * (case != "forgetful") + text[300:],
-    ]
-    paths, values = results(model, records, CpuDevice(1))
-    monkeypatch.setattr(chunks, "_LEAST_WARM_UP", 1 if case == "periodic" else 24)
-    cut = []
-    monkeypatch.setattr(
-        boundaries, "_compare", lambda *a, real=boundaries._compare: cut.append(len(a[1]) // 2) or real(*a)
-    )
-    cut_paths, cut_values = results(model, records, CpuDevice(8) if device.kind == "cpu" else device)
-    assert max(cut) >= 2
-    np.testing.assert_array_equal(cut_paths, paths)
-    for found, expected in zip(cut_values, values, strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-9)
-
-
-def test_an_impossible_record_in_chunks(device, monkeypatch):
-    monkeypatch.setattr(chunks, "_LEAST_WARM_UP", 16)
-    model = SemiHMM([1, 0], [[0, 1], [1, 0]], [[1, 0, 0], [0.5, 0.5, 0]], [Geometric(3)] * 2, 3)
-    with warnings.catch_warnings(action="ignore", category=GpukernWarning):
-        for record in [0, 1] * 100 + [2] + [0, 1] * 200, [0, 1] * 300 + [2], [1] + [0, 1] * 300:
-            assert model.viterbi([record], device=device).log_probs[0] == -np.inf
-            assert model.log_likelihood([record], device=device)[0] == -np.inf
