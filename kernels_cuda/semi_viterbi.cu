@@ -54,9 +54,10 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 2) semi_viterbi(
             const int may = !group.active ? 0 : closing ? MAY_END : grammar.allowed(observation, s);
             const i64 moved = closing ? 1 : position(site) - here;
             here += moved;
-            // Without positions, the entry of age a begins a + 1 sites ago, and no site need be stored.
+            // Without positions, the entry of age a began a + 1 sites ago, and no site need be stored.
             const auto begin_of = [&](int age) { return sparse ? begins[(head + age) & mask] : site - 1 - age; };
 
+            // Bring the tail here, and move into it the entries that have become too old for the queue.
             if (moved > 0) tail += stay * moved;
             for (; count > 0; --count) {
                 const i64 begin = begin_of(count - 1), beyond = here - position(begin) - width - 1;
@@ -130,7 +131,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 2) semi_viterbi(
         for (int from = 0; from < states; ++from)
             if (delta[turn][from] > best) best = delta[turn][from], pointer = pointers[turn][from];
         f64* const crossings[2] = {chunk.copy_at(schedule, chunk.keep_to, BACKWARD),
-                               chunk.copy_at(schedule, chunk.keep_from, BACKWARD)};
+                                   chunk.copy_at(schedule, chunk.keep_from, BACKWARD)};
         if (threadIdx.x == 0) {
             if (chunk.right < 0) schedule.log_probs[chunk.record] = offset + best;
 #pragma unroll
