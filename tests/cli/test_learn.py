@@ -5,7 +5,16 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.learn import KernelClassifier, KernelRegressor, StringModel
+from gpukern.learn import (
+    Examples,
+    KernelClassifier,
+    KernelRegressor,
+    StringModel,
+    Trainer,
+    write_letters,
+    write_lmer_scores,
+    write_scores,
+)
 from tests.learn.reference import planted
 
 X, Y = planted(40)
@@ -111,6 +120,24 @@ def test_cross_validation_needs_no_model_file(cli, trained):
     header, *folds, mean = rows(cli("train", "pos.fa", "neg.fa", *KERNEL, "--folds", 4, "--balanced"))
     assert header == ["fold", "auc"] and [fold[0] for fold in folds] == list("1234")
     assert float(mean[1]) == pytest.approx(np.mean([float(fold[1]) for fold in folds])) and float(mean[1]) > 0.8
+
+
+def test_python_gives_what_the_commands_do(cli, trained):
+    Path("y.txt").write_text("\n".join(map(str, Y)))
+    words = "train", "all.fa", "--labels", "y.txt", *KERNEL, "--positive", 0, "--folds", 3, "--seed", 2, "-o", "m.npz"
+    _, *folds, _ = rows(cli(*words))
+    batch = gk.read_sequences("all.fa")
+    examples = Examples.of_classes(batch, dict(zip(batch.names[::-1], Y[::-1], strict=True))).with_positive(0)
+    trainer = Trainer(examples, gk.Gapped(5, 4, both_strands=True), fits=4)
+    assert trainer.cross_validate(examples.folds(3, seed=2)) == pytest.approx(
+        [float(auc) for _, auc in folds], abs=1e-6
+    )
+    write_scores(model := trainer.fit(), batch, "scores.tsv")
+    write_letters(model, batch, "effects.tsv", effects=True, label=1)
+    write_lmer_scores(model, "weights.tsv")
+    assert Path("scores.tsv").read_text() == cli("predict", "m.npz", "all.fa").stdout
+    assert Path("effects.tsv").read_text() == cli("explain", "m.npz", "all.fa", "--effects", "--class", 1).stdout
+    assert Path("weights.tsv").read_text() == cli("explain", "m.npz", "--weights").stdout
 
 
 def test_three_classes(cli):

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import gpukern as gk
+
 FASTA = ">a\nCCCG\n>=b\nGCCCCCG\n>a\nGGCG\n"
 
 
@@ -21,6 +23,13 @@ def test_against_other_sequences(cli):
     Path("library.fa").write_text(FASTA)
     cli("neighbors", "-", "--against", "library.fa", "-k", 2, "-n", 1, "-o", "best.tsv", input=">query\nGGCG\n")
     assert Path("best.tsv").read_text().splitlines()[1:] == ["1\tquery\t1\t3\ta\t1.0"]
+
+
+def test_python_writes_the_same_table(cli):
+    Path("x.fa").write_text(FASTA)
+    index, _ = gk.nearest_neighbors(gk.read_sequences("x.fa"), kernel=gk.Spectrum(2), n=1, out="best.tsv")
+    assert index.tolist() == [[1], [0], [1]]
+    assert Path("best.tsv").read_text() == cli("neighbors", "x.fa", "-k", 2, "-n", 1).stdout
 
 
 def test_the_suffix_says_what_is_written(cli):

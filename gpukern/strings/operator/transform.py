@@ -73,6 +73,7 @@ def _transform(
         for lane in range(lanes):
             outer, within = divmod(item * _LANES + lane, inner)
             bases[lane] = outer * rows * inner + within
+        # Each lane is a column, which starts at its base. Columns that are neighbours are copied as one vector.
         side_by_side = lanes == _LANES and bases[_LANES - 1] == bases[0] + _LANES - 1
         if side_by_side:
             for row in range(rows):
@@ -102,7 +103,7 @@ def _transform(
                 _along_axes(tile, rows, 4, step == FORWARD)
             elif steps & step:
                 _along_axes(tile, rows, size, step == FORWARD)
-            if step == FORWARD and steps & SCALE:
+            if step == FORWARD and steps & SCALE:  # An entry's degree is its column's plus its row's.
                 for lane in range(lanes):
                     column, degree = item * _LANES + lane, 0
                     while column:
