@@ -161,21 +161,21 @@ def gpu_peers(device: Device) -> dict[str, Callable]:
     return {name: functools.partial(peer, platform="gpu") for name, peer in peers.items()}
 
 
-def target_rows(device: Device, scale: float) -> Iterator[Row]:
+def large_rows(device: Device, scale: float) -> Iterator[Row]:
     model = dense_model(8)
     with device.active():
         for n, length in (max(1, int(1_000_000 * scale**2)), 1000), (1, max(100, int(CHROMOSOME * scale**2))):
             data = Data(random_sequences(n, length), 0, device)
             model._log_likelihood(data)  # The records now stay on the device.
             seconds, _ = timed(functools.partial(model._log_likelihood, data))
-            rate = f"{n * length / seconds:.3g} symbols a second; target 2e10"
+            rate = f"{n * length / seconds:.3g} symbols a second"
             yield Row(f"{n:,} × {length:,}, 8 states: likelihood from device memory", seconds, note=rate)
     seconds, _ = timed(functools.partial(model.viterbi, data.batch, device=device))
-    yield Row(f"1 × {length:,}, 8 states: Viterbi", seconds, note="target 1 s")
+    yield Row(f"1 × {length:,}, 8 states: Viterbi", seconds)
 
 
 def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
-    yield from rows_may_fail("8 states", device, target_rows, device, scale)
+    yield from rows_may_fail("8 states", device, large_rows, device, scale)
     device.xp.get_default_memory_pool().free_all_blocks()  # For the peers.
     yield from beside_peers(device, gpu_peers(device), "", scale, PEER_STEPS)
 

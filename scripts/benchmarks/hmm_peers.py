@@ -72,9 +72,9 @@ def _under_jax(model: gk.HMM, records: list[np.ndarray], platform: str, function
             found = jax.vmap(lambda record: functions[operation](start, transitions, table[record]))(x)
             if operation != "EM step":
                 return (found,)
-            shares, moves = found
-            emitted = jax.numpy.einsum("nts,ntx->sx", shares, jax.nn.one_hot(x, symbols, dtype=shares.dtype))
-            return moves.sum(axis=0), emitted, shares[:, 0].sum(axis=0)
+            gamma, xi = found
+            emitted = jax.numpy.einsum("nts,ntx->sx", gamma, jax.nn.one_hot(x, symbols, dtype=gamma.dtype))
+            return xi.sum(axis=0), emitted, gamma[:, 0].sum(axis=0)
 
         compiled = [jax.jit(run).lower(*values, x).compile() for x in groups]
         return lambda: [np.asarray(jax.device_get(f(*values, x))[0]) for f, x in zip(compiled, groups, strict=True)]
@@ -104,34 +104,34 @@ def plain_jax(model: gk.HMM, records: list[np.ndarray], platform: str = "cpu") -
     from jax import lax
     from jax import numpy as jnp
 
-    def sweep(first, matrix, logs, reverse=False):
-        def step(ahead, emitted):
-            row = ahead * emitted
-            return (row / row.sum()) @ matrix, (ahead, row.sum())
+    def recurrence(first, matrix, logs, reverse=False):
+        def step(predicted, emitted):
+            row = predicted * emitted
+            return (row / row.sum()) @ matrix, (predicted, row.sum())
 
         return lax.scan(step, first, jnp.exp(logs), reverse=reverse)[1]
 
-    def smooth(start, transitions, logs):
-        before = sweep(start, transitions, logs)[0] * jnp.exp(logs)
-        after = sweep(jnp.ones_like(start), transitions.T, logs, reverse=True)[0]
-        later = (after * jnp.exp(logs))[1:]
-        later /= ((before[:-1] @ transitions) * later).sum(axis=1, keepdims=True)
-        return before * after / (before * after).sum(axis=1, keepdims=True), before[:-1].T @ later * transitions
+    def forward_backward(start, transitions, logs):
+        alpha = recurrence(start, transitions, logs)[0] * jnp.exp(logs)
+        beta = recurrence(jnp.ones_like(start), transitions.T, logs, reverse=True)[0]
+        later = (beta * jnp.exp(logs))[1:]
+        later /= ((alpha[:-1] @ transitions) * later).sum(axis=1, keepdims=True)
+        return alpha * beta / (alpha * beta).sum(axis=1, keepdims=True), alpha[:-1].T @ later * transitions
 
     def viterbi(start, transitions, logs):
-        def step(best, emitted):
-            ways = best[:, None] + jnp.log(transitions)
+        def step(delta, emitted):
+            ways = delta[:, None] + jnp.log(transitions)
             return ways.max(axis=0) + emitted, ways.argmax(axis=0)
 
-        best, pointers = lax.scan(step, jnp.log(start) + logs[0], logs[1:])
-        first, rest = lax.scan(lambda state, back: (back[state], state), best.argmax(), pointers, reverse=True)
+        delta, backpointers = lax.scan(step, jnp.log(start) + logs[0], logs[1:])
+        first, rest = lax.scan(lambda state, back: (back[state], state), delta.argmax(), backpointers, reverse=True)
         return jnp.append(first, rest)
 
     functions = {
-        "likelihood": lambda *given: jnp.log(sweep(*given)[1]).sum(),
+        "likelihood": lambda *given: jnp.log(recurrence(*given)[1]).sum(),
         "Viterbi": viterbi,
-        "posterior": lambda *given: smooth(*given)[0],
-        "EM step": smooth,
+        "posterior": lambda *given: forward_backward(*given)[0],
+        "EM step": forward_backward,
     }
     return _under_jax(model, records, platform, functions)
 
