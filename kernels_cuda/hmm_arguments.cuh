@@ -21,8 +21,6 @@ struct Numbering {
 struct Emissions {
     Array<const u8, 2> observations;
     Array<const f64, 2> table;
-
-    __device__ __forceinline__ const f64* row(int observation) const { return &table(observation, 0); }
 };
 
 struct Work {
@@ -46,13 +44,16 @@ struct Chunk {
           exit(work.chunks(id, EXIT)), length(int(work.chunks(id, LENGTH))) {}
 };
 
-// Each thread walks its own chunk, so it reads a whole aligned word of observations and keeps it.
-struct ObservationReader {
+// Finds a position's emissions. Each thread walks its own chunk, so it reads a whole word of observations and keeps it.
+struct EmissionReader {
     Array<const u8, 2> observations;
+    Array<const f64, 2> table;
     i64 held = -1;
     u64 word = 0;
 
-    __device__ __forceinline__ int operator()(i64 place) {
+    __device__ __forceinline__ const f64* row(int observation) const { return &table(observation, 0); }
+
+    __device__ __forceinline__ int observe(i64 place) {
         EXPECT(0 <= place && place < observations.shape[0] && u64(observations.data) % 8 == 0);
         const i64 width = observations.shape[1], byte = place * width, size = observations.shape[0] * width;
         if (byte >> 3 != held) {

@@ -14,13 +14,13 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_forward(
     i32 direction, LogTrellis trellis) {
     Team team(graph, work.slots);
     if (team.slot >= items) return;
-    ObservationReader observe{emissions.observations};
+    EmissionReader reader{emissions.observations, emissions.table};
     for (i64 turn = work.first_turn + team.slot; turn < work.last_turn; turn += work.slots) {
         const Chunk chunk(work, turn);
         Recurrence alpha(team, &values.vectors(chunk.entry, 0));
         i64 place = direction == FORWARD ? chunk.begin : chunk.begin + chunk.length - 1;
         for (int step = 0; step < chunk.length; ++step, place += direction) {
-            const int observation = observe(place);
+            const int observation = reader.observe(place);
             if (SEMIRING != MAX && trellis.rows) {
                 team.sync();
                 team.each_state([&](int state) { alpha.watch(team.predicted[state]); });
@@ -31,7 +31,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_forward(
                             + trellis.addends(observation, node);
                 });
             }
-            alpha.emit(emissions.row(observation));
+            alpha.emit(reader.row(observation));
             alpha.predict<SEMIRING != LOG>(direction);
         }
         const f64 total = chunk.exit >= 0

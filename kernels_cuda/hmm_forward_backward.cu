@@ -42,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_forward_backw
     Values values, Output output) {
     Team team(graph, work.slots);
     if (team.slot >= items) return;
-    ObservationReader observe{emissions.observations};
+    EmissionReader reader{emissions.observations, emissions.table};
     const i64 size = scratch.shape[0] / work.slots;
     const int emitting = graph.emitting();
     for (i64 turn = work.first_turn + team.slot; turn < work.last_turn; turn += work.slots) {
@@ -52,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_forward_backw
 
         Recurrence forward(team, &values.vectors(chunk.entry, 0));
         for (int step = 0; step < steps; ++step) {
-            forward.emit(emissions.row(observe(chunk.begin + step)));
+            forward.emit(reader.row(reader.observe(chunk.begin + step)));
             forward.predict<false>(FORWARD);
             team.each_node([&](int node) { scratch[team.cell(size, XI_STEPS + step, node)] = team.row[node]; });
         }
@@ -68,7 +68,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_forward_backw
         if (COUNTING) counts = &output.rows(output.per_chunk ? turn : team.slot % output.rows.shape[0], 0);
         [[maybe_unused]] const i64 edges = (EMISSION_COUNTS + emissions.table.shape[0]) * emitting;
         for (int step = steps - 1; step >= 0; --step) {
-            const int observation = observe(chunk.begin + step);
+            const int observation = reader.observe(chunk.begin + step);
             auto alpha = [&](int state) { return scratch[team.cell(size, XI_STEPS + step, state)]; };
             const f64 total = backward.sum([&](int state) { return times(alpha(state), team.predicted[state]); });
             const f64 inverse = total > zero() ? (SEMIRING == SCALED ? 1 / total : -total) : zero();
@@ -89,7 +89,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_forward_backw
                 write_posterior(team, numbering, output, chunk.begin + step - output.origin, gamma);
             }
             if (step == 0) break;
-            backward.emit(emissions.row(observation));
+            backward.emit(reader.row(observation));
             backward.predict<false>(BACKWARD);
         }
         if constexpr (COUNTING) xi.finish(team, counts + edges);

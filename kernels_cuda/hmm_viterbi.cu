@@ -22,14 +22,14 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_viterbi(
     Values values, Unrounded unrounded, Traceback traceback) {
     Team team(graph, work.slots);
     if (team.slot >= items) return;
-    ObservationReader observe{emissions.observations};
+    EmissionReader reader{emissions.observations, emissions.table};
     const i64 size = scratch.shape[0] / work.slots;
     auto backpointer = [&](int step, int node) -> u16& { return scratch[team.cell(size, step, node)]; };
     for (i64 turn = work.first_turn + team.slot; turn < work.last_turn; turn += work.slots) {
         const Chunk chunk(work, turn);
         Recurrence delta(team, &values.vectors(chunk.entry, 0));
         for (int step = 0; step < chunk.length; ++step) {
-            delta.emit(emissions.row(observe(chunk.begin + step)));
+            delta.emit(reader.row(reader.observe(chunk.begin + step)));
             team.predict<true>(FORWARD, [&](int node, int rank) { backpointer(step, node) = u16(rank); });
         }
         if (chunk.exit >= 0) delta.write_exit(&values.vectors(chunk.exit, 0));
@@ -56,7 +56,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_viterbi(
                         node = graph.sources[edge];
                     } while (node >= graph.emitting());
                 }
-                score += unrounded.log_emissions(observe(chunk.begin + step), node);
+                score += unrounded.log_emissions(reader.observe(chunk.begin + step), node);
                 if (traceback.writes_paths)
                     write_state(traceback.paths, chunk.begin + step, numbering.node_states[node]);
             }

@@ -35,7 +35,7 @@ class Numbering(NamedTuple):
 
 
 class Emissions(NamedTuple):
-    """Where each position finds its row of emissions. `steps.emit` and CUDA's `Emissions::row` look it up."""
+    """Where each position finds its row of emissions. Only `steps.Reader` and CUDA's `EmissionReader` look it up."""
 
     observations: Array  # For each position, the 1 or 4 bytes of its row's number.
     table: Array  # Observations × emitting nodes, in the semiring.

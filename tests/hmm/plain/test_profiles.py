@@ -81,7 +81,7 @@ def test_wrong_alignments_are_refused(file, text, message):
 
 def test_blosum62_is_biopython_s():
     peer = pytest.importorskip("Bio.Align.substitution_matrices").load("BLOSUM62").select("".join(AMINO_ACIDS))
-    np.testing.assert_array_equal(np.loadtxt(Path(profile.__file__).with_name("blosum62.txt")), peer)
+    np.testing.assert_array_equal(np.loadtxt(Path(profile.__file__).with_name("blosum62.txt")), np.array(peer))
 
 
 def test_the_globin_profile_ranks_globins_first(data):
