@@ -50,7 +50,8 @@ __device__ __forceinline__ void offer(
 
 // The lanes with a candidate offer theirs in order, through lane 0, which alone touches the heap.
 // Every lane gets the worst value that is then left.
-__device__ __forceinline__ Value offer_in_turn(const Heaps& heaps, i64 record, u32 lanes, Value value, i64 first_match) {
+__device__ __forceinline__ Value offer_in_turn(
+    const Heaps& heaps, i64 record, u32 lanes, Value value, i64 first_match) {
     for (; lanes; lanes &= lanes - 1) {
         const int lane = __ffs(lanes) - 1;
         const Value offered = __shfl_sync(ALL_LANES, value, lane);
