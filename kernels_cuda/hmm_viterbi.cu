@@ -23,13 +23,14 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_viterbi(
     Team team(graph, work.slots);
     if (team.slot >= items) return;
     EmissionReader reader{emissions.observations, emissions.table};
+    const EmissionReader rows = reader;  // With a constant copy, NVRTC keeps a thread's weights in registers.
     const i64 size = scratch.shape[0] / work.slots;
     auto backpointer = [&](int step, int node) -> u16& { return scratch[team.cell(size, step, node)]; };
     for (i64 turn = work.first_turn + team.slot; turn < work.last_turn; turn += work.slots) {
         const Chunk chunk(work, turn);
         Recurrence delta(team, &values.vectors(chunk.entry, 0));
         for (int step = 0; step < chunk.length; ++step) {
-            delta.emit(reader.row(reader.observe(chunk.begin + step)));
+            delta.emit(rows.row(reader.observe(chunk.begin + step)));
             team.predict<true>(FORWARD, [&](int node, int rank) { backpointer(step, node) = u16(rank); });
         }
         if (chunk.exit >= 0) delta.write_exit(&values.vectors(chunk.exit, 0));
