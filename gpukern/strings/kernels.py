@@ -7,14 +7,13 @@ kernel is a window length and a list of weights, and the methods know nothing el
 import copy
 import functools
 import math
-import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
 from fractions import Fraction
 from typing import Any, Self
 
-from gpukern.checks import whole_number
+from gpukern.checks import real_numbers, whole_number
 from gpukern.errors import InputError, LimitError
 from gpukern.sequences import DNA, Alphabet
 from gpukern.strings.windows import KeyFormat
@@ -197,9 +196,9 @@ class DistanceKernel(Kernel):
 
     def __post_init__(self) -> None:
         self._check("k", 1)
-        weights: list[Any] = list(self.weights) if hasattr(self.weights, "__iter__") else [None]
-        if not all(isinstance(w, numbers.Real) and abs(float(w)) < 1e100 for w in weights) or not any(weights):
-            raise InputError(f"weights must be a list of finite numbers, not all zero, not {self.weights!r}")
+        weights: Any = list(self.weights) if isinstance(self.weights, Iterator) else self.weights
+        if not any(real_numbers("weights", weights)):  # They are kept as given, since a large integer is exact.
+            raise InputError(f"weights must be a list of finite numbers, not all zero, not {weights!r}")
         if len(weights) > self.k + 1:
             raise InputError(f"there are {len(weights)} weights, but distances go only from 0 to k = {self.k}")
         object.__setattr__(self, "weights", tuple(int(w) if w == int(w) else float(w) for w in weights))
