@@ -33,31 +33,8 @@ FILES = {
     for path in sorted(PACKAGE.rglob("*.py"))
 }
 
-# Files that do not yet keep the rules. Strike yours out.
-REACH_PAST_INTERFACES = {
-    "gpukern.cli.commands.devices",
-    "gpukern.cli.commands.explain",
-    "gpukern.cli.commands.hmm",
-    "gpukern.cli.commands.matrix",
-    "gpukern.cli.commands.plot",
-    "gpukern.cli.commands.predict",
-    "gpukern.cli.commands.train",
-    "gpukern.jobs.outputs.base",
-    "gpukern.learn.fisher",
-    "gpukern.learn.lmers",
-    "gpukern.learn.model",
-    "gpukern.learn.scoring",
-    "gpukern.learn.training",
-    "gpukern.strings.matrix",
-    "gpukern.strings.neighbors",
-    "gpukern.strings.operator.explicit",
-}
-IN_CIRCLES = {
-    "gpukern.hmm.odds",
-    "gpukern.hmm.outputs",
-    "gpukern.hmm.plain.model",
-    "gpukern.learn.model",
-}
+# These use strings.operator, which the interface of strings does not list yet.
+REACH_PAST_INTERFACES = {f"gpukern.learn.{name}" for name in ("fisher", "lmers", "model", "scoring", "training")}
 
 
 def is_package(module):
@@ -131,7 +108,7 @@ def test_packages_are_used_through_their_interfaces():
 
 
 def test_no_files_import_each_other_in_a_circle():
-    graph = {module: set(map(origin, imports(module))) - {module} for module in FILES.keys() - IN_CIRCLES}
+    graph = {module: set(map(origin, imports(module))) - {module} for module in FILES}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(graph)  # It raises on a circle.
 
 
