@@ -33,9 +33,6 @@ FILES = {
     for path in sorted(PACKAGE.rglob("*.py"))
 }
 
-# These use strings.operator, which the interface of strings does not list yet.
-REACH_PAST_INTERFACES = {f"gpukern.learn.{name}" for name in ("fisher", "lmers", "model", "scoring", "training")}
-
 
 def is_package(module):
     return FILES[module].name == "__init__.py"
@@ -103,8 +100,7 @@ def test_imports_run_down_the_layers():
 
 
 def test_packages_are_used_through_their_interfaces():
-    modules = FILES.keys() - REACH_PAST_INTERFACES
-    assert [(m, name) for m in modules for name in imports(m) if reaches_past_an_interface(m, name)] == []
+    assert [(m, name) for m in FILES for name in imports(m) if reaches_past_an_interface(m, name)] == []
 
 
 def test_no_files_import_each_other_in_a_circle():

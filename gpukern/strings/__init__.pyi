@@ -1,3 +1,4 @@
+from . import operator as operator
 from .check import check_devices as check_devices
 from .diagonal import normalized as normalized
 from .diagonal import paired_values as paired_values
