@@ -157,21 +157,23 @@ class DiskOutput(Output):
     def _fill(self, draft: Path, matrix: TiledMatrix, devices: list[Device], journal: Journal) -> None:
         """Compute and write the cells that are not done. Each block is written while the next is computed."""
         buffers = SimpleQueue[tuple[BlockBuffer, Background[None] | None]]()  # Each with the write that still uses it.
-        one_writer, writes = threading.Lock(), list[Background[None]]()
+        queueing, writes = threading.Lock(), list[Background[None]]()
         for _ in range(len(devices) + 1):
             buffers.put((BlockBuffer(), None))
 
-        def write(rectangles: list[Rectangle]) -> None:
-            with one_writer:
-                self._write(draft, matrix, rectangles)
-                journal.record(tile for tile, _ in rectangles)
+        def write(rectangles: list[Rectangle], previous: Background[None] | None) -> None:
+            if previous:  # One write at a time, in order.
+                previous.run()
+            self._write(draft, matrix, rectangles)
+            journal.record(tile for tile, _ in rectangles)
 
         def compute(worker: Worker, block: Tile) -> None:
             buffer, writing = buffers.get()
             if writing:
                 writing.result()
             rectangles = buffer.compute(worker, block, lower, self._row_offset(matrix, block.rows.start))
-            writes.append(writing := Background(write, rectangles))
+            with queueing:
+                writes.append(writing := Background(write, rectangles, writes[-1] if writes else None))
             buffers.put((buffer, writing))
 
         try:
