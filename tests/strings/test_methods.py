@@ -289,7 +289,10 @@ def test_the_diagonal_of_copies_is_not_taken_from_their_triangle():
 def test_a_result_on_the_gpu_is_written_in_place(gpu, method, monkeypatch):
     x, kernel = random_strings(6, 44, 5, 25), gk.Mismatch(4, 1)
     monkeypatch.setitem(worker._TILE_VALUES, "cuda", 500)
-    monkeypatch.setattr(tiled._Tiles, "sums", None)
+    sums = tiled._Tiles.sums  # It now fails unless it is given its place in the result.
+    monkeypatch.setattr(
+        tiled._Tiles, "sums", lambda self, rows, columns, lower, out: sums(self, rows, columns, lower, out)
+    )
     for y in None, x[:23]:
         with gpu.active():
             out = gpu.xp.empty((44, 48), np.int32)[:, 4 : 4 + len(y or x)]
