@@ -26,6 +26,7 @@ from gpukern.strings.windows import KeyFormat, Windows, field_masks
 
 _MAX_TRIES = 512
 _BUILD_NANOSECONDS, _PASS_NANOSECONDS = 7.0, 5.0  # On the host: a posting, and each further pass of sorting it.
+_BUILD_SLOWDOWN = {24: 1, 27: 2.5}  # By the bytes of a trie.
 _BLOCK_SECONDS = 5e-4  # What building and searching any forest takes.
 
 
@@ -150,6 +151,7 @@ class TrieMethod(WindowMethod):
 
         passes = ceil_div(node_shift(n_words, columns / blocks), DIGIT_BITS)
         build = columns * parts.tries * (_BUILD_NANOSECONDS + (passes + (not self.bare) / 2) * _PASS_NANOSECONDS)
+        build *= by_size(columns / blocks * posting_bytes, _BUILD_SLOWDOWN)
         descents = rows * parts.tries * max(1, blocks * problem.share + problem.symmetric / 2)
         descent = by_size(columns / blocks * posting_bytes, costs.descent) * (1 + (passes > 0) + (not self.bare))
         search = descents * descent + problem.share * (rows * columns * pair + problem.size * costs.row)
