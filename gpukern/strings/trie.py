@@ -222,20 +222,22 @@ def _sort_buckets(
                 digit_places[value] += 1
             ranking, reranked = reranked, ranking
         _digit_starts(words[:n], forest.node_shift, start, places)
-        children, records = forest.children[row, bucket * nodes :], dealt.records[trie, start:]
+        children, labels = forest.children[row, bucket * nodes :], forest.labels[row]
+        records, counts = dealt.records[trie, start:], dealt.counts[trie]
+        to_records, to_rests, to_counts = to.records[row], to.rests[row], to.counts[row]
         for node in range(nodes):
             children[node] = places[node]
         for i in range(n):
             at = ranking[i] if passes else np.uint32(i)
             child = words[at] >> np.uint64(forest.node_shift) & np.uint64(nodes - 1)
             place = places[child]
-            places[child], to.records[row, place] = place + 1, records[at]
+            places[child], to_records[place] = place + 1, records[at]
             if passes:
-                forest.labels[row, place] = words[at]
-            if to.rests.shape[1]:
-                to.rests[row, place] = rests[at]
-            if to.counts.shape[1]:
-                to.counts[row, place] = dealt.counts[trie, start + at]
+                labels[place] = words[at]
+            if len(to_rests):
+                to_rests[place] = rests[at]
+            if len(to_counts):
+                to_counts[place] = counts[start + at]
 
 
 @inline

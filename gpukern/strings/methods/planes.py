@@ -1,4 +1,4 @@
-"""The bit-plane method: compare each row window with a strip of a thousand column windows at once.
+"""The bit-plane method: compare each row window with a strip of hundreds of column windows at once.
 
 Its cost hardly depends on how many mismatches are allowed, and it has next to nothing to prepare.
 """
@@ -17,7 +17,7 @@ from gpukern.strings.methods.base import Target, WindowMethod
 from gpukern.strings.problem import SUM_TYPES
 from gpukern.strings.windows import KEY_TYPES, KeyFormat, Windows
 
-_STRIP_WORDS = {"cpu": 32, "cuda": 64}  # A word belongs to one column.
+_STRIP_WORDS = {"cpu": 32 if simd.HAS_AVX512 else 8, "cuda": 64}  # More would spill. A word is one column's.
 _MAX_PLANES = 248  # With the weights, these fit the 64 KB of shared memory of any supported GPU.
 _CUDA_THREADS, _CUDA_ROWS = 256, 64  # In a block.
 _DISTANCE_STEPS = {"cpu": range(MAX_WINDOW + 1), "cuda": (3, 5, 8)}  # Rounding up keeps the variants few.
@@ -49,15 +49,16 @@ def _loop(window: int, classes: int, words: int, rare: int) -> Any:
     ) -> None:
         zero, totals = simd.full(words, 0, np.uint32), np.empty(words, np.int64)
         shape = simd.repeat(zero, window), simd.repeat(zero, classes)
+        # Taken out here, or Numba counts references to them in the loops.
+        keys, starts, ends, sums, limits = rows.keys, rows.starts, rows.ends, target.sums, target.limits
         for strip in range(len(strips.planes)):
             planes, owners = strips.planes[strip], strips.owners[strip]
             for row in range(first, last):
-                if target.limits[row] <= owners[0]:
+                if limits[row] <= owners[0]:
                     continue
-                keys = rows.keys[rows.starts[row] : rows.ends[row]]
-                simd.store(totals, 0, weigh(keys, planes, form, weights, *shape, rare))
+                simd.store(totals, 0, weigh(keys[starts[row] : ends[row]], planes, form, weights, *shape, rare))
                 for word in range(words):
-                    target.sums[row, target.first_column + owners[word]] += totals[word]
+                    sums[row, target.first_column + owners[word]] += totals[word]
 
     return dot
 
@@ -90,11 +91,11 @@ class _Costs(NamedTuple):
 
 
 _COSTS = {
-    "cpu": _Costs(fill=1.0, position=2.2, distance=5.0, row=40, rare_chance=1e-4),
+    "cpu": _Costs(fill=1.0, position=0.56, distance=1.3, row=10, rare_chance=1e-4),
     "cuda": _Costs(fill=1.0, position=2.0, distance=2.4, row=40, rare_chance=0),
 }
 if simd.HAS_AVX512:  # It has logic of three inputs, and counts bits.
-    _COSTS["cpu"] = _COSTS["cpu"]._replace(position=0.8, distance=0.8)
+    _COSTS["cpu"] = _COSTS["cpu"]._replace(position=0.8, distance=0.8, row=40)
 
 
 class PlanesMethod(WindowMethod):
