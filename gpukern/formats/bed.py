@@ -90,9 +90,8 @@ def _records_of(names: list[str], lines: np.ndarray, indices: np.ndarray, batch:
         example = names[indices[is_stranger.argmax()]]
         if is_stranger.all():
             raise InputError(f"no record is named {example!r}, or as any other row is; there are {listed(batch.names)}")
-        message = (
-            f"left out {counted(len(np.unique(lines[is_stranger])), 'BED row')} of other records, such as {example!r}"
-        )
+        count = counted(len(np.unique(lines[is_stranger])), "BED row")
+        message = f"left out {count} of other records, such as {example!r}"
         has_rows = np.bincount(records[~is_stranger], minlength=len(batch)) > 0
         if bare := np.flatnonzero(~has_rows & (batch.lengths > 0)).tolist():
             warn(f"{message}, and no row is on {batch.label(bare[0])}")

@@ -91,7 +91,7 @@ def _formatter(float_bytes: int) -> Any:
     return jit(format_rows)
 
 
-def _guarded_cell(text: str, separator: str = "\t") -> str:
+def _guarded_cell(text: str, separator: str) -> str:
     """A user's text as one cell of a TSV or CSV file, which a spreadsheet will not run as a formula."""
     if text.lstrip()[:1] in ("=", "+", "-", "@") and not text[1:].replace(".", "", 1).isdecimal():
         text = "'" + text
@@ -134,10 +134,7 @@ def write_rows(
     kinds = np.concatenate([np.full(values.shape[1], kind) for values, kind, _ in parts])
     lengths, n_rows, step = np.diff(bounds), len(parts[0][0]), max(1, _CELLS_AT_ONCE // len(kinds))
     powers = powers_of_ten() if float_bytes else None
-    loop, form = (
-        _formatter(float_bytes),
-        _Format(kinds, pool, bounds, ord(separator), ord(ending or "\0"), numbered, powers),
-    )
+    form = _Format(kinds, pool, bounds, ord(separator), ord(ending or "\0"), numbered, powers)
 
     def as_text(first: int) -> memoryview:
         cells, left = np.empty((min(step, n_rows - first), len(kinds)), np.int64), 0
@@ -149,7 +146,7 @@ def write_rows(
                 own += first_text
                 room += lengths[own].sum()
         text = np.empty(room, np.uint8)
-        if (end := loop(cells, form, text)) < 0:
+        if (end := _formatter(float_bytes)(cells, form, text)) < 0:
             raise LimitError("a number is too large to write with a fixed number of decimal places")
         return text[:end].data
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 from urllib.parse import quote, unquote
 
 import numpy as np
@@ -20,16 +20,8 @@ _GENETIC_CODE = re.compile(r'\btransl_table[= ]"*([0-9]{1,9})')
 _PLAIN_NAME = re.compile(r"\w[\w.:|-]*", re.ASCII)  # It needs no escaping.
 
 
-class _Row(NamedTuple):
-    number: int  # Of its line.
-    seqid: str
-    start: int  # From 1, and with both ends included.
-    end: int
-    is_reverse: bool
-    genetic_codes: list[str]
-
-
-def _cds_rows(text: str) -> Iterator[_Row]:
+def _cds_rows(text: str) -> Iterator[tuple[int, list[str]]]:
+    """The line's number and the fields of each CDS row."""
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if line.startswith(("##FASTA", ">")):
             break
@@ -40,7 +32,7 @@ def _cds_rows(text: str) -> Iterator[_Row]:
             continue
         if len(fields) < 7 or not all(map(_COORDINATE.fullmatch, fields[3:5])) or fields[6] not in ("+", "-"):
             raise InputError(f"line {number}: a CDS row needs a start, an end and a strand, not {line[:80]!r}")
-        yield _Row(number, fields[0], int(fields[3]), int(fields[4]), fields[6] == "-", _GENETIC_CODE.findall(line))
+        yield number, fields
 
 
 def read_cds(path: FilePath, batch: Sequences) -> tuple[np.ndarray, Counter[int]]:
@@ -51,18 +43,18 @@ def read_cds(path: FilePath, batch: Sequences) -> tuple[np.ndarray, Counter[int]
     spans, codes, strangers, own = [], Counter[int](), [], names_or_numbers(batch.names)
     with naming_errors(path):
         rows, known = list(_cds_rows(read_text(path))), set(own)
-        names = [row.seqid if row.seqid in known else unquote(row.seqid) for row in rows]
-        for row, name, record in zip(rows, names, records_by_name(own, names).tolist(), strict=True):
+        names = [fields[0] if fields[0] in known else unquote(fields[0]) for _, fields in rows]
+        for (number, fields), name, record in zip(rows, names, records_by_name(own, names).tolist(), strict=True):
             if record < 0:
                 strangers.append(name)
                 continue
             first, length = batch.offsets[record], batch.lengths[record]
-            if not 1 <= row.start <= min(row.end, length):
-                where = f"{name}, of length {length:,}"
-                raise InputError(f"line {row.number}: {row.start} to {row.end} is not within {where}")
-            if row.end <= length:  # A gene across a circle's origin ends past the record.
-                spans.append((first + row.start - 1, first + row.end, row.is_reverse))
-                codes.update(map(int, row.genetic_codes))
+            start, end = int(fields[3]), int(fields[4])  # From 1, and with both ends included.
+            if not 1 <= start <= min(end, length):
+                raise InputError(f"line {number}: {start} to {end} is not within {name}, of length {length:,}")
+            if end <= length:  # A gene across a circle's origin ends past the record.
+                spans.append((first + start - 1, first + end, fields[6] == "-"))
+                codes.update(map(int, _GENETIC_CODE.findall(" ".join(fields))))
         if not spans and strangers:
             raise InputError(f"its genes are on {strangers[0]!r}, but the records are {listed(batch.names)}")
         if not spans:

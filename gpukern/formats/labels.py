@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukern.errors import InputError, warn
 from gpukern.formats.tables import NUMBER, SAMPLE, Columns, columns_of, guess_separator, table_lines
-from gpukern.formats.text import FilePath, format_of, naming_errors, read_text, refuse_format
+from gpukern.formats.text import FilePath, naming_errors, read_text, refuse_format
 from gpukern.report import counted
 from gpukern.sequences import GAPS, LABEL_TITLES, NAME_TITLES, Sequences, listed_columns, records_by_name, titled
 
@@ -29,8 +29,8 @@ def read_labels(path: FilePath, sequences: Sequences) -> np.ndarray:
             columns, separator = _columns(text, sequences)
             return _typed(_with_decimal_points(_labels(columns, sequences), separator), sequences)
         except InputError:
-            if format_of(text) != "a BED file" and not re.match(r"\s*>.*[\t,;]", text):  # Labels may look like these.
-                refuse_format(text, "a file of labels")
+            if not re.match(r"\s*>.*[\t,;]", text):  # Names may be whole FASTA headers.
+                refuse_format(text, "a file of labels", "a BED file")
             raise
 
 
@@ -54,11 +54,7 @@ def _columns(text: str, sequences: Sequences) -> tuple[Columns, str | None]:
     columns = columns_of(lines, separator)
     columns = list(filter(any, columns)) or columns[:1]
     corner, *counting = columns[0]
-    if (
-        not corner
-        and len(columns) > 1
-        and any(counting == [str(at + i) for i in range(len(counting))] for at in (0, 1))
-    ):
+    if not corner and len(columns) > 1 and counting in ([str(at + i) for i in range(len(counting))] for at in (0, 1)):
         columns = columns[1:]  # The row numbers that pandas and R write.
     return columns, separator
 
@@ -105,12 +101,11 @@ def _beside_sequences(columns: Columns, sequences: Sequences) -> list[str] | Non
         return None
     others = [cells for cells, is_own in zip(columns, own, strict=True) if not is_own]
     titles = [cells[first - 1] if first else "" for cells in others]
-    names = sequences.names
     found = _label_columns(titles) or [
         column
         for column, cells in enumerate(others)
         if not titled(titles[column : column + 1], NAME_TITLES)
-        and (sequences.given_names is None or [cell.removeprefix(">") for cell in cells[first:]] != names)
+        and (sequences.given_names is None or [cell.removeprefix(">") for cell in cells[first:]] != sequences.names)
     ]
     if len(found) != 1:
         listed = listed_columns([cells[max(first - 1, 0)] for cells in columns])
@@ -121,8 +116,7 @@ def _beside_sequences(columns: Columns, sequences: Sequences) -> list[str] | Non
 
 def _with_decimal_points(labels: list[str], separator: str | None) -> list[str]:
     """1,5 is 1.5. So is 1,500 between semicolons; elsewhere it needs another label to show that it is not 1500."""
-    distinct = set(labels)
-    numbers = [label for label in distinct if label.lower() not in _MISSING]
+    numbers = [label for label in set(labels) if label.lower() not in _MISSING]
     if not any("," in label for label in numbers) or not all(map(_DECIMAL_COMMA.fullmatch, numbers)):
         return labels
     if separator != ";" and all(map(_THOUSANDS.fullmatch, numbers)):

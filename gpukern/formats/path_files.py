@@ -6,7 +6,7 @@ record on each line, or records under ">name" headers.
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, pairwise
+from itertools import islice, pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,7 +17,7 @@ from gpukern.errors import InputError
 from gpukern.formats import bed
 from gpukern.formats.bed_states import states_from_bed
 from gpukern.formats.columns import Texts, write_rows
-from gpukern.formats.text import FilePath, format_of, naming_errors, read_text, refuse_format
+from gpukern.formats.text import FilePath, naming_errors, read_text, refuse_format
 from gpukern.sequences import Ragged, Sequences, records_by_name
 
 # A line that is not blank, a comment, or a genome browser's setting.
@@ -36,17 +36,14 @@ def read_paths(path: FilePath, batch: Sequences, states: list[str], background: 
         try:
             return _parse(text, batch, states, background)
         except InputError:
-            if format_of(text) not in ("a BED file", "a FASTA file"):  # A path file has FASTA's headers.
-                refuse_format(text, "BED or a path file")
+            refuse_format(text, "BED or a path file", "a BED file", "a FASTA file")  # A path file has FASTA's headers.
             raise
 
 
 def _parse(text: str, batch: Sequences, states: list[str], background: str | None) -> Ragged:
-    rows = _numbered(text)
-    first = next(rows, None)
-    if first is None:
+    if not (first := _ROW.search(text)):
         raise InputError("there are no labels: the file is empty")
-    rows, line = chain([first], rows), first[1]
+    rows, line = _numbered(text), first[1]
     if _BIN_TITLE.search(text[:_HEAD]) or (_BINNED_ROW.match(line) and line.split()[1] not in states):
         rows = ((number, row.split(None, 1)[-1]) for number, row in rows)
     elif not _is_bed(line, batch, states):

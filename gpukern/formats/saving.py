@@ -83,10 +83,7 @@ def _replacing(path: FilePath) -> Iterator[BinaryIO]:
         raise InputError(f"cannot write {path}: it is a folder")
     check_writable(path)
     target = Path(path).resolve()
-    try:
-        draft, locked = _new_draft(target)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    draft, locked = _new_draft(target)
     ours = os.fstat(locked.fileno())
 
     def discard() -> None:
@@ -113,12 +110,9 @@ def _opened(path: FilePath) -> contextlib.AbstractContextManager[BinaryIO]:
     if not is_stream(path):
         return _replacing(path)
     found = _descriptor(path)
-    try:
-        if found and found["process"] in (None, str(os.getpid())):  # Opening it again would lose its position.
-            return open(int(found["number"]), "wb", closefd=False)
-        return open(path, "ab")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    if found and found["process"] in (None, str(os.getpid())):  # Opening it again would lose its position.
+        return open(int(found["number"]), "wb", closefd=False)
+    return open(path, "ab")
 
 
 @contextlib.contextmanager
@@ -131,12 +125,16 @@ def writing(path: FilePath | None, usual_format: str, *other_formats: str) -> It
     compression: Any = split_suffix(path)[1].lstrip(".")
     if sys.stdout and not sys.stdout.closed:
         sys.stdout.flush()  # What was printed comes first, if the two meet.
-    with _opened("-" if path is None else path) as plain:
+    with contextlib.ExitStack() as stack:
+        try:
+            stream = stack.enter_context(_opened("-" if path is None else path))
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from error
         if compression:
             from xopen import xopen
 
-            with xopen(plain, "wb", format=compression, threads=0) as packed:
+            with xopen(stream, "wb", format=compression, threads=0) as packed:
                 yield cast(BinaryIO, packed)
         else:
-            yield plain
-        plain.flush()
+            yield stream
+        stream.flush()

@@ -16,7 +16,7 @@ from gpukern.devices import Array, inline, jit, simd
 from gpukern.errors import InputError
 from gpukern.formats.path_files import write_paths
 from gpukern.formats.tables import SAMPLE, ColumnChoice, doubtful_title, sequence_column
-from gpukern.formats.text import FilePath, display_name, format_of, naming_errors, read_text, refuse_format
+from gpukern.formats.text import FilePath, display_name, naming_errors, read_text, refuse_format
 from gpukern.sequences import Alphabet, AlphabetLike, Ragged, Sequences, Text, as_alphabet, as_batches, is_title
 
 # The start of the first line that is neither blank nor a ';' comment.
@@ -69,8 +69,8 @@ def parse_sequences(text: str, column: ColumnChoice = None, alphabet: Alphabet |
             raise InputError("every record is empty; a sequence belongs on the line below its header")
         is_fastq = first[1][0] == "@" and (alphabet is None or alphabet.name)  # In FASTQ a dot is an uncalled base.
         return replace(found, letters=found.letters.replace(b".", b"N")) if is_fastq else found
-    if column is None and format_of(text) not in (None, "a BED file"):  # Any table may look like BED.
-        refuse_format(text, "a file of sequences")
+    if column is None:
+        refuse_format(text, "a file of sequences", "a BED file")  # Any table may look like BED.
     if ">" in text and "\n>" in text and not re.search(r"[\t,;]", first[1]):
         return _parse_text(text, "\n")  # This fails, and names the line of the first header.
     return _without_headers(text, column, alphabet)
@@ -91,8 +91,7 @@ def _without_headers(text: str, column: ColumnChoice, alphabet: Alphabet | None)
     has_title = is_asked or (not is_own and is_title(first, others))
     if has_title is None:
         raise doubtful_title(first)
-    found = _parse_text(rest if has_title else text, "\n")
-    return replace(found, is_column=is_asked or column == 1)
+    return replace(_parse_text(rest if has_title else text, "\n"), is_column=is_asked or column == 1)
 
 
 def _parse_text(text: str, mark: str) -> Text:
@@ -100,8 +99,7 @@ def _parse_text(text: str, mark: str) -> Text:
     data = np.frombuffer(text.encode(), np.uint8)
     letters, names = bytearray(len(data)), np.empty(len(data) + 1, np.uint8)
     offsets = np.empty(len(data) // 2 + 2, np.int64)
-    outputs = np.frombuffer(letters, np.uint8), names, offsets
-    fault, at, records, n_names = _parse(data, ord(mark), *outputs)
+    fault, at, records, n_names = _parse(data, ord(mark), np.frombuffer(letters, np.uint8), names, offsets)
     line = 1 + np.count_nonzero(data[:at] == _NEWLINE) if fault else 0
     if fault == _LATE_HEADER:
         first = text.lstrip()[:40].partition("\n")[0]

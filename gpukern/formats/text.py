@@ -12,7 +12,7 @@ from gpukern.errors import GpukernError, InputError
 FilePath: TypeAlias = str | os.PathLike[str]
 
 _HEAD = 4096
-_SAVE_AS_FASTA = "; convert it to FASTA"
+_SAVE_AS_FASTA, _SAVE_AS_TEXT = "; convert it to FASTA", "; save it as CSV or text"
 _FOR_PROFILES = "; `gpukern hmm profile` takes it, and other commands take aligned FASTA"
 
 # Each format's name, how it starts, and any advice. A byte that is not UTF-8 has become U+FFFD.
@@ -20,11 +20,8 @@ _FOREIGN = {
     "a model from gpukern train (.npz)": (r"(?s)PK\x03\x04.{16,26}header\.npy", ""),
     "a NumPy archive (.npz)": (r"(?s)PK\x03\x04.{16,80}\.npy", ""),
     "a spreadsheet (xlsx or ods)": (r"(?s)PK\x03\x04.*(xl/|opendocument\.spreadsheet)", "; save it as CSV"),
-    "an Office document (xlsx or docx)": (
-        r"(?s)PK\x03\x04.*(Content_Types|docProps/|word/)",
-        "; save it as CSV or text",
-    ),
-    "an Office document (xls or doc)": (r"\ufffd+\x11.{1,3}\x1a", "; save it as CSV or text"),
+    "an Office document (xlsx or docx)": (r"(?s)PK\x03\x04.*(Content_Types|docProps/|word/)", _SAVE_AS_TEXT),
+    "an Office document (xls or doc)": (r"\ufffd+\x11.{1,3}\x1a", _SAVE_AS_TEXT),
     "a zip archive": (r"PK\x03\x04", "; unpack it"),
     "a tar archive": (r"(?s).{200,257}\0ustar", "; unpack it"),
     "a NumPy array (.npy)": (r"\ufffdNUMPY", ""),
@@ -113,7 +110,7 @@ def format_of(content: str | bytes) -> str | None:
     return next((name for name, (start, _) in (_LIKELY | _FOREIGN).items() if re.match(start, head)), None)
 
 
-def refuse_format(content: str | bytes, wanted: str) -> None:
-    """For a reader that has found a file not to be `wanted`: say what it is instead, if that is known."""
-    if found := format_of(content):
+def refuse_format(content: str | bytes, wanted: str, *resembles: str) -> None:
+    """For a reader that has failed: say what the file is instead of `wanted`, unless a good one `resembles` that."""
+    if (found := format_of(content)) and found not in resembles:
         raise InputError(f"this is {found}, not {wanted}{(_FOREIGN | _LIKELY)[found][1]}")

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from gpukern.checks import whole_number
 from gpukern.errors import InputError
-from gpukern.formats.text import FilePath, format_of, naming_errors, read_text, refuse_format
+from gpukern.formats.text import FilePath, naming_errors, read_text, refuse_format
 
 Document = dict[str, Any]
 _Built = TypeVar("_Built")
@@ -62,8 +62,7 @@ def read_json(source: FilePath, build: Callable[[Any], _Built]) -> _Built:
         try:
             return build(json.loads(text, object_pairs_hook=_without_repeats))
         except json.JSONDecodeError as error:
-            if format_of(text) != "a JSON file":
-                refuse_format(text, "a JSON model file")
+            refuse_format(text, "a JSON model file", "a JSON file")
             cause = f"{error.msg}, on line {error.lineno}, column {error.colno}"
             raise InputError(f"this is not a JSON model file ({cause})") from None
         except RecursionError:

@@ -85,21 +85,18 @@ def guess_alphabet(texts: Iterable[bytes | bytearray]) -> Alphabet | None:
     It is DNA if 90% of the letters other than X are ACGTUN, or if half are, the others are IUPAC codes, and all four
     bases occur.
     """
-    texts, not_bases = list(texts), []
-    others = letters = total = 0  # Letters that are not bases; all letters; all characters. None counts X or gaps.
-    for text in texts:
-        rest = text.translate(None, b"ACGTUNacgtun")
-        marks = rest.translate(None, string.ascii_letters.encode())
-        masked = sum(int(np.count_nonzero(np.frombuffer(rest, np.uint8) == x)) for x in b"Xx" if x in rest)
-        others += len(rest) - len(marks) - masked
-        letters += len(text) - len(marks) - masked
-        total += len(text) - sum(map(marks.count, b"*" + GAPS)) - masked
-        not_bases.append(rest)
+    texts = list(texts)
+    rests = [text.translate(None, b"ACGTUNacgtun") for text in texts]
+    marks = b"".join(rest.translate(None, string.ascii_letters.encode()) for rest in rests)
+    masked = sum(np.count_nonzero(np.frombuffer(rest, np.uint8) == x) for rest in rests for x in b"Xx" if x in rest)
+    others = sum(map(len, rests)) - len(marks) - masked  # Letters that are not bases. No count includes X or gaps.
+    letters = sum(map(len, texts)) - len(marks) - masked
+    total = letters + len(marks.translate(None, b"*" + GAPS))
     if 2 * letters < total:
         return None
     if 10 * others <= letters:
         return DNA
-    if 2 * others > letters or _any_of(b"EFILPQJOZ", not_bases):
+    if 2 * others > letters or _any_of(b"EFILPQJOZ", rests):
         return PROTEIN
     return DNA if all(_any_of(base, texts) for base in (b"A", b"C", b"G", b"TU")) else PROTEIN
 

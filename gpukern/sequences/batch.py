@@ -78,17 +78,12 @@ class Sequences:
     @cached_property
     def masked(self) -> list[np.ndarray]:
         """For each record, its lower-case runs as rows of (start, end), zero-based and half-open."""
-        lower = self.lower_case()
+        letters = np.zeros_like(self.codes) if self.text is None else np.frombuffer(self.text, np.uint8)
+        lower = (letters >= ord("a")) & (letters <= ord("z"))
         return [
             np.flatnonzero(np.diff(lower[start:end], prepend=False, append=False)).reshape(-1, 2)
             for start, end in zip(self.offsets[:-1], self.offsets[1:], strict=True)
         ]
-
-    def lower_case(self) -> np.ndarray:
-        """For each code, whether its letter was written in lower case."""
-        if self.text is None:
-            return np.zeros(len(self.codes), bool)
-        return np.frombuffer(self.text.translate(bytes(bytes([b]).islower() for b in range(256))), bool)
 
     def label(self, record: int) -> str:
         """How a message names a record."""

@@ -70,9 +70,7 @@ def _choose_alphabet(inputs: list[Any]) -> tuple[Alphabet, bool]:
 def _mostly_dna(texts: list[Text]) -> bool:
     """Whether at least half of the records, judged by an even sample, are nothing but bases."""
     starts = [
-        text.letters[
-            text.offsets[record] : min(text.offsets[record + 1], text.offsets[record] + _JUDGED_LETTERS)
-        ].upper()
+        bytes(memoryview(text.letters)[text.offsets[record] : text.offsets[record + 1]][:_JUDGED_LETTERS]).upper()
         for text in texts
         for record in range(0, len(text.offsets) - 1, 1 + len(text.offsets) // _JUDGED_RECORDS)
     ]

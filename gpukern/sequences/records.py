@@ -1,7 +1,7 @@
 """Records laid end to end, as letters or as integers, before they have an alphabet."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,7 +26,6 @@ _PLACEHOLDERS = (
     "None",
     "Null",
 )
-_PLACEHOLDER_LETTERS = {words: words.replace(" ", "").lower().encode() for words in _PLACEHOLDERS}
 _LOWER_CASE_BIT = 32
 
 
@@ -54,7 +53,7 @@ class Text:
         """The batch. DNA and protein lose their alignment gaps."""
         if alphabet.name:
             self._refuse_placeholders()
-        codes, text = alphabet.encode(self.letters), self
+        codes = alphabet.encode(self.letters)
         if codes.max(initial=0) == INVALID:
             places = np.flatnonzero(codes == INVALID)
             are_gaps = np.isin(np.frombuffer(self.letters, np.uint8)[places], list(GAPS) if alphabet.name else [])
@@ -62,15 +61,15 @@ class Text:
                 raise self._invalid(int(places[are_gaps.argmin()]), alphabet, guessed)
             logger.info("%sleft out %s", self.origin, counted(len(places), "alignment gap"))
             offsets = self.offsets - np.searchsorted(places, self.offsets)
-            text = replace(self, letters=self.letters.translate(None, GAPS), offsets=offsets)
-            codes = alphabet.encode(text.letters)
-        return Sequences(codes, text.offsets, alphabet, self.names, text.letters, guessed)
+            letters = self.letters.translate(None, GAPS)
+            return Sequences(alphabet.encode(letters), offsets, alphabet, self.names, letters, guessed)
+        return Sequences(codes, self.offsets, alphabet, self.names, self.letters, guessed)
 
     def _refuse_placeholders(self) -> None:
         letters, lengths = np.frombuffer(self.letters, np.uint8), np.diff(self.offsets)
         shortest, longest, found = lengths.min(initial=len(letters)), lengths.max(initial=0), dict[int, str]()
-        for words, wanted in _PLACEHOLDER_LETTERS.items():
-            if shortest <= len(wanted) <= longest:
+        for words in _PLACEHOLDERS:
+            if shortest <= len(wanted := words.replace(" ", "").lower().encode()) <= longest:
                 records = np.flatnonzero(lengths == len(wanted))
                 for place, letter in enumerate(wanted):
                     if len(records):
