@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from gpukern import GpukernError, read_sequences
 from gpukern.devices import CpuDevice
-from gpukern.genomics.contigs import Letters
+from gpukern.genomics.contigs import contigs_of, without_repeats
 from gpukern.genomics.cpg import ISLAND, LEAST_GAP
 from gpukern.hmm import read_labels
 from gpukern.hmm.data import Data
@@ -31,9 +31,9 @@ TABLE_WIDTH = 256  # Island lengths are close to geometric from here on, and a w
 
 def train(genome: Sequences, labels: Ragged, order: int = 2, keep_repeats: bool = False) -> SemiHMM:
     """Count on the same contigs that the finder would decode."""
-    letters = Letters(genome, mask_repeats=not keep_repeats)
-    contigs = letters.contigs(LEAST_GAP, shortest=200)
-    batch, paths = letters.gathered(contigs), gather_spans(labels.values, contigs.starts, contigs.lengths)
+    searched = genome if keep_repeats else without_repeats(genome)
+    contigs = contigs_of(searched, LEAST_GAP, shortest=200)
+    batch, paths = contigs.as_records(searched), gather_spans(labels.values, contigs.starts, contigs.lengths)
     flat = np.full((2, 4**order, 4) if order else (2, 4), 0.25)
     durations = [Geometric(10_000), Smoothed.of([10, 100, 1000, 10_000], width=TABLE_WIDTH)]
     untrained = SemiHMM([0.5, 0.5], [[0, 1], [1, 0]], flat, durations, DNA, order, STATES)

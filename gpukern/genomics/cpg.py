@@ -10,7 +10,7 @@ from gpukern.checks import whole_number
 from gpukern.devices import Device, DeviceLike
 from gpukern.errors import InputError
 from gpukern.formats import Decimals, FilePath, Texts, bed_names, write_rows, writing
-from gpukern.genomics.contigs import Contigs, Letters
+from gpukern.genomics.contigs import Contigs, contigs_of, without_repeats
 from gpukern.genomics.features import Features
 from gpukern.hmm import Model, load_model, originals_of
 from gpukern.report import counted, progress
@@ -101,8 +101,8 @@ def find_cpg_islands(
     if model.alphabet != DNA or ISLAND not in model.states:
         raise InputError(f"the model must be of DNA and have a state named {ISLAND!r}, unlike {model!r}")
     min_length, batch = whole_number("min_length", min_length, 2), as_sequences(sequences, DNA)
-    letters = Letters(batch, mask_repeats=not keep_repeats)
-    contigs = letters.contigs(LEAST_GAP, min_length)
+    searched = batch if keep_repeats else without_repeats(batch)
+    contigs = contigs_of(searched, LEAST_GAP, min_length)
     on_host = _HOST_SECONDS_PER_LETTER * len(batch.codes)
     chosen = model.cost().choose_device(
         device, threads, contigs.lengths, passes=0.6, result_bytes=1, at_once=_LETTERS_AT_ONCE, host_seconds=on_host
@@ -111,7 +111,7 @@ def find_cpg_islands(
     with progress(contigs.lengths.sum(), "islands", "letter") as bar:
         for group in grouped(offsets_of(contigs.lengths), _LETTERS_AT_ONCE) or [slice(0)]:
             some = Contigs._make(column[group] for column in contigs)
-            masked = letters.gathered(some)
+            masked = some.as_records(searched)
             segments = _island_segments(model, masked, min_length, chosen)
             lengths, starts = segments.ends - segments.starts, some.starts[segments.records] + segments.starts
             cpg, gc, ratio = _composition(batch.codes, starts, lengths)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import gpukern as gk
 from gpukern.genomics import cpg
-from gpukern.genomics.contigs import Letters
+from gpukern.genomics.contigs import contigs_of
 from gpukern.hmm import read_labels
 from gpukern.sequences import as_sequences
 from scripts import train_cpg
@@ -30,7 +30,7 @@ def spans(texts, **options):
 
 @given(st.lists(st.text("AN", max_size=20), max_size=4), st.integers(1, 4), st.integers(1, 3))
 def test_contigs_lie_between_gaps(texts, run, shortest):
-    letters, found = "".join(texts), Letters(as_sequences(texts, "dna")).contigs(run, shortest)
+    letters, found = "".join(texts), contigs_of(as_sequences(texts, "dna"), run, shortest)
     expected = [(i, part.strip("N")) for i, text in enumerate(texts) for part in text.split("N" * run)]
     assert [(i, letters[a:b]) for i, a, b in zip(*found, strict=True)] == [e for e in expected if len(e[1]) >= shortest]
 

@@ -1,11 +1,10 @@
 """Known genes to train on, and the candidates that they are."""
 
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
-from gpukern.errors import InputError, warn
+from gpukern.errors import warn
 from gpukern.formats import FilePath, display_name, read_cds
 from gpukern.genomics.genes.candidates import Candidates
 from gpukern.genomics.genes.codons import amino_acids
@@ -21,23 +20,14 @@ class Annotation(NamedTuple):
 def read_annotation(path: FilePath, batch: Sequences, genetic_code: int | None = None) -> Annotation:
     """The CDS rows of the batch's records. Unless it is given, the genetic code is the one that most rows name."""
     origin, (rows, codes) = display_name(path), read_cds(path, batch)
-    return Annotation(origin, rows, _genetic_code(origin, codes, genetic_code))
-
-
-def _genetic_code(origin: str, named: Counter[int], asked: int | None) -> int | None:
-    if not named:
-        return asked
-    ((code, _),) = named.most_common(1)
-    code = 11 if code == 1 else code  # The standard code differs only in its start codons.
-    if asked is not None:
-        if asked != code:
-            warn(f"{origin} has transl_table={code}, but genetic code {asked} was asked for, and is used")
-        return asked
-    try:
-        amino_acids(code)
-    except InputError as error:
-        raise InputError(f"{origin} has transl_table={code}, but {error}") from None
-    return code
+    named = max(codes, key=codes.__getitem__, default=genetic_code)
+    if codes and named == 1:  # The standard code differs from code 11 only in its start codons.
+        named = 11
+    if genetic_code not in (None, named):
+        warn(f"{origin} has transl_table={named}, but genetic code {genetic_code} was asked for, and is used")
+    elif genetic_code is None and named is not None:
+        amino_acids(named, f"{origin} has transl_table={named}, but the genetic code")
+    return Annotation(origin, rows, named if genetic_code is None else genetic_code)
 
 
 def matching_starts(candidates: Candidates, rows: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.devices import CpuDevice, jit
-from gpukern.genomics.contigs import Contigs, Letters
+from gpukern.genomics.contigs import Contigs, contigs_of
 from gpukern.genomics.genes.codons import UNKNOWN, codon_number, stop_codons
 from gpukern.sequences import Sequences, cut, offsets_of, spread
 
@@ -110,7 +110,7 @@ def _scan_frames(first: int, last: int, codons: Any, frames: Any, roles: Any, pa
 def find_candidates(
     batch: Sequences, genetic_code: int, start_codons: tuple[str, ...], partial: bool, host: CpuDevice
 ) -> Candidates:
-    contigs = Letters(batch).contigs(_LEAST_GAP, SHORTEST_PARTIAL)
+    contigs = contigs_of(batch, _LEAST_GAP, SHORTEST_PARTIAL)
     strand_lengths = np.repeat(contigs.lengths, 2)
     bounds = offsets_of(strand_lengths + PADDING) + PADDING
     origins, codons = bounds[:-1], np.full(bounds[-1], UNKNOWN, np.uint8)

@@ -26,10 +26,10 @@ def codon_letters(number: int) -> str:
     return "".join("ACGT"[number >> shift & 3] for shift in (4, 2, 0))
 
 
-def amino_acids(genetic_code: int) -> np.ndarray:
+def amino_acids(genetic_code: int, subject: str = "the genetic code") -> np.ndarray:
     """The ASCII letter of each codon: * for a stop, and X for UNKNOWN."""
     if not isinstance(genetic_code, int | np.integer) or genetic_code not in _REASSIGNED:
-        raise InputError(f"the genetic code must be one of {', '.join(map(str, _REASSIGNED))}, not {genetic_code!r}")
+        raise InputError(f"{subject} must be one of {', '.join(map(str, _REASSIGNED))}, not {genetic_code!r}")
     letters = np.array(bytearray(f"{_STANDARD_CODE}X".encode()))
     for codon, acid in _REASSIGNED[int(genetic_code)].items():
         letters[codon_number(codon)] = ord(acid)

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from gpukern.devices import Device, DeviceLike, choose_device
+from gpukern.devices import DeviceLike, choose_device
 from gpukern.errors import InputError
 from gpukern.formats import FilePath
 from gpukern.genomics.genes.annotation import read_annotation
@@ -37,7 +37,9 @@ def find_genes(
     """
     trained, batch = _trained(model, table, annotation), as_sequences(sequences, DNA)
     known = None if annotation is None else read_annotation(annotation, batch, table)
-    chosen = _choose_device(device, threads, len(batch.codes), parses=1 if trained else ROUNDS + 1)
+    parses, letters = 1 if trained else ROUNDS + 1, len(batch.codes)
+    on_gpu = parses * (_HOST_SECONDS * letters + _GPU_PARSE_SECONDS)
+    chosen = choose_device(device, threads, parses * _SECONDS * letters, lambda _: on_gpu)
     with chosen.active():
         if trained is None:
             search, trained = train(chosen, batch, str(model), known.genetic_code if known else table, known)
@@ -51,11 +53,6 @@ def find_genes(
     has_start, has_stop = candidates.has_start[genes], candidates.has_stop[candidates.orfs[genes]]
     columns = records, left + shift, right + shift, strands, scores, has_start, has_stop
     return Genes(*columns, batch, trained, repr(chosen))
-
-
-def _choose_device(device: DeviceLike, threads: int | None, letters: int, parses: int) -> Device:
-    on_gpu = parses * (_HOST_SECONDS * letters + _GPU_PARSE_SECONDS)
-    return choose_device(device, threads, parses * _SECONDS * letters, lambda _: on_gpu)
 
 
 def _trained(model: GeneModel | FilePath, table: int | None, annotation: FilePath | None) -> GeneModel | None:

@@ -15,7 +15,7 @@ from gpukern.genomics.genes.codons import amino_acids
 from gpukern.genomics.genes.evidence import Evidence, Parameters
 from gpukern.genomics.genes.scoring import LogOdds
 from gpukern.hmm import distributions, numbers_array
-from gpukern.hmm.semi import as_duration, duration_document
+from gpukern.hmm.semi import as_duration
 
 _KIND = "genes"
 _FIELDS = ("design", "table", "parameters", "gene_lengths", "gap_lengths", "same_strand")
@@ -61,8 +61,8 @@ class GeneModel:
             "design": self.design,
             "table": self.table,
             "same_strand": self.arrangement.same_strand,
-            "gene_lengths": duration_document(self.arrangement.gene_lengths),
-            "gap_lengths": list(map(duration_document, self.arrangement.distances)),
+            "gene_lengths": self.arrangement.gene_lengths.document(),
+            "gap_lengths": [distances.document() for distances in self.arrangement.distances],
             "parameters": {name: rows.tolist() for name, rows in self.parameters.items()},
         }
         with writing(path, ".json") as stream:

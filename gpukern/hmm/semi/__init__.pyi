@@ -3,7 +3,6 @@ from .durations import LengthTable as LengthTable
 from .durations import NegativeBinomial as NegativeBinomial
 from .durations import Smoothed as Smoothed
 from .durations import as_duration as as_duration
-from .durations import duration_document as duration_document
 from .lattice import MAY_BEGIN as MAY_BEGIN
 from .lattice import MAY_END as MAY_END
 from .lattice import Grammar as Grammar

@@ -114,18 +114,17 @@ class LengthTable:
         decayed = beyond * np.where(beyond > 0, log(self.stay), 0)
         return np.where(index < 0, -np.inf, log(table[np.clip(index, 0, self.width).astype(np.int64)]) + decayed)
 
-    def fields(self) -> dict[str, Any]:
-        """The constructor's arguments, as JSON holds them."""
+    def document(self) -> dict[str, Any]:
+        """The kind and the constructor's arguments, as JSON holds them."""
         tail = {"tail": self.tail, "tail_mean": self.tail_mean} if self.tail else {}
-        return {"probabilities": self.probabilities.tolist()} | tail
+        return {"kind": self.kind, "probabilities": self.probabilities.tolist()} | tail
 
     def log_prior(self, prior: "DurationPrior") -> float:
         """The log of the prior that these pseudocounts stand for, up to a constant."""
         if not self.takes_pseudocounts:
             return 0.0
         entries, steps = _pseudocounts(prior)
-        in_table = weighted_logs(self.bins, entries)
-        return in_table + weighted_logs(np.array([1 / self.tail_mean, self.stay]), steps)
+        return weighted_logs(self.bins, entries) + weighted_logs(np.array([1 / self.tail_mean, self.stay]), steps)
 
     def fitted(self, counts: DurationCounts, prior: "DurationPrior") -> "LengthTable":
         """The most likely distribution of this kind. Impossible lengths stay so."""
@@ -175,8 +174,8 @@ class Geometric(LengthTable):
     def __repr__(self) -> str:
         return f"Geometric(mean={self.tail_mean:g})"
 
-    def fields(self) -> dict[str, Any]:
-        return {"mean": self.tail_mean}
+    def document(self) -> dict[str, Any]:
+        return {"kind": self.kind, "mean": self.tail_mean}
 
     def fitted(self, counts: DurationCounts, prior: DurationPrior) -> LengthTable:
         return Geometric(self._fitted_tail_mean(counts, prior))
@@ -234,9 +233,9 @@ class NegativeBinomial(LengthTable):
 
         return nbinom(self.shape, self.shape / (self.shape + self.given_mean - 1), loc=1)
 
-    def fields(self) -> dict[str, Any]:
+    def document(self) -> dict[str, Any]:
         width = {"width": self.given_width} if self.given_width else {}
-        return {"mean": self.given_mean, "shape": self.shape} | width
+        return {"kind": self.kind, "mean": self.given_mean, "shape": self.shape} | width
 
     def fitted(self, counts: DurationCounts, prior: DurationPrior) -> LengthTable:
         from scipy.optimize import minimize_scalar  # Slow to import.
@@ -338,7 +337,3 @@ def as_duration(item: Any) -> LengthTable:
         return _KINDS[kind](**fields)
     except TypeError as error:
         raise InputError(f"the fields do not suit the kind {kind} ({str(error).partition('() ')[2]})") from None
-
-
-def duration_document(duration: LengthTable) -> dict[str, Any]:
-    return {"kind": duration.kind} | duration.fields()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import Counts, most_probable
 from gpukern.hmm.semi import forward_backward
 from gpukern.hmm.semi.chunks import block_per_slot, first_warm_up
-from gpukern.hmm.semi.durations import DurationCounts, DurationPrior, LengthTable, as_durations, duration_document
+from gpukern.hmm.semi.durations import DurationCounts, DurationPrior, LengthTable, as_durations
 from gpukern.hmm.semi.lattice import MAX_STATES, Grammar, Sites
 from gpukern.hmm.semi.viterbi import best_paths
 from gpukern.hmm.states import StateLike
@@ -34,11 +34,6 @@ _ROUNDING = 1e-9  # Posteriors are running differences, so a smaller part of a s
 @dataclass(frozen=True, eq=False)
 class SegmentCounts(Counts):
     durations: Sequence[DurationCounts]
-
-    @classmethod
-    def of(cls, moves: np.ndarray, emissions: np.ndarray, durations: Sequence[DurationCounts]) -> Self:
-        """`moves` counts the transitions, and in one more row the starts."""
-        return cls(moves[-1], moves[:-1], emissions, np.zeros(len(durations)), durations)
 
 
 class SemiHMM(Model):
@@ -147,7 +142,8 @@ class SemiHMM(Model):
         emitted = emission_counts(counts.emissions, self.emissions)
         rows = emitted.reshape(len(emitted), -1, self.alphabet.size).sum(axis=2)
         emitted = emitted * (rows > _ROUNDING * rows.sum(axis=1, keepdims=True)).reshape(*emitted.shape[:-1], 1)
-        return SegmentCounts.of(counts.transitions, emitted, durations), log_probs
+        moves = counts.transitions
+        return SegmentCounts(moves[-1], moves[:-1], emitted, np.zeros(len(durations)), durations), log_probs
 
     def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
         pairs, emitted = count_paths(data, paths, self.emissions, labelled)
@@ -169,7 +165,7 @@ class SemiHMM(Model):
                     "a tail allows every long length"
                 )
             durations.append(DurationCounts(ended, weights, censored))
-        return SegmentCounts.of(pairs[:, :-1], emitted, durations)
+        return SegmentCounts(pairs[-1, :-1], pairs[:-1, :-1], emitted, np.zeros(len(durations)), durations)
 
     def _segment_lengths(self) -> list[tuple[np.ndarray, float]]:
         return [(d.bins, d.stay) for d in self.grammar.durations]
@@ -193,7 +189,7 @@ class SemiHMM(Model):
         return prior.durations if isinstance(prior, SemiHMM) else [prior] * len(self.states)
 
     def _saved_fields(self, state: int) -> dict[str, Any]:
-        return {"duration": duration_document(self.durations[state])}
+        return {"duration": self.durations[state].document()}
 
 
 def _sites(data: Data) -> Sites:
