@@ -1,6 +1,5 @@
 """Keeping Ctrl-C and forks out of the middle of a compilation."""
 
-import functools
 import signal
 import threading
 from collections.abc import Callable
@@ -55,10 +54,5 @@ class _HeldSignals(event.Listener):
                 self._handlers, self._arrived = {}, []
 
 
-_held_signals = _HeldSignals()
-event.register("numba:run_pass", _held_signals)
-
-
-def guarded(compile_for: Callable[..., Any]) -> Callable[..., Any]:
-    """A loop's way of compiling or loading itself, made safe from Ctrl-C."""
-    return functools.partial(_held_signals.during, compile_for)
+held_signals = _HeldSignals()
+event.register("numba:run_pass", held_signals)

@@ -1,5 +1,6 @@
 """Compiling the CPU's loops with Numba."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ from numba.core import event, rewrites
 
 from gpukern.devices.absent_fields import AbsentFields
 from gpukern.devices.compile_cache import CompileCache
-from gpukern.devices.compiler_guard import guarded
+from gpukern.devices.compiler_guard import held_signals
 from gpukern.report import logger
 
 
@@ -16,7 +17,7 @@ def jit(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and keep the result on disk if any cache folder is writable."""
     compiled = numba.njit(function, nogil=True, error_model="numpy")
     compiled._cache = CompileCache(function)
-    compiled._compile_for_args = guarded(compiled._compile_for_args)
+    compiled._compile_for_args = functools.partial(held_signals.during, compiled._compile_for_args)
     return compiled
 
 

@@ -24,7 +24,10 @@ spare_address_space()
 
 
 class Device(ABC):
-    """Somewhere to keep arrays and run operations. Use its arrays inside `with device.active():`."""
+    """Somewhere to keep arrays and run operations. Use its arrays inside `with device.active():`.
+
+    The methods here are those of arrays in the host's memory. A GPU replaces them.
+    """
 
     kind: Literal["cpu", "cuda"]  # The key of tuning tables, which stand beside their operations.
     name: str  # As users write it: "cpu", "cuda:0".
@@ -37,36 +40,35 @@ class Device(ABC):
     def __repr__(self) -> str:
         return f"{self.name} ({self.description})"
 
-    @abstractmethod
     def active(self) -> AbstractContextManager[Any]:
         """Make this the device on which the calling thread's arrays are made."""
+        return contextlib.nullcontext()
 
     def aligned_empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """An uninitialised array that starts on a cache line, as CuPy's always do."""
         return self.xp.empty(shape, dtype)
 
-    @abstractmethod
     def upload(self, array: Array) -> Array:
         """`array` on this device and contiguous. It may be `array` itself, so do not write to it."""
+        return np.ascontiguousarray(array)
 
-    @abstractmethod
     def download(self, array: Array) -> np.ndarray:
         """`array` on the host. It may be `array` itself."""
+        return array
 
-    @abstractmethod
     def start_download(self, array: Array) -> Callable[[], np.ndarray]:
         """Copy `array` to the host while later operations run. The returned function waits for the copy."""
+        return lambda: array
 
-    @abstractmethod
     def owns(self, array: object) -> bool:
         """Whether operations can write straight into `array`."""
+        return isinstance(array, np.ndarray)
 
-    @abstractmethod
     def free_memory(self) -> int:
         """How many bytes can still be allocated."""
+        return free_memory()
 
-    @abstractmethod
-    def synchronize(self) -> None:
+    def synchronize(self) -> None:  # noqa: B027
         """Wait for the operations that have been started."""
 
     @abstractmethod
@@ -85,31 +87,10 @@ class CpuDevice(Device):
         self.description = f"{self.workers} thread{'s' * (self.workers > 1)}"
         self.host = self
 
-    def active(self) -> AbstractContextManager[Any]:
-        return contextlib.nullcontext()
-
     def aligned_empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
         memory = np.empty(n_bytes + CACHE_LINE, np.uint8)
         return memory[-memory.ctypes.data % CACHE_LINE :][:n_bytes].view(dtype).reshape(shape)
-
-    def upload(self, array: Array) -> Array:
-        return np.ascontiguousarray(array)
-
-    def download(self, array: Array) -> np.ndarray:
-        return array
-
-    def start_download(self, array: Array) -> Callable[[], np.ndarray]:
-        return lambda: array
-
-    def owns(self, array: object) -> bool:
-        return isinstance(array, np.ndarray)
-
-    def free_memory(self) -> int:
-        return free_memory()
-
-    def synchronize(self) -> None:
-        pass
 
     def run(self, operation: Operation, items: int, *arguments: Any, **keywords: int) -> None:
         loop = operation.loop if hasattr(operation.loop, "py_func") else operation.loop(**keywords)

@@ -44,42 +44,33 @@ def high_word(typing: Any, a: Any, b: Any) -> Any:
     return types.uint64(types.uint64, types.uint64), emit
 
 
-def _logic(context: Any, builder: Any, table: int, plain: Callable[[], Any], *inputs: Any) -> Any:
+def _logic(builder: Any, table: int, plain: Callable[[], Any], *inputs: Any) -> Any:
     """The function of three vectors with this truth table, which `plain` builds from two-input steps."""
     count = inputs[0].type.count
     if not HAS_AVX512 or count not in (16, 32):
         return plain()
-    register = ir.VectorType(I32, _REGISTER_LANES)
-    signature = ir.FunctionType(register, [register] * 3 + [I32])
-    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx512.pternlog.d.512")
-    parts = [
-        builder.call(
-            function,
-            [
-                *(builder.shuffle_vector(v, v, lane_indices(range(at, at + _REGISTER_LANES))) for v in inputs),
-                I32(table),
-            ],
-        )
-        for at in range(0, count, _REGISTER_LANES)
-    ]
+    parts = []
+    for at in range(0, count, _REGISTER_LANES):
+        a, b, c = (builder.shuffle_vector(v, v, lane_indices(range(at, at + _REGISTER_LANES))) for v in inputs)
+        parts.append(call_llvm(builder, "x86.avx512.pternlog.d.512", a.type, None, a, b, c, I32(table)))
     return builder.shuffle_vector(parts[0], parts[-1], lane_indices(range(count)))
 
 
-def _full_adder(context: Any, builder: Any, a: Any, b: Any, c: Any) -> tuple[Any, Any]:
+def _full_adder(builder: Any, a: Any, b: Any, c: Any) -> tuple[Any, Any]:
     """The sum digit and the carry of three digits."""
 
     def majority() -> Any:
         return builder.or_(builder.and_(a, b), builder.and_(builder.xor(a, b), c))
 
-    total = _logic(context, builder, _XOR, lambda: builder.xor(builder.xor(a, b), c), a, b, c)
-    return total, _logic(context, builder, _MAJORITY, majority, a, b, c)
+    total = _logic(builder, _XOR, lambda: builder.xor(builder.xor(a, b), c), a, b, c)
+    return total, _logic(builder, _MAJORITY, majority, a, b, c)
 
 
-def _spells(context: Any, builder: Any, digits: list[Any], number: int) -> Any:
+def _spells(builder: Any, digits: list[Any], number: int) -> Any:
     """Where the digits, lowest first, are those of `number`."""
     if len(digits) > 3:
-        upper = _spells(context, builder, digits[2:], number >> 2)
-        return _spells(context, builder, [*digits[:2], upper], number & 3 | 4)
+        upper = _spells(builder, digits[2:], number >> 2)
+        return _spells(builder, [*digits[:2], upper], number & 3 | 4)
 
     def plain() -> Any:
         first, *rest = (digit if number >> i & 1 else builder.not_(digit) for i, digit in enumerate(digits))
@@ -87,7 +78,7 @@ def _spells(context: Any, builder: Any, digits: list[Any], number: int) -> Any:
             first = builder.and_(first, other)
         return first
 
-    return _logic(context, builder, 1 << number, plain, *digits[::-1]) if len(digits) == 3 else plain()
+    return _logic(builder, 1 << number, plain, *digits[::-1]) if len(digits) == 3 else plain()
 
 
 @intrinsic
@@ -101,7 +92,7 @@ def bit_sum(typing: Any, vectors: Any) -> Any:
             carries: list[Any] = []
             while len(column) > 1:
                 a, b, *c = column[:3]
-                total, carry = _full_adder(context, builder, a, b, *c) if c else (builder.xor(a, b), builder.and_(a, b))
+                total, carry = _full_adder(builder, a, b, *c) if c else (builder.xor(a, b), builder.and_(a, b))
                 column, carries = [*column[3:], total], [*carries, carry]
             digits.append(column[0])
             column = carries
@@ -116,6 +107,6 @@ def equalities(typing: Any, digits: Any, like: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         given = cgutils.unpack_tuple(builder, values[0])
-        return context.make_tuple(builder, like, [_spells(context, builder, given, n) for n in range(len(like))])
+        return context.make_tuple(builder, like, [_spells(builder, given, n) for n in range(len(like))])
 
     return like(digits, like), emit

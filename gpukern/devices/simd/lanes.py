@@ -4,7 +4,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpukern.devices.simd.features import HAS_AVX512
@@ -149,9 +148,8 @@ def permute(typing: Any, table: Any, indices: Any) -> Any:
         if HAS_AVX512:
             low, high, both = map(lane_indices, (range(8), range(8, 16), range(16)))
             halves = [builder.shuffle_vector(wanted, wanted, lanes) for lanes in (low, high)]
-            kind = ir.FunctionType(entries.type, [entries.type, halves[0].type])
-            shuffle = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512.permvar.df.512")
-            return builder.shuffle_vector(*(builder.call(shuffle, [entries, half]) for half in halves), both)
+            parts = (call_llvm(builder, "x86.avx512.permvar.df.512", entries.type, None, entries, h) for h in halves)
+            return builder.shuffle_vector(*parts, both)
         picked = ir.Constant(context.get_value_type(result), ir.Undefined)
         for i in map(I32, range(indices.lanes)):
             index = builder.and_(builder.extract_element(wanted, i), ir.IntType(64)(7))

@@ -104,9 +104,8 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         pointer = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t)
-        function = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
-        declared = cgutils.get_or_insert_function(builder.module, function, "llvm.prefetch.p0")
-        builder.call(declared, [pointer, I32(0), I32(3), I32(1)])  # For reading, into all levels, as data.
+        # For reading, into all levels, as data.
+        call_llvm(builder, "prefetch.p0", ir.VoidType(), None, pointer, I32(0), I32(3), I32(1))
 
     return types.void(array, index), emit
 

@@ -21,15 +21,8 @@ class Vector(types.Type):
 
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = types.unliteral(dtype), lanes
+        self.is_float, self.is_signed = isinstance(self.dtype, types.Float), getattr(self.dtype, "signed", False)
         super().__init__(f"Vector({self.dtype}, {lanes})")
-
-    @property
-    def is_float(self) -> bool:
-        return isinstance(self.dtype, types.Float)
-
-    @property
-    def is_signed(self) -> bool:
-        return getattr(self.dtype, "signed", False)
 
 
 @register_model(Vector)
@@ -68,13 +61,13 @@ def as_vectors(context: Any, builder: Any, given: Any, values: Any) -> tuple[Vec
 
 
 def call_llvm(builder: Any, name: str, result: Any, overloaded: Any, *values: Any, **flags: Any) -> Any:
-    """Call the LLVM intrinsic `name` for the type `overloaded`."""
-    suffix = overloaded.intrinsic_name if not isinstance(overloaded, ir.VectorType) else None
-    suffix = suffix or f"v{overloaded.count}{overloaded.element.intrinsic_name}"
+    """Call the LLVM intrinsic `name` for the type `overloaded`, which is None if it serves only one."""
+    if isinstance(overloaded, ir.VectorType):
+        name += f".v{overloaded.count}{overloaded.element.intrinsic_name}"
+    elif overloaded is not None:
+        name += f".{overloaded.intrinsic_name}"
     signature = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), values, **flags
-    )
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), values, **flags)
 
 
 def compare(builder: Any, vector: Vector, symbol: str, a: Any, b: Any) -> Any:

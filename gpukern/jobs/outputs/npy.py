@@ -27,7 +27,7 @@ from gpukern.sequences import slices
 # in a file that the system's cache can hold, and in one that it cannot.
 _SCATTER_SECONDS = {"cached": 0.5e-9, "uncached": 1e-9}
 _LEAST_BAND_VALUES = 1 << 22
-_FAST_WIDTH = 4096  # Each row of a block is one system call, so narrower blocks are slow to write.
+_FAST_WIDTH = 4096  # Each row of a block is a write of its own, so narrower blocks are slow to write.
 
 
 def _header(matrix: TiledMatrix) -> bytes:
@@ -49,18 +49,6 @@ def _outgrows_cache(matrix: TiledMatrix) -> bool:
     return _file_size(matrix) > total_memory() // 4
 
 
-def _seek_and_write(descriptor: int, data: memoryview, offset: int) -> int:
-    os.lseek(descriptor, offset, os.SEEK_SET)
-    return os.write(descriptor, data)
-
-
-def _write_all(descriptor: int, data: np.ndarray, offset: int) -> None:
-    pwrite = getattr(os, "pwrite", _seek_and_write)
-    written = pwrite(descriptor, data.data, offset)
-    while written < len(data):
-        written += pwrite(descriptor, data[written:].data, offset + written)
-
-
 def _write_past_cache(path: Path, data: np.ndarray, offset: int) -> slice:
     """Write the whole pages with O_DIRECT, and return the part of `data` that they are.
 
@@ -70,8 +58,8 @@ def _write_past_cache(path: Path, data: np.ndarray, offset: int) -> slice:
     pages = slice(first, first + max(0, len(data) - first) // PAGE * PAGE)
     if hasattr(os, "O_DIRECT") and (data.ctypes.data - offset) % PAGE == 0:
         with contextlib.suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_DIRECT), "wb", 0) as file:
-            _write_all(file.fileno(), data[pages], offset + first)
-            return pages
+            file.seek(offset + first)
+            return slice(first, first + file.write(data[pages].data))
     return slice(0, 0)  # Not every file system can. A real fault shows again in the ordinary write.
 
 
@@ -113,18 +101,18 @@ class NpyFile(DiskOutput):
 
     def _write(self, draft: Path, matrix: TiledMatrix, rectangles: list[Rectangle]) -> None:
         step = matrix.shape[1] * matrix.dtype.itemsize
-        with open(draft, "r+b", buffering=0) as file:
-            descriptor = file.fileno()
+        with open(draft, "r+b") as file:
             for (rows, columns), values in rectangles:
                 offset = _offset(matrix, rows.start, columns.start)
                 if values.shape[1] < matrix.shape[1]:
-                    for i, row in enumerate(values.view(np.uint8)):
-                        _write_all(descriptor, row, offset + i * step)
-                    continue
-                data = values.ravel().view(np.uint8)
-                taken = _write_past_cache(draft, data, offset) if _outgrows_cache(matrix) else slice(0, 0)
-                _write_all(descriptor, data[: taken.start], offset)
-                _write_all(descriptor, data[taken.stop :], offset + taken.stop)
+                    parts = [(offset + i * step, row) for i, row in enumerate(values)]
+                else:
+                    data = values.ravel().view(np.uint8)
+                    taken = _write_past_cache(draft, data, offset) if _outgrows_cache(matrix) else slice(0, 0)
+                    parts = [(offset, data[: taken.start]), (offset + taken.stop, data[taken.stop :])]
+                for place, part in parts:
+                    file.seek(place)
+                    file.write(part.data)
 
     def _publish(self, draft: Path, matrix: TiledMatrix) -> None:
         copy_permissions(self.target, draft)

@@ -44,9 +44,7 @@ def jobs_in(folder: Path) -> list[Path]:
 
 def flush(path: Path) -> None:
     """Wait until a file, or a folder's list of names, is on the disk."""
-    if (
-        sys.platform == "win32" and path.is_dir()
-    ):  # Windows opens no folder, and flushes only files that may be written.
+    if sys.platform == "win32" and path.is_dir():  # Windows opens no folder, and flushes only writable files.
         return
     descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
