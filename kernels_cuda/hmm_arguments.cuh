@@ -45,9 +45,7 @@ struct Chunk {
 };
 
 // Finds a position's emissions. Each thread walks its own chunk, so it reads a whole word of observations and keeps it.
-struct EmissionReader {
-    Array<const u8, 2> observations;
-    Array<const f64, 2> table;
+struct EmissionReader : Emissions {
     i64 held = -1;
     u64 word = 0;
 

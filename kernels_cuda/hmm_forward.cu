@@ -14,7 +14,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_forward(
     i32 direction, LogTrellis trellis) {
     Team team(graph, work.slots);
     if (team.slot >= items) return;
-    EmissionReader reader{emissions.observations, emissions.table};
+    EmissionReader reader{emissions};
     for (i64 turn = work.first_turn + team.slot; turn < work.last_turn; turn += work.slots) {
         const Chunk chunk(work, turn);
         Recurrence alpha(team, &values.vectors(chunk.entry, 0));

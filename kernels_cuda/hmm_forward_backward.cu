@@ -42,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_forward_backw
     Values values, Output output) {
     Team team(graph, work.slots);
     if (team.slot >= items) return;
-    EmissionReader reader{emissions.observations, emissions.table};
+    EmissionReader reader{emissions};
     const i64 size = scratch.shape[0] / work.slots;
     const int emitting = graph.emitting();
     for (i64 turn = work.first_turn + team.slot; turn < work.last_turn; turn += work.slots) {

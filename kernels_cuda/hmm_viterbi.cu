@@ -22,7 +22,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_viterbi(
     Values values, Unrounded unrounded, Traceback traceback) {
     Team team(graph, work.slots);
     if (team.slot >= items) return;
-    EmissionReader reader{emissions.observations, emissions.table};
+    EmissionReader reader{emissions};
     const EmissionReader rows = reader;  // With a constant copy, NVRTC keeps a thread's weights in registers.
     const i64 size = scratch.shape[0] / work.slots;
     auto backpointer = [&](int step, int node) -> u16& { return scratch[team.cell(size, step, node)]; };

@@ -33,9 +33,8 @@ def solve(runner: Runner, chain: Chain, uncut_too: bool = False) -> tuple[Array,
     def run(schedule: Schedule) -> None:
         runner.forward(schedule, chain.direction, values)
 
-    run(chain.schedule_of_all if uncut_too else chain.schedule_of_cut_records)
-    if chain.boundaries:
-        repair_vectors(runner, chain, values, run)
+    run(chain.schedule_of_all if uncut_too else chain.schedule_of(chain.counts > 1))
+    repair_vectors(runner, chain, values, run)
     return values.vectors, runner.device.download(values.scores)
 
 
@@ -89,8 +88,7 @@ def repair_vectors(runner: Runner, chain: Chain, values: Values, run: Callable[[
         differs = (exits > entries + margin) | (exits < entries - margin)
         if semiring == SCALED:  # A true zero differs from one that underflowed only in its sign.
             differs |= xp.signbit(exits) != xp.signbit(entries)
-        wrong = np.flatnonzero(device.download(differs.any(axis=1)))
-        if not len(wrong):
+        if not len(wrong := np.flatnonzero(device.download(differs.any(axis=1)))):
             return wrong
         # Nothing matters after a chunk that is impossible, or in a record that must be done again in LOG.
         found = device.download(scores)
@@ -107,13 +105,13 @@ def repair_vectors(runner: Runner, chain: Chain, values: Values, run: Callable[[
             ids = chain.before[some]
             matrices = _transfer_matrices(runner, chain, ids)
             _multiply_along(matrices, chain.entries[ids], 1 + some, semiring == MAX, logs)
-            if (underflowed := np.isnan(matrices).any(axis=(1, 2))).any():
-                scores[ids[underflowed]] = np.nan
+            scores[ids[np.isnan(matrices).any(axis=(1, 2))]] = np.nan
         entries[doubtful] = device.upload(semirings.from_logs(semiring, logs[1 + doubtful]))
         sound = ~np.isnan(chain.totals(device.download(scores))[chain.owners[doubtful]])
         run(chain.schedule(chain.after[doubtful[sound]]))
 
-    repair(runner, chain.owners, find_wrong, redo, solve_at_once)
+    if chain.boundaries:
+        repair(runner, chain.owners, find_wrong, redo, solve_at_once)
 
 
 def few_at_a_time(runner: Runner, items: np.ndarray) -> list[np.ndarray]:
@@ -146,18 +144,13 @@ def _matrix_rows(runner: Runner, chain: Chain, ids: np.ndarray, sources: np.ndar
 @jit
 def _multiply_along(matrices: Any, sources: Any, targets: Any, best: bool, logs: Any) -> None:
     """In turn, row `targets[i]` of `logs` becomes row `sources[i]` times matrix i, over its largest entry."""
-    states = logs.shape[1]
     for i in range(len(matrices)):
         before, after, largest = logs[sources[i]], logs[targets[i]], -np.inf
-        for t in range(states):
-            top, ratios = -np.inf, 0.0
-            for s in range(states):
-                top = max(top, before[s] + matrices[i, s, t])
-            if top > -np.inf and not best:
-                for s in range(states):
-                    ratios += np.exp(before[s] + matrices[i, s, t] - top)
-                top += np.log(ratios)
-            after[t], largest = top, max(largest, top)
-        if largest > -np.inf:
-            for t in range(states):
-                after[t] -= largest
+        for t in range(len(after)):
+            total = -np.inf
+            for s in range(len(before)):
+                term = before[s] + matrices[i, s, t]
+                total = max(total, term) if best else np.logaddexp(total, term)
+            after[t], largest = total, max(largest, total)
+        for t in range(len(after) if largest > -np.inf else 0):
+            after[t] -= largest

@@ -78,12 +78,10 @@ class Chain(Chunks):
     def of(cls, device: Device, offsets: np.ndarray, records: np.ndarray, uncut: int, length: int) -> "Chain":
         """The records, which are not empty. Those longer than `uncut` are cut evenly, to at most `length`."""
         begins, ends, counts = offsets[records], offsets[records + 1], np.ones(len(records), np.int64)
-        lengths = ends - begins
-        if lengths.max(initial=0) > uncut:
+        if (lengths := ends - begins).max(initial=0) > uncut:
             counts = np.where(lengths > uncut, ceil_div(lengths, length), 1)
             _, begins, ends = cut(begins, ends, counts)
-            lengths = ends - begins
-        return cls(device, FORWARD, records, counts, begins, lengths)
+        return cls(device, FORWARD, records, counts, begins, ends - begins)
 
     def cut_at(self, places: np.ndarray) -> "Chain":
         """The same records, with a further boundary before each of these positions that lies in one."""
@@ -108,12 +106,9 @@ class Chain(Chunks):
         """The backward pass's chain. Its vector at a boundary is for the same symbol as the forward pass's."""
         return self.reversed(shift=1)
 
-    @cached_property
-    def schedule_of_cut_records(self) -> Schedule:
-        is_cut = self.counts > 1
-        if is_cut.all():
-            return self.schedule_of_all
-        return self.schedule(ranges(self._offsets[:-1][is_cut], self.counts[is_cut]))
+    def schedule_of(self, records: np.ndarray) -> Schedule:
+        """The chunks of the records where this mask is true."""
+        return self.schedule_of_all if records.all() else self.schedule(np.flatnonzero(np.repeat(records, self.counts)))
 
     @cached_property
     def warm_ups(self) -> Chunks:

@@ -91,6 +91,4 @@ def totals_of_both_runs(chain: Chain, cut_scores: np.ndarray, scores: np.ndarray
     that wrote the results.
     """
     totals = chain.totals(scores)
-    if not chain.boundaries:
-        return totals
     return np.where((chain.counts > 1) & ~np.isnan(totals), chain.totals(cut_scores), totals)

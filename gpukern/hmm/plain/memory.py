@@ -51,11 +51,10 @@ class Part:
         # A short chunk seldom underflows by itself, so its transfer matrix can be made from scaled values.
         longest = min(tuning.longest, 2 * tuning.shortest) if runner.semiring == LOG else tuning.longest
         length = min(max(even, tuning.shortest), longest, fitting)
-        if not everything:
-            return Chain.of(device, offsets, records, uncut, length)
-        if (uncut, length) not in self._chains:
-            self._chains[uncut, length] = Chain.of(device, offsets, records, uncut, length)
-        return self._chains[uncut, length]
+        kept = self._chains if everything else {}
+        if (uncut, length) not in kept:
+            kept[uncut, length] = Chain.of(device, offsets, records, uncut, length)
+        return kept[uncut, length]
 
 
 def parts_of(data: Data) -> Iterator[Part]:

@@ -61,8 +61,8 @@ class _Viterbi:
             anywhere = self.runner.xp.zeros(self.runner.graph.emitting)
             self.next_nodes[chain.before] = self._try(chain.after, lengths, no_next, closing=anywhere)
         self._run(chain.schedule_of_all)
+        boundaries.repair_vectors(self.runner, chain, self.values, self._run)
         if chain.boundaries:
-            boundaries.repair_vectors(self.runner, chain, self.values, self._run)
             self._repair_tracebacks()
         return chain.totals(self.device.download(self.values.scores))
 
