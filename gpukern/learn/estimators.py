@@ -1,6 +1,8 @@
 """scikit-learn estimators whose samples are sequences."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partialmethod
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from gpukern.devices import DeviceLike
 from gpukern.errors import GpukernWarning, InputError
 from gpukern.learn.examples import EPSILON, Examples
-from gpukern.learn.lmers import LmerWeights
 from gpukern.learn.model import StringModel
 from gpukern.learn.training import MAX_ITER, TOL, Trainer
-from gpukern.sequences import AlphabetLike, Ragged, Sequences, SequencesLike, as_sequences
+from gpukern.sequences import AlphabetLike, SequencesLike, as_sequences
 from gpukern.strings import DEFAULT_KERNEL, Kernel, as_kernel, kernel_matrix
 
 
@@ -75,19 +76,15 @@ class StringKernel(TransformerMixin, _SequenceEstimator):
 
     def transform(self, X: SequencesLike) -> np.ndarray:
         check_is_fitted(self)
-        return self._matrix(as_sequences(X, self.sequences_.alphabet))
+        y = self.sequences_
+        return kernel_matrix(X, y, self.kernel, y.alphabet, self.normalize, np.float64, **self._where)
 
     def fit_transform(self, X: SequencesLike, y: Any = None) -> np.ndarray:
-        return self.fit(X)._matrix(self.sequences_)
+        return self.fit(X).transform(self.sequences_)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)
         return np.array([f"stringkernel{i}" for i in range(len(self.sequences_))], object)
-
-    def _matrix(self, batch: Sequences) -> np.ndarray:
-        return kernel_matrix(
-            batch, self.sequences_, self.kernel, batch.alphabet, self.normalize, np.float64, **self._where
-        )
 
 
 @dataclass(repr=False, eq=False)
@@ -108,32 +105,18 @@ class _Machine(_SequenceEstimator):
         self.intercept_ = self.model_.intercepts
         return self
 
-    @property
-    def _model(self) -> StringModel:
+    def _ask(self, method: Callable[..., Any], *sequences: SequencesLike) -> Any:
         check_is_fitted(self)
-        return self.model_
-
-    def _scores(self, X: SequencesLike) -> np.ndarray:
-        return self._model.scores(X, **self._where)
+        return method(self.model_, *sequences, **self._where)
 
     def predict(self, X: SequencesLike) -> np.ndarray:
-        return self._model.predictions(self._scores(X))
+        scores = self._ask(StringModel.scores, X)
+        return self.model_.predictions(scores)
 
-    def contributions(self, X: SequencesLike) -> Ragged:
-        """For each record, each letter's share of the score: see StringModel.contributions."""
-        return self._model.contributions(X, **self._where)
-
-    def letter_effects(self, X: SequencesLike) -> Ragged:
-        """For each record, the change in score from each single letter: see StringModel.letter_effects."""
-        return self._model.letter_effects(X, **self._where)
-
-    def lmer_weights(self) -> LmerWeights:
-        """The weight of every possible window: see StringModel.lmer_weights."""
-        return self._model.lmer_weights(**self._where)
-
-    def lmer_scores(self) -> LmerWeights:
-        """The score of every possible window, for deltaSVM: see StringModel.lmer_scores."""
-        return self._model.lmer_scores(**self._where)
+    contributions = partialmethod(_ask, StringModel.contributions)
+    letter_effects = partialmethod(_ask, StringModel.letter_effects)
+    lmer_weights = partialmethod(_ask, StringModel.lmer_weights)
+    lmer_scores = partialmethod(_ask, StringModel.lmer_scores)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -152,7 +135,7 @@ class KernelClassifier(ClassifierMixin, _Machine):
         return self
 
     def decision_function(self, X: SequencesLike) -> np.ndarray:
-        return self._scores(X)
+        return self._ask(StringModel.scores, X)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

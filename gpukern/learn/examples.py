@@ -39,9 +39,7 @@ def _one_each(what: str, values: Any, batch: Sequences, as_numbers: bool = False
             )
         array = np.array(items)
     if array.dtype.kind == "f" and not (usable := np.abs(array) < np.float64(LARGEST)).all():
-        raise InputError(
-            f"the {what} must be finite, but record {usable.argmin() + 1} has {array.flat[usable.argmin()]}"
-        )
+        raise InputError(f"the {what} must be finite, but record {usable.argmin() + 1} has {array[~usable][0]}")
     return array.ravel().astype(float) if as_numbers else array.ravel()
 
 

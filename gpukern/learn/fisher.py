@@ -1,5 +1,7 @@
 """The Fisher kernel: sequences compared by how each would pull an HMM's probabilities."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpukern.checks import check_room
@@ -14,37 +16,28 @@ _MULTIPLY_SECONDS = 4e-11  # On one thread.
 _ADVICE = "give fewer records at a time"
 
 
-class _Parameters:
-    """A model's probabilities that are not zero, in order: start, transitions, end, emissions."""
+def _score_function(model: HMM) -> tuple[int, Callable[[Counts], np.ndarray]]:
+    """How many of the model's probabilities are not zero, and the function from expected counts to their scores."""
+    states, size, own = len(model.states), model.alphabet.size, model.emissions.copy()
+    for _, *others in model.tied:
+        own[others] = 0
+    edges, end = np.nonzero(model.transitions), np.zeros(0) if model.end is None else model.end
+    starts, ends, emitted = map(np.flatnonzero, (model.start, end, own))
+    values = np.concatenate([model.start[starts], model.transitions[edges], end[ends], own.flat[emitted]])
+    # A number for the distribution that each belongs to. A state's end is part of its transitions.
+    rows = np.concatenate([np.full(len(starts), -1), edges[0], ends, states + emitted // size])
+    distributions, ranking = np.unique(rows, return_inverse=True)[1], np.argsort(rows, kind="stable")
+    firsts = np.unique(rows[ranking], return_index=True)[1]
 
-    def __init__(self, model: HMM) -> None:
-        if not isinstance(model, HMM):
-            raise InputError(f"the Fisher kernel needs a plain HMM, not {model!r}")
-        self.model, states = model, len(model.states)
-        own = model.emissions.copy()
-        for _, *others in model.tied:
-            own[others] = 0
-        own = own.reshape(-1, model.alphabet.size)
-        self.starts, self.emitted = np.flatnonzero(model.start), np.flatnonzero(own)
-        edges, end = np.nonzero(model.transitions), np.zeros(0) if model.end is None else model.end
-        self.ends = np.flatnonzero(end)
-        self.values = np.concatenate(
-            [model.start[self.starts], model.transitions[edges], end[self.ends], own.flat[self.emitted]]
-        )
-        # A number for the distribution that each belongs to. A state's end is part of its transitions.
-        rows = [np.full(len(self.starts), -1), edges[0], self.ends, states + self.emitted // model.alphabet.size]
-        self.distributions = np.unique(np.concatenate(rows), return_inverse=True)[1]
-        self.ranking = np.argsort(self.distributions, kind="stable")
-        self.firsts = np.searchsorted(self.distributions[self.ranking], np.arange(self.distributions.max() + 1))
+    def scores(counts: Counts) -> np.ndarray:
+        for first, *others in model.tied:
+            counts.emissions[:, first] += counts.emissions[:, others].sum(axis=1)
+        emissions = counts.emissions.reshape(len(counts.start), -1)[:, emitted]
+        used = np.hstack([counts.start[:, starts], counts.transitions, counts.end[:, ends], emissions])
+        totals = np.add.reduceat(used[:, ranking], firsts, axis=1)
+        return (used - totals[:, distributions] * values) / np.sqrt(values)
 
-    def scores(self, counts: Counts) -> np.ndarray:
-        emitted = counts.emissions.copy() if self.model.tied else counts.emissions
-        for first, *others in self.model.tied:
-            emitted[:, first] += emitted[:, others].sum(axis=1)
-        emitted = emitted.reshape(len(emitted), -1)[:, self.emitted]
-        used = np.hstack([counts.start[:, self.starts], counts.transitions, counts.end[:, self.ends], emitted])
-        totals = np.add.reduceat(used[:, self.ranking], self.firsts, axis=1)
-        return (used - totals[:, self.distributions] * self.values) / np.sqrt(self.values)
+    return len(values), scores
 
 
 def fisher_scores(
@@ -57,18 +50,18 @@ def fisher_scores(
     distribution's own Fisher information. The columns are the start, transitions, end and emissions, each in the
     order of its array, without zeros, and with tied emissions once.
     """
-    parameters = _Parameters(model)
-    batch = as_sequences(sequences, model.alphabet)
+    if not isinstance(model, HMM):
+        raise InputError(f"the Fisher kernel needs a plain HMM, not {model!r}")
+    batch, (columns, scores_of) = as_sequences(sequences, model.alphabet), _score_function(model)
     if not len(batch):
         raise InputError("there are no sequences")
-    check_room(CpuDevice(), 8 * len(batch) * len(parameters.values), "the Fisher scores", _ADVICE)
+    check_room(CpuDevice(), 8 * len(batch) * columns, "the Fisher scores", _ADVICE)
     chosen = model.choose_device(batch, device, threads, passes=4)
-    scores = np.empty((len(batch), len(parameters.values)))
-    step = max(1, _VALUES_AT_ONCE // (model.emissions.size + len(parameters.values)))
+    scores, step = np.empty((len(batch), columns)), max(1, _VALUES_AT_ONCE // (model.emissions.size + columns))
     if step < len(batch):  # A part keeps its records' numbers as names, so that a warning can point to one.
         batch = Sequences(batch.codes, batch.offsets, batch.alphabet, batch.names)
     for part in slices(0, len(batch), step):
-        scores[part] = parameters.scores(model.edge_counts(batch[part], device=chosen))
+        scores[part] = scores_of(model.edge_counts(batch[part], device=chosen))
     return scores
 
 

@@ -115,7 +115,7 @@ class StringModel(StoredModel):
         return table._replace(weights=self._squeezed(scores))
 
     def choose_device(
-        self, batch: Sequences | None, device: DeviceLike, threads: int | None, explaining: bool = False
+        self, batch: Sequences | None, device: DeviceLike = "auto", threads: int | None = None, explaining: bool = False
     ) -> Device:
         """For scoring or explaining a batch, or for weighing every l-mer if that is None."""
         host, window, size, seconds = CpuDevice(threads), self.kernel.window, self.alphabet.size, 0.0

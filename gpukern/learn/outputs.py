@@ -1,4 +1,4 @@
-"""Scores and their explanations as tables. `out` is a .tsv or .csv path, or "-" for standard output."""
+"""Scores and explanations as tables. `out` is a .tsv or .csv path or "-", and `where` is `device` and `threads`."""
 
 import functools
 import math
@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices import DeviceLike
 from gpukern.errors import warn
 from gpukern.formats import (
     TABLES,
@@ -46,17 +45,10 @@ def _sign_note(model: StringModel, label: Any = None) -> str:
     return "" if label is None else f"; the positive class is {label}"
 
 
-def write_scores(
-    model: StringModel,
-    sequences: SequencesLike,
-    out: FilePath,
-    *,
-    device: DeviceLike = "auto",
-    threads: int | None = None,
-) -> None:
+def write_scores(model: StringModel, sequences: SequencesLike, out: FilePath, **where: Any) -> None:
     """A row for each record, with its score and its predicted class."""
     batch, classes, separator = as_sequences(sequences, model.alphabet), model.class_names, separator_of(out)
-    chosen = model.choose_device(batch, device, threads)
+    chosen = model.choose_device(batch, **where)
     with writing(out, *TABLES) as stream:
         scores = model.scores(batch, device=chosen)
         titles = [f"score_{name}" for name in classes] if scores.ndim == 2 else ["score"]
@@ -70,12 +62,17 @@ def write_scores(
 
 
 def write_letters(
-    model: StringModel, sequences: SequencesLike, out: FilePath, *, effects: bool = False, label: Any = None,
-    device: DeviceLike = "auto", threads: int | None = None,
-) -> None:  # fmt: skip
+    model: StringModel,
+    sequences: SequencesLike,
+    out: FilePath,
+    *,
+    effects: bool = False,
+    label: Any = None,
+    **where: Any,
+) -> None:
     """A row for each letter, with its contribution to the class `label`, or the effect of each other letter."""
     model, batch, separator = model.for_class(label), as_sequences(sequences, model.alphabet), separator_of(out)
-    chosen = model.choose_device(batch, device, threads, explaining=True)
+    chosen = model.choose_device(batch, explaining=True, **where)
     letters = [model.alphabet.decode(np.array([code])) for code in range(model.alphabet.size + 1)]
     with writing(out, *TABLES) as stream:
         values = (model.letter_effects if effects else model.contributions)(batch, device=chosen).values
@@ -90,11 +87,9 @@ def write_letters(
     logger.info("explained %s, on %r%s", batch.summary(), chosen, _sign_note(model, label))
 
 
-def write_lmer_scores(
-    model: StringModel, out: FilePath, *, label: Any = None, device: DeviceLike = "auto", threads: int | None = None
-) -> None:
+def write_lmer_scores(model: StringModel, out: FilePath, *, label: Any = None, **where: Any) -> None:
     """deltaSVM's table for the class `label`. With both strands, the first of each pair of l-mers stands for both."""
-    model, chosen, separator = model.for_class(label), model.choose_device(None, device, threads), separator_of(out)
+    model, chosen, separator = model.for_class(label), model.choose_device(None, **where), separator_of(out)
     with writing(out, *TABLES) as stream:
         table = model.lmer_scores(device=chosen)
         places, rounded = np.arange(len(table.weights), dtype=np.uint32), _rounding(table.weights)

@@ -27,7 +27,6 @@ small too: the distance from β to alpha, and the worst violation of the Karush-
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,8 +55,7 @@ class Loss(NamedTuple):
     epsilon: float = 0.0
 
 
-@dataclass(frozen=True)
-class Solution:
+class Solution(NamedTuple):
     coefficients: np.ndarray
     intercept: float
     scores: np.ndarray

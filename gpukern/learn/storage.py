@@ -3,6 +3,7 @@
 import io
 import json
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, BinaryIO, Self
 
 import numpy as np
@@ -74,9 +75,7 @@ def _fields(archive: Any) -> tuple[Any, ...]:
     document = SVM_FORMAT.upgraded(dict(archive) | header)
     kernel, alphabet = kernel_from_document(document["kernel"]), as_alphabet(document["alphabet"])
     kernel.distance_weights(alphabet)  # Refuses a kernel that does not suit the alphabet.
-    codes, lengths, coefficients, intercepts = (
-        document[key] for key in ("codes", "lengths", "coefficients", "intercepts")
-    )
+    codes, lengths, coefficients, intercepts = itemgetter("codes", "lengths", "coefficients", "intercepts")(document)
     classes = None if document["classes"] is None else np.array(document["classes"])
     outputs = 1 if classes is None or len(classes) == 2 else len(classes)
     valid = (

@@ -56,11 +56,9 @@ class Trainer:
     def fit(self) -> StringModel:
         solutions = [self._solve(self.examples.loss(scored)) for scored in self.examples.scored_classes]
         coefficients = np.stack([solution.coefficients * self.problem.scales[0] for solution in solutions], axis=1)
-        support, coefficients = self._smaller_support(coefficients)
         intercepts = np.array([solution.intercept for solution in solutions])
-        return StringModel(
-            self.problem.kernel, self.normalize, support, coefficients, intercepts, self.examples.classes
-        )
+        kernel, classes = self.problem.kernel, self.examples.classes
+        return StringModel(kernel, self.normalize, *self._smaller_support(coefficients), intercepts, classes)
 
     def _smaller_support(self, coefficients: np.ndarray) -> tuple[Sequences, np.ndarray]:
         """The records or their distinct windows, whichever take less room, with their coefficients."""

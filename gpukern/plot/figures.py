@@ -43,11 +43,9 @@ def class_colours(labels: np.ndarray) -> tuple[list[str], list[Any], list[str]]:
     """Each label's colour, and the legend's names and colours. The rarest classes share grey."""
     classes, inverse, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     shown = np.sort(np.argsort(-sizes, kind="stable")[: len(COLOURS)])
-    colour_of = dict(zip(shown.tolist(), COLOURS, strict=False))
-    names, legend_colours = list(classes[shown]), list(colour_of.values())
-    if len(classes) > len(shown):
-        names, legend_colours = [*names, "other"], [*legend_colours, OTHER]
-    return [colour_of.get(index, OTHER) for index in inverse.tolist()], names, legend_colours
+    colours, rare = np.full(len(classes), OTHER), len(classes) > len(shown)
+    colours[shown] = COLOURS[: len(shown)]
+    return colours[inverse].tolist(), [*classes[shown], *["other"] * rare], [*colours[shown], *[OTHER] * rare]
 
 
 @contextmanager

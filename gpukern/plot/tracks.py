@@ -37,10 +37,6 @@ def _bin_edges(span: slice) -> np.ndarray:
     return np.unique(np.linspace(span.start, span.stop, _BINS + 1).astype(np.int64))
 
 
-def _bin_means(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    return np.add.reduceat(values[: edges[-1]], edges[:-1], dtype=float) / np.diff(edges)
-
-
 def _along(ax: Axes, batch: Sequences, span: slice, ylabel: str) -> Axes:
     """Label the axes. Positions count from 1, and each letter is centred on its position."""
     ax.set(xlim=(span.start + 0.5, span.stop + 0.5), xlabel="position", ylabel=ylabel)
@@ -78,36 +74,29 @@ def states(
         raise InputError(f"the model cannot emit {batch.label(0)}")
     path, outside = decoding.paths[0], ~decoding.gaps.mask(batch.offsets)
     groups = _groups(model, states, path[span][outside[span]])
-    filled = _bin_means(outside, edges)
+    filled = np.add.reduceat(outside[: span.stop], edges[:-1], dtype=float)
 
     def means(values: np.ndarray) -> np.ndarray:
         """In each column, over the positions outside gaps."""
-        return _bin_means(values * outside, edges) / np.where(filled > 0, filled, 1)
+        return np.add.reduceat((values * outside)[: span.stop], edges[:-1], dtype=float) / np.maximum(filled, 1)
 
     posteriors = [means(model.posterior(batch, group, device=device, threads=threads)[0]) for group in groups.values()]
     on_path = np.transpose([means(np.isin(path, group)) for group in groups.values()])
     if states is not None:
         on_path = np.ceil(on_path)  # A short segment in a long sequence stays visible.
-    ax = axes(ax, 10, 3)
-    _draw_states(ax, edges, filled > 0, posteriors, on_path)
-    legend(ax, list(groups), COLOURS[: len(groups)])
-    return _along(ax, batch, span, "posterior probability")
-
-
-def _draw_states(
-    ax: Axes, edges: np.ndarray, filled: np.ndarray, posteriors: list[np.ndarray], on_path: np.ndarray
-) -> None:
-    """The posteriors as stacked areas, under a band that mixes the colours of the Viterbi path in each column."""
-    colours = COLOURS[: len(posteriors)]
-    steps = np.pad([filled, *posteriors], [(0, 0), (0, 1)], "edge")
+    # The posteriors are stacked areas, under a band that mixes the colours of the Viterbi path in each column.
+    ax, colours = axes(ax, 10, 3), COLOURS[: len(groups)]
+    steps = np.pad([filled > 0, *posteriors], [(0, 0), (0, 1)], "edge")
     ax.fill_between(edges + 0.5, steps[0], color=_NO_GROUP, step="post", linewidth=0)
     ax.stackplot(edges + 0.5, steps[1:], colors=colours, step="post", linewidth=0)
     band = on_path @ np.array(list(map(to_rgb, colours))) + (1 - on_path.sum(1, keepdims=True)) * to_rgb(_NO_GROUP)
-    band[~filled] = to_rgb("white")
+    band[filled == 0] = to_rgb("white")
     ax.pcolormesh(edges + 0.5, [1.07, 1.17], band.clip(0, 1)[None], rasterized=True)
     ax.set_ylim(0, 1.17)
     ax.set_yticks([0, 0.5, 1, 1.12], ["0", "0.5", "1", "Viterbi"])
     ax.spines["left"].set_bounds(0, 1)
+    legend(ax, list(groups), colours)
+    return _along(ax, batch, span, "posterior probability")
 
 
 def contributions(

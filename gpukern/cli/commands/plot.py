@@ -29,6 +29,7 @@ def _region(text: str) -> dict[str, int]:
     return {"start": int(match[1]) - 1, "end": int(match[2])}
 
 
+_SOURCE = "SOURCE is a sequence file, with a kernel's options, or a square .npy or .zarr matrix."
 _picture_options = together(output_option("The picture: .png, .svg, .pdf or .jpg.", required=True), device_options)
 _matrix_options = together(
     click.argument("source", type=click.Path(allow_dash=True)),
@@ -89,23 +90,17 @@ def command() -> None:
     """Draw matrices, states and contributions."""
 
 
-@command.command()
+@command.command(epilog=_SOURCE)
 @_matrix_options
 def heatmap(**options: Any) -> None:
-    """A clustered heat map of up to 500 records.
-
-    SOURCE is a sequence file, with a kernel's options, or a square .npy or .zarr matrix.
-    """
+    """A clustered heat map of up to 500 records."""
     _draw_matrix("heatmap", **options)
 
 
-@command.command()
+@command.command(epilog=_SOURCE)
 @_matrix_options
 def pca(**options: Any) -> None:
-    """Kernel PCA, coloured by label.
-
-    SOURCE is a sequence file, with a kernel's options, or a square .npy or .zarr matrix.
-    """
+    """Kernel PCA, coloured by label."""
     _draw_matrix("kernel_pca", **options)
 
 

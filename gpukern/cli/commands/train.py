@@ -5,24 +5,7 @@ from typing import Any
 import click
 
 from gpukern.cli.kernel_options import kernel_options
-from gpukern.cli.options import (
-    INPUT,
-    alphabet_option,
-    device_options,
-    output_option,
-    read_input,
-    read_inputs,
-    reading_options,
-)
-
-
-def _check_usage(negatives: str | None, labels: str | None, regression: bool, for_classes: bool, epsilon: Any) -> None:
-    if (negatives is None) == (labels is None):
-        raise click.UsageError("Give either a file of positives and one of negatives, or one file and --labels.")
-    if regression and (labels is None or for_classes):
-        raise click.UsageError("--regression needs --labels, and has no classes for --balanced or --positive.")
-    if epsilon is not None and not regression:
-        raise click.UsageError("--epsilon is for --regression.")
+from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option, read_inputs, reading_options
 
 
 @click.command()
@@ -53,7 +36,12 @@ def command(
 
     SEQUENCES holds the positives (class 1) if NEGATIVES (class 0) is given, and otherwise all records.
     """
-    _check_usage(negatives, labels, regression, balanced or positive is not None, epsilon)
+    if (negatives is None) == (labels is None):
+        raise click.UsageError("Give either a file of positives and one of negatives, or one file and --labels.")
+    if regression and (labels is None or balanced or positive is not None):
+        raise click.UsageError("--regression needs --labels, and has no classes for --balanced or --positive.")
+    if epsilon is not None and not regression:
+        raise click.UsageError("--epsilon is for --regression.")
     if output == ("-" if folds else None):
         raise click.UsageError("Give a file for the model with -o.")
 
@@ -63,10 +51,8 @@ def command(
     from gpukern.learn import Examples, Trainer, join_examples, write_folds
     from gpukern.report import logger
 
-    if labels is None:
-        batch, values = join_examples(*read_inputs(sequences, str(negatives), alphabet=alphabet))
-    else:
-        values = read_labels(labels, batch := read_input(sequences, alphabet))
+    batches = read_inputs(sequences, *[negatives] if negatives else [], alphabet=alphabet)
+    batch, values = join_examples(*batches) if labels is None else (batches[0], read_labels(labels, batches[0]))
     if regression:
         examples = Examples.of_numbers(batch, values, cost, *[] if epsilon is None else [epsilon])
     else:
