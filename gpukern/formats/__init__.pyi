@@ -1,8 +1,8 @@
 from .alignments import Alignment as Alignment
 from .alignments import read_alignment as read_alignment
-from .bed import bed_names as bed_names
-from .bed import bedgraph_steps as bedgraph_steps
-from .bed import write_bed as write_bed
+from .bed_writing import bed_names as bed_names
+from .bed_writing import bedgraph_steps as bedgraph_steps
+from .bed_writing import write_bed as write_bed
 from .columns import Column as Column
 from .columns import Decimals as Decimals
 from .columns import Texts as Texts

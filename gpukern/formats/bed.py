@@ -1,18 +1,16 @@
-"""Reading the rows of BED, BED12 and UCSC's tables, and writing BED and bedGraph."""
+"""Reading the rows of BED, BED12 and UCSC's tables."""
 
 import array
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpukern.checks import listed
 from gpukern.errors import InputError, warn
-from gpukern.formats.columns import ROWS_AT_ONCE, Decimals, Texts, name_cells, write_rows
 from gpukern.report import counted, logger
-from gpukern.sequences import Ragged, Sequences, record_at, records_by_name, segments_of
+from gpukern.sequences import Sequences, records_by_name
 
 ROW = re.compile(r'(?P<name>\S+)\s+"?(\d{1,18})"?\s+"?(\d{1,18})"?(?:\s+(?P<fourth>[^\t]*)(?P<rest>.*)|$)')
 HEADER = re.compile(r'("?#?bin"?\s+)?\S+\s+\S*start"?\s+\S*(end|stop)"?(\s|$)', re.IGNORECASE)
@@ -21,7 +19,6 @@ _BLOCKS = re.compile(
     r"\s[-+.]\s+\S+\s+\S+\s+\S+\s+(\d{1,9})\s+(\d{1,18}(?:,\d{1,18})*),?\s+(\d{1,18}(?:,\d{1,18})*),?(?:\s|$)"
 )
 _LEAST_BED12_TAIL = 16  # Characters after the third column. Shorter rows are spared the search for blocks.
-_TRACK_PLACES = 4
 
 
 class BedRows(NamedTuple):
@@ -98,39 +95,3 @@ def _records_of(names: list[str], lines: np.ndarray, indices: np.ndarray, batch:
         else:
             logger.info("%s", message)
     return records
-
-
-def bed_names(names: Sequence[str]) -> Sequence[str]:
-    """The first column of BED for each record."""
-    shown = names_or_numbers(names)
-    if len(set(shown)) < len(shown):
-        warn(f"several records are named {Counter(shown).most_common(1)[0][0]!r}, and BED cannot tell them apart")
-    return name_cells(shown)
-
-
-def write_bed(stream: BinaryIO, names: Sequence[str], tracks: Ragged, labels: Sequence[str] | None) -> None:
-    """A row for each run of one index into `labels`, unless it is negative. `names` are from `bed_names`.
-
-    Without labels, the values are bedGraph's, in the units of `bedgraph_steps`.
-    """
-    values, offsets, first = tracks.values, tracks.offsets, 0
-    while first < len(values):  # A part at a time, since a chromosome may have a run for each base.
-        last = min(first + ROWS_AT_ONCE, len(values))
-        while len(more := values[last : last + ROWS_AT_ONCE]) and (more[0] == values[last - 1]):
-            last += int(np.argmax(more != more[0])) or len(more)  # On to the end of the run.
-        low, high = record_at(offsets, first), record_at(offsets, last - 1) + 1
-        runs = segments_of(Ragged(values[first:last], offsets[low : high + 1].clip(first, last) - first))
-        shift = (runs.records == 0) * (first - offsets[low])
-        columns = [runs.records, runs.starts + shift, runs.ends + shift, runs.values]
-        if (left_out := runs.values < 0).any():
-            columns = [column[~left_out] for column in columns]
-        records, starts, ends, kinds = columns
-        shown = Decimals(kinds / 10**_TRACK_PLACES, _TRACK_PLACES) if labels is None else Texts(labels, kinds)
-        write_rows(stream, Texts(names[low:high], records), starts, ends, shown)
-        first = last
-
-
-def bedgraph_steps(probabilities: Ragged) -> Ragged:
-    """Probabilities as whole steps of 0.0001, so that equal neighbours share a row. It overwrites them."""
-    scaled = np.multiply(probabilities.values, 10**_TRACK_PLACES, out=probabilities.values)
-    return Ragged(np.rint(scaled, out=scaled).astype(np.int16), probabilities.offsets)

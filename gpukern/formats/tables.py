@@ -55,11 +55,16 @@ def columns_of(lines: list[str], separator: str | None) -> Columns:
     """The columns, all of one length. Whole columns are far quicker to work on than rows."""
     if separator == " ":
         lines = [" ".join(line.split()) for line in lines]
+    separator = separator or "\t"
+    widths = {line.count(separator) + 1 for line in lines}
+    if len(widths) == 1 and (width := widths.pop()) <= _MOST_COLUMNS and '"' not in (text := separator.join(lines)):
+        cells = list(map(str.strip, text.split(separator)))  # A plain table needs no object for each row.
+        return [cells[column::width] for column in range(width)]
     limit = csv.field_size_limit(2**31 - 1)  # A cell may hold a chromosome.
     try:
-        rows = list(map(tuple, csv.reader(lines, delimiter=separator or "\t", skipinitialspace=True)))
+        rows = list(map(tuple, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
         if len(rows) < len(lines):  # A cell spans lines, or a stray quote has swallowed some.
-            rows = list(map(tuple, csv.reader(lines, delimiter=separator or "\t", skipinitialspace=True, strict=True)))
+            rows = list(map(tuple, csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)))
     except csv.Error as error:
         raise InputError(f"the table's quotes do not pair up ({error})") from None
     finally:

@@ -7,7 +7,7 @@ import pytest
 
 import gpukern as gk
 from gpukern import formats
-from gpukern.formats import bed, columns
+from gpukern.formats import bed_writing, columns
 from gpukern.sequences import Ragged, as_sequences
 
 BATCH = as_sequences({"=a": "ACGTA", "none": "", "b c": "GGC"})
@@ -21,7 +21,7 @@ def written(write, *arguments):
 
 @pytest.fixture(params=[2, 100])
 def in_parts(request, monkeypatch):
-    for module in bed, columns:
+    for module in bed_writing, columns:
         monkeypatch.setattr(module, "ROWS_AT_ONCE", request.param)
 
 

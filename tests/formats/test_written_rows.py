@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpukern as gk
-from gpukern.formats import bed, write_paths
+from gpukern.formats import bed_writing, write_paths
 from gpukern.formats.columns import Decimals, Texts, write_rows
 from gpukern.hmm import read_labels
 from gpukern.sequences import Ragged, Sequences, offsets_of, segments_of
@@ -38,12 +38,12 @@ def test_numbers_that_are_not_finite():
     st.sampled_from([("F", "L"), ("a b", "c"), ("M1", "M10"), ("é", "è")]),
 )
 def test_written_paths_read_back(tmp_path, monkeypatch, paths, states):
-    monkeypatch.setattr(bed, "ROWS_AT_ONCE", 3)
+    monkeypatch.setattr(bed_writing, "ROWS_AT_ONCE", 3)
     tracks = Ragged(
         np.array([0, *(state for path in paths for state in path)], np.int8), offsets_of([1, *map(len, paths)])
     )
     batch = Sequences(tracks.values.view(np.uint8), tracks.offsets, gk.sequences.DNA)
-    segments = written(bed.write_bed, batch.names, tracks, states)
+    segments = written(bed_writing.write_bed, batch.names, tracks, states)
     assert segments.count("\n") == len(segments_of(tracks).starts)
     for text in segments, written(write_paths, batch.names, tracks, states):
         (tmp_path / "file").write_bytes(text.encode())
