@@ -94,7 +94,7 @@ class Model(Engine):
         By default each row of probabilities gets one more count, shared out as in this model, so that nothing becomes
         impossible. A `pseudocount` is added to every count instead, and 0 gives plain maximum likelihood.
         """
-        options = training.Options.checked(self, method, pseudocount, max_iter, tol, restarts, seed)
+        options = training.Options(method, pseudocount, max_iter, tol, restarts, seed)
         return training.fit(self, as_sequences(sequences, self.alphabet), labels, options, device, threads)
 
     def sample(self, n: int, length: int | None = None, seed: int = 0) -> tuple[Sequences, Ragged]:
@@ -160,4 +160,4 @@ class Model(Engine):
         """The whole trellis, or the posterior track of the chosen states, if the host's memory can hold it."""
         advice = "give fewer or shorter records" + ", or choose states" * (trellis == "posterior" and chosen is None)
         check_room(data.device.host, 8 * len(data.batch.codes) * self._columns(chosen), f"the {trellis} values", advice)
-        return self._trellis(data, trellis) if chosen is None else self._posterior_track(data, chosen)
+        return self._trellis(data, trellis, chosen)

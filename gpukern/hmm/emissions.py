@@ -11,7 +11,7 @@ At order 0 the observations are the codes themselves.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -44,10 +44,10 @@ def _word(number: int, alphabet: Alphabet, length: int) -> str:
     return alphabet.decode(np.array(np.unravel_index(number, (alphabet.size,) * length)))
 
 
-def emission_keys(alphabet: Alphabet, order: int) -> list[list[str]]:
+def emission_keys(alphabet: Alphabet, order: int) -> list[dict[str, int]]:
     """What a model file calls the entries along each axis of a state's emissions: any contexts, then the symbols."""
     lengths = [order, 1] if order else [1]
-    return [[_word(number, alphabet, length) for number in range(alphabet.size**length)] for length in lengths]
+    return [{_word(i, alphabet, length): i for i in range(alphabet.size**length)} for length in lengths]
 
 
 def checked_emissions(
@@ -140,25 +140,15 @@ def observations_of(batch: Sequences, order: int, host: CpuDevice) -> np.ndarray
     return observations
 
 
-class Emitter(NamedTuple):
-    """The emissions as `draw_symbol` takes them."""
-
-    cumulative: np.ndarray  # States × (the contexts, then the mean row) × symbols, flattened.
-    symbols: int
-    order: int
-    contexts: int
-
-
-def emitter_of(emissions: np.ndarray, order: int) -> Emitter:
+def cumulative_rows(emissions: np.ndarray) -> np.ndarray:
+    """What `draw_symbol` takes: states × (the contexts, then the mean row) × symbols."""
     rows = emissions.reshape(len(emissions), -1, emissions.shape[-1])
-    cumulative = np.concatenate([rows, rows.mean(axis=1, keepdims=True)], axis=1).cumsum(axis=2)
-    return Emitter(cumulative.ravel(), symbols=rows.shape[2], order=order, contexts=rows.shape[1])
+    return np.concatenate([rows, rows.mean(axis=1, keepdims=True)], axis=1).cumsum(axis=2)
 
 
 @inline
-def draw_symbol(emitter: Emitter, state: int, context: int, position: int, uniform: float) -> tuple[int, int]:
+def draw_symbol(cumulative: Any, order: int, state: int, context: int, position: int, uniform: float) -> Any:
     """A symbol of the state at this position of a record, and the context of the next symbol."""
-    cumulative, symbols, order, contexts = emitter
-    row = (state * (contexts + 1) + (context if position >= order else contexts)) * symbols
-    code = pick(cumulative, row, row + symbols, uniform) - row
+    contexts, symbols = cumulative.shape[1] - 1, cumulative.shape[2]
+    code = pick(cumulative[state, context if position >= order else contexts], 0, symbols, uniform)
     return code, (context * symbols + code) % contexts if order else 0

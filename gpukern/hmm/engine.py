@@ -21,6 +21,7 @@ class Engine(Parameters, ABC):
     """The methods take and give host arrays, with the records laid end to end as in the batch.
 
     Where one gives a pair, the second is each record's log probability, or −inf if the model cannot emit it.
+    The posterior of such a record is zero.
     """
 
     @contextmanager
@@ -46,12 +47,8 @@ class Engine(Parameters, ABC):
         """The best paths, of `path_dtype`. The paths through a gap are summed over."""
 
     @abstractmethod
-    def _trellis(self, data: Data, trellis: Trellis) -> tuple[np.ndarray, np.ndarray]:
-        """Log alpha, log beta or gamma, as symbols × states. The posterior of an impossible record is zero."""
-
-    @abstractmethod
-    def _posterior_track(self, data: Data, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The posterior, summed over the states where `chosen` is 1."""
+    def _trellis(self, data: Data, trellis: Trellis, chosen: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Log alpha, log beta or gamma, as symbols × states; or gamma summed over the states where `chosen` is 1."""
 
     @abstractmethod
     def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:

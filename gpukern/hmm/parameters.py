@@ -70,15 +70,13 @@ class Parameters:
         self._moves = distributions(moves, lambda state: f"{what} of state {names[state]!r}")
         self.emissions = checked_emissions(emissions, names, self.alphabet, self.order, self.silent, self.tied)
         self._silent_order = silent_order(self.transitions, self.silent, names)
-        self._freeze()
-
-    def _freeze(self) -> None:
-        for array in self.start, self._moves, self.emissions:
-            array.flags.writeable = False
+        self.__setstate__({})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)  # Unpickled arrays are writable.
-        self._freeze()
+        """Make the arrays read-only, which unpickled ones are not."""
+        vars(self).update(state)
+        for array in self.start, self._moves, self.emissions:
+            array.flags.writeable = False
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self) and name in self._arguments():  # The engine's cached form would go stale.

@@ -32,15 +32,14 @@ def read_labels(path: FilePath, batch: Sequences, states: Sequence[str], backgro
         raise InputError(f"the background {background!r} is not a state; the states are {listed(states)}")
     paths = read_paths(path, batch, states, background)
     with naming_errors(path):
-        if paths.values.min(initial=0) < 0:
-            # Labels in a gap are not counted, so it needs no row.
-            paths.values[(paths.values < 0) & gaps_of(batch).mask(batch.offsets)] = 0
-        if paths.values.min(initial=0) < 0:
-            record = record_at(batch.offsets, place := paths.values.argmin())
+        uncovered = paths.values < 0
+        if uncovered.any() and (outside := uncovered & ~gaps_of(batch).mask(batch.offsets)).any():
+            record = record_at(batch.offsets, place := outside.argmax())
             raise InputError(
                 f"no row covers position {place - batch.offsets[record] + 1} of {batch.label(record)}; "
                 "name the state of such positions with --background"
             )
+        paths.values[uncovered] = 0  # Labels in a gap are not counted, so it needs no row.
         return as_paths(paths, batch, states, silent=())
 
 

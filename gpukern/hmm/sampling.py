@@ -8,7 +8,7 @@ import numpy as np
 from gpukern.checks import check_room, whole_number
 from gpukern.devices import CpuDevice, inline, jit
 from gpukern.errors import InputError
-from gpukern.hmm.emissions import Emitter, draw_symbol, emitter_of
+from gpukern.hmm.emissions import cumulative_rows, draw_symbol
 from gpukern.hmm.parameters import Parameters
 from gpukern.hmm.probabilities import log, pick
 from gpukern.hmm.results import path_dtype
@@ -45,7 +45,7 @@ def sample(model: Parameters, n: int, length: int | None, seed: int) -> tuple[Se
     durations, stays = zip(*model._segment_lengths(), strict=True)
     longest, emits = np.array(list(map(len, durations))), ~np.isin(range(states), model.silent)
     chain = _Chain(_sparse([*model._moves, model.start]), _sparse(durations), longest, log(stays), emits)
-    emitter = emitter_of(model.emissions, model.order)
+    emitter = cumulative_rows(model.emissions), model.order
     cursor, offsets = np.array([0, states, 0, 0, 0], np.int64), np.zeros(n + 1, np.int64)
     codes, paths = [np.zeros(0, np.uint8)], [np.zeros(0, path_dtype(states))]
     while cursor[0] < n:
@@ -88,9 +88,7 @@ def _draw_column(rows: _Rows, row: int, rng: Any) -> int:
 
 
 @jit
-def _walk(
-    rng: Any, chain: _Chain, emitter: Emitter, length: int, cursor: Any, offsets: Any, codes: Any, paths: Any
-) -> int:
+def _walk(rng: Any, chain: _Chain, emitter: Any, length: int, cursor: Any, offsets: Any, codes: Any, paths: Any) -> int:
     """Draw symbols until `codes` is full or the records run out, and count them. `cursor` is where to go on from."""
     moves, durations, longest, log_stay, emits = chain
     # The state is `outside` before a record starts and after it ends. `left` symbols remain of its segment.
@@ -107,7 +105,7 @@ def _walk(
             offsets[record + 1] = offsets[record] + position
             record, state, context, position, left = record + 1, outside, 0, 0, 0
         elif left:
-            codes[count], context = draw_symbol(emitter, state, context, position, rng.random())
+            codes[count], context = draw_symbol(*emitter, state, context, position, rng.random())
             paths[count] = state
             count, position, left = count + 1, position + 1, left - 1
     cursor[0], cursor[1], cursor[2], cursor[3], cursor[4] = record, state, context, position, left

@@ -1,7 +1,8 @@
 """The JSON model file."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +20,7 @@ AnyModel = TypeVar("AnyModel", bound=Parameters)
 
 _MODEL_FIELDS = ("version", "kind", "alphabet", "order", "states", "comment")
 _STATE_FIELDS = ("name", "start", "transitions", "end", "emissions", "tied_to", "silent", "comment")
+_dumps = partial(json.dumps, ensure_ascii=False)
 
 
 def to_json(model: Parameters) -> str:
@@ -30,10 +32,6 @@ def to_json(model: Parameters) -> str:
     head = {**HMM_FORMAT.stamp, "kind": model.kind, "alphabet": model.alphabet.spec, "order": model.order}
     states = ",\n".join(f"    {{\n{lines(fields, 6)}\n    }}" for fields in _saved_states(model))
     return f'{{\n{lines(head, 2)},\n  "states": [\n{states}\n  ]\n}}\n'
-
-
-def _dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _saved_states(model: Parameters) -> Iterator[Fields]:
@@ -110,13 +108,9 @@ def _fill(array: np.ndarray, given: Any, axes: list[dict[str, int]], what: str) 
             array[index[key]] = _number(value, f"each of {what}")
 
 
-def _positions(keys: Sequence[str]) -> dict[str, int]:
-    return {key: position for position, key in enumerate(keys)}
-
-
 def _moves(states: list[Fields], names: tuple[str, ...]) -> Fields:
     """The arguments `start`, `transitions` and `end`."""
-    axes, transitions = [_positions(names)], np.zeros((len(names), len(names)))
+    axes, transitions = [{name: s for s, name in enumerate(names)}], np.zeros((len(names), len(names)))
     for row, state in zip(transitions, states, strict=True):
         _fill(row, state.get("transitions", {}), axes, f"the transitions of state {state['name']!r}")
     fields = ["start", "end"] if any("end" in state for state in states) else ["start"]
@@ -129,7 +123,7 @@ def _moves(states: list[Fields], names: tuple[str, ...]) -> Fields:
 def _emissions(states: list[Fields], names: tuple[str, ...], alphabet: Alphabet, order: int) -> Fields:
     """The arguments `emissions`, `silent` and `tied`."""
     emissions = np.zeros(emission_shape(len(names), alphabet, order))
-    axes = [_positions(keys) for keys in emission_keys(alphabet, order)]
+    axes = emission_keys(alphabet, order)
     emitters = {state["name"]: s for s, state in enumerate(states) if "emissions" in state}
     silent, tied = [], dict[int, list[int]]()
     for s, state in enumerate(states):

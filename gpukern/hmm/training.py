@@ -1,7 +1,8 @@
 """Fitting any kind of model: by counting along known paths, by Baum-Welch, or by Viterbi training."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,40 +25,35 @@ _METHODS = ("baum-welch", "viterbi")
 _PASSES, _ITERATIONS = 4, 20
 
 
-class Options(NamedTuple):
+@dataclass(frozen=True)
+class Options:
     method: str
-    prior: Prior
+    pseudocount: float | None
     max_iter: int
     tol: float
     restarts: int
     seed: int
 
-    @classmethod
-    def checked(
-        cls, model: Engine, method: Any, pseudocount: Any, max_iter: Any, tol: Any, restarts: Any, seed: Any
-    ) -> "Options":
-        if method not in _METHODS:
-            raise InputError(f"the method must be {' or '.join(_METHODS)}, not {method!r}")
-        return cls(
-            method,
-            model if pseudocount is None else real_number("the pseudocount", pseudocount),
-            whole_number("max_iter", max_iter, 1),
-            tol if tol == -np.inf else real_number("tol", tol),
-            whole_number("restarts", restarts),
-            whole_number("seed", seed),
-        )
+    def __post_init__(self) -> None:
+        if self.method not in _METHODS:
+            raise InputError(f"the method must be {' or '.join(_METHODS)}, not {self.method!r}")
+        for name, least in ("max_iter", 1), ("restarts", 0), ("seed", 0):
+            whole_number(name, getattr(self, name), least)
+        if self.tol != -np.inf:
+            real_number("tol", self.tol)
 
 
 def fit(
     model: AnyModel, batch: Sequences, labels: Any, options: Options, device: DeviceLike, threads: int | None
 ) -> AnyModel:
+    prior = model if options.pseudocount is None else real_number("the pseudocount", options.pseudocount)
     if labels is None and model.end is None:  # A gap at a record's end then says nothing, and only slows convergence.
         batch = without_last_gaps(batch)
     passes = _PASSES * min(options.max_iter, _ITERATIONS) * (1 + options.restarts) if labels is None else 0
     with model._data(batch, device, threads, passes) as data:
         if not data.symbols_outside_gaps:
             raise InputError("there are no symbols to train on")
-        fitted = _best_run(model, data, options) if labels is None else from_labels(model, data, labels, options.prior)
+        fitted = _best_run(model, data, options, prior) if labels is None else from_labels(model, data, labels, prior)
     fitted.device = repr(data.device)
     return fitted
 
@@ -85,28 +81,28 @@ def _forbidden_steps(model: Engine, counts: Counts) -> Iterable[str]:
         yield f"have state {names[index[0]]!r} emit {model.alphabet.decode(index[-1:])}"
 
 
-def _best_run(model: AnyModel, data: Data, options: Options) -> AnyModel:
+def _best_run(model: AnyModel, data: Data, options: Options, prior: Prior) -> AnyModel:
     """The best of the run from `model` and the runs from random starts."""
     rng = np.random.default_rng(options.seed)
-    best = _run(model, data, options, options.method)
+    best = _run(model, data, options, prior, options.method)
     for restart in range(1, options.restarts + 1):
         start = model.replace(**model._random_values(rng))
-        fitted = _run(start, data, options, f"restart {restart} of {options.restarts}")
+        fitted = _run(start, data, options, prior, f"restart {restart} of {options.restarts}")
         best = max(best, fitted, key=lambda run: run.history[-1])
     if not best.converged and options.tol > -np.inf:
         warn(f"training has {best.stop_reason}. Raise max_iter (--max-iter), or fit the result again")
     return best
 
 
-def _run(model: AnyModel, data: Data, options: Options, title: str) -> AnyModel:
+def _run(model: AnyModel, data: Data, options: Options, prior: Prior, title: str) -> AnyModel:
     """Expectation-maximisation, until the objective gains too little or the iterations run out."""
     history: list[float] = []
     gain = np.inf
     with progress(options.max_iter, title, "iteration") as bar:
         while len(history) < options.max_iter and gain >= options.tol:
             counts, log_probability = _expectation(model, data, options.method)
-            history.append(log_probability + (model._log_prior(options.prior) if options.prior else 0.0))
-            model = model.replace(**model._estimates(counts, options.prior))
+            history.append(log_probability + (model._log_prior(prior) if prior else 0.0))
+            model = model.replace(**model._estimates(counts, prior))
             if len(history) > 1:
                 gain = (history[-1] - history[-2]) / data.symbols_outside_gaps
                 bar.set_postfix_str(f"gain {gain:.2g} a symbol", refresh=False)

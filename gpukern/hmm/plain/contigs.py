@@ -9,7 +9,8 @@ A semi-Markov model takes its weights from the plain model whose states last as 
 of a segment's age, so a gap that the tables of durations can span is read through, as single unknown letters are.
 """
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,29 +28,15 @@ from gpukern.hmm.results import path_dtype
 from gpukern.sequences import Sequences, offsets_of, record_at
 
 
-class Decoder(Protocol):
+class Decoder(NamedTuple):
     """What a kind of model supplies, to be decoded around gaps."""
 
-    states: tuple[str, ...]
-
-    @property
-    def _originals(self) -> np.ndarray: ...
-
-    @property
-    def _graph(self) -> Graph:
-        """The plain model whose states last as long as this one's on average."""
-
-    def _remembered_length(self) -> float:
-        """About how long a gap may be, for a segment's age on one side to matter on the other."""
-
-    def _gapless_viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        """The paths, with every unknown letter read through."""
-
-    def _contig_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The paths of contigs that may start and stop in any state. Those that follow a gap are not `opens`.
-
-        `log_rows` holds the emissions of further observations. Row i is that of contig i's first symbol.
-        """
+    graph: Graph  # The plain model whose states last as long as this one's on average.
+    originals: np.ndarray
+    # `viterbi(data)` reads through every unknown letter. `viterbi(data, log_rows, opens)` decodes contigs, which may
+    # start and stop in any state. The rows are those of `_as_records`, and a contig after a gap is not `opens`.
+    viterbi: Callable[..., tuple[np.ndarray, np.ndarray]]
+    remembered_length: float = 0  # About how long a gap may be, for a segment's age on one side to matter on the other.
 
 
 class _Weights(NamedTuple):
@@ -63,13 +50,13 @@ class _Weights(NamedTuple):
 def best_paths(model: Decoder, data: Data) -> tuple[np.ndarray, np.ndarray]:
     """The paths, and each record's log-likelihood plus the log probability of each contig's path given the record."""
     batch, gaps = data.batch, data.gaps
-    gaps = gaps.where((gaps.lengths > model._remembered_length()) | (gaps.ends == batch.lengths[gaps.records]))
+    gaps = gaps.where((gaps.lengths > model.remembered_length) | (gaps.ends == batch.lengths[gaps.records]))
     if not len(gaps.records):
-        return model._gapless_viterbi(data)
+        return model.viterbi(data)
     has_gap = np.bincount(gaps.records, minlength=len(batch)) > 0
     if has_gap.all():
         return _by_contigs(model, data, gaps)
-    paths, log_probs = np.empty(len(batch.codes), path_dtype(len(model.states))), np.empty(len(batch))
+    paths, log_probs = np.empty(len(batch.codes), path_dtype(model.graph.nodes)), np.empty(len(batch))
     for chosen in has_gap, ~has_gap:
         some = Data(batch[chosen], data.order, data.device)
         paths[np.repeat(chosen, batch.lengths)], log_probs[chosen] = best_paths(model, some)
@@ -77,17 +64,17 @@ def best_paths(model: Decoder, data: Data) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _by_contigs(model: Decoder, data: Data, gaps: Gaps) -> tuple[np.ndarray, np.ndarray]:
-    offsets, graph = data.batch.offsets, model._graph
+    offsets, graph = data.batch.offsets, model.graph
     bounds = np.union1d(offsets, gaps.bounds(offsets))  # Of the spans.
     records, is_gap = record_at(offsets, bounds[:-1]), np.isin(bounds[:-1], gaps.bounds(offsets)[::2])
     weights, log_likelihoods = _span_weights(graph, data, bounds)
 
     opens = bounds[:-1] == offsets[records]
-    found, scores = model._contig_viterbi(*_as_records(graph, data, bounds, weights, ~is_gap), opens[~is_gap])
+    found, scores = model.viterbi(*_as_records(graph, data, bounds, weights, ~is_gap), opens[~is_gap])
     paths, in_gap = np.empty(len(data.batch.codes), found.dtype), gaps.mask(offsets)
     paths[~in_gap] = found
     gap_data, log_rows = _as_records(graph, data, bounds, weights, is_gap)
-    paths[in_gap], _ = posterior_paths(graph.open_ended(log_rows), gap_data, model._originals)
+    paths[in_gap], _ = posterior_paths(graph.open_ended(log_rows), gap_data, model.originals)
 
     divisors = np.where(log_likelihoods > -np.inf, log_likelihoods, 0)
     given_record = scores + weights.log_scales[~is_gap] - divisors[records[~is_gap]]

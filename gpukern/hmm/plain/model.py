@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.checks import check_room, whole_number
-from gpukern.devices import DeviceLike
+from gpukern.devices import CpuDevice, DeviceLike
 from gpukern.errors import InputError
 from gpukern.formats import FilePath
 from gpukern.hmm.base import Model
@@ -79,28 +79,17 @@ class HMM(Model):
         return self.replace(**duration_arguments(self, state, hazards=row / row[::-1].cumsum()[::-1], loops=False))
 
     def expected_counts(
-        self,
-        sequences: SequencesLike,
-        per_record: bool = False,
-        *,
-        device: DeviceLike = "auto",
+        self, sequences: SequencesLike, per_record: bool = False, *, device: DeviceLike = "auto",
         threads: int | None = None,
-    ) -> Counts:
+    ) -> Counts:  # fmt: skip
         """The expected uses of each probability, in all or by each record. Tied states count apart."""
-        with self._data(sequences, device, threads, passes=4) as data:
-            found, log_likelihoods = counts.expected_counts(self._graph, self.emissions, data, per_record)
-            warn_of_impossible(data.batch, log_likelihoods)
-            check_room(data.device.host, len(found.start) * self.transitions.nbytes, "the counts", "use edge_counts")
-            return self._with_matrices(found, per_record)
+        return self._with_matrices(self._edge_counts(sequences, per_record, device, threads), per_record)
 
     def edge_counts(
         self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
     ) -> Counts:
         """Each record's expected counts, with transitions in the order of `np.nonzero(transitions)`."""
-        with self._data(sequences, device, threads, passes=4) as data:
-            found, log_likelihoods = counts.expected_counts(self._graph, self.emissions, data, per_record=True)
-            warn_of_impossible(data.batch, log_likelihoods)
-            return found
+        return self._edge_counts(sequences, True, device, threads)
 
     def cost(self) -> Cost:
         graph, gpu = self._graph, TUNING["cuda"]
@@ -128,24 +117,17 @@ class HMM(Model):
         return forward.log_likelihoods(self._graph, data)
 
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        return contigs.best_paths(self, data)
+        def decode(data: Data, log_rows: np.ndarray | None = None, _: Any = None) -> tuple[np.ndarray, np.ndarray]:
+            return viterbi.best_paths(self._graph if log_rows is None else self._graph.open_ended(log_rows), data)
 
-    def _remembered_length(self) -> float:
-        return 0
+        return contigs.best_paths(contigs.Decoder(self._graph, self._originals, decode), data)
 
-    def _gapless_viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        return viterbi.best_paths(self._graph, data)
-
-    def _contig_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return viterbi.best_paths(self._graph.open_ended(log_rows), data)
-
-    def _trellis(self, data: Data, table: Trellis) -> tuple[np.ndarray, np.ndarray]:
-        if table == "posterior":
+    def _trellis(self, data: Data, trellis: Trellis, chosen: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        if chosen is not None:
+            return forward_backward.posterior_track(self._graph, data, chosen)
+        if trellis == "posterior":
             return forward_backward.posteriors(self._graph, data)
-        return forward.log_trellis(self._graph, data, FORWARD if table == "forward" else BACKWARD)
-
-    def _posterior_track(self, data: Data, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return forward_backward.posterior_track(self._graph, data, chosen)
+        return forward.log_trellis(self._graph, data, FORWARD if trellis == "forward" else BACKWARD)
 
     def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         return forward_backward.posterior_paths(self._graph, data, self._originals)
@@ -157,8 +139,15 @@ class HMM(Model):
     def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
         return counts.path_counts(self._graph, self.emissions, data, paths, labelled)
 
+    def _edge_counts(self, records: SequencesLike, per_record: bool, device: DeviceLike, threads: int | None) -> Counts:
+        with self._data(records, device, threads, passes=4) as data:
+            found, log_likelihoods = counts.expected_counts(self._graph, self.emissions, data, per_record)
+            warn_of_impossible(data.batch, log_likelihoods)
+            return found
+
     def _with_matrices(self, found: Counts, per_record: bool) -> Counts:
         """The counts with the edges laid out as states × states, and with a first axis only if `per_record`."""
+        check_room(CpuDevice(), len(found.start) * self.transitions.nbytes, "the counts", "use edge_counts")
         transitions = np.zeros((len(found.start), *self.transitions.shape))
         transitions[:, self._graph.sources, self._graph.targets] = found.transitions
         found = dataclasses.replace(found, transitions=transitions)

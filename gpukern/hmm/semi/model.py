@@ -83,9 +83,6 @@ class SemiHMM(Model):
         transitions = np.diag(1 - leaving) + leaving[:, None] * self.transitions
         return Graph(self.start, transitions, None, emission_table(self.emissions), [])
 
-    def _remembered_length(self) -> float:
-        return sum(min(duration.width, duration.mean) for duration in self.durations)
-
     def cost(self) -> Cost:
         states, widths = len(self.states), self.grammar.widths
         threads = block_per_slot(1, states, int(widths.max())).threads
@@ -102,12 +99,12 @@ class SemiHMM(Model):
         return forward_backward.log_likelihood(data.device, self.grammar, _sites(data))
 
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        return contigs.best_paths(self, data)
+        remembered = sum(min(duration.width, duration.mean) for duration in self.durations)
+        return contigs.best_paths(contigs.Decoder(self._graph, self._originals, self._decode, remembered), data)
 
-    def _gapless_viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        return best_paths(data.device, self.grammar, _sites(data))
-
-    def _contig_viterbi(self, data: Data, log_rows: np.ndarray, opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _decode(self, data: Data, log_rows: Any = None, opens: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        if log_rows is None:
+            return best_paths(data.device, self.grammar, _sites(data))
         # After a gap, Viterbi gives the first segment whichever age suits it best. Scaled, that is a distribution.
         log_rows[np.flatnonzero(~opens)] -= log([_sum_over_best_ages(d) for d in self.grammar.durations])
         grammar = replace(
@@ -115,17 +112,14 @@ class SemiHMM(Model):
         )
         return best_paths(data.device, grammar, replace(_sites(data), opens=opens))
 
-    def _trellis(self, data: Data, trellis: Trellis) -> tuple[np.ndarray, np.ndarray]:
-        return forward_backward.trellis(data.device, self.grammar, _sites(data), trellis)
-
-    def _posterior_track(self, data: Data, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        track, log_probs = forward_backward.trellis(data.device, self.grammar, _sites(data), "posterior", chosen)
-        return track[:, 0], log_probs
+    def _trellis(self, data: Data, trellis: Trellis, chosen: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        values, log_probs = forward_backward.trellis(data.device, self.grammar, _sites(data), trellis, chosen)
+        return values if chosen is None else values[:, 0], log_probs
 
     def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         n_bytes = (9 * len(self.states) + 17) * len(data.batch.codes)  # With what choosing each state takes.
         check_room(data.device.host, n_bytes, "the posteriors", "give fewer records at a time, or use Viterbi")
-        gamma, log_probs = self._trellis(data, "posterior")
+        gamma, log_probs = self._trellis(data, "posterior", None)
         return most_probable(gamma, self._originals).astype(np.int8), log_probs
 
     def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
