@@ -32,22 +32,20 @@ def check_devices() -> Iterator[DeviceReport]:
         except DeviceError as error:
             yield DeviceReport(name, "not available", f"not available: {error}")
             continue
-        try:
-            _check_device(device)
+        if fault := _fault(device):
+            yield DeviceReport(name, "failed", f"{device.description}, FAILED: {fault}")
+        else:
             yield DeviceReport(name, "ok", f"{device.description}, {size_text(device.free_memory())} free: ok")
-        except DeviceError as error:
-            yield DeviceReport(name, "failed", f"{device.description}, FAILED: {error}")
 
 
-def _check_device(device: Device) -> None:
-    """Raise a DeviceError unless every method gives the right matrix on `device`."""
+def _fault(device: Device) -> str | None:
+    """What is wrong, unless every method gives the right matrix on `device`."""
+    advice = "check that the driver is as new as the cuda12 or cuda13 extra that is installed"
     for method in METHODS:
         try:
             found = kernel_matrix(_SEQUENCES, None, Mismatch(3, 1), "CG", device=device, method=method).tolist()
         except Exception as error:  # CUDA's libraries each raise their own class.
-            raise DeviceError(
-                f"the {method} method does not run ({error}); "
-                "check that the driver is as new as the cuda12 or cuda13 extra that is installed"
-            ) from error
+            return f"the {method} method does not run ({error}); {advice}"
         if found != _ANSWER:
-            raise DeviceError(f"the {method} method gives {found}, not {_ANSWER}; do not use this device")
+            return f"the {method} method gives {found}, not {_ANSWER}; do not use this device"
+    return None

@@ -95,7 +95,7 @@ def diagonal(problem: Problem, device: Device) -> np.ndarray:
         return np.sum([unit * _integer_diagonal(part, device) for unit, part in parts], axis=0)
 
 
-def row_norms(problem: Problem, device: Device) -> np.ndarray:
+def _row_norms(problem: Problem, device: Device) -> np.ndarray:
     """Each row's value with itself; infinite for one without windows, so that dividing gives zero."""
     norms = diagonal(problem, device)
     norms[problem.x.totals == 0] = np.inf
@@ -107,5 +107,5 @@ def row_norms(problem: Problem, device: Device) -> np.ndarray:
 
 def normalized(problem: Problem, device: Device) -> Problem:
     """The problem with its norms."""
-    rows = row_norms(problem, device)
-    return replace(problem, norms=(rows, rows if problem.symmetric else row_norms(problem.transposed(), device)))
+    rows = _row_norms(problem, device)
+    return replace(problem, norms=(rows, rows if problem.symmetric else _row_norms(problem.transposed(), device)))

@@ -10,12 +10,10 @@ import numpy as np
 from gpukern.checks import check_room
 from gpukern.devices import Array, CpuDevice, DeviceLike, jit
 from gpukern.errors import InputError, LimitError
-from gpukern.sequences import AlphabetLike, Sequences, SequencesLike, as_batches, as_sequences, offsets_of
+from gpukern.sequences import AlphabetLike, SequencesLike, as_batches, as_sequences, grouped, offsets_of
 from gpukern.strings.kernels import Kernel, Mismatch, Spectrum
-from gpukern.strings.masks import masks_ignoring, word_fields
 from gpukern.strings.matrix import kernel_matrix
 from gpukern.strings.side import Side
-from gpukern.strings.trie import ForestBuilder
 from gpukern.strings.windows import KeyFormat, Windows
 
 if TYPE_CHECKING:
@@ -70,16 +68,14 @@ def _expand(side: Side, windows: Windows, m: int) -> "scipy.sparse.csr_array":
     side.host.split(_list_neighbours, windows.n_records, windows, side.form, steps, offsets, features, values)
 
     bands: dict[int, Any] = {}
-    edges = np.unique(np.searchsorted(offsets[:-1], np.linspace(0, offsets[-1], 8 * side.host.workers)[1:-1]))
-    edges = np.unique([0, *edges, windows.n_records])
 
-    def merge(band: int) -> None:
-        own = offsets[edges[band] : edges[band + 1] + 1]
+    def merge(records: slice) -> None:
+        own = offsets[records.start : records.stop + 1]
         parts = values[own[0] : own[-1]], features[own[0] : own[-1]], own - own[0]
-        bands[band] = scipy.sparse.csr_array(parts, shape=(len(own) - 1, size**k))
-        bands[band].sum_duplicates()
+        bands[records.start] = band = scipy.sparse.csr_array(parts, shape=(len(own) - 1, size**k))
+        band.sum_duplicates()
 
-    side.host.each(merge, range(len(edges) - 1))
+    side.host.each(merge, grouped(offsets, offsets[-1] // (8 * side.host.workers)))
     return scipy.sparse.vstack([bands[band] for band in sorted(bands)], format="csr")
 
 
@@ -107,19 +103,11 @@ class KmerTrie:
     def __init__(
         self, sequence: str | Sequence[int] | np.ndarray, k: int, m: int = 0, alphabet: AlphabetLike | None = None
     ) -> None:
-        self._kernel, self._batch = Mismatch(k, m), self._as_batch(sequence, alphabet)
+        self._kernel, self._batch = Mismatch(k, m), as_sequences([sequence], alphabet)
         self.k, self.m, self.alphabet = self._kernel.k, self._kernel.m, self._batch.alphabet
         self._kernel.distance_weights(self.alphabet)
         self._side = side = Side(self._batch, self.k, CpuDevice(1))
-        # The one mask keeps every letter. As its rests, the trie is given the whole keys.
-        whole, size, leaves = masks_ignoring(self.k, 0), self.alphabet.size, side.distinct.sizes[0]
-        fields = word_fields(side.form, whole), word_fields(side.form._replace(size=1 << side.bits), whole)
-        postings = ForestBuilder(side.distinct, *fields, size**self.k, side.key_type).build(side.host).postings
-        self._keys, self._counts = postings.rests[0, :leaves], postings.counts[0, :leaves]
-
-    @staticmethod
-    def _as_batch(sequence: Any, alphabet: AlphabetLike | None) -> Sequences:
-        return as_sequences([sequence], alphabet)
+        self._keys, self._counts = np.unique(side.listed.keys[: side.n_windows], return_counts=True)  # The leaves.
 
     def __repr__(self) -> str:
         windows = f"{self._counts.sum():,} windows ({len(self._keys):,} distinct)"
@@ -127,7 +115,7 @@ class KmerTrie:
 
     def count(self, kmer: str | Sequence[int] | np.ndarray) -> int:
         """How many windows lie within m mismatches of `kmer`."""
-        codes = self._as_batch(kmer, self.alphabet).codes.tolist()
+        codes = as_sequences([kmer], self.alphabet).codes.tolist()
         if len(codes) != self.k or self.alphabet.size in codes:
             raise InputError(f"{kmer!r} is not {self.k} known letters of the alphabet ({self.alphabet})")
         key = self._keys.dtype.type(sum(code << self._side.bits * i for i, code in enumerate(reversed(codes))))
@@ -140,7 +128,9 @@ class KmerTrie:
         size, shifts = self.alphabet.size, self._side.bits * np.arange(self.k, dtype=np.uint64)[::-1]
         codes, counts = self._keys[:, None] >> shifts & (1 << self._side.bits) - 1, self._counts
         if self.m:
-            leaves = Windows(self._keys, self._counts, np.zeros(1, np.int64), np.array([len(self._keys)]))
+            leaves = Windows(
+                self._keys, self._counts.astype(np.int32), np.zeros(1, np.int64), np.array([len(self._keys)])
+            )
             features = _expand(self._side, leaves, self.m)
             codes, counts = features.indices[:, None] // size ** np.arange(self.k)[::-1] % size, features.data
         if self.alphabet.letters:

@@ -5,10 +5,10 @@ import time
 from typing import NamedTuple
 
 from gpukern.devices import Array, Device
-from gpukern.errors import InputError, LimitError
+from gpukern.errors import LimitError
 from gpukern.report import logger
 from gpukern.sequences import slices
-from gpukern.strings.methods import METHODS, Method, candidates
+from gpukern.strings.methods import Method, candidates
 from gpukern.strings.problem import Problem
 from gpukern.strings.repeats import Gathered, worth_gathering
 
@@ -37,11 +37,6 @@ class Plan(NamedTuple):
         if self.swapped:
             return self.method.device.xp.ascontiguousarray(self.method.sums(columns, rows).T)
         return self.method.sums(rows, columns, lower)
-
-
-def check_method(name: str) -> None:
-    if name != "auto" and name not in METHODS:
-        raise InputError(f"the method must be auto or one of {', '.join(METHODS)}, not {name!r}")
 
 
 def _plans(problem: Problem, device: Device, name: str, margin: float = 1) -> list[Plan]:

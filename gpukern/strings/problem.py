@@ -132,11 +132,6 @@ class Problem:
         return len(self.x) * len(self.y)
 
     @property
-    def windows(self) -> tuple[int, int]:
-        """How many the rows and the columns have, on one strand."""
-        return self.x.n_windows, self.y.n_windows
-
-    @property
     def share(self) -> float:
         """The part of the matrix that has to be computed."""
         if self.only_diagonal:

@@ -55,11 +55,9 @@ class Gathered(Method):
 
     @cached_property
     def _distinct(self) -> Array:
-        problem = self.inner.problem
+        problem, xp = self.inner.problem, self.device.xp
         sums = self.inner.sums(slice(0, len(problem.x)), slice(0, len(problem.y)), lower=problem.symmetric)
-        return (
-            self.device.xp.where(self.device.xp.tri(len(sums), dtype=bool), sums, sums.T) if problem.symmetric else sums
-        )
+        return xp.where(xp.tri(len(sums), dtype=bool), sums, sums.T) if problem.symmetric else sums
 
     def write(self, rows: slice, columns: slice, lower: bool, sums: Array, fresh: bool) -> None:
         strip = self._distinct.take(self.device.upload(self.columns[columns]), axis=1)

@@ -26,9 +26,7 @@ class Side:
         self.form = KeyFormat.of(window, batch.alphabet.size)
         self.bits, self.key_type = self.form.bits, KEY_TYPES[self.form.bits * window > 32]
         # Contiguous and writable, since each loop would be compiled anew for another kind of array.
-        self._codes, self._offsets = (
-            np.require(part, requirements=["C", "W"]) for part in (batch.codes, batch.offsets)
-        )
+        self.codes, self._offsets = (np.require(part, None, "CW") for part in (batch.codes, batch.offsets))
         # What each device has, by its name.
         self._uploaded_codes: dict[str, Array] = {}
         self._listed: dict[str, Windows] = {}
@@ -57,7 +55,7 @@ class Side:
         """The records in chunks that overlap by all but a letter of a window; each one's record and windows."""
         starts, ends, overlap = self._offsets[:-1], self._offsets[1:], self.window - 1
         records, firsts, lasts = cut(starts, np.maximum(ends - overlap, starts), most=windows.CHUNK)
-        letters, totals = Letters(self._codes, firsts, np.minimum(lasts + overlap, ends[records])), lasts - firsts
+        letters, totals = Letters(self.codes, firsts, np.minimum(lasts + overlap, ends[records])), lasts - firsts
         self.host.split(windows.count_windows, len(records), letters, self.form, totals)
         return letters, records, totals
 
@@ -69,14 +67,13 @@ class Side:
 
     @property
     def listed(self) -> Windows:
-        """Every window, in order."""
         return self.listed_on(self.host)
 
     def listed_on(self, device: Device) -> Windows:
         """Every window, in order, on `device`. It gets the letters, which are smaller, and packs them itself."""
         if device.name not in self._listed:
             if device.name not in self._uploaded_codes:
-                self._uploaded_codes[device.name] = device.upload(self._codes)
+                self._uploaded_codes[device.name] = device.upload(self.codes)
             (_, starts, ends), _, totals = self._chunks
             letters = Letters(self._uploaded_codes[device.name], device.upload(starts), device.upload(ends))
             places, offsets = offsets_of(self.strands * totals), device.upload(offsets_of(self.totals))
@@ -90,7 +87,7 @@ class Side:
         offsets = offsets_of(np.minimum(self.totals, min(self.form.size**self.window, 2 * MAX_LETTERS)))
         keys, counts = (np.empty(offsets[-1] + PADDING, dtype) for dtype in (self.key_type, np.int32))
         merged, commonest = Windows(keys, counts, offsets[:-1], offsets[1:].copy()), np.empty(len(self), np.int64)
-        letters = Letters(self._codes, self._offsets[:-1], self._offsets[1:])
+        letters = Letters(self.codes, self._offsets[:-1], self._offsets[1:])
         self.host.split(windows.merge_windows, len(self), letters, self.form, self.strands, merged, commonest)
         return merged, commonest
 
@@ -114,9 +111,9 @@ class Side:
     @cached_property
     def sample(self) -> "Side":
         """Enough records to plan with. The longer a record is, the likelier it is among them."""
-        if len(self) <= 2 * _SAMPLE_RECORDS or not len(self._codes):
+        if len(self) <= 2 * _SAMPLE_RECORDS or not len(self.codes):
             return self
-        letters = np.linspace(0, len(self._codes), _SAMPLE_RECORDS, endpoint=False, dtype=np.int64)
+        letters = np.linspace(0, len(self.codes), _SAMPLE_RECORDS, endpoint=False, dtype=np.int64)
         return self[np.unique(record_at(self._offsets, letters))]
 
     @cached_property

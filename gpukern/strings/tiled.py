@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Array, Device
-from gpukern.errors import LimitError
+from gpukern.errors import InputError, LimitError
 from gpukern.jobs import Formula, TiledMatrix, TileMaker
 from gpukern.report import logger
 from gpukern.sequences import Sequences
 from gpukern.strings.kernels import kernel_document
-from gpukern.strings.planner import Plan, check_method, plan
+from gpukern.strings.methods import METHODS
+from gpukern.strings.planner import Plan, plan
 from gpukern.strings.problem import Problem
 
 _STORE_SECONDS = 2e-9  # To write one value of the result, on one thread.
@@ -21,7 +22,8 @@ class KernelMatrix(TiledMatrix):
     """The values of a problem, neither of whose sides may be empty."""
 
     def __init__(self, problem: Problem, dtype: np.dtype, method: str = "auto") -> None:
-        check_method(method)
+        if method != "auto" and method not in METHODS:
+            raise InputError(f"the method must be auto or one of {', '.join(METHODS)}, not {method!r}")
         self.problem, self.dtype, self.method = problem, dtype, method
         self.shape, self.symmetric = problem.shape, problem.symmetric
         self.parts = problem.integer_parts()

@@ -12,6 +12,7 @@ from gpukern.strings.windows import KeyFormat, Windows, nonzero_fields
 WILD_LETTERS, BLOCK_LETTERS = 4, 6
 _VECTOR, _MIDDLES, _CELLS = 16, 256, 625
 _BLOCK = _MIDDLES * _VECTOR
+_PITCH = _BLOCK + 32  # Padded, or the columns alias in the cache.
 _SCANNED = 64
 _STREAMED_BYTES = 1 << 24  # A larger table leaves the cache before it is read.
 _MASKS = np.array(sorted(range(16), key=int.bit_count))
@@ -148,16 +149,13 @@ def sparse_loop(lanes: int) -> Any:
         keys, starts, ends = columns.keys, columns.starts, columns.ends
         radius, prefixes, prefix_tops = len(cell_weights) - 1, table.shape[1] // _BLOCK, form.tops // _BLOCK * _BLOCK
         # What a window adds to a cell's vector: by its mismatches in the prefix, its last two letters, and wildcards.
-        patterns = simd.scratch((radius + 1) * _VECTOR * 5 * _VECTOR, table.dtype).reshape(
-            radius + 1, _VECTOR, 5, _VECTOR
-        )
-        for used, own, wildcards, other in np.ndindex(patterns.shape):
+        shape = radius + 1, _VECTOR, 5, _VECTOR
+        patterns = simd.scratch(shape[0] * _VECTOR * 5 * _VECTOR, table.dtype).reshape(shape)
+        for used, own, wildcards, other in np.ndindex(shape):
             distance = used + ((own ^ other) & 3 != 0) + ((own ^ other) & 12 != 0)
             patterns[used, own, wildcards, other] = cell_weights[distance, wildcards] if distance <= radius else 0
         cells, halfway = simd.scratch(_CELLS * _VECTOR, table.dtype), simd.scratch(25 * 16 * _VECTOR, table.dtype)
-        by_column = simd.scratch(lanes * (_BLOCK + 32), table.dtype).reshape(
-            lanes, _BLOCK + 32
-        )  # Padded, or they alias.
+        by_column = simd.scratch(lanes * _PITCH, table.dtype).reshape(lanes, _PITCH)
         lines = simd.scratch(16 * _VECTOR * lanes, table.dtype)
         streamed = table.nbytes > _STREAMED_BYTES
         cells.fill(0)
@@ -167,9 +165,8 @@ def sparse_loop(lanes: int) -> Any:
                 column = min(group * lanes + lane, len(starts) - 1)
                 for batch in range(starts[column], ends[column], _SCANNED):
                     differences = simd.load(keys, batch, _SCANNED) ^ prefix * _BLOCK
-                    mismatches = simd.convert(
-                        simd.popcount(nonzero_fields(differences, form.lows, prefix_tops)), np.uint8
-                    )
+                    differing = nonzero_fields(differences, form.lows, prefix_tops)
+                    mismatches = simd.convert(simd.popcount(differing), np.uint8)
                     present = ~np.uint64(0) >> np.uint64(max(0, batch + _SCANNED - ends[column]))
                     for used in range(radius + 1):
                         chosen = simd.bits(mismatches == used) & present
@@ -196,13 +193,10 @@ def sparse_loop(lanes: int) -> Any:
                             simd.store(lines, (at + key) * lanes + lane, _low_half(rows[key], rows[key]))
                             simd.store(lines, (at + key + 8) * lanes + lane, _high_half(rows[key], rows[key]))
                 for at in range(0, len(lines), lanes):
+                    place, line = (group, prefix * _BLOCK + start + at // lanes, 0), simd.load(lines, at, lanes)
                     if streamed:
-                        simd.stream(
-                            table, (group, prefix * _BLOCK + start + at // lanes, 0), simd.load(lines, at, lanes)
-                        )
+                        simd.stream(table, place, line)
                     else:
-                        simd.store(
-                            table, (group, prefix * _BLOCK + start + at // lanes, 0), simd.load(lines, at, lanes)
-                        )
+                        simd.store(table, place, line)
 
     return expand

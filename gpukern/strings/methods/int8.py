@@ -93,12 +93,13 @@ class Int8Method(DenseMethod):
 
     def _write_band(self, rows: Digits, columns: Digits, sums: Array, fresh: bool) -> None:
         upload, width = self.device.upload, sums.shape[1]
+        is_writable = sums.dtype == np.int32 and width % 4 == 0 and sums.strides[0] % 16 == 0  # By cuBLAS.
         for i, (row_owners, a) in enumerate(rows):
             for j, (column_owners, b) in enumerate(columns):
                 factor = self.problem.wrapped(self._weight << DIGIT_BITS * (i + j))
                 n_rows, n_columns = len(row_owners), int(np.searchsorted(column_owners, width))
                 a, b = a[:n_rows], b[: ceil_div(n_columns, 4) * 4]
-                if i + j == 0 and factor == 1 and self._is_writable(sums) and b.shape[1] <= _EXACT_FEATURES:
+                if i + j == 0 and factor == 1 and is_writable and b.shape[1] <= _EXACT_FEATURES:
                     self.device.int8_product(a, b, sums, add=not fresh)
                 elif i + j == 0 and fresh:
                     sums[...] = self._products(a, b, factor)[:, :width]
@@ -107,10 +108,6 @@ class Int8Method(DenseMethod):
                 elif n_columns:
                     places = upload(row_owners)[:, None], upload(column_owners[:n_columns])
                     sums[places] += self._products(a, b, factor)[:, :n_columns]
-
-    @staticmethod
-    def _is_writable(sums: Array) -> bool:
-        return sums.dtype == np.int32 and sums.shape[1] % 4 == 0 and sums.strides[0] % 16 == 0
 
     def _products(self, a: Array, b: Array, factor: Any) -> Array:
         """`factor` times a @ b.T, in the type of the sums."""

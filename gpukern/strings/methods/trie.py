@@ -156,12 +156,8 @@ class TrieMethod(WindowMethod):
         descent = by_size(columns / blocks * posting_bytes, costs.descent) * (1 + (passes > 0) + (not self.bare))
         search = descents * descent + problem.share * (rows * columns * pair + problem.size * costs.row)
         building = build / self.device.host.workers * 1e-9 + blocks * _BLOCK_SECONDS
-        return (
-            building + search / self.device.workers * 1e-9,
-            building,
-            min(width, ceil_div(n, blocks)),
-            2 * block_windows,
-        )
+        seconds = building + search / self.device.workers * 1e-9
+        return seconds, building, min(width, ceil_div(n, blocks)), 2 * block_windows
 
     @cached_property
     def _search(self) -> Search:

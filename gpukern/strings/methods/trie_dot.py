@@ -81,11 +81,8 @@ def _loop(bare: bool, counted: bool) -> Any:
         forest: Forest, search: Search, trie: int, found: _Found, batch: Any, limit: int, matches: Array, sums: Array
     ) -> None:
         """For postings with rests or counts. `batch` has the windows' rests and counts."""
-        columns, n_matches, lane_numbers = (
-            forest.postings.records[trie],
-            np.uint64(0),
-            simd.load(_LANE_NUMBERS, 0, _LANES),
-        )
+        columns, n_matches = forest.postings.records[trie], np.uint64(0)
+        lane_numbers = simd.load(_LANE_NUMBERS, 0, _LANES)
         for i in range(len(found.places)):
             at, end, place = found.begins[i], found.ends[i], found.places[i]
             while at < end and columns[at] < limit:

@@ -17,7 +17,7 @@ def _sure_weight(problem: Problem) -> Fraction:
 
     It is the least of the weights up to the first distance at which some pair of windows surely lies.
     """
-    pairs, size = math.prod(problem.windows) / len(problem.y), problem.alphabet.size
+    pairs, size = problem.x.n_windows * problem.y.n_windows / len(problem.y), problem.alphabet.size
     weights = []
     for distance, weight in enumerate(problem.weights):
         if weight:

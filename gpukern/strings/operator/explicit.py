@@ -95,9 +95,8 @@ class MatrixProduct(Product):
     def seconds(problem: Problem, device: Device, products: int, rival: float) -> float:
         if 8 * problem.size > device.free_memory() // 2:
             return math.inf
-        return (
-            _making_seconds(problem, device, rival) + products * problem.size * _VALUE_SECONDS[device.kind].multiplying
-        )
+        multiplying = products * problem.size * _VALUE_SECONDS[device.kind].multiplying
+        return _making_seconds(problem, device, rival) + multiplying
 
     def _raw_times(self, vectors: Array) -> Array:
         with blas_threads(self.device.host.workers):

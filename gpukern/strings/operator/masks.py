@@ -127,7 +127,7 @@ class MaskProduct(Product):
     @staticmethod
     def seconds(problem: Problem, device: Device, products: int, rival: float) -> float:
         masks = {ignored: math.comb(problem.window, ignored) for ignored in problem.terms}
-        tuning, rows, columns = _TUNING[device.kind], problem.windows[0], problem.windows[1] * problem.strands
+        tuning, rows, columns = _TUNING[device.kind], problem.x.n_windows, problem.y.n_windows * problem.strands
         keys = columns + rows * (not problem.symmetric)
         sorting_a_mask = keys * tuning.sorting_a_key / device.workers + _MASK_SECONDS
         sorting = sum(masks.values()) * sorting_a_mask + keys * _LISTING_SECONDS

@@ -39,7 +39,9 @@ def cheapest(
             "leave method as auto"
         )
     ways = [way for way in WAYS.values() if way.is_accurate(problem)] if method == "auto" else [WAYS[method]]
-    studying = _STUDY_SECONDS + _WINDOW_STUDY_SECONDS * sum(problem.windows) / device.host.workers
+    studying = (
+        _STUDY_SECONDS + _WINDOW_STUDY_SECONDS * (problem.x.n_windows + problem.y.n_windows) / device.host.workers
+    )
     best, least = None, math.inf
     for way in ways:
         seconds = way.seconds(problem, device, products * (1 if way.shares_columns else columns), least)

@@ -69,9 +69,7 @@ def window_lists(side: Side, device: Device) -> list[Lists]:
     A window that holds an unknown letter has the place just past the table's end.
     """
     batch, window, size = side.batch, side.window, side.batch.alphabet.size
-    entries = size**window
-    codes = device.upload(np.require(batch.codes, requirements=["C", "W"]))  # Numba compiles anew for other kinds.
-    starts = batch.offsets[:-1]
+    entries, codes, starts = size**window, device.upload(side.codes), batch.offsets[:-1]
     ends, powers = np.maximum(batch.offsets[1:] - window + 1, starts), size ** np.arange(window)
     lists = []
     # The reverse complement reads the letters backwards, and counts each down from the last letter of the alphabet.
@@ -117,7 +115,7 @@ class TableProduct(Product):
         entries = problem.alphabet.size**problem.window
         if entries > MAX_ENTRIES or 8 * entries > device.free_memory() // 2:
             return math.inf
-        (access, entry), places = _NANOSECONDS[device.kind], problem.windows[0] + problem.windows[1] * problem.strands
+        (access, entry), places = _NANOSECONDS[device.kind], problem.x.n_windows + problem.columns.n_windows
         passes = 2 + (problem.window / 2 if problem.radius else 0)
         per_place = float(np.interp(math.log2(entries), list(access), list(access.values())))
         setup, product = places + 2 * entries, places * per_place + entries * entry * passes

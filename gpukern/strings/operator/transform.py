@@ -19,7 +19,8 @@ from gpukern.strings.problem import Problem
 # shared memory.
 _LANES, _THREADS = 16, 256
 _MOST_ROWS = {"cpu": 8000, "cuda": 400}
-READ_COUNTS, FORWARD, SCALE, BACK = 1, 2, 4, 8  # The steps that a pass may take, in this order.
+_STEPS = {"READ_COUNTS": 1, "FORWARD": 2, "SCALE": 4, "BACK": 8}  # Those that a pass may take, in this order.
+READ_COUNTS, FORWARD, SCALE, BACK = _STEPS.values()
 
 
 class _Pass(NamedTuple):
@@ -130,14 +131,7 @@ TRANSFORM = Operation(
     "operator_transform",
     _transform,
     lambda call: Launch(call.items, _THREADS, shared_bytes=len(call.axes.degrees) * (_LANES + 1) * 8),
-    constants={
-        "LANES": _LANES,
-        "THREADS": _THREADS,
-        "READ_COUNTS": READ_COUNTS,
-        "FORWARD": FORWARD,
-        "SCALE": SCALE,
-        "BACK": BACK,
-    },
+    constants={"LANES": _LANES, "THREADS": _THREADS, **_STEPS},
 )
 
 
