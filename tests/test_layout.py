@@ -22,7 +22,7 @@ LAYERS = [
     {"formats"},
     {"jobs"},
     {"strings", "hmm"},
-    {"learn", "genomics"},
+    {"learn", "genomics", "homology"},
     {"plot"},
     {"cli"},
     {"__main__", "__init__"},

@@ -9,7 +9,7 @@ import numpy as np
 from gpukern.errors import warn
 from gpukern.formats.bed import names_or_numbers
 from gpukern.formats.columns import ROWS_AT_ONCE, Decimals, Texts, name_cells, write_rows
-from gpukern.sequences import Ragged, record_at, segments_of
+from gpukern.sequences import Bins, Ragged, record_at, segments_of
 
 _TRACK_PLACES = 4
 
@@ -22,10 +22,12 @@ def bed_names(names: Sequence[str]) -> Sequence[str]:
     return name_cells(shown)
 
 
-def write_bed(stream: BinaryIO, names: Sequence[str], tracks: Ragged, labels: Sequence[str] | None) -> None:
+def write_bed(
+    stream: BinaryIO, names: Sequence[str], tracks: Ragged, labels: Sequence[str] | None, bins: Bins | None = None
+) -> None:
     """A row for each run of one index into `labels`, unless it is negative. `names` are from `bed_names`.
 
-    Without labels, the values are bedGraph's, in the units of `bedgraph_steps`.
+    Without labels, the values are bedGraph's, in the units of `bedgraph_steps`. With `bins`, the coordinates are theirs.
     """
     values, offsets, first = tracks.values, tracks.offsets, 0
     while first < len(values):  # A part at a time, since a chromosome may have a run for each base.
@@ -39,6 +41,8 @@ def write_bed(stream: BinaryIO, names: Sequence[str], tracks: Ragged, labels: Se
         if (left_out := runs.values < 0).any():
             columns = [column[~left_out] for column in columns]
         records, starts, ends, kinds = columns
+        if bins is not None:
+            starts, ends = bins.spans(records + low, starts, ends)
         shown = Decimals(kinds / 10**_TRACK_PLACES, _TRACK_PLACES) if labels is None else Texts(labels, kinds)
         write_rows(stream, Texts(names[low:high], records), starts, ends, shown)
         first = last

@@ -28,13 +28,17 @@ class StoredFormat:
 
     @property
     def version(self) -> int:
-        """The newest, which is the one that is written."""
+        """The newest."""
         return 1 + len(self.migrations)
 
     @property
     def stamp(self) -> Document:
         """The field that gives a new document its version."""
-        return {self.version_field: self.version}
+        return self.stamp_at(self.version)
+
+    def stamp_at(self, version: int) -> Document:
+        """The same for a document that an older version can hold, so that older releases open it too."""
+        return {self.version_field: version}
 
     def upgraded(self, document: Document) -> Document:
         """The document as the newest version would hold it."""
@@ -49,9 +53,11 @@ class StoredFormat:
         return document | self.stamp
 
 
-HMM_FORMAT = StoredFormat("model")  # Plain and semi-Markov.
+# Plain and semi-Markov. Version 2 adds the emission families, so a document of version 1 needs no change.
+HMM_FORMAT = StoredFormat("model", migrations=(dict,))
 GENE_FORMAT = StoredFormat("gene model")
-SVM_FORMAT = StoredFormat("trained model")  # Its document is the header's fields and the arrays.
+# Its document is the header's fields and the arrays. Version 2 adds centre weights, the RBF and untruncated estimates.
+SVM_FORMAT = StoredFormat("trained model", migrations=(dict,))
 MATRIX_FORMAT = StoredFormat("matrix", "format_version")  # Its document is the Zarr attribute "gpukern".
 
 

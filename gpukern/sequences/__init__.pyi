@@ -7,6 +7,7 @@ from .alphabet import as_alphabet as as_alphabet
 from .alphabet import guess_alphabet as guess_alphabet
 from .batch import Sequences as Sequences
 from .batch import record_label as record_label
+from .bins import Bins as Bins
 from .encoding import SequencesLike as SequencesLike
 from .encoding import as_batches as as_batches
 from .encoding import as_sequences as as_sequences
