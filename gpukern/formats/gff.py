@@ -1,4 +1,4 @@
-"""Reading and writing the CDS rows of GFF3. GTF is read too."""
+"""Reading and writing the CDS rows of GFF3. GTF and GenBank are read too."""
 
 import re
 from collections import Counter
@@ -11,7 +11,8 @@ import numpy as np
 from gpukern.checks import listed
 from gpukern.errors import InputError, warn
 from gpukern.formats.bed import names_or_numbers
-from gpukern.formats.text import FilePath, display_name, naming_errors, read_text
+from gpukern.formats.genbank import GENBANK, CdsRow, genbank_cds
+from gpukern.formats.text import FilePath, display_name, format_of, naming_errors, read_text
 from gpukern.report import counted, logger
 from gpukern.sequences import Sequences, records_by_name
 
@@ -20,8 +21,7 @@ _GENETIC_CODE = re.compile(r'\btransl_table[= ]"*([0-9]{1,9})')
 _PLAIN_NAME = re.compile(r"\w[\w.:|-]*", re.ASCII)  # It needs no escaping.
 
 
-def _cds_rows(text: str) -> Iterator[tuple[int, list[str]]]:
-    """The line's number and the fields of each CDS row."""
+def _cds_rows(text: str) -> Iterator[CdsRow]:
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if line.startswith(("##FASTA", ">")):
             break
@@ -32,33 +32,34 @@ def _cds_rows(text: str) -> Iterator[tuple[int, list[str]]]:
             continue
         if len(fields) < 7 or not all(map(_COORDINATE.fullmatch, fields[3:5])) or fields[6] not in ("+", "-"):
             raise InputError(f"line {number}: a CDS row needs a start, an end and a strand, not {line[:80]!r}")
-        yield number, fields
+        yield CdsRow(number, fields[0], int(fields[3]), int(fields[4]), fields[6] == "-", line)
 
 
 def read_cds(path: FilePath, batch: Sequences) -> tuple[np.ndarray, Counter[int]]:
     """The distinct CDS rows on the batch's records, and how many rows name each genetic code.
 
-    A row is (start, end, whether on the reverse strand), zero-based and half-open in the batch's codes.
+    A row is (start, end, whether on the reverse strand), zero-based and half-open in the batch's codes. That of
+    a gene across a circle's origin ends past its record.
     """
     spans, codes, strangers, own = [], Counter[int](), [], names_or_numbers(batch.names)
     with naming_errors(path):
-        rows, known = list(_cds_rows(read_text(path))), set(own)
-        names = [fields[0] if fields[0] in known else unquote(fields[0]) for _, fields in rows]
-        for (number, fields), name, record in zip(rows, names, records_by_name(own, names).tolist(), strict=True):
+        text, known = read_text(path, takes=[GENBANK]), set(own)
+        rows = list(genbank_cds(text) if format_of(text) == GENBANK else _cds_rows(text))
+        names = [row.name if row.name in known else unquote(row.name) for row in rows]
+        for row, name, record in zip(rows, names, records_by_name(own, names).tolist(), strict=True):
             if record < 0:
                 strangers.append(name)
                 continue
             first, length = batch.offsets[record], batch.lengths[record]
-            start, end = int(fields[3]), int(fields[4])  # From 1, and with both ends included.
-            if not 1 <= start <= min(end, length):
-                raise InputError(f"line {number}: {start} to {end} is not within {name}, of length {length:,}")
-            if end <= length:  # A gene across a circle's origin ends past the record.
-                spans.append((first + start - 1, first + end, fields[6] == "-"))
-                codes.update(map(int, _GENETIC_CODE.findall(" ".join(fields))))
+            if not 1 <= row.start <= min(row.end, length):
+                where = f"{name}, of length {length:,}"
+                raise InputError(f"line {row.line}: {row.start} to {row.end} is not within {where}")
+            spans.append((first + row.start - 1, first + row.end, row.reverse))
+            codes.update(map(int, _GENETIC_CODE.findall(row.attributes)))
         if not spans and strangers:
             raise InputError(f"its genes are on {strangers[0]!r}, but the records are {listed(batch.names)}")
         if not spans:
-            raise InputError("there are no CDS rows; is this GFF3?")
+            raise InputError("there are no CDS rows; is this GFF3 or GenBank?")
     if strangers:
         count = counted(len(strangers), "CDS row")
         logger.info("%s: left out %s of other records, such as %r", display_name(path), count, strangers[0])

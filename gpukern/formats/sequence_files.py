@@ -14,9 +14,10 @@ import numpy as np
 from gpukern.checks import whole_number
 from gpukern.devices import Array, inline, jit, simd
 from gpukern.errors import InputError
+from gpukern.formats.genbank import GENBANK, parse_genbank
 from gpukern.formats.path_files import write_paths
 from gpukern.formats.tables import SAMPLE, ColumnChoice, doubtful_title, sequence_column
-from gpukern.formats.text import FilePath, display_name, naming_errors, read_text, refuse_format
+from gpukern.formats.text import FilePath, display_name, format_of, naming_errors, read_text, refuse_format
 from gpukern.sequences import Alphabet, AlphabetLike, Ragged, Sequences, Text, as_alphabet, as_batches, is_title
 
 # The start of the first line that is neither blank nor a ';' comment.
@@ -33,7 +34,7 @@ _FASTQ_FAULTS = {
 
 
 def read_sequences(path: FilePath, alphabet: AlphabetLike | None = None, column: str | int | None = None) -> Sequences:
-    """Read FASTA, FASTQ, a table or one sequence per line; plain or compressed; "-" is standard input.
+    """Read FASTA, FASTQ, GenBank, a table or one sequence per line; plain or compressed; "-" is standard input.
 
     `column` is the title of a table's sequences, or their column's number from 1. The title "sequence" needs none.
     """
@@ -52,7 +53,8 @@ def read_together(
     texts = []
     for path in paths:
         with naming_errors(path):
-            texts.append(replace(parse_sequences(read_text(path), column, given), origin=f"{display_name(path)}: "))
+            found = parse_sequences(read_text(path, [GENBANK]), column, given)
+        texts.append(replace(found, origin=f"{display_name(path)}: "))
     if column is not None and not any(text.is_column for text in texts):
         raise InputError(f"{texts[0].origin}there is no column {column!r}: this is not a table with such a column")
     return as_batches(*texts, alphabet=given)
@@ -60,6 +62,8 @@ def read_together(
 
 def parse_sequences(text: str, column: ColumnChoice = None, alphabet: Alphabet | None = None) -> Text:
     """The records in a file's text."""
+    if format_of(text) == GENBANK:
+        return parse_genbank(text)
     first = _FIRST_LINE.search(text)
     if first is None:
         raise InputError("there are no sequences: the file is empty")

@@ -34,7 +34,7 @@ _FOREIGN = {
     "a PDF document": (r"%PDF-", ""),
     "an RTF document": (r"\{\\rtf", "; save it as plain text"),
     "an HTML or XML document": (r"(?i)\s*<(!doctype|html|\?xml)", ""),
-    "a GenBank file": (r"\s*LOCUS +\S+ +\d+ ", _SAVE_AS_FASTA),
+    "a GenBank file": (r"\s*LOCUS[ \t].*\d\s+(bp|aa)\b", _SAVE_AS_FASTA),
     "an EMBL or UniProt flat file": (r"\s*ID   \S.*(BP|AA)\.", _SAVE_AS_FASTA),
     "a SAM file": (r"@(HD\tVN|SQ\tSN|RG\tID|PG\tID):", _SAVE_AS_FASTA),
     "a VCF file": (r"##fileformat=VCF", ""),

@@ -29,6 +29,7 @@ class Sequences:
     given_names: Sequence[str] | None = None
     text: bytes | bytearray | None = None  # The letters as they were written, one for each code.
     guessed: bool = False  # A guessed alphabet gives way to that of a model or of other inputs.
+    circular: np.ndarray | None = None  # Whether each record is a circle, if its file says.
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -60,7 +61,8 @@ class Sequences:
 
         names = None if self.given_names is None else [self.given_names[i] for i in records.tolist()]
         text = None if self.text is None else taken(np.frombuffer(self.text, np.uint8)).tobytes()
-        return Sequences(taken(self.codes), offsets, self.alphabet, names, text, self.guessed)
+        circular = None if self.circular is None else self.circular[records]
+        return Sequences(taken(self.codes), offsets, self.alphabet, names, text, self.guessed, circular)
 
     @property
     def shape(self) -> tuple[int]:

@@ -44,6 +44,7 @@ class Text:
     names: Sequence[str] | None = None
     origin: str = ""  # What an error starts with, such as "peaks.fa: ".
     is_column: bool = False  # Whether they are the column of a table.
+    circular: np.ndarray | None = None
 
     @classmethod
     def of(cls, records: Sequence[str], names: Sequence[str] | None = None) -> "Text":
@@ -62,8 +63,8 @@ class Text:
             logger.info("%sleft out %s", self.origin, counted(len(places), "alignment gap"))
             offsets = self.offsets - np.searchsorted(places, self.offsets)
             letters = self.letters.translate(None, GAPS)
-            return Sequences(alphabet.encode(letters), offsets, alphabet, self.names, letters, guessed)
-        return Sequences(codes, self.offsets, alphabet, self.names, self.letters, guessed)
+            return Sequences(alphabet.encode(letters), offsets, alphabet, self.names, letters, guessed, self.circular)
+        return Sequences(codes, self.offsets, alphabet, self.names, self.letters, guessed, self.circular)
 
     def _refuse_placeholders(self) -> None:
         letters, lengths = np.frombuffer(self.letters, np.uint8), np.diff(self.offsets)

@@ -162,7 +162,6 @@ def zipped(*names):
 
 
 FOREIGN = {
-    "GenBank": "LOCUS       X1   8 bp    DNA\nORIGIN\n        1 acgtacgt\n//\n",
     "EMBL": "ID   X1; SV 1; linear; DNA; STD; PRO; 8 BP.\nSQ   Sequence 8 BP;\n     acgtacgt  8\n//\n",
     "Clustal": "CLUSTAL W\n\na ACGT\nb ACGA\n",
     "Stockholm": "# STOCKHOLM 1.0\na ACGT\n//\n",
