@@ -21,6 +21,7 @@ struct Numbering {
 struct Emissions {
     Array<const u8, 2> observations;
     Array<const f64, 2> table;
+    i64 origin;
 };
 
 struct Work {
@@ -52,6 +53,7 @@ struct EmissionReader : Emissions {
     __device__ __forceinline__ const f64* row(int observation) const { return &table(observation, 0); }
 
     __device__ __forceinline__ int observe(i64 place) {
+        if (!observations) return int(place - origin);
         EXPECT(0 <= place && place < observations.shape[0] && u64(observations.data) % 8 == 0);
         const i64 width = observations.shape[1], byte = place * width, size = observations.shape[0] * width;
         if (byte >> 3 != held) {

@@ -6,7 +6,6 @@ struct LogTrellis {
     Array<f64, 2> rows;
     i64 origin;
     Array<const f64> log_scales;
-    Array<const f64, 2> addends;
 };
 
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_forward(
@@ -20,18 +19,18 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_forward(
         Recurrence alpha(team, &values.vectors(chunk.entry, 0));
         i64 place = direction == FORWARD ? chunk.begin : chunk.begin + chunk.length - 1;
         for (int step = 0; step < chunk.length; ++step, place += direction) {
-            const int observation = reader.observe(place);
-            if (SEMIRING != MAX && trellis.rows) {
+            auto write = [&](auto& kept) {
                 team.sync();
-                team.each_state([&](int state) { alpha.watch(team.predicted[state]); });
+                team.each_state([&](int state) { alpha.watch(kept[state]); });
                 team.each_node([&](int state) {
                     const int node = STATES ? state : numbering.state_nodes[state];
                     trellis.rows(place - trellis.origin, state) = node >= graph.emitting() ? -infinity()
-                        : trellis.log_scales[chunk.id] + alpha.unscaled_log(team.predicted[node])
-                            + trellis.addends(observation, node);
+                        : trellis.log_scales[chunk.id] + alpha.unscaled_log(kept[node]);
                 });
-            }
-            alpha.emit(reader.row(observation));
+            };
+            if (SEMIRING != MAX && trellis.rows && direction == BACKWARD) write(team.predicted);
+            alpha.emit(reader.row(reader.observe(place)));
+            if (SEMIRING != MAX && trellis.rows && direction == FORWARD) write(team.row);
             alpha.predict<SEMIRING != LOG>(direction);
         }
         const f64 total = chunk.exit >= 0

@@ -8,6 +8,7 @@ struct Output {
     Array<f64, 2> rows;
     Array<const f64> chosen;
     Array<u8, 2> paths;
+    Array<f64, 2> gamma;
     bool per_chunk;
 };
 
@@ -66,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_forward_backw
         if constexpr (COUNTING) xi.start();
         f64* counts = nullptr;
         if (COUNTING) counts = &output.rows(output.per_chunk ? turn : team.slot % output.rows.shape[0], 0);
-        [[maybe_unused]] const i64 edges = (EMISSION_COUNTS + emissions.table.shape[0]) * emitting;
+        [[maybe_unused]] const i64 edges = (EMISSION_COUNTS + (emissions.observations ? emissions.table.shape[0] : 0)) * emitting;
         for (int step = steps - 1; step >= 0; --step) {
             const int observation = reader.observe(chunk.begin + step);
             auto alpha = [&](int state) { return scratch[team.cell(size, XI_STEPS + step, state)]; };
@@ -79,7 +80,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_forward_backw
                 if (step < chunk.length) {
                     team.each_state([&](int state) {
                         const f64 value = gamma(state);
-                        atomicAdd(counts + (EMISSION_COUNTS + i64(observation)) * emitting + state, value);
+                        if (output.gamma) output.gamma(chunk.begin + step - output.origin, state) = value;
+                        if (emissions.observations) atomicAdd(counts + (EMISSION_COUNTS + i64(observation)) * emitting + state, value);
                         if (step == 0 && chunk.entry == 0) atomicAdd(counts + state, value);
                         if (step == steps - 1) atomicAdd(counts + emitting + state, value);
                     });

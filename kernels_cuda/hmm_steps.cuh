@@ -33,7 +33,7 @@ struct Recurrence {
     __device__ __forceinline__ void emit(const f64* emissions) {
         f64 top = zero();
         team.each_state([&](int state) {
-            team.row[state] = times(team.predicted[state], __ldg(emissions + state));
+            team.row[state] = times(team.predicted[state], SEMIRING == MAX ? __ldg(emissions + state) - GRID_ROUNDER + GRID_ROUNDER : __ldg(emissions + state));
             top = larger(top, team.row[state]);
         });
         top = team.largest(top);

@@ -5,11 +5,6 @@
 
 static_assert(SEMIRING == MAX, "Viterbi's recurrence takes maxima");
 
-struct Unrounded {
-    Array<const f64> log_weights;
-    Array<const f64, 2> log_emissions;
-};
-
 struct Traceback {
     Array<const i32> next_nodes;
     Array<i32> first_nodes;
@@ -19,7 +14,7 @@ struct Traceback {
 
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_viterbi(
     i64 items, Edges graph, Numbering numbering, Emissions emissions, Work work, Array<u16> scratch,
-    Values values, Unrounded unrounded, Traceback traceback) {
+    Values values, Array<const f64> log_weights, Traceback traceback) {
     Team team(graph, work.slots);
     if (team.slot >= items) return;
     EmissionReader reader{emissions};
@@ -53,11 +48,11 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_viterbi(
                 if (next >= 0 || step < chunk.length - 1) {
                     do {
                         const int edge = graph.firsts[graph.side(FORWARD) + node] + backpointer(step, node) * WARP;
-                        score += unrounded.log_weights[edge];
+                        score += log_weights[edge];
                         node = graph.sources[edge];
                     } while (node >= graph.emitting());
                 }
-                score += unrounded.log_emissions(reader.observe(chunk.begin + step), node);
+                score += emissions.table(reader.observe(chunk.begin + step), node);
                 if (traceback.writes_paths)
                     write_state(traceback.paths, chunk.begin + step, numbering.node_states[node]);
             }

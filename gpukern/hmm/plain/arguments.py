@@ -37,8 +37,9 @@ class Numbering(NamedTuple):
 class Emissions(NamedTuple):
     """Where each position finds its row of emissions. Only `steps.Reader` and CUDA's `EmissionReader` look it up."""
 
-    observations: Array  # For each position, the 1 or 4 bytes of its row's number.
-    table: Array  # Observations × emitting nodes, in the semiring.
+    observations: Array | None  # For each position, the 1 or 4 bytes of its row's number.
+    table: Array  # Rows × emitting nodes: probabilities in SCALED, and otherwise logarithms that are not yet rounded.
+    origin: int = 0  # Without observations each position has a row, and the first is this position's.
 
 
 class Work(NamedTuple):

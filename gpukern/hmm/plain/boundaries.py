@@ -42,6 +42,7 @@ def guess_vectors(runner: Runner, chain: Chain) -> Array:
     """The vectors, with the one that starts a record and a guess for each boundary."""
     vectors = runner.xp.empty((1 + 2 * chain.boundaries, runner.graph.emitting))
     if chain.boundaries:
+        runner.windows.hold_all()
         vectors[0] = 1.0 if runner.semiring == SCALED else 0.0  # A warm-up starts in every state alike.
         runner.forward(chain.warm_ups.schedule_of_all, chain.direction, runner.values(vectors, chain.warm_ups))
     vectors[0] = runner.device.upload(runner.opening(chain.direction).vector)

@@ -1,5 +1,6 @@
 """Records cut into chunks, which run side by side. `boundaries.py` makes that give the uncut result."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,18 @@ class Schedule(NamedTuple):
     ids: np.ndarray
     lengths: np.ndarray
     device_ids: Array
-    device_rows: Array  # Of all the chunks, which the ids index.
+    chunks: "Chunks"  # Which the ids index.
+
+    def by_position(self, most: int) -> Iterator[tuple["Schedule", slice]]:
+        """The chunks in runs that span at most `most` positions, or else are one chunk; and each run's span."""
+        ids = self.ids[np.argsort(self.chunks.begins[self.ids], kind="stable")]
+        begins = self.chunks.begins[ids]
+        ends, first = np.maximum.accumulate(begins + self.chunks.lengths[ids]), 0
+        while first < len(ids):
+            last = max(first + 1, int(ends.searchsorted(begins[first] + most, "right")))
+            some = self if last - first == len(ids) else self.chunks.schedule(ids[first:last])
+            yield some, slice(int(begins[first]), int(ends[last - 1]))
+            first = last
 
 
 class Chunks:
@@ -34,14 +46,14 @@ class Chunks:
         return len(self.rows)
 
     @cached_property
-    def _device_rows(self) -> Array:
+    def device_rows(self) -> Array:
         return self.device.upload(self.rows)
 
     def schedule(self, ids: np.ndarray) -> Schedule:
         lengths = self.lengths[ids]
         ranking = longest_first(lengths)
         ids = ids[ranking]
-        return Schedule(ids, lengths[ranking], self.device.upload(ids), self._device_rows)
+        return Schedule(ids, lengths[ranking], self.device.upload(ids), self)
 
     @cached_property
     def schedule_of_all(self) -> Schedule:

@@ -10,7 +10,7 @@ of a segment's age, so a gap that the tables of durations can span is read throu
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -23,8 +23,8 @@ from gpukern.hmm.plain.forward_backward import posterior_paths
 from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.memory import Part
 from gpukern.hmm.plain.runner import Runner
-from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import path_dtype
+from gpukern.hmm.rows import Table
 from gpukern.sequences import Sequences, offsets_of, record_at
 
 
@@ -63,6 +63,11 @@ def best_paths(model: Decoder, data: Data) -> tuple[np.ndarray, np.ndarray]:
     return paths, log_probs
 
 
+def opened(graph: Graph, log_rows: np.ndarray) -> Graph:
+    """The graph for the records of `_as_records`."""
+    return graph.open_ended().with_emissions(cast(Table, graph.emissions).extended(log_rows))
+
+
 def _by_contigs(model: Decoder, data: Data, gaps: Gaps) -> tuple[np.ndarray, np.ndarray]:
     offsets, graph = data.batch.offsets, model.graph
     bounds = np.union1d(offsets, gaps.bounds(offsets))  # Of the spans.
@@ -74,7 +79,7 @@ def _by_contigs(model: Decoder, data: Data, gaps: Gaps) -> tuple[np.ndarray, np.
     paths, in_gap = np.empty(len(data.batch.codes), found.dtype), gaps.mask(offsets)
     paths[~in_gap] = found
     gap_data, log_rows = _as_records(graph, data, bounds, weights, is_gap)
-    paths[in_gap], _ = posterior_paths(graph.open_ended(log_rows), gap_data, model.originals)
+    paths[in_gap], _ = posterior_paths(opened(graph, log_rows), gap_data, model.originals)
 
     divisors = np.where(log_likelihoods > -np.inf, log_likelihoods, 0)
     given_record = scores + weights.log_scales[~is_gap] - divisors[records[~is_gap]]
@@ -116,10 +121,11 @@ def _as_records(
     It also gives their rows of log emissions, which include the weights: one for each first symbol, then one for each
     last. A span of one symbol has both its weights in the first of its rows.
     """
+    table = cast(Table, graph.emissions)
     sizes, entering, leaving = np.diff(bounds), weights.entering[chosen], weights.leaving[chosen]
     observations, offsets = data.host_observations[np.repeat(chosen, sizes)], offsets_of(sizes[chosen])
-    firsts, lasts, usual = offsets[:-1], offsets[1:] - 1, len(graph.emission_table)
-    log_rows = log(graph.emission_table[observations[np.append(firsts, lasts)]])
+    firsts, lasts, usual = offsets[:-1], offsets[1:] - 1, len(table.logs)
+    log_rows = table.logs[observations[np.append(firsts, lasts)]]
     log_rows += np.vstack([entering + np.where((firsts == lasts)[:, None], leaving, 0), leaving])
     if usual + len(log_rows) > 256:
         observations = observations.astype(np.int32, copy=False)

@@ -24,7 +24,7 @@ from gpukern.hmm.plain.arguments import FORWARD
 from gpukern.hmm.plain.chunks import Chain, Schedule
 from gpukern.hmm.plain.forward_loop import LogTrellis
 from gpukern.hmm.plain.graph import Graph
-from gpukern.hmm.plain.memory import Part, fill, parts_of
+from gpukern.hmm.plain.memory import Part, fill, new_result, parts_of
 from gpukern.hmm.plain.runner import Runner, Scratch
 from gpukern.hmm.plain.semirings import LOG, SCALED
 from gpukern.report import counted, logger
@@ -40,17 +40,16 @@ def log_likelihoods(graph: Graph, data: Data) -> np.ndarray:
 
 def log_trellis(graph: Graph, data: Data, direction: int) -> tuple[np.ndarray, np.ndarray]:
     """Log alpha or log beta, as symbols × states, and the records' log-likelihoods."""
-    out = np.empty((len(data.batch.codes), graph.nodes))
+    out = new_result(data, graph.nodes)
 
     def job(runner: Runner, chain: Chain, part: Part) -> np.ndarray:
         chain = chain if direction == FORWARD else chain.backward
         vectors, cut_scores = boundaries.solve(runner, chain)
         values = runner.values(vectors, chain, direction)
         log_scales = runner.device.upload(chain.sums_before(cut_scores) + runner.opening(direction).log_scale)
-        addends = runner.log_emissions if direction == FORWARD else runner.xp.zeros(graph.emission_table.shape)
 
         def write(schedule: Schedule, origin: int, slab: Array) -> None:
-            runner.forward(schedule, direction, values, LogTrellis(slab, origin, log_scales, addends))
+            runner.forward(schedule, direction, values, LogTrellis(slab, origin, log_scales))
 
         fill(runner, chain, out[part.places], write)
         return totals_of_both_runs(chain, cut_scores, runner.device.download(values.scores))[::direction]
@@ -66,7 +65,7 @@ def scaled_or_in_logs(
     The job gives the total score of each record of its chain, or NaN for underflow. This gives the log-likelihoods.
     """
     results = np.full(len(data.batch), graph.endpoints(SCALED).log_empty)
-    for part in parts_of(data):
+    for part in parts_of(graph, data):
         result = results[part.records]
         for semiring in SCALED, LOG:
             records = part.non_empty
@@ -76,7 +75,7 @@ def scaled_or_in_logs(
             elif semiring == LOG:
                 continue
             if len(records):
-                runner = Runner(graph, data.device, part.observations, semiring, part.room)
+                runner = part.runner(graph, semiring)
                 totals = job(runner, part.chain(runner, records, scratch), part)
                 totals += runner.start.log_scale + runner.end.log_scale
                 result[slice(None) if len(records) == len(result) else records] = totals

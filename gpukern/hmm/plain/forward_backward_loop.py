@@ -14,12 +14,12 @@ from gpukern.devices.simd import bits, fma, full, get, keep_loops, lane, load, m
 from gpukern.hmm.plain import steps
 from gpukern.hmm.plain.arguments import BACKWARD, CONSTANTS, FORWARD, XI_STEPS, Edges
 from gpukern.hmm.plain.semirings import LANES, LOG, SCALED, exp_lanes, times, zero
-from gpukern.hmm.plain.steps import BAND_LANES, BEGINS, ENTRIES, EXITS, LENGTHS, SPILL
+from gpukern.hmm.plain.steps import BAND_LANES, BEGINS, ENTRIES, EXITS, LENGTHS, SPILL, Reader
 from gpukern.hmm.plain.teams import TEAMS, launch
 from gpukern.hmm.results import NEAR_TIE
 
 # A row of counts has a count of each emitting node at a record's first symbol, at its last symbol, and then at each
-# observation. The counts of the reversed graph's edges follow.
+# observation, if there are any. The counts of the reversed graph's edges follow.
 EMISSION_COUNTS = 2
 
 
@@ -30,6 +30,7 @@ class Output(NamedTuple):
     rows: Array | None = None  # Gets gamma by state, or the track. Counts are added to its rows.
     chosen: Array | None = None  # A track is gamma, summed over the nodes where this is 1.
     paths: Array | None = None  # Gets the most probable states, as bytes.
+    gamma: Array | None = None  # While counting without observations, it gets gamma by emitting node.
     per_chunk: bool = False  # Whether counts go to the row of their chunk's turn, and not just to any row.
 
 
@@ -94,16 +95,19 @@ def _count_edges(
 
 
 @inline
-def _count_states(gamma: Any, emitting: int, group: Any, observed: Any, step: int, counts: _Counts) -> None:
+def _count_states(gamma: Any, reader: Reader, observed: Any, step: int, counts: _Counts, output: Any) -> None:
     """Count the emissions of a step, and the states at a record's first and last symbol."""
     keep_loops()
-    rows, first, per_chunk, lanes, _ = counts
+    (rows, first, per_chunk, lanes, _), group, emitting = counts, reader.group, reader.table.shape[1]
     store(group, SPILL, (observed + EMISSION_COUNTS) * emitting)
     for i in range(lanes):
         if get(group, LENGTHS + i) > step:
-            column = get(group, SPILL + i)
+            column, place = get(group, SPILL + i), get(group, BEGINS + i) + step - output.origin
             for state in range(emitting):
-                _add(rows, first + i * per_chunk, column + state, get(gamma, state * LANES + i))
+                if output.gamma is not None:
+                    put(output.gamma, (place, state), get(gamma, state * LANES + i))
+                if reader.observations is not None:
+                    _add(rows, first + i * per_chunk, column + state, get(gamma, state * LANES + i))
     if step == 0 or bits(load(group, LENGTHS, LANES) == step + 1):
         for i in range(lanes):
             is_first = step == 0 and get(group, ENTRIES + i) == 0
@@ -152,8 +156,9 @@ def _loop(semiring: int, counting: int) -> Any:
         keep_loops()
         (chunks, schedule, first_turn, last_turn, slots), (vectors, closing, scores) = work, values
         forward, backward = steps.one_way(graph, FORWARD), steps.one_way(graph, BACKWARD)
-        reader, nodes, emitting = steps.new_reader(emissions), len(forward.firsts), graph.n_emitting
-        group, first_edge = reader.group, (EMISSION_COUNTS + len(reader.table)) * emitting
+        reader, nodes, emitting = steps.new_reader(semiring, emissions), len(forward.firsts), graph.n_emitting
+        group, observations = reader.group, 0 if emissions.observations is None else len(reader.table)
+        first_edge = (EMISSION_COUNTS + observations) * emitting
         predicted, last_beta, gamma = steps.new_row(emitting), steps.new_row(emitting), steps.new_row(nodes)
         stride = (nodes | 1) * LANES  # Rows a power of two apart would evict each other from the cache.
         wrap = XI_STEPS - 1 if counting else 0  # Step t has row t & wrap of `betas`.
@@ -205,7 +210,7 @@ def _loop(semiring: int, counting: int) -> Any:
                         store(gamma, state * LANES, value)
                     observed, held = steps.observe(reader, FORWARD, step, held)
                     if counting:
-                        _count_states(gamma, emitting, group, observed, step, counts)
+                        _count_states(gamma, reader, observed, step, counts, output)
                         for node in range(nodes):
                             at = (step & wrap) * stride + node * LANES
                             store(betas, at, times(semiring, load(betas, at, LANES), inverse))

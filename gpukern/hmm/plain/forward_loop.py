@@ -15,7 +15,7 @@ from gpukern.devices.simd import bits, full, get, keep_loops, lane, load, maximu
 from gpukern.hmm.plain import steps
 from gpukern.hmm.plain.arguments import CONSTANTS, FORWARD, Edges
 from gpukern.hmm.plain.semirings import LANES, LOG, MAX, SCALED, zero
-from gpukern.hmm.plain.steps import BEGINS, ENTRIES, EXITS, LENGTHS, SPILL
+from gpukern.hmm.plain.steps import BEGINS, ENTRIES, EXITS, LENGTHS
 from gpukern.hmm.plain.teams import TEAMS, launch
 
 
@@ -25,7 +25,6 @@ class LogTrellis(NamedTuple):
     rows: Array | None = None  # Positions × states.
     origin: int = 0  # The position of the first row.
     log_scales: Array | None = None  # For each chunk, what its entry vector was divided by.
-    addends: Array | None = None  # What is added to log `predicted`: the log emissions for alpha, and 0 for beta.
 
 
 @functools.cache
@@ -37,10 +36,10 @@ def _loop(semiring: int) -> Any:
     ) -> None:  # fmt: skip
         keep_loops()
         (chunks, schedule, first_turn, last_turn, slots), (vectors, closing, scores) = work, values
-        edges, reader = steps.one_way(graph, direction), steps.new_reader(emissions)
+        edges, reader = steps.one_way(graph, direction), steps.new_reader(semiring, emissions)
         state_nodes, emitting, group = numbering.state_nodes, edges.n_emitting, reader.group
         row, predicted, last_row = steps.new_row(len(state_nodes)), steps.new_row(emitting), steps.new_row(emitting)
-        out, origin, log_scales, addends = trellis
+        (out, origin, log_scales), logs = trellis, steps.new_row(emitting)
         for state in range(emitting):
             store(last_row, state * LANES, full(LANES, get(closing, state), last_row))
         for slot in range(first, last):
@@ -50,22 +49,22 @@ def _loop(semiring: int) -> Any:
                 (scale, least), held = steps.start_scaling(), -1
                 for step in range(get(group, LENGTHS)):
                     observed, held = steps.observe(reader, direction, step, held)
-                    if trellis.rows is not None:
-                        store(group, SPILL, observed)
+                    scale_before = scale
+                    scale, least = steps.emit(semiring, reader, observed, predicted, row, 0, scale, least)
+                    if trellis.rows is not None:  # Alpha is the row, and beta is what was predicted.
+                        kept, kept_scale = (row, scale) if direction == FORWARD else (predicted, scale_before)
                         for state in range(emitting):
-                            value = load(predicted, state * LANES, LANES)
+                            value = load(kept, state * LANES, LANES)
                             least = steps.watch(semiring, least, value)
-                            store(row, state * LANES, steps.unscaled_log(semiring, value, scale))
+                            store(logs, state * LANES, steps.unscaled_log(semiring, value, kept_scale))
                         for i in range(active):
                             place = get(group, BEGINS + i) - origin
                             place += step if direction == FORWARD else get(group, LENGTHS + i) - 1 - step
-                            log_scale, observation = get(log_scales, get(schedule, turn + i)), get(group, SPILL + i)
+                            log_scale = get(log_scales, get(schedule, turn + i))
                             for state in range(len(state_nodes)):
-                                node, entry = get(state_nodes, state), -np.inf
-                                if node < emitting:
-                                    entry = log_scale + get(row, node * LANES + i) + get(addends, (observation, node))
+                                node = get(state_nodes, state)
+                                entry = log_scale + get(logs, node * LANES + i) if node < emitting else -np.inf
                                 put(out, (place, state), entry)
-                    scale, least = steps.emit(semiring, reader, observed, predicted, row, 0, scale, least)
                     least = steps.predict(semiring, edges, row, 0, predicted, least)
                     if not bits(load(group, LENGTHS, LANES) == step + 1):
                         continue

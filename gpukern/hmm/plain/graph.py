@@ -9,6 +9,7 @@ from gpukern.hmm.plain import semirings
 from gpukern.hmm.plain.semirings import LOG, MAX, SCALED
 from gpukern.hmm.plain.silent import Routes
 from gpukern.hmm.probabilities import log
+from gpukern.hmm.rows import Rows, Table
 from gpukern.sequences import offsets_of
 
 
@@ -42,17 +43,15 @@ class Endpoints(NamedTuple):
 class Graph:
     """The nodes are the emitting states in their own order, then the silent ones in topological order."""
 
-    def __init__(
-        self, start: np.ndarray, transitions: np.ndarray, end: np.ndarray | None, table: np.ndarray, silent: list[int]
-    ) -> None:
+    emissions: Table | Rows  # Set by `with_emissions`.
+
+    def __init__(self, start: np.ndarray, transitions: np.ndarray, end: np.ndarray | None, silent: list[int]) -> None:
         self.nodes, self.emitting = len(start), len(start) - len(silent)
         self.has_end, self.silent = end is not None, silent
         emits = np.ones(self.nodes, bool)
         emits[silent] = False
         self.node_states = np.flatnonzero(emits).astype(np.int32)  # The state of each emitting node.
         self.state_nodes = np.argsort([*self.node_states.tolist(), *silent]).astype(np.int32)
-        self.emission_table = np.ascontiguousarray(table[:, self.node_states])
-        self._further_log_emissions = self.emission_table[:0]
 
         # These name states, not nodes. In `log_start` and `forward_routes` the end is one more, after the others.
         self.sources, self.targets = np.nonzero(transitions)
@@ -69,18 +68,18 @@ class Graph:
         self._edge_lists: dict[int, EdgeLists] = {}
         self._endpoints: dict[int, Endpoints] = {}
 
-    def open_ended(self, log_emissions: np.ndarray) -> "Graph":
-        """The graph with further observations that have these rows, and free to start and stop at any emitting node."""
-        graph, anywhere = copy.copy(self), log((self.state_nodes < self.emitting) * 1.0)
-        ends = {semiring: self._endpoint(semiring, anywhere) for semiring in (SCALED, LOG, MAX)}
-        graph._further_log_emissions = log_emissions
-        graph._endpoints = {semiring: Endpoints(end, end, 0.0) for semiring, end in ends.items()}
+    def with_emissions(self, emissions: Table | Rows) -> "Graph":
+        """A copy that shares all else."""
+        graph = copy.copy(self)
+        graph.emissions = emissions
         return graph
 
-    def emissions(self, semiring: int) -> np.ndarray:
-        """Observations × emitting nodes."""
-        usual = semirings.from_probabilities(semiring, self.emission_table)
-        return np.vstack([usual, semirings.from_logs(semiring, self._further_log_emissions)])
+    def open_ended(self) -> "Graph":
+        """A copy that is free to start and stop at any emitting node."""
+        graph, anywhere = copy.copy(self), log((self.state_nodes < self.emitting) * 1.0)
+        ends = {semiring: self._endpoint(semiring, anywhere) for semiring in (SCALED, LOG, MAX)}
+        graph._endpoints = {semiring: Endpoints(end, end, 0.0) for semiring, end in ends.items()}
+        return graph
 
     def endpoints(self, semiring: int) -> Endpoints:
         if semiring not in self._endpoints:

@@ -1,14 +1,19 @@
 """Fitting a batch into the device's memory in parts, and bringing its results back in slabs."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import Array, Device
 from gpukern.hmm.data import Data
 from gpukern.hmm.plain.chunks import Chain, Schedule
+from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.runner import Runner, Scratch
 from gpukern.hmm.plain.semirings import LOG
+from gpukern.hmm.plain.windows import RowWindows, TableWindows
+from gpukern.hmm.rows import Table
 from gpukern.sequences import grouped
 
 SLAB_BYTES = 1 << 28  # Small enough that copying one to the host overlaps with making the next.
@@ -29,13 +34,28 @@ class Part:
 
     def __init__(self, data: Data, records: slice, room: int) -> None:
         offsets = data.batch.offsets[records.start : records.stop + 1]
-        self.records, self.room = records, room
+        self.records, self.room, self._data = records, room, data
         self.places = slice(int(offsets[0]), int(offsets[-1]))
         self.offsets = offsets - offsets[0] if records.start else offsets
-        self.observations = data.device.upload(data.host_observations[self.places])
         self.non_empty = np.flatnonzero(data.batch.lengths[records])
         self.underflows = np.zeros(len(offsets) - 1, bool)  # Kept from one EM step to the next, as the chains are.
         self._chains: dict[tuple[int, int], Chain] = {}
+        self._buffers: tuple[dict[str, Array], ...] = {}, {}  # For the rows of probabilities, and of logarithms.
+
+    @cached_property
+    def observations(self) -> Array:
+        return self._data.device.upload(self._data.host_observations[self.places])
+
+    def runner(self, graph: Graph, semiring: int) -> Runner:
+        device, emissions = self._data.device, graph.emissions
+
+        def windows(logs: bool) -> TableWindows | RowWindows:
+            if isinstance(emissions, Table):
+                return TableWindows(device, emissions, logs, self.observations)
+            buffers = self._buffers[logs]
+            return RowWindows(device, emissions, logs, self.places, graph.emitting, self.room, buffers)
+
+        return Runner(graph, device, windows, semiring, self.room)
 
     def chain(self, runner: Runner, records: np.ndarray, scratch: Scratch | None) -> Chain:
         """These records, in chunks that are short enough to keep the device busy and for the scratch to fit."""
@@ -57,21 +77,30 @@ class Part:
         return kept[uncut, length]
 
 
-def parts_of(data: Data) -> Iterator[Part]:
+def parts_of(graph: Graph, data: Data) -> Iterator[Part]:
     """The batch in parts that fit the device. If it is all one part, that is kept, and so uploaded once."""
-    if "part" not in data.kept:
+    has_table = isinstance(graph.emissions, Table)
+    if (key := f"part {has_table}") not in data.kept:
         device, offsets, records = data.device, data.batch.offsets, len(data.batch)
         spans, room = [slice(0, records)], min(_ROOM_PER_THREAD * device.workers, _MOST_HOST_ROOM)
         if not device.owns(offsets):
-            free, symbol_bytes = device.free_memory(), data.host_observations.itemsize + 2  # With its path.
+            free, symbol_bytes = (
+                device.free_memory(),
+                2 + (has_table and data.host_observations.itemsize),
+            )  # With a path.
             sizes = offsets * symbol_bytes + np.arange(records + 1) * _BYTES_PER_RECORD
-            # Two parts may be there at once. The last third holds the scratch, the boundaries and two slabs.
-            spans, room = grouped(sizes, free // 3), min(free // 12, _MOST_GPU_ROOM)
+            # Two parts may be there at once. The last third holds the scratch, the boundaries, two slabs and any rows.
+            spans, room = grouped(sizes, free // 3), min(free // (12 if has_table else 20), _MOST_GPU_ROOM)
         if len(spans) != 1:
             yield from (Part(data, span, room) for span in spans)
             return
-        data.kept["part"] = Part(data, spans[0], room)
-    yield data.kept["part"]
+        data.kept[key] = Part(data, spans[0], room)
+    yield data.kept[key]
+
+
+def new_result(data: Data, *columns: int, dtype: Any = np.float64) -> Array:
+    """An array with a row for each position of the batch. Nothing is copied to the host if it is the device's."""
+    return np.empty((int(data.batch.offsets[-1]), *columns), dtype)
 
 
 def copy_rows(device: Device, source: np.ndarray, target: np.ndarray) -> None:
@@ -89,13 +118,13 @@ def fill(
     device = runner.device
     if device.owns(out) and not work_bytes:
         return write(chain.schedule_of_all, 0, out)
-    ids = np.arange(len(chain))[:: chain.direction]
-    begins = chain.begins[ids]
-    ends = begins + chain.lengths[ids]
     arriving: list[tuple[Callable[[], np.ndarray], np.ndarray]] = []
-    for span in grouped(np.append(begins, ends[-1]), min(runner.room, SLAB_BYTES) // (out[:1].nbytes + work_bytes)):
-        origin, schedule = int(begins[span.start]), chain.schedule(ids[span].copy())
-        rows = out[origin : ends[span.stop - 1]]
+    most = min(runner.room, SLAB_BYTES) // (out[:1].nbytes + work_bytes)
+    for schedule, places in chain.schedule_of_all.by_position(most):
+        origin, rows = places.start, out[places]
+        if device.owns(out):
+            write(schedule, origin, rows)
+            continue
         # Any rows between the chain's records hold results from another semiring, which must survive.
         slab = runner.xp.empty(rows.shape, rows.dtype) if schedule.lengths.sum() == len(rows) else device.upload(rows)
         write(schedule, origin, slab)

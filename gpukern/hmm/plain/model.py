@@ -13,8 +13,9 @@ from gpukern.formats import FilePath
 from gpukern.hmm.base import Model
 from gpukern.hmm.costs import Cost
 from gpukern.hmm.data import Data, warn_of_impossible
-from gpukern.hmm.emissions import emission_shape, emission_table
+from gpukern.hmm.emissions import emission_counts, emission_shape, emission_table
 from gpukern.hmm.engine import Trellis
+from gpukern.hmm.paths import count_paths
 from gpukern.hmm.plain import contigs, counts, forward, forward_backward, teams, viterbi
 from gpukern.hmm.plain.arguments import BACKWARD, FORWARD
 from gpukern.hmm.plain.durations import duration_arguments
@@ -24,6 +25,7 @@ from gpukern.hmm.plain.profile import profile_arguments
 from gpukern.hmm.plain.runner import TUNING, step_work
 from gpukern.hmm.probabilities import distributions, numbers_array
 from gpukern.hmm.results import Counts
+from gpukern.hmm.rows import Table
 from gpukern.hmm.states import MAX_STATES, StateLike
 from gpukern.sequences import AlphabetLike, SequencesLike, as_alphabet
 
@@ -111,14 +113,15 @@ class HMM(Model):
 
     @cached_property
     def _graph(self) -> Graph:
-        return Graph(self.start, self.transitions, self.end, emission_table(self.emissions), self._silent_order)
+        graph = Graph(self.start, self.transitions, self.end, self._silent_order)
+        return graph.with_emissions(Table.of(emission_table(self.emissions)[:, graph.node_states]))
 
     def _log_likelihood(self, data: Data) -> np.ndarray:
         return forward.log_likelihoods(self._graph, data)
 
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         def decode(data: Data, log_rows: np.ndarray | None = None, _: Any = None) -> tuple[np.ndarray, np.ndarray]:
-            return viterbi.best_paths(self._graph if log_rows is None else self._graph.open_ended(log_rows), data)
+            return viterbi.best_paths(self._graph if log_rows is None else contigs.opened(self._graph, log_rows), data)
 
         return contigs.best_paths(contigs.Decoder(self._graph, self._originals, decode), data)
 
@@ -133,15 +136,21 @@ class HMM(Model):
         return forward_backward.posterior_paths(self._graph, data, self._originals)
 
     def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
-        found, log_likelihoods = counts.expected_counts(self._graph, self.emissions, data, per_record=False)
+        found, log_likelihoods = self._counts(data, per_record=False)
         return self._with_matrices(found, per_record=False), log_likelihoods
 
     def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
-        return counts.path_counts(self._graph, self.emissions, data, paths, labelled)
+        moves, emitted = count_paths(data, paths, self.emissions, labelled)
+        return dataclasses.replace(counts.path_counts(self._graph, moves, labelled), emissions=emitted)
+
+    def _counts(self, data: Data, per_record: bool) -> tuple[Counts, np.ndarray]:
+        found, log_likelihoods = counts.expected_counts(self._graph, data, per_record)
+        emitted = counts.by_state(self._graph, found.emissions, len(self.states))
+        return dataclasses.replace(found, emissions=emission_counts(emitted, self.emissions)), log_likelihoods
 
     def _edge_counts(self, records: SequencesLike, per_record: bool, device: DeviceLike, threads: int | None) -> Counts:
         with self._data(records, device, threads, passes=4) as data:
-            found, log_likelihoods = counts.expected_counts(self._graph, self.emissions, data, per_record)
+            found, log_likelihoods = self._counts(data, per_record)
             warn_of_impossible(data.batch, log_likelihoods)
             return found
 

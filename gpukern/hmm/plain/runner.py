@@ -3,7 +3,7 @@
 A slot is a CPU thread or a CUDA team, with its own scratch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, Operation, ceil_div, simd
 from gpukern.hmm.plain import semirings
-from gpukern.hmm.plain.arguments import FORWARD, Edges, Emissions, Numbering, Values, Work, as_bytes
+from gpukern.hmm.plain.arguments import FORWARD, Edges, Numbering, Values, Work
 from gpukern.hmm.plain.chunks import Chunks, Schedule
 from gpukern.hmm.plain.forward_loop import HMM_FORWARD, LogTrellis
 from gpukern.hmm.plain.graph import Endpoint, Graph
@@ -59,10 +59,11 @@ class Scratch(NamedTuple):
 
 
 class Runner:
-    def __init__(self, graph: Graph, device: Device, observations: Array, semiring: int, room: int) -> None:
-        """`room` is how many bytes the scratch, or a slab of results, may take on the device."""
+    def __init__(self, graph: Graph, device: Device, windows: Callable[[bool], Any], semiring: int, room: int) -> None:
+        """`windows(logs)` gives the emissions. The scratch, or a slab of results, may take `room` bytes."""
         self.graph, self.device, self.semiring, self.room = graph, device, semiring, room
-        self.xp, self.tuning, self._observations = device.xp, TUNING[device.kind], observations
+        self.xp, self.tuning, self._windows = device.xp, TUNING[device.kind], windows
+        self.windows = windows(semiring != SCALED)
         self.start, self.end, _ = graph.endpoints(semiring)
         self.team = team_for(graph.nodes, graph.emitting)
         slots = self.tuning.warp_slots if self.team == WARP_TEAM else self.tuning.thread_slots
@@ -76,16 +77,11 @@ class Runner:
         self._model = (
             Edges(firsts, degrees, sources, weights, graph.emitting),
             Numbering(device.upload(graph.node_states), device.upload(graph.state_nodes)),
-            Emissions(as_bytes(observations), device.upload(graph.emissions(semiring))),
         )
 
     @cached_property
     def scaled(self) -> "Runner":
-        return Runner(self.graph, self.device, self._observations, SCALED, self.room)
-
-    @cached_property
-    def log_emissions(self) -> Array:
-        return self.device.upload(self.graph.emissions(LOG))
+        return Runner(self.graph, self.device, self._windows, SCALED, self.room)
 
     def opening(self, direction: int) -> Endpoint:
         """What a record's pass in this direction starts from."""
@@ -102,8 +98,9 @@ class Runner:
     def run(self, operation: Operation, schedule: Schedule, scratch: Scratch | None, *rest: Any, **flags: int) -> None:
         """Run an operation on some chunks. Its arguments are the model, the work, any scratch, and then `rest`."""
         constants = flags | {"semiring": self.semiring, "states": self.team}
-        for work, own in self._launches(schedule, scratch):
-            self.device.run(operation, work.slots, *self._model, work, *own, *rest, **constants)
+        for some, emissions in self.windows.cover(schedule, self.width):
+            for work, own in self._launches(some, scratch):
+                self.device.run(operation, work.slots, *self._model, emissions, work, *own, *rest, **constants)
 
     def _launches(self, schedule: Schedule, scratch: Scratch | None) -> Iterator[tuple[Work, list[Array]]]:
         """The work of each launch, and its scratch if it has any."""
@@ -123,5 +120,5 @@ class Runner:
                     slots, rounds = len(memory) // cells, 1  # The shorter chunks that follow get more slots.
                 own = [memory[: slots * cells]]
             last = first + min(left, rounds * slots * lanes)
-            yield Work(schedule.device_rows, schedule.device_ids, first, last, slots), own
+            yield Work(schedule.chunks.device_rows, schedule.device_ids, first, last, slots), own
             first = last

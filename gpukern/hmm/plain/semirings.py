@@ -30,13 +30,13 @@ SAFE_SUM = 2.0**-850
 SAFE_TOP = 2.0**-160  # Scaling up a row that is smaller than this would magnify what it lost.
 RESCALE_BELOW = 2.0**-64  # In SCALED, a row whose largest entry is below this is scaled up.
 SHIFT_BELOW = -32.0  # In LOG and MAX, such a row is shifted up.
+GRID_ROUNDER = 2.0**20  # Taking it from a logarithm and adding it back rounds to MAX's grid.
 LN2 = math.log(2)
 
 # What CUDA needs of these.
 NUMERICS = {"SCALED": SCALED, "LOG": LOG, "MAX": MAX, "LN2": LN2, "SAFE_SUM": SAFE_SUM, "SAFE_TOP": SAFE_TOP}
-NUMERICS |= {"RESCALE_BELOW": RESCALE_BELOW, "SHIFT_BELOW": SHIFT_BELOW}
+NUMERICS |= {"GRID_ROUNDER": GRID_ROUNDER, "RESCALE_BELOW": RESCALE_BELOW, "SHIFT_BELOW": SHIFT_BELOW}
 
-_GRID = 2.0**32
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # Their sum is LN2, with extra digits.
 _ROUNDER = 1.5 * 2.0**52 + 1023  # Adding it rounds to an integer, and leaves that plus 1023 in the low bits.
 _EXP_SERIES = tuple(1 / math.factorial(n) for n in range(12, -1, -1))
@@ -51,7 +51,7 @@ def from_probabilities(semiring: int, values: np.ndarray) -> np.ndarray:
 def from_logs(semiring: int, logs: np.ndarray) -> np.ndarray:
     if semiring == SCALED:
         return np.where(logs > -np.inf, np.exp(logs), -0.0)
-    return np.rint(logs * _GRID) / _GRID if semiring == MAX else logs
+    return logs - GRID_ROUNDER + GRID_ROUNDER if semiring == MAX else logs
 
 
 def to_logs(semiring: int, values: np.ndarray) -> np.ndarray:
@@ -86,6 +86,11 @@ def log_lanes(x: Any) -> Any:
 @inline
 def zero(semiring: int) -> Any:
     return full(LANES, -0.0 if semiring == SCALED else -np.inf, np.float64)
+
+
+@inline
+def on_grid(semiring: int, value: Any) -> Any:
+    return value - GRID_ROUNDER + GRID_ROUNDER if semiring == MAX else value
 
 
 @inline

@@ -16,7 +16,7 @@ from gpukern.devices import inline, jit, simd
 from gpukern.devices.simd import bits, fma, full, get, keep_loops, lane, load, maximum, put, reinterpret, store, where
 from gpukern.hmm.plain import semirings
 from gpukern.hmm.plain.arguments import BEGIN, ENTRY, EXIT, FORWARD, LENGTH, Edges, Emissions
-from gpukern.hmm.plain.semirings import LANES, LOG, SCALED, exp_lanes, log_lanes, times, zero
+from gpukern.hmm.plain.semirings import LANES, LOG, SCALED, exp_lanes, log_lanes, on_grid, times, zero
 
 # Where each vector lies in a group: first the columns of its chunks, and then room to work in.
 BEGINS, LENGTHS, ENTRIES, EXITS = (column * LANES for column in (BEGIN, LENGTH, ENTRY, EXIT))
@@ -33,9 +33,9 @@ class Reader(NamedTuple):
     """What `observe` and `emit` need to find a group's emissions."""
 
     group: Any
-    observations: Any  # As bytes, of which each takes `width`.
-    width: int
+    observations: Any
     table: Any
+    origin: int
     by_state: Any  # The table transposed, if it is small.
 
 
@@ -45,15 +45,14 @@ def new_row(nodes: int) -> Any:
 
 
 @jit
-def new_reader(emissions: Emissions) -> Reader:
+def new_reader(semiring: int, emissions: Emissions) -> Reader:
     keep_loops()
-    observations, table = emissions
-    by_state = new_row(2 * table.shape[1])
+    observations, table, origin = emissions
+    group, by_state = new_row(NODES // LANES + 1).view(np.int64), new_row(2 * table.shape[1])
     for state in range(table.shape[1]):
         for observation in range(min(len(table), _SMALL_TABLE)):
-            put(by_state, state * _SMALL_TABLE + observation, get(table, (observation, state)))
-    group = new_row(NODES // LANES + 1).view(np.int64)
-    return Reader(group, observations.reshape(-1), observations.shape[1], table, by_state)
+            put(by_state, state * _SMALL_TABLE + observation, on_grid(semiring, get(table, (observation, state))))
+    return Reader(group, observations, table, origin, by_state)
 
 
 @jit
@@ -107,7 +106,11 @@ def observe(reader: Reader, direction: int, step: int, held: int) -> Any:
     A lane past the end of its chunk sees some other valid observation.
     """
     keep_loops()
-    group, data, width, _, _ = reader
+    group, data, table, origin, _ = reader
+    if data is None:
+        within = full(LANES, step, group) if direction == FORWARD else load(group, LENGTHS, LANES) - (step + 1)
+        return simd.minimum(maximum(load(group, BEGINS, LANES) + within - origin, 0), len(table) - 1), held
+    width, size = data.shape[1], data.size
     byte = step * width
     if byte >> 3 != held:
         held = byte >> 3
@@ -116,12 +119,12 @@ def observe(reader: Reader, direction: int, step: int, held: int) -> Any:
             if direction != FORWARD:
                 at += get(group, LENGTHS + i) * width - 16 * held - 8
             word = 0
-            if 0 <= at <= len(data) - 8:
-                word = lane(reinterpret(load(data, at, 8), np.int64), 0)
+            if 0 <= at <= size - 8:  # The bytes are contiguous, so their first row runs on into the others.
+                word = lane(reinterpret(load(data, (0, at), 8), np.int64), 0)
             else:
                 inside = max(at, 0)
-                while inside < min(at + 8, len(data)):
-                    word |= np.int64(get(data, inside)) << 8 * (inside - at)
+                while inside < min(at + 8, size):
+                    word |= np.int64(get(data, (0, inside))) << 8 * (inside - at)
                     inside += 1
             put(group, _WORDS + i, word)
     within = byte & 7 if direction == FORWARD else 8 - width - (byte & 7)
@@ -134,17 +137,18 @@ def emit(
 ) -> Any:
     """Make the emitting nodes of the row that begins at `rows[row]`. Gives the new `scale` and `least`."""
     keep_loops()
-    group, _, _, table, by_state = reader
+    group, data, table, _, by_state = reader
     observations, emitting = table.shape
-    if observations > _SMALL_TABLE:
+    gathers = data is None or observations > _SMALL_TABLE
+    if gathers:
         store(group, SPILL, observed * emitting)
         for state in range(emitting):
             for i in range(LANES):  # The table is contiguous, so its first row runs on into the others.
                 put(rows, row + state * LANES + i, get(table, (0, get(group, SPILL + i) + state)))
     top = zero(semiring)
     for state in range(emitting):
-        if observations > _SMALL_TABLE:
-            emission = load(rows, row + state * LANES, LANES)
+        if gathers:
+            emission = on_grid(semiring, load(rows, row + state * LANES, LANES))
         else:
             at = state * _SMALL_TABLE
             emission = simd.permute(load(by_state, at, 8), observed)

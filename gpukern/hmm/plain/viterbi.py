@@ -19,10 +19,10 @@ from gpukern.hmm.plain import boundaries
 from gpukern.hmm.plain.arguments import Values, as_bytes
 from gpukern.hmm.plain.chunks import Chain, Chunks, Schedule, warm_up_lengths
 from gpukern.hmm.plain.graph import Graph
-from gpukern.hmm.plain.memory import copy_rows, parts_of
+from gpukern.hmm.plain.memory import copy_rows, new_result, parts_of
 from gpukern.hmm.plain.runner import Runner, Scratch
 from gpukern.hmm.plain.semirings import MAX
-from gpukern.hmm.plain.viterbi_loop import HMM_VITERBI, Traceback, Unrounded
+from gpukern.hmm.plain.viterbi_loop import HMM_VITERBI, Traceback
 from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import path_dtype
 
@@ -31,15 +31,17 @@ _BACKPOINTERS = Scratch(np.uint16)
 
 def best_paths(graph: Graph, data: Data) -> tuple[np.ndarray, np.ndarray]:
     """The paths, and the log probability of each record with its path."""
-    paths = np.zeros(len(data.batch.codes), path_dtype(graph.nodes))
+    paths = new_result(data, dtype=path_dtype(graph.nodes))
     device, log_probs = data.device, np.full(len(data.batch), graph.endpoints(MAX).log_empty)
-    for part in parts_of(data):
-        runner, out = Runner(graph, device, part.observations, MAX, part.room), paths[part.places]
-        on_device = out if device.owns(out) else device.xp.zeros(len(out), out.dtype)
+    for part in parts_of(graph, data):
+        runner, out = part.runner(graph, MAX), paths[part.places]
+        on_device = out if device.owns(out) else device.xp.empty(len(out), out.dtype)
+        on_device.fill(0)  # An impossible record gets no path.
         totals = _Viterbi(runner, part.chain(runner, part.non_empty, _BACKPOINTERS), on_device).solve()
         if on_device is not out:
             copy_rows(device, device.start_download(on_device)(), out)
-        first, last = out[part.offsets[part.non_empty]], out[part.offsets[part.non_empty + 1] - 1]
+        ends = np.stack([part.offsets[part.non_empty], part.offsets[part.non_empty + 1] - 1])
+        first, last = device.download(on_device[ends])
         log_probs[part.records][part.non_empty] = totals + runner.start.logs[first] + runner.end.logs[last]
     return paths, log_probs
 
@@ -49,7 +51,7 @@ class _Viterbi:
 
     def __init__(self, runner: Runner, chain: Chain, paths: Array) -> None:
         self.runner, self.chain, self.device, self.paths = runner, chain, runner.device, as_bytes(paths)
-        self.unrounded = Unrounded(runner.device.upload(log(runner.edges.probabilities)), runner.log_emissions)
+        self.log_weights = runner.device.upload(log(runner.edges.probabilities))
         self.values = runner.values(boundaries.guess_vectors(runner, chain), chain)
         self.next_nodes, self.first_nodes = np.full(len(chain), -1, np.int32), runner.xp.zeros(len(chain), np.int32)
 
@@ -68,7 +70,7 @@ class _Viterbi:
 
     def _run(self, schedule: Schedule) -> None:
         traceback = Traceback(self.device.upload(self.next_nodes), self.first_nodes, self.paths, True)
-        self.runner.run(HMM_VITERBI, schedule, _BACKPOINTERS, self.values, self.unrounded, traceback)
+        self.runner.run(HMM_VITERBI, schedule, _BACKPOINTERS, self.values, self.log_weights, traceback)
 
     def _try(self, ids: np.ndarray, lengths: np.ndarray, next_nodes: np.ndarray, closing: Array) -> np.ndarray:
         """The first node that each chunk would have with this length and this next node. No path is written."""
@@ -77,7 +79,7 @@ class _Viterbi:
         values = Values(self.values.vectors, closing, runner.xp.empty(len(ids)))
         found = runner.xp.empty(len(ids), np.int32)
         traceback = Traceback(device.upload(next_nodes.astype(np.int32)), found, self.paths, False)
-        runner.run(HMM_VITERBI, chunks.schedule_of_all, _BACKPOINTERS, values, self.unrounded, traceback)
+        runner.run(HMM_VITERBI, chunks.schedule_of_all, _BACKPOINTERS, values, self.log_weights, traceback)
         return device.download(found)
 
     def _repair_tracebacks(self) -> None:

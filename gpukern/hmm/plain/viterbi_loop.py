@@ -1,7 +1,8 @@
 """The operation that runs Viterbi's recurrence and traceback over chunks. `viterbi.py` has the equations.
 
 `scratch` holds the backpointers: for each step and node, the rank of the best edge among those into the node.
-An exit vector is left as the forward operation leaves it. A chunk's score is summed along its path, without rounding.
+An exit vector is left as the forward operation leaves it. A chunk's score is summed along its path, from the
+`log_weights` and emissions as they were before rounding.
 """
 
 from typing import Any, NamedTuple
@@ -20,11 +21,6 @@ from gpukern.hmm.plain.teams import TEAMS, launch
 # −745. Eleven bits below the grid of 2⁻³² are then spare. Each weight gets a tag there that falls as its source
 # rises, so a plain maximum finds the best edge too, in half the instructions.
 _TAGS, _TAG_UNIT, _LEAST_SCORE = 2047, 2.0**-43, -1024.0
-
-
-class Unrounded(NamedTuple):
-    log_weights: Array
-    log_emissions: Array
 
 
 class Traceback(NamedTuple):
@@ -115,12 +111,12 @@ def _trace_back_in_registers(reader: Reader, backpointers: Any, logs: Any, sums:
 @jit
 def _viterbi(
     first: int, last: int, graph: Edges, numbering: Any, emissions: Any, work: Any, scratch: Any,
-    values: Any, unrounded: Unrounded, traceback: Traceback,
+    values: Any, log_weights: Any, traceback: Traceback,
 ) -> None:  # fmt: skip
     keep_loops()
     (chunks, schedule, first_turn, last_turn, slots), (vectors, closing, scores) = work, values
-    (log_weights, log_emissions), (next_nodes, first_nodes, paths, writes_paths) = unrounded, traceback
-    edges, reader, node_states = steps.one_way(graph, FORWARD), steps.new_reader(emissions), numbering.node_states
+    log_emissions, (next_nodes, first_nodes, paths, writes_paths) = emissions.table, traceback
+    edges, reader, node_states = steps.one_way(graph, FORWARD), steps.new_reader(MAX, emissions), numbering.node_states
     firsts, degrees, sources, weights, emitting = edges
     nodes, group, exact = len(firsts), reader.group, Edges(firsts, degrees, sources, log_weights, emitting)
     delta, predicted, sums = steps.new_row(nodes), steps.new_row(emitting), steps.new_row(1)
@@ -129,7 +125,8 @@ def _viterbi(
         edges = Edges(firsts, degrees, sources, np.empty(len(weights)), emitting)
         for edge in range(len(weights)):
             put(edges.weights, edge, get(weights, edge) + (_TAGS - get(sources, edge)) * _TAG_UNIT)
-    in_registers, logs = tagged and max(emitting, len(log_emissions)) <= 8, steps.new_row(8)
+    in_registers = tagged and emissions.observations is not None and max(emitting, len(log_emissions)) <= 8
+    logs = steps.new_row(8)
     for state in range(emitting if in_registers else 0):
         for i in range(8):
             put(logs, 16 * state + i, get(log_weights, get(firsts, state) + min(i, emitting - 1)))

@@ -20,6 +20,7 @@ from gpukern.hmm.paths import count_paths
 from gpukern.hmm.plain import Graph, contigs
 from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import Counts, most_probable
+from gpukern.hmm.rows import Table
 from gpukern.hmm.semi import forward_backward
 from gpukern.hmm.semi.chunks import block_per_slot, first_warm_up
 from gpukern.hmm.semi.durations import DurationCounts, DurationPrior, LengthTable, as_durations
@@ -81,7 +82,7 @@ class SemiHMM(Model):
         """The plain model whose states last as long as this one's on average."""
         leaving = np.array([min(1 / duration.mean, 1) for duration in self.durations])
         transitions = np.diag(1 - leaving) + leaving[:, None] * self.transitions
-        return Graph(self.start, transitions, None, emission_table(self.emissions), [])
+        return Graph(self.start, transitions, None, []).with_emissions(Table.of(emission_table(self.emissions)))
 
     def cost(self) -> Cost:
         states, widths = len(self.states), self.grammar.widths
