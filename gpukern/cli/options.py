@@ -75,26 +75,38 @@ alphabet_option = click.option(
 )
 
 
-def _keep_column(context: click.Context, parameter: click.Parameter, column: str | None) -> None:
-    context.meta["column"] = column
+def _keep(context: click.Context, parameter: click.Parameter, value: Any) -> None:
+    context.meta.setdefault("reading", {})[parameter.opts[0].removeprefix("--")] = value
 
 
-# The command never sees this option: `read_inputs` passes it to the reader.
-reading_options = click.option(
-    "--column",
-    "sequence_column",
-    metavar="TITLE",
-    expose_value=False,
-    callback=_keep_column,
-    help="A table's column of sequences: its title, or its number from 1.",
+def _reading_option(name: str, **settings: Any) -> Decorator:
+    """The command never sees such an option: `read_inputs` passes it to the reader."""
+    return click.option(f"--{name}", f"reading_{name}", expose_value=False, callback=_keep, **settings)
+
+
+WIDTH: dict[str, Any] = {
+    "type": click.IntRange(min=1),
+    "metavar": "N",
+    "help": "Take N letters around each region's summit, or its middle.  [default: the regions as they are]",
+}
+reading_options = together(
+    _reading_option("column", metavar="TITLE", help="A table's column of sequences: its title, or its number from 1."),
+    _reading_option("genome", type=INPUT, help="FASTA or 2bit, from which to read the regions of BED or narrowPeak."),
+    _reading_option("width", **WIDTH),
 )
+genome_option = click.option("--genome", type=INPUT, required=True, help="FASTA, plain or compressed, or 2bit.")
+
+
+def reading_choices() -> dict[str, Any]:
+    """What the command's `reading_options` say, as keywords of `read_sequences`."""
+    return click.get_current_context().meta["reading"]
 
 
 def read_inputs(*paths: str, alphabet: "AlphabetLike | None" = None) -> "list[Sequences]":
     """A command's sequence files over one alphabet, read as its `reading_options` say."""
     from gpukern.formats import read_together
 
-    return read_together(*paths, alphabet=alphabet, column=click.get_current_context().meta["column"])
+    return read_together(*paths, alphabet=alphabet, **reading_choices())
 
 
 def read_input(path: str, alphabet: "AlphabetLike | None" = None) -> "Sequences":

@@ -24,7 +24,7 @@ _CELLS_AT_ONCE = 1 << 17  # For one thread.
 class Texts(NamedTuple):
     """A column whose row i is `texts[index[i]]`, written as it is."""
 
-    texts: Sequence[str]
+    texts: Sequence[str] | np.ndarray  # Strings, or an array of bytes that all fill its width.
     index: np.ndarray  # type: ignore[assignment]
 
 
@@ -111,18 +111,29 @@ def write_header(stream: BinaryIO, *titles: str, separator: str = "\t") -> None:
     stream.write((separator.join(name_cells(titles, separator)) + "\n").encode())
 
 
+def _encoded(texts: Sequence[str] | np.ndarray) -> tuple[bytes, np.ndarray]:
+    """The texts' bytes, end to end, and each one's number of them."""
+    if isinstance(texts, np.ndarray) and texts.dtype.kind == "S":
+        return texts.tobytes(), np.full(len(texts), texts.itemsize)
+    joined = "".join(texts)
+    lengths = map(len, texts if joined.isascii() else map(str.encode, texts))
+    return joined.encode(), np.fromiter(lengths, np.int64, len(texts))
+
+
 def write_rows(
     stream: BinaryIO, *columns: Column, separator: str = "\t", ending: str = "\n", numbered: bool = False,
     threads: int | None = None,
 ) -> None:  # fmt: skip
     """Write columns of equal lengths. With `numbered`, those after the first are marked 0:, 1: and so on."""
-    encoded, float_bytes = list(_NOT_FINITE), 0
+    pools, sizes, float_bytes = [b"".join(_NOT_FINITE)], [np.array(list(map(len, _NOT_FINITE)))], 0
     parts = []  # For each column: its values as 2-D, their kind, and where its texts begin in the pool.
     for column in columns:
-        first_text = len(encoded)
+        first_text = sum(map(len, sizes))
         if isinstance(column, Texts):
             values, kind = column.index, _TEXT
-            encoded += map(str.encode, column.texts)
+            joined, lengths = _encoded(column.texts)
+            pools.append(joined)
+            sizes.append(lengths)
         elif isinstance(column, Decimals):
             values, kind = column.values, 10**column.places
         elif column.dtype.kind == "f":
@@ -130,7 +141,7 @@ def write_rows(
         else:
             values, kind = column, _INTEGER
         parts.append((values if values.ndim == 2 else values[:, None], kind, first_text))
-    pool, bounds = np.frombuffer(bytearray().join(encoded), np.uint8), offsets_of(map(len, encoded))
+    pool, bounds = np.frombuffer(bytearray().join(pools), np.uint8), offsets_of(np.concatenate(sizes))
     kinds = np.concatenate([np.full(values.shape[1], kind) for values, kind, _ in parts])
     lengths, n_rows, step = np.diff(bounds), len(parts[0][0]), max(1, _CELLS_AT_ONCE // len(kinds))
     powers = powers_of_ten() if float_bytes else None

@@ -37,6 +37,7 @@ def read_labels(path: FilePath, sequences: Sequences) -> np.ndarray:
 def _columns(text: str, sequences: Sequences) -> tuple[Columns, str | None]:
     """The columns that hold anything, and what separates them."""
     names = set(sequences.names if "#" in text or " " in text else ())
+    names |= {name.partition("::")[0] for name in names if "::" in name}
     lines = table_lines(text, names)
     if not lines:
         raise InputError("there are no labels: the file is empty")
@@ -141,7 +142,10 @@ def _by_name(names: list[str], labels: list[str], sequences: Sequences) -> list[
     for first in 0, 1:
         if names[first:] == sequences.names:
             return labels[first:]
-    distinct = list(dict.fromkeys(sequences.names))
+    own = sequences.names
+    if own and own[0] not in names and own[0].partition("::")[0] in names:
+        own = [name.partition("::")[0] for name in own]  # The region peak_1::chr1:100-400 is the row peak_1.
+    distinct = list(dict.fromkeys(own))
     records, given = records_by_name(distinct, names), np.array(labels, object)
     records, given = records[records >= 0], given[records >= 0]
     found = np.full(len(distinct), None)
@@ -149,7 +153,7 @@ def _by_name(names: list[str], labels: list[str], sequences: Sequences) -> list[
     for row in np.flatnonzero(found[records] != given)[:1]:
         raise InputError(f"{distinct[records[row]]!r} has two labels, {given[row]!r} and {found[records[row]]!r}")
     if len(distinct) < len(sequences):
-        found = found[records_by_name(distinct, sequences.names)]
+        found = found[records_by_name(distinct, own)]
     if missing := np.flatnonzero(np.equal(found, np.array(None))).tolist():
         more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
         raise InputError(f"no row has the name of {sequences.label(missing[0])}{more}")

@@ -160,7 +160,8 @@ def _find_column(columns: Columns, column: ColumnChoice, text: str) -> tuple[int
     if column is not None:
         raise InputError(f"no column is titled {column!r}; the columns are {listed}")
     perhaps = f", perhaps {name}," if (name := format_of(text)) else ""
-    raise InputError(f"this is a table{perhaps} with the columns {listed}; {_HOW_TO_CHOOSE}")
+    or_regions = ", or read its regions with --genome (genome= in Python)" * (name == "a BED file")
+    raise InputError(f"this is a table{perhaps} with the columns {listed}; {_HOW_TO_CHOOSE}{or_regions}")
 
 
 def doubtful_title(first: str) -> InputError:

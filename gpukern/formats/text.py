@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Container, Iterator
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 from gpukern.errors import GpukernError, InputError
 
@@ -30,7 +30,7 @@ _FOREIGN = {
     "a Parquet table": (r"PAR1\x15", "; save it as CSV"),
     "a BAM file": (r"BAM\x01", _SAVE_AS_FASTA),
     "a CRAM file": (r"CRAM[\x01-\x04]", _SAVE_AS_FASTA),
-    "a 2bit file": (r"C'A\x1a", _SAVE_AS_FASTA),
+    "a 2bit file": (r"C'A\x1a", "; give it as --genome, or convert it to FASTA"),
     "a PDF document": (r"%PDF-", ""),
     "an RTF document": (r"\{\\rtf", "; save it as plain text"),
     "an HTML or XML document": (r"(?i)\s*<(!doctype|html|\?xml)", ""),
@@ -72,12 +72,19 @@ def naming_errors(path: FilePath) -> Iterator[None]:
         raise type(error)(origin + str(error).removeprefix(origin)) from None
 
 
-def _read(path: FilePath, mode: Any, **decoding: Any) -> Any:
+@contextlib.contextmanager
+def _reading(path: FilePath, mode: Any, **decoding: Any) -> Iterator[tuple[Any, BinaryIO]]:
+    """A stream of the content, and the file under it, which may be compressed."""
     from xopen import xopen  # Lazily, since a job without files can do without it.
 
     try:
-        with xopen(sys.stdin.buffer if path == "-" else path, mode, threads=0, **decoding) as stream:
-            return stream.read()
+        with (
+            contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file,
+            xopen(file, mode, threads=0, **decoding) as stream,
+        ):
+            yield stream, file
+    except MemoryError:
+        raise
     except EOFError:
         raise InputError(f"{display_name(path)}: the compressed file is cut off") from None
     except Exception as error:  # Each decompressor has an error class of its own.
@@ -86,7 +93,8 @@ def _read(path: FilePath, mode: Any, **decoding: Any) -> Any:
 
 def read_bytes(path: FilePath) -> bytes:
     """The content of a plain or compressed file, or of standard input for "-"."""
-    return _read(path, "rb")
+    with _reading(path, "rb") as (stream, _):
+        return stream.read()
 
 
 def read_text(path: FilePath, takes: Container[str] = ()) -> str:
@@ -94,14 +102,24 @@ def read_text(path: FilePath, takes: Container[str] = ()) -> str:
 
     A foreign format is refused by name, unless the caller `takes` that name, as `format_of` gives it.
     """
-    text = _read(path, "rt", encoding="utf-8", errors="replace")
-    text = text.replace("\ufeff", "")  # Joined files have a byte-order mark in the middle too.
-    found = format_of(text)
-    if found in _FOREIGN and found not in takes:
-        raise InputError(f"{display_name(path)}: this is {found}, which is not taken here{_FOREIGN[found][1]}")
-    if "\0" in text:
-        raise InputError(f"{display_name(path)}: this is UTF-16 or a binary file; save it as UTF-8 text")
-    return text
+    return "".join(text for text, _ in read_pieces(path, -1, takes))
+
+
+def read_pieces(path: FilePath, size: int, takes: Container[str] = ()) -> Iterator[tuple[str, float | None]]:
+    """`read_text` in whole lines, about `size` characters at a time, or all at once for −1.
+
+    With each piece comes the share of the file that has been read, which is None for a pipe.
+    """
+    is_first, n_bytes = True, os.path.getsize(path) if path != "-" and os.path.isfile(path) else 0
+    with _reading(path, "rt", encoding="utf-8", errors="replace") as (stream, file):
+        while text := stream.read(size) + stream.readline():
+            text = text.replace("\ufeff", "")  # Joined files have a byte-order mark in the middle too.
+            if is_first and (found := format_of(text)) in _FOREIGN and found not in takes:
+                raise InputError(f"this is {found}, which is not taken here{_FOREIGN[found][1]}")
+            if "\0" in text:
+                raise InputError("this is UTF-16 or a binary file; save it as UTF-8 text")
+            yield text, file.tell() / n_bytes if n_bytes else None
+            is_first = False
 
 
 def format_of(content: str | bytes) -> str | None:

@@ -1,0 +1,153 @@
+"""A genome on disk, of which only the letters that are asked for are read."""
+
+import os
+import re
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gpukern.errors import InputError
+from gpukern.formats.faidx import open_indexed
+from gpukern.formats.fasta import parse_records
+from gpukern.formats.text import FilePath, display_name, naming_errors, read_pieces, refuse_format
+from gpukern.formats.two_bit import SIGNATURE, TwoBit
+from gpukern.report import counted, logger
+from gpukern.sequences import DNA, Sequences, as_sequences, gather_spans, grouped, offsets_of, records_by_name
+from gpukern.sequences.regions import Regions
+
+_BGZIP = re.compile(rb"\x1f\x8b\x08\x04.{8}BC", re.DOTALL)
+_NEAR = 1 << 13  # Reading this many letters takes as long as starting a new read.
+_LETTERS_AT_ONCE = 1 << 22
+
+
+class _Source(NamedTuple):
+    names: list[str]
+    lengths: Sequence[int] | np.ndarray
+    fetch: Callable[[int, int, int], bytes | bytearray]  # From a chromosome's number, a start and an end.
+
+
+class Genome:
+    """FASTA, plain or compressed, or a 2bit file; or chromosomes in memory, as a dict or a batch.
+
+    Whatever takes `genome=` takes these too. Opening one beforehand spares each call from opening it again.
+    """
+
+    def __init__(self, source: FilePath | Sequences | Mapping[str, Any]) -> None:
+        if isinstance(source, str | os.PathLike):
+            self.origin = display_name(source)
+            with naming_errors(source):
+                found = _open(os.fspath(source))
+        else:
+            self.origin, found = "the genome", _in_memory(as_sequences(source, DNA))
+        self.names, self.lengths, self._fetch = found.names, np.array(found.lengths, np.int64), found.fetch
+
+    def __repr__(self) -> str:
+        return f"<Genome: {self.origin}, {counted(len(self.names), 'chromosome')}, {self.lengths.sum():,} letters>"
+
+    def find(self, names: Sequence[str]) -> np.ndarray:
+        """The number of each chromosome, or −1. If no name is the same, chr1 is 1, and chrM is MT."""
+        with naming_errors(self.origin):
+            found = records_by_name(self.names, names)
+            if len(missing := np.flatnonzero(found < 0)):
+                found[missing] = records_by_name(list(map(_bare, self.names)), [_bare(names[i]) for i in missing])
+        return found
+
+    def letters(self, chromosome: int, start: int, end: int) -> bytes | bytearray:
+        """As they are written. What lies off the chromosome's ends is N."""
+        first, last = max(start, 0), min(end, int(self.lengths[chromosome]))
+        if first >= last:
+            return b"N" * (end - start)
+        try:
+            found = self._fetch(chromosome, first, last)
+        except (OSError, ValueError, RuntimeError):
+            found = b""
+        if len(found) != last - first:
+            raise InputError(f"{self.origin}: cannot read {self.names[chromosome]}:{first}-{last}; is it damaged?")
+        return b"N" * (first - start) + found + b"N" * (end - last)
+
+    def gather(self, regions: Regions) -> bytearray:
+        """The letters of regions on this genome's chromosomes, end to end. Those near each other are read as one."""
+        order = np.lexsort((regions.starts, regions.chromosomes))
+        ranked, letters = regions[order], bytearray(int(regions.lengths.sum()))
+        if not letters:
+            return letters
+        chromosomes, starts, lengths = ranked.chromosomes, ranked.starts, ranked.lengths
+        is_apart = (starts[1:] > ranked.ends[:-1] + _NEAR) | (np.diff(starts // _LETTERS_AT_ONCE) != 0)
+        firsts = np.flatnonzero(np.r_[True, is_apart | (np.diff(chromosomes) != 0), True])  # Each read's first region.
+        reads = np.stack([chromosomes[firsts[:-1]], starts[firsts[:-1]], np.maximum.reduceat(ranked.ends, firsts[:-1])])
+        read_offsets, offsets = offsets_of(reads[2] - reads[1]), offsets_of(lengths)
+        places = starts + np.repeat(read_offsets[:-1] - reads[1], np.diff(firsts))  # If all reads lay end to end.
+        out = np.frombuffer(letters, np.uint8)
+        for some in grouped(read_offsets, _LETTERS_AT_ONCE):
+            text = np.frombuffer(bytearray().join(map(self.letters, *reads[:, some].tolist())), np.uint8)
+            own = slice(firsts[some.start], firsts[some.stop])
+            spans = gather_spans(text, places[own] - read_offsets[some.start], lengths[own])
+            out[offsets[own.start] : offsets[own.stop]] = spans
+        if (np.diff(order) < 0).any():
+            out[:] = gather_spans(out, offsets[np.argsort(order)], regions.lengths)
+        return letters
+
+
+GenomeLike: TypeAlias = Genome | FilePath | Sequences | Mapping[str, Any]
+
+
+def as_genome(genome: GenomeLike) -> Genome:
+    return genome if isinstance(genome, Genome) else Genome(genome)
+
+
+def _bare(name: str) -> str:
+    bare = name.upper().removeprefix("CHR")
+    return "M" if bare == "MT" else bare
+
+
+def _in_memory(batch: Sequences) -> _Source:
+    text, offsets = batch.text or DNA.decode(batch.codes).encode(), batch.offsets
+    return _Source(batch.names, batch.lengths, lambda i, start, end: text[offsets[i] + start : offsets[i] + end])
+
+
+def _open(path: str) -> _Source:
+    head = b""
+    if os.path.isfile(path) and os.access(path, os.R_OK):
+        with open(path, "rb") as file:
+            head = file.read(16)
+    if head.startswith(SIGNATURE):
+        packed = TwoBit(path)
+        return _Source(packed.names, packed.lengths, packed.fetch)
+    is_bgzip = bool(_BGZIP.match(head))
+    may_have_index = (is_bgzip or head.startswith(b">")) and sys.platform != "win32"  # pysam has no Windows build.
+    if may_have_index and (fasta := open_indexed(path, is_bgzip)) is not None:
+        names = list(fasta.references)
+        return _Source(names, fasta.lengths, lambda i, start, end: fasta.fetch(names[i], start, end).encode())
+    return _unpacked(path)
+
+
+def _unpacked(path: str) -> _Source:
+    """FASTA that no index can describe, such as plain gzip. Its letters go to a temporary file, a piece at a time."""
+    file, names, offsets = tempfile.TemporaryFile(), list[str](), list[int]()  # noqa: SIM115
+
+    def fetch(chromosome: int, start: int, end: int) -> bytes:
+        file.seek(offsets[chromosome] + start)
+        return file.read(end - start)
+
+    weakref.finalize(fetch, file.close)
+    for number, (text, _) in enumerate(read_pieces(path, _LETTERS_AT_ONCE)):
+        found = parse_records(">\n" + text, ">")  # Its first record is the rest of the last piece's.
+        if found.offsets[1] and not names:
+            refuse_format(text, "a genome")
+            raise InputError("a genome must be FASTA or 2bit, but this has text before any '>' header")
+        if number == 1:
+            logger.info("unpacking %s; plain or bgzipped FASTA with even lines would open at once", display_name(path))
+        names += (found.names or [])[1:]
+        offsets += (found.offsets[1:-1] + file.tell()).tolist()
+        try:
+            file.write(found.letters)
+        except OSError as error:
+            raise InputError(f"cannot unpack it into {tempfile.gettempdir()}: {error.strerror}; set TMPDIR") from None
+    if not names:
+        raise InputError("there are no sequences: the file is empty")
+    return _Source(names, [end - start for start, end in pairwise([*offsets, file.tell()])], fetch)

@@ -1,0 +1,143 @@
+"""Reading regions from BED and narrowPeak, and finding them in a genome."""
+
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukern.checks import listed, whole_number
+from gpukern.errors import InputError, warn
+from gpukern.formats.genome import Genome
+from gpukern.formats.tables import Columns, columns_of, guess_separator, table_lines
+from gpukern.formats.text import FilePath, display_name, naming_errors, read_text, refuse_format
+from gpukern.report import counted
+from gpukern.sequences.regions import Regions, numbered
+
+_WIDEST = 2**30
+_HEAD = 1 << 16
+_COORDINATE = r"\d{1,15}(?:\.0+)?|\d(?:\.\d\d?)?e\+0\d"  # pandas may write 100.0, and R writes 1e+05.
+_ROW = re.compile(rf'(?m)^(?![#>@])(?:[^ \t,;\n]*[ \t,;]+){{1,2}}"?(?:{_COORDINATE})"?[ \t,;]+"?\d')
+_SETTING = re.compile(r"\s*(track|browser)\s+(?!\d+\s+\d+)")  # Of a genome browser.
+_BLOCK_STARTS = re.compile(r"0(,\d+)*,?")  # The last column of BED12.
+
+
+class Peaks(NamedTuple):
+    """The rows of a file."""
+
+    regions: Regions
+    summits: np.ndarray  # Counted from each start, or −1.
+    origin: str
+
+
+def holds_regions(text: str) -> bool:
+    """Whether an early line has a name and then two numbers."""
+    return bool(_ROW.search(text, 0, _HEAD)) and not re.match(r"\s*[>@]", text)
+
+
+def read_peaks(path: FilePath) -> Peaks:
+    with naming_errors(path):
+        return parse_peaks(read_text(path), display_name(path))
+
+
+def parse_peaks(text: str, origin: str) -> Peaks:
+    lines = table_lines(text)
+    if "track" in text or "browser" in text:
+        lines = [line for line in lines if not _SETTING.match(line)]
+    if not lines:
+        return Peaks(Regions([], *np.zeros((3, 0), np.int64)), np.zeros(0, np.int64), origin)
+    titles, columns = _from_chromosome_on(columns_of(lines, _separator(lines)))
+
+    def refuse(row: int, cause: str) -> InputError:
+        refuse_format(text, "BED or narrowPeak", "a BED file")
+        line = lines[row - len(columns[0])]
+        number = 1 + text.split("\n").index(line)
+        return InputError(f"line {number}: {cause}, in {line[:60]!r}")
+
+    starts, ends = (_whole_numbers(columns[column] if column < len(columns) else [""]) for column in (1, 2))
+    for row in np.flatnonzero((starts < 0) | (ends < 0))[:1]:
+        raise refuse(row, "expected a chromosome, then a start and an end of 0 or more")
+    for row in np.flatnonzero(starts > ends)[:1]:
+        raise refuse(row, "the end comes before the start")
+    if titles[3:4] in (["width"], ["length"]) and (_whole_numbers(columns[3]) == ends - starts + 1).all():
+        raise InputError(f"its {titles[3]}s show that it counts from 1, but BED counts from 0; save the peaks as BED")
+    regions = Regions(*numbered(columns[0]), starts, ends, _names(titles, columns))
+    return Peaks(regions, _summits(columns), origin)
+
+
+def _separator(lines: list[str]) -> str | None:
+    if all(line.strip().count("\t") >= 2 for line in lines):
+        return "\t"
+    return " " if re.match(r'\s*([^\s,;]+\s+){2}"?\d', lines[-1]) else guess_separator(lines)
+
+
+def _from_chromosome_on(columns: Columns) -> tuple[list[str], Columns]:
+    """The titles, if any, and the columns without them. UCSC's bins or row numbers may come before the chromosome."""
+    top = [cells[0].lower() for cells in columns]
+    for first in range(min(2, len(columns) - 2)):
+        if "start" in top[first + 1] and re.search("end|stop", top[first + 2]):
+            return top[first:], [cells[1:] for cells in columns[first:]]
+    return [], columns[len(top) > 3 and top[0].isdecimal() and not re.fullmatch(r"[-\d.e+]*", top[1]) :]
+
+
+def _whole_numbers(cells: list[str]) -> np.ndarray:
+    """A cell that is no whole number gives −1."""
+    try:
+        return np.array(list(map(int, cells)), np.int64).clip(-1, 10**15)
+    except (ValueError, OverflowError):
+        return np.array([float(cell) if re.fullmatch(_COORDINATE, cell) else -1 for cell in cells], np.int64)
+
+
+def _names(titles: list[str], columns: Columns) -> np.ndarray | None:
+    if len(columns) < 4 or titles[3:4] in (["width"], ["length"], ["strand"]) or set(columns[3]) <= set(".+-"):
+        return None
+    return np.array(["" if name == "." else "_".join(name.split()) for name in columns[3]], object)
+
+
+def _summits(columns: Columns) -> np.ndarray:
+    """narrowPeak has them in its tenth column, where BED12 has its count of blocks."""
+    is_bed12 = len(columns) >= 12 and all(map(_BLOCK_STARTS.fullmatch, columns[11]))
+    if len(columns) < 10 or is_bed12 or not set(columns[5]) <= {*"+-.*", ""}:
+        return np.full(len(columns[0]), -1)
+    return _whole_numbers(columns[9])
+
+
+def resized(peaks: Peaks, width: int | None) -> Regions:
+    """The regions as they are, or else `width` letters around each one's summit, or its middle if it has none."""
+    regions = peaks.regions
+    if width is None:
+        return regions
+    width = whole_number("the width", width, 1, _WIDEST)
+    for row in np.flatnonzero(peaks.summits > regions.lengths)[:1]:
+        raise InputError(
+            f"{peaks.origin}: the summit of {regions[[row]].names[0]} is {peaks.summits[row]}, which lies past its "
+            "end; narrowPeak's tenth column counts from the start of the peak"
+        )
+    starts = regions.starts + np.where(peaks.summits < 0, regions.lengths // 2, peaks.summits) - width // 2
+    return replace(regions, starts=starts, ends=starts + width)
+
+
+def on_genome(regions: Regions, genome: Genome) -> Regions:
+    """The same regions with the genome's chromosomes. Those on any other have the chromosome −1."""
+    chromosomes = genome.find(regions.chromosome_names)[regions.chromosomes]
+    return replace(regions, chromosome_names=genome.names, chromosomes=chromosomes)
+
+
+def within_genome(peaks: Peaks, genome: Genome, width: int | None) -> Regions:
+    """The resized peaks that lie wholly on a chromosome. A warning counts the others."""
+    given = resized(peaks, width)
+    regions = on_genome(given, genome)
+    is_unknown = regions.chromosomes < 0
+    is_off = ~is_unknown & ((regions.starts < 0) | (regions.ends > genome.lengths[regions.chromosomes]))
+    reasons = [
+        f"{np.count_nonzero(are):,} {why}, such as {given[[are.argmax()]].names[0]}"
+        for are, why in [(is_unknown, f"on no chromosome of {genome.origin}"), (is_off, "off a chromosome's end")]
+        if are.any()
+    ]
+    kept = regions[~(is_unknown | is_off)]
+    if not len(kept):
+        known = f"; its chromosomes are {listed(genome.names)}" if is_unknown.any() else ""
+        raise InputError(f"{peaks.origin}: there are no regions to read: {'; '.join(reasons) or 'it is empty'}{known}")
+    if reasons:
+        warn(f"{peaks.origin}: left out {counted(len(regions) - len(kept), 'region')}: {'; '.join(reasons)}")
+    return kept
