@@ -45,7 +45,7 @@ def open_indexed(path: str, is_bgzip: bool) -> Any | None:
         with tempfile.TemporaryDirectory() as folder:
             fresh = index_at(os.path.join(folder, "index"))
             with contextlib.suppress(pysam.SamtoolsError):
-                pysam.faidx(path, "--fai-idx", fresh.records, *["--gzi-idx", fresh.blocks] * is_bgzip)
+                pysam.faidx(path, "--fai-idx", fresh.records, *["--gzi-idx", fresh.blocks] if fresh.blocks else [])
             if not _describes(fresh, path):
                 return None
             if exists or (os.path.exists(usual.records) and not _is_same(usual.records, fresh.records)):
@@ -80,27 +80,28 @@ def _describes(index: _Index, path: str) -> bool:
     """Whether the file holds just the right header between the indexed records, and nothing after the last.
 
     Dates cannot tell, since copying changes them. Any edit that matters moves the later records, so a sample will do.
+    It includes the widest gaps, where samtools may have skipped a record whose name is repeated.
     """
     try:
         rows = [line.split(b"\t") for line in Path(index.records).read_bytes().splitlines()]
-        pairs = np.fromfile(index.blocks, "<u8")[1:] if index.blocks else []  # The first number is their count.
-        blocks = np.array([0, 0, *pairs], np.int64).reshape(-1, 2) if index.blocks else None
-        for record in sorted({*np.linspace(0, len(rows) - 1, _CHECKED_RECORDS, dtype=int).tolist(), len(rows)}):
-            last = _last_letter(*map(int, rows[record - 1][1:5])) if record else 0
+        lengths, firsts, line_letters, line_bytes = np.array([list(map(int, row[1:5])) for row in rows]).T
+        lines, rest = np.divmod(lengths - 1, np.maximum(line_letters, 1))
+        lasts = np.r_[0, firsts + lines * line_bytes + rest]  # Before each record, the place of the last letter.
+        blocks = None
+        if index.blocks:  # The file begins with the count, and leaves out the first block.
+            blocks = np.r_[0, 0, np.fromfile(index.blocks, "<i8")[1:]].reshape(-1, 2)
+        even = np.linspace(0, len(rows), _CHECKED_RECORDS, dtype=int)
+        for record in {*even, *np.argsort(firsts - lasts[:-1])[-_CHECKED_RECORDS:]}:
+            last = int(lasts[record])
             wanted, size = rb"\S\s*" if record else rb"\s*", _LONGEST_HEADER
             if record < len(rows):
                 wanted += rb"(?<![^\n])>[ \t]*" + re.escape(rows[record][0]) + rb"([ \t\r].*)?\n"
-                size = min(size, int(rows[record][2]) - last)
+                size = min(size, int(firsts[record]) - last)
             if size <= 0 or not re.fullmatch(wanted, _bytes_at(path, blocks, last, size)):
                 return False
-    except (OSError, ValueError, TypeError, IndexError, EOFError, ZeroDivisionError, zlib.error):
+    except (OSError, ValueError, OverflowError, EOFError, zlib.error):
         return False
     return True
-
-
-def _last_letter(length: int, first: int, line_letters: int, line_bytes: int) -> int:
-    lines, rest = divmod(length - 1, line_letters)
-    return first + lines * line_bytes + rest
 
 
 def _bytes_at(path: str, blocks: np.ndarray | None, start: int, size: int) -> bytes:

@@ -53,7 +53,7 @@ class Genome:
         """The number of each chromosome, or −1. If no name is the same, chr1 is 1, and chrM is MT."""
         with naming_errors(self.origin):
             found = records_by_name(self.names, names)
-            if len(missing := np.flatnonzero(found < 0)):
+            if missing := np.flatnonzero(found < 0).tolist():
                 found[missing] = records_by_name(list(map(_bare, self.names)), [_bare(names[i]) for i in missing])
         return found
 
