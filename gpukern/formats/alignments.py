@@ -15,7 +15,7 @@ from gpukern.formats.sequence_files import parse_sequences
 from gpukern.formats.text import FilePath, display_name, format_of, naming_errors, read_text, refuse_format
 from gpukern.sequences import GAPS, Alphabet, AlphabetLike, Text, as_sequences, offsets_of, record_label
 
-_STOCKHOLM, _CLUSTAL, _PHYLIP = (f"a {name} alignment" for name in ("Stockholm", "Clustal", "PHYLIP"))
+ALIGNMENTS = _STOCKHOLM, _CLUSTAL, _PHYLIP = [f"a {name} alignment" for name in ("Stockholm", "Clustal", "PHYLIP")]
 _GAPS = GAPS + b"_"
 _INSERTED = string.ascii_lowercase.encode() + b"."  # In A2M and A3M, all else is in a match column.
 _ANNOTATION_RECORD = re.compile(r"(?m)^>(ss_(pred|conf|dssp)|sa_dssp)\b.*\n[^>]*")  # HH-suite adds these to A3M.
@@ -31,7 +31,7 @@ class Alignment(NamedTuple):
 def read_alignment(path: FilePath, alphabet: AlphabetLike | None = None) -> Alignment:
     name = display_name(path)
     with naming_errors(path):
-        rows, reference = _rows(read_text(path, takes=(_STOCKHOLM, _CLUSTAL, _PHYLIP)), name)
+        rows, reference = aligned_rows(read_text(path, takes=ALIGNMENTS), name)
         filled = _not_gaps(rows.letters)
         if not filled.any():
             raise InputError("the alignment has no residues")
@@ -58,7 +58,7 @@ def _check_widths(widths: np.ndarray, rows: Text, unit: str) -> None:
         )
 
 
-def _rows(text: str, name: str) -> tuple[Text, str]:
+def aligned_rows(text: str, name: str) -> tuple[Text, str]:
     """The rows with their gaps; and, if the file marks the match columns, a row with gaps in all the others."""
     found = format_of(text)
     if found == _STOCKHOLM:

@@ -1,0 +1,101 @@
+"""Reading HMMER's profiles by pyhmmer, and building them from alignments as hmmbuild does."""
+
+import functools
+import io
+import itertools
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from pyhmmer.easel import Alphabet, TextMSA, TextSequence
+from pyhmmer.errors import AlphabetMismatch, EaselError, UnexpectedError
+from pyhmmer.plan7 import HMM, Background, Builder, HMMFile
+
+from gpukern.errors import InputError
+from gpukern.formats.alignments import ALIGNMENTS, aligned_rows
+from gpukern.formats.sequence_batches import whole_records
+from gpukern.formats.suffixes import split_suffix
+from gpukern.formats.text import FilePath, display_name, format_of, naming_errors, read_pieces
+from gpukern.process import Background
+from gpukern.sequences import DNA, GAPS, PROTEIN, as_sequences, guess_alphabet
+
+_PROFILES = "a HMMER profile (.hmm)"  # As `format_of` names it.
+_PROFILE_START = re.compile(r"HMMER(?<![^\n]HMMER)[23]")
+_STOCKHOLM_START = re.compile(r"(?m)^(?=[ \t]*# STOCKHOLM)")
+_CHARACTERS_AT_ONCE = 1 << 20  # For one thread.
+_NOT_PROTEIN = "and only protein is searched; for DNA, use nhmmer or `gpukern hmm profile`"
+_CUTOFFS = {"GA": "gathering", "TC": "trusted", "NC": "noise"}
+
+
+def read_profiles(path: FilePath, threads: int = 1) -> list[HMM]:
+    """The protein profiles in a HMMER file, or one for each alignment in a file."""
+    profiles, waiting = list[HMM](), deque[Background[list[HMM]]]()
+    with naming_errors(path):
+        for task in _tasks(path):
+            if len(waiting) == threads:
+                profiles += waiting.popleft().result()
+            waiting.append(Background(task))
+        return profiles + [profile for task in waiting for profile in task.result()]
+
+
+def _tasks(path: FilePath) -> Iterator[Callable[[], list[HMM]]]:
+    pieces = read_pieces(path, _CHARACTERS_AT_ONCE, takes=(_PROFILES, *ALIGNMENTS))
+    head = next(pieces, ("", None))
+    pieces = itertools.chain([head], pieces)
+    if format_of(head[0]) == _PROFILES:
+        for text, _ in whole_records(pieces, _PROFILE_START, _CHARACTERS_AT_ONCE):
+            yield functools.partial(_parsed, text)
+        return
+    texts = [text for text in _STOCKHOLM_START.split("".join(text for text, _ in pieces)) if text.strip()]
+    if not texts:
+        raise InputError("there are no profiles: the file is empty")
+    for number, text in enumerate(texts, 1):
+        yield functools.partial(_built, text, display_name(path), f"-{number}" * (len(texts) > 1))
+
+
+def _parsed(text: str) -> list[HMM]:
+    if not text.rstrip().endswith("//"):
+        raise InputError("a profile does not end with '//', so the file seems to be cut off")
+    profiles = list[HMM]()
+    try:
+        with HMMFile(io.BytesIO(text.encode()), alphabet=Alphabet.amino()) as file:
+            profiles.extend(file)
+    except (AlphabetMismatch, ValueError, EOFError, UnexpectedError) as error:
+        name = "".join(re.findall(r"(?m)^NAME( \s*\S+)", text)[len(profiles) :][:1]).strip()
+        cause = "is of DNA or RNA, " + _NOT_PROTEIN if isinstance(error, AlphabetMismatch) else f"is damaged ({error})"
+        raise InputError(f"the profile {name} {cause}") from None
+    return profiles
+
+
+def _built(text: str, file_name: str, number: str) -> list[HMM]:
+    """Stockholm may give the name, accession, description and cut-offs. The name is otherwise the file's."""
+    try:
+        rows, _ = aligned_rows(text, file_name)
+    except InputError as error:
+        raise InputError(f"{error}. The profiles, a HMMER3 file or an alignment, come before the proteins") from None
+    letters = rows.letters.replace(b"_", b"-")
+    if guess_alphabet([letters.translate(None, GAPS)]) == DNA:
+        raise InputError(f"the alignment is of DNA or RNA, {_NOT_PROTEIN}")
+    as_sequences(replace(rows, letters=letters), PROTEIN)  # This names any letter that is not an amino acid.
+    about = dict(re.findall(r"(?m)^[ \t]*#=GF[ \t]+(\w\w)[ \t]+(.*\S)", text))
+    stem = Path(Path(file_name).stem if split_suffix(file_name)[1] else file_name).stem
+    spans = enumerate(pairwise(rows.offsets.tolist()))
+    alignment = TextMSA(
+        name="_".join(about.get("ID", stem + number).split()),
+        accession=about.get("AC"),
+        description=about.get("DE"),
+        sequences=[TextSequence(name=str(row), sequence=letters[start:end].decode()) for row, (start, end) in spans],
+    )
+    amino, saved = Alphabet.amino(), io.BytesIO()
+    try:
+        profile = Builder(amino).build_msa(alignment.digitize(amino), Background(amino))[0]
+    except (ValueError, EaselError, UnexpectedError) as error:
+        raise InputError(f"no profile can be built from {alignment.name}: {error}") from None
+    for tag, kind in _CUTOFFS.items():
+        if cutoffs := re.match(r"(-?\d+\.?\d*)\s+(-?\d+\.?\d*)", about.get(tag, "")):
+            setattr(profile.cutoffs, kind, tuple(map(float, cutoffs.groups())))
+    profile.write(saved)  # hmmsearch would get the numbers as hmmbuild's file rounds them.
+    return _parsed(saved.getvalue().decode())
