@@ -11,6 +11,7 @@ from .errors import GpukernError as GpukernError
 from .errors import GpukernWarning as GpukernWarning
 from .errors import InputError as InputError
 from .errors import LimitError as LimitError
+from .formats import Genome as Genome
 from .formats import read_labels as read_labels
 from .formats import read_sequences as read_sequences
 from .genomics import find_cpg_islands as find_cpg_islands

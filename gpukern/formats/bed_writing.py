@@ -27,7 +27,7 @@ def write_bed(
 ) -> None:
     """A row for each run of one index into `labels`, unless it is negative. `names` are from `bed_names`.
 
-    Without labels, the values are bedGraph's, in the units of `bedgraph_steps`. With `bins`, the coordinates are theirs.
+    Without labels, the values are bedGraph's, in the units of `bedgraph_steps`. `bins` give the coordinates.
     """
     values, offsets, first = tracks.values, tracks.offsets, 0
     while first < len(values):  # A part at a time, since a chromosome may have a run for each base.
