@@ -5,13 +5,16 @@
 struct Formula {
     f64 unit;
     Array<const f64> row_norms, column_norms;
+    f64 gamma;
 };
 
-__device__ __forceinline__ Value value_of(const Formula& formula, Sum sum, i64 row, i64 column) {
-    if (formula.row_norms)
-        return Value(sum * formula.unit / sqrt(formula.row_norms[row] * formula.column_norms[column]));
-    return formula.unit == 1 ? Value(sum) : Value(sum * formula.unit);
+template <typename T = Value>
+__device__ __forceinline__ T value_of(const Formula& formula, Sum sum, i64 row, i64 column) {
+    if (formula.row_norms) return T(sum * formula.unit / sqrt(formula.row_norms[row] * formula.column_norms[column]));
+    return formula.unit == 1 ? T(sum) : T(sum * formula.unit);
 }
+
+__device__ __forceinline__ f64 rbf(f64 gamma, f64 value) { return exp(gamma * (value - 1)); }
 
 // The inverse of value_of: the sum / sqrt(row_norm × column_norm) that gives this value.
 __device__ __forceinline__ f64 scaled_sum_for(const Formula& formula, f64 value) { return value / formula.unit; }

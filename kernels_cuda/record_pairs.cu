@@ -1,7 +1,7 @@
 // The value of each record with its partner, such as itself, by comparing all pairs of their windows.
 //
 // A block owns a record. A thread owns one window at a time and meets all the others, which are staged in
-// shared memory and read by broadcast.
+// shared memory and read by broadcast. COUNTED windows each stand for several.
 #include "windows.cuh"
 
 constexpr int STAGED = 512;
@@ -9,6 +9,7 @@ constexpr int STAGED = 512;
 extern "C" __global__ void __launch_bounds__(THREADS) record_pairs(
     i64 items, Windows rows, Windows columns, KeyFormat form, Array<const i64> weights, Array<i64> sums) {
     __shared__ Key staged_keys[STAGED];
+    __shared__ i32 staged_counts[COUNTED ? STAGED : 1];
     __shared__ i64 weight_of[WARP + 1], total;
     const i64 record = blockIdx.x, end = rows.ends[record], other_end = columns.ends[record];
     const int n_weights = weights.shape[0];
@@ -19,14 +20,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) record_pairs(
     for (i64 begin = columns.starts[record]; begin < other_end; begin += STAGED) {
         const int staged = min(i64(STAGED), other_end - begin);
         __syncthreads();
-        for (int j = threadIdx.x; j < staged; j += THREADS) staged_keys[j] = columns.keys[begin + j];
+        for (int j = threadIdx.x; j < staged; j += THREADS) {
+            staged_keys[j] = columns.keys[begin + j];
+            if constexpr (COUNTED) staged_counts[j] = columns.counts[begin + j];
+        }
         __syncthreads();
         for (i64 i = rows.starts[record] + threadIdx.x; i < end; i += THREADS) {
             const Key key = rows.keys[i];
+            i64 sum = 0;
             for (int j = 0; j < staged; ++j) {
                 const int distance = hamming(key ^ staged_keys[j], Key(form.lows), Key(form.tops));
-                if (distance < n_weights) own_total += weight_of[distance];
+                if (distance < n_weights) sum += weight_of[distance] * (COUNTED ? staged_counts[j] : 1);
             }
+            own_total += sum * (COUNTED ? rows.counts[i] : 1);
         }
     }
     own_total = warp_sum(own_total);

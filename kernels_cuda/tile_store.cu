@@ -15,13 +15,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) tile_store(i64 items, Stor
     __shared__ Value square[SIDE][SIDE + 1];
     const i64 height = store.sums.shape[0], width = store.sums.shape[1], across = ceil_div(width, i64(SIDE));
     const i64 top = blockIdx.x / across * SIDE, left = blockIdx.x % across * SIDE;
+    const f64 gamma = Value(0.5) ? store.formula.gamma : 0;  // Integers never have one.
     const auto valid = [&](i64 i, i64 j) { return i < height && j < width && j <= i + store.diagonal; };
 
 #pragma unroll 4
     for (int at = threadIdx.x; at < SIDE * SIDE; at += THREADS) {
         const i64 i = top + at / SIDE, j = left + at % SIDE;
         if (!valid(i, j)) continue;
-        const Value value = value_of(store.formula, store.sums(i, j), i, j);
+        const Sum sum = store.sums(i, j);
+        const Value value = gamma ? Value(rbf(gamma, value_of<f64>(store.formula, sum, i, j)))
+                                  : value_of(store.formula, sum, i, j);
         square[at / SIDE][at % SIDE] = value;
         if (store.straight) store.straight(i, j) = value;
     }

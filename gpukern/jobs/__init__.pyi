@@ -6,6 +6,7 @@ from .outputs import Output as Output
 from .outputs import choose_output as choose_output
 from .outputs import describe as describe
 from .outputs import fill_array as fill_array
+from .storing import tile_values as tile_values
 from .team import Team as Team
 from .tiles import Tile as Tile
 from .top_n import best_of_rows as best_of_rows

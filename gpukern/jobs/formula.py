@@ -11,11 +11,15 @@ VALUE_TYPES = tuple(map(np.dtype, ("int32", "int64", "float32", "float64")))
 
 
 class Formula(NamedTuple):
-    """value = unit × sum / sqrt(row_norm × column_norm), or just unit × sum if there are no norms."""
+    """value = unit × sum / sqrt(row_norm × column_norm), or just unit × sum if there are no norms.
+
+    With norms and a `gamma` other than 0, the matrix holds `rbf(gamma, value)`, which rises with the value.
+    """
 
     unit: float = 1.0
     row_norms: Array | None = None  # float64. A record whose values are all zero has an infinite norm.
     column_norms: Array | None = None
+    gamma: float = 0.0
 
     @property
     def is_identity(self) -> bool:
@@ -38,6 +42,11 @@ def value_of(formula: Formula, total: Any, row: Any, column: Any, like: Array) -
     # Integers never have a unit. Saying so leaves their loop a bare copy, which is twice as quick.
     is_plain = isinstance(plain, (np.int32, np.int64)) or formula.unit == 1
     return plain if is_plain else like.dtype.type(total * formula.unit)
+
+
+@inline
+def rbf(gamma: float, value: float) -> float:
+    return np.exp(gamma * (value - 1))
 
 
 @inline

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, every, inline, jit, simd
-from gpukern.jobs.formula import VALUE_TYPES, Formula, value_of
+from gpukern.jobs.formula import VALUE_TYPES, Formula, rbf, value_of
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.tiles import Tile
 from gpukern.jobs.worker import Sink, Worker
@@ -66,7 +66,7 @@ def _store_block(store: _Store, top: int, left: int, band: Array, transposed: Ar
     It must stay an `inline` helper, in which Numba counts no references to arrays. A count is an atomic operation,
     and would wait for all the cache lines that are on their way to memory.
     """
-    sums, diagonal = store.sums, store.diagonal
+    sums, formula, diagonal = store.sums, store.formula, store.diagonal
     height = min(_HEIGHT, len(sums) - top)
     width = min(_WIDTH, sums.shape[1] - left, top + height + diagonal - left)
     for i in range(height):
@@ -74,8 +74,12 @@ def _store_block(store: _Store, top: int, left: int, band: Array, transposed: Ar
         valid = min(width, top + i + diagonal + 1 - left)
         for j in range(0, width, 16):
             simd.prefetch(sums, (top + i + 2, left + j))
-        for j in range(valid):
-            values[j] = value_of(store.formula, source[j], top + i, np.uint64(left + j), band)
+        if formula.row_norms is not None and formula.gamma:
+            for j in range(valid):
+                values[j] = rbf(formula.gamma, value_of(formula, source[j], top + i, left + j, formula.row_norms))
+        else:
+            for j in range(valid):
+                values[j] = value_of(formula, source[j], top + i, np.uint64(left + j), band)
         if store.straight is not None:
             _write(values, store.straight[top + i, left:], 0, valid)
         if store.mirrored is not None and (i % 8 == 7 or i == height - 1):
@@ -112,6 +116,10 @@ TILE_STORE = Operation(
 )
 
 
+def _run(device: Device, store: _Store) -> None:
+    device.run(TILE_STORE, ceil_div(len(store.sums), _HEIGHT) * ceil_div(store.sums.shape[1], _WIDTH), store)
+
+
 class ArrayWriter(Sink):
     """Writes the values of a part of a matrix to `straight`, and their transpose to `mirrored`.
 
@@ -146,8 +154,15 @@ class ArrayWriter(Sink):
         rows, columns = tile.within(self.part)
         straight = None if straight is None else straight[rows, columns]
         mirrored = None if self.mirrored is None else self.mirrored[columns, rows]
-        store = _Store(sums, formula.for_tile(tile, device), tile.diagonal(self.lower), straight, mirrored)
-        device.run(TILE_STORE, ceil_div(len(sums), _HEIGHT) * ceil_div(sums.shape[1], _WIDTH), store)
+        _run(device, _Store(sums, formula.for_tile(tile, device), tile.diagonal(self.lower), straight, mirrored))
+
+
+def tile_values(worker: Worker, tile: Tile, lower: bool) -> Array:
+    """A new array on the worker's device. With `lower`, the values above the matrix's diagonal are not valid."""
+    device, sums = worker.device, worker.maker.sums(*tile, lower)
+    values, formula = device.xp.empty(tile.shape, worker.matrix.dtype), worker.matrix.formula.for_tile(tile, device)
+    _run(device, _Store(sums, formula, tile.diagonal(lower), values, None))
+    return values
 
 
 def rows_writer(matrix: TiledMatrix, band: Tile, values: Array) -> ArrayWriter:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, every, inline, jit, simd
-from gpukern.jobs.formula import VALUE_TYPES, Formula, scaled_sum_for, value_of
+from gpukern.jobs.formula import VALUE_TYPES, Formula, rbf, scaled_sum_for, value_of
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.team import Team
 from gpukern.jobs.tiles import Tile
@@ -164,6 +164,13 @@ class _BestMatches(Sink):
             device.run(NEIGHBORS_COLUMNS, len(candidates.marks), candidates, heaps.of(columns))
 
 
+@jit
+def _apply_rbf(gamma: float, values: Array) -> None:
+    """NumPy's own exp could differ from the matrix's in the last digit."""
+    for at in np.ndindex(values.shape):
+        values[at] = rbf(gamma, values[at])
+
+
 def best_of_rows(matrix: TiledMatrix, devices: list[Device], n: int) -> tuple[np.ndarray, np.ndarray]:
     """The columns and values of each row's n largest, best first, without the diagonal of a symmetric matrix."""
     best = _BestMatches(matrix, devices, n)
@@ -172,4 +179,6 @@ def best_of_rows(matrix: TiledMatrix, devices: list[Device], n: int) -> tuple[np
     values = np.hstack([device.download(heaps.values) for device, heaps in best.heaps.items()])
     matches = np.hstack([device.download(heaps.matches) for device, heaps in best.heaps.items()])
     ranking = np.lexsort((matches, -values))[:, :n]
+    if matrix.formula.gamma:  # It keeps the order, so only the best need it.
+        _apply_rbf(matrix.formula.gamma, values)
     return np.take_along_axis(matches, ranking, 1).astype(np.int64), np.take_along_axis(values, ranking, 1)

@@ -1,14 +1,18 @@
 """Scoring batches against weighted sequences."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import Array, Device
+from gpukern.jobs import fill_array
 from gpukern.sequences import Sequences, grouped
-from gpukern.strings import Problem
-from gpukern.strings.operator import Product, TableProduct, cheapest, window_lists
+from gpukern.strings import KernelMatrix, Problem, row_norms
+from gpukern.strings.operator import MAX_ENTRIES, Product, TableProduct, TileProduct, cheapest, window_lists
 
 _SMALL_TABLES = 1 << 24  # Tables with up to this many entries are made even for a small batch, as later ones gain too.
 _LETTER_SECONDS = 2e-9  # To score a letter from a table, on one worker.
@@ -33,19 +37,32 @@ class Scorer:
         scorer = Scorer(self.support.with_weights(weights), self.coefficients, self.device)
         return self._reweighted.setdefault(tuple(weights), scorer)
 
-    def __call__(self, batch: Sequences) -> np.ndarray:
+    def __call__(self, batch: Sequences, weights: np.ndarray | None = None) -> np.ndarray:
+        """`weights`, a uint8 for the window at each letter, take the place of the batch's own centre weights."""
         device, scores = self.device, np.zeros((len(batch), self.outputs))
         if not any(self.support.weights) or batch.lengths.max(initial=0) < self.support.window:
             return scores
         with device.active():
-            if not self._tables and (product := self._prepare(batch)):
+            if not self._tables and (product := self._prepare(self.support.with_rows(batch, weights))):
                 return device.download(product.times(device.upload(self.coefficients)))
             nameless = Sequences(batch.codes, batch.offsets, batch.alphabet)  # Its slices copy nothing.
             for records in grouped(batch.offsets, _PART_LETTERS[device.kind]):
-                (lists,) = window_lists(self.support.with_rows(nameless[records]).x, device)
+                own = None if weights is None else weights[batch.offsets[records.start] : batch.offsets[records.stop]]
+                (lists,) = window_lists(self.support.with_rows(nameless[records], own).x, device)
                 for output, table in enumerate(self._tables):
                     scores[records, output] = device.download(lists.gather(table))
         return scores
+
+    def tables(self) -> list[Array] | None:
+        """For each output, the score of every possible window and then a 0, on the device. None if they do not fit."""
+        if not self._tables and (self._entries <= _SMALL_TABLES or self._has_room()):
+            with self.device.active():
+                product = TableProduct(self.support.with_rows(self.support.y.batch[:1]), self.device)
+                self._tables = [product.table(self.device.upload(column)).copy() for column in self.coefficients.T]
+        return self._tables or None
+
+    def _has_room(self) -> bool:
+        return self._entries // self.outputs <= MAX_ENTRIES and 8 * self._entries <= self.device.free_memory() // 4
 
     @property
     def letters_at_once(self) -> int:
@@ -59,13 +76,49 @@ class Scorer:
             return len(batch.codes) * self.outputs * _LETTER_SECONDS / self.device.workers
         return cheapest(self.support.with_rows(batch), self.device, 1, columns=self.outputs)[1]
 
-    def _prepare(self, batch: Sequences) -> Product | None:
-        """Make the tables, or else a product for this batch alone."""
-        device = self.device
+    def _prepare(self, problem: Problem) -> Product | None:
+        """Make the tables, or else a product for this problem alone."""
         if self._entries > _SMALL_TABLES:
-            way, _ = cheapest(problem := self.support.with_rows(batch), device, 1, columns=self.outputs)
-            if way is not TableProduct or 8 * self._entries > device.free_memory() // 4:
-                return way(problem, device)
-        product = TableProduct(self.support, device)
-        self._tables = [product.table(device.upload(column)).copy() for column in self.coefficients.T]
+            way, _ = cheapest(problem, self.device, 1, columns=self.outputs)
+            if way is not TableProduct or not self._has_room():
+                return way(problem, self.device)
+        self.tables()
         return None
+
+
+class RbfScorer:
+    """For each record x and column of coefficients c, Σ c[i] exp(gamma (K̂(x, y[i]) − 1)), where K̂ is normalised.
+
+    Every record meets every column y of `support`, tile by tile.
+    """
+
+    letters_at_once = _MOST_LETTERS  # Each batch pays for indexing the support.
+
+    def __init__(self, support: Problem, coefficients: np.ndarray, gamma: float, device: Device) -> None:
+        self.support, self.coefficients, self.gamma, self.device = support, coefficients, gamma, device
+        self.outputs = coefficients.shape[1]
+
+    @cached_property
+    def norms(self) -> np.ndarray:
+        """The support's values with themselves."""
+        return row_norms(self.support.transposed(), self.device)
+
+    def _problem(self, batch: Sequences, gamma: float | None) -> Problem:
+        problem = self.support.with_rows(batch)
+        return replace(problem, norms=(row_norms(problem, self.device), self.norms), gamma=gamma)
+
+    def __call__(self, batch: Sequences) -> np.ndarray:
+        if not len(batch):
+            return np.zeros((0, self.outputs))
+        with self.device.active():
+            product = TileProduct(self._problem(batch, self.gamma), self.device)
+            return self.device.download(product.times(self.device.upload(self.coefficients)))
+
+    def similarities(self, batch: Sequences) -> np.ndarray:
+        """K̂ between each record and each of the support."""
+        matrix = KernelMatrix(self._problem(batch, None), np.dtype(np.float64))
+        return fill_array(np.empty(matrix.shape), matrix, [self.device])
+
+    def seconds(self, batch: Sequences) -> float:
+        """An estimate for scoring the batch."""
+        return TileProduct.seconds(self.support.with_rows(batch), self.device, 1, math.inf)

@@ -1,9 +1,13 @@
 from . import operator as operator
 from .check import check_devices as check_devices
+from .diagonal import kernel_diagonal as kernel_diagonal
 from .diagonal import normalized as normalized
 from .diagonal import paired_values as paired_values
+from .diagonal import row_norms as row_norms
 from .features import KmerTrie as KmerTrie
 from .features import feature_matrix as feature_matrix
+from .kernels import DEFAULT_KERNEL as DEFAULT_KERNEL
+from .kernels import LSGKM_KERNEL as LSGKM_KERNEL
 from .kernels import DistanceKernel as DistanceKernel
 from .kernels import EstimatedLmer as EstimatedLmer
 from .kernels import Gapped as Gapped
@@ -13,9 +17,9 @@ from .kernels import Spectrum as Spectrum
 from .kernels import as_kernel as as_kernel
 from .kernels import kernel_document as kernel_document
 from .kernels import kernel_from_document as kernel_from_document
-from .matrix import DEFAULT_KERNEL as DEFAULT_KERNEL
 from .matrix import MatrixJob as MatrixJob
 from .matrix import kernel_matrix as kernel_matrix
 from .neighbors import nearest_neighbors as nearest_neighbors
 from .operator import kernel_operator as kernel_operator
 from .problem import Problem as Problem
+from .tiled import KernelMatrix as KernelMatrix

@@ -42,6 +42,15 @@ def _count_pairs(h: int, pairs: Any, equal: Any, window: int, used: Any, least: 
 
 
 @inline
+def near_bits(key: Any, planes: Array, form: KeyFormat, positions: Any, classes: Any) -> Any:
+    """For each word of the planes, which windows are at one of the first len(classes) distances from `key`."""
+    near = classes[0]
+    for equal in equalities(bit_sum(_own_planes(len(positions), (planes, key, form, near))), classes):
+        near |= equal
+    return near & simd.load(planes, (len(planes) - 1, 0), near)
+
+
+@inline
 def weigh(keys: Array, planes: Array, form: KeyFormat, weights: Array, positions: Any, classes: Any, rare: int) -> Any:
     """For each word of the planes, the sum of the weights between its windows and `keys`.
 

@@ -20,10 +20,10 @@ def window_bounds(side: Side, weights: Sequence[int], strands: int, enough: floa
     At worst, all the words nearest to that window are in the record, each as often as its commonest window.
     Those are not counted if a rough bound is already at most `enough`.
     """
-    rough = side.totals * float(max(map(abs, weights)) * strands) * _ROUND_UP
+    rough = side.masses * float(max(map(abs, weights)) * strands) * _ROUND_UP
     if rough.max() <= enough:
         return rough
-    left, bounds = side.totals.astype(float), np.zeros(len(side))
+    left, bounds = side.masses.astype(float), np.zeros(len(side))
     for distance in range(len(weights)):
         words = math.comb(side.window, distance) * (side.batch.alphabet.size - 1) ** distance
         taken = np.minimum(left, side.commonest * float(words))
@@ -37,7 +37,7 @@ def value_bound(x: Side, y: Side, weights: Sequence[int], strands: int, enough: 
     bound = math.inf
     for side, other in [(x, y)] if x is y else sorted([(x, y), (y, x)], key=lambda pair: pair[0].totals.sum()):
         if bound > enough:
-            windows = max(int(other.totals.max()), 1)
+            windows = max(int(other.masses.max()), 1)
             bound = min(bound, windows * float(window_bounds(side, weights, strands, enough / windows).max()))
     return bound
 

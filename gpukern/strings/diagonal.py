@@ -6,13 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices import Array, Device, Launch, Operation, every, jit, simd
+from gpukern.checks import real_number
+from gpukern.devices import (
+    Array,
+    CpuDevice,
+    Device,
+    DeviceLike,
+    Launch,
+    Operation,
+    choose_device,
+    every,
+    inline,
+    jit,
+    simd,
+)
 from gpukern.errors import InputError
-from gpukern.sequences import grouped, offsets_of
-from gpukern.strings.bit_planes import WORD, fill_word, weigh
+from gpukern.sequences import AlphabetLike, SequencesLike, grouped, offsets_of
+from gpukern.strings.bit_planes import WORD, fill_word, near_bits, weigh
+from gpukern.strings.kernels import DEFAULT_KERNEL, Kernel
 from gpukern.strings.planner import plan
 from gpukern.strings.problem import Problem
-from gpukern.strings.windows import KEY_TYPES, KeyFormat, Windows
+from gpukern.strings.windows import KEY_TYPES, KeyFormat, Windows, nonzero_fields
 
 _WORDS = 8  # Of the bit planes, on the CPU.
 _THREADS = 128  # Of a CUDA block.
@@ -22,36 +36,72 @@ _PAIR_SECONDS = {"cpu": 1.5e-11, "cuda": 8e-11}  # To compare two windows, on on
 _INDEXING_SECONDS = 5e-4  # What indexing a record costs before any of the work is done.
 
 
+@inline
+def _weigh_counted(
+    rows: Windows, record: int, columns: Windows, begin: int, strip: Any, form: KeyFormat, weights: Array
+) -> Any:
+    """For windows with counts, the planes only find the near pairs. Those are added up one by one."""
+    (planes, found, positions, classes), total, end = strip, 0, rows.ends[record]
+    for first in range(rows.starts[record], end, len(found) // _WORDS):
+        nonzero = np.uint64(0)  # A bit for each word of `found`. One loop over several keys' is mispredicted less.
+        for i in range(min(len(found) // _WORDS, end - first)):
+            near = near_bits(rows.keys[np.uint64(first + i)], planes, form, positions, classes)
+            simd.store(found, i * _WORDS, near)
+            nonzero |= simd.bits(near != 0) << np.uint64(i * _WORDS)
+        while nonzero:
+            word = simd.lowest_bit(nonzero)
+            row = np.uint64(first) + word // np.uint64(_WORDS)
+            column = np.uint64(begin) + word % np.uint64(_WORDS) * np.uint64(WORD) + simd.lowest_bit(found[word])
+            distance = simd.popcount(nonzero_fields(rows.keys[row] ^ columns.keys[column], form.lows, form.tops))
+            total += weights[distance] * rows.counts[row] * columns.counts[column]
+            found[word] &= found[word] - 1
+            nonzero ^= np.uint64(found[word] == 0) << word
+    return total
+
+
 @functools.cache
-def _loop(window: int, classes: int) -> Any:
+def _loop(window: int, classes: int, counted: bool) -> Any:
     @jit
     def window_pairs(
         first: int, last: int, rows: Windows, columns: Windows, form: KeyFormat, weights: Array, sums: Array
     ) -> None:
         planes, zero = np.empty((window * form.size + 1, _WORDS), np.uint32), simd.full(_WORDS, 0, np.uint32)
-        shape = simd.repeat(zero, window), simd.repeat(zero, classes)
+        shape, found = (simd.repeat(zero, window), simd.repeat(zero, classes)), np.empty(64, np.uint32)
         for record in range(first, last):
             keys, end, sums[record] = rows.keys[rows.starts[record] : rows.ends[record]], columns.ends[record], 0
             for begin in range(columns.starts[record], end, _WORDS * WORD):
                 for word in range(_WORDS):
                     fill_word(columns.keys, min(begin + word * WORD, end), end, form, planes, word)
-                for at in range(0, len(keys), _CHUNK):
-                    sums[record] += simd.total(weigh(keys[at : at + _CHUNK], planes, form, weights, *shape, 0))
+                if counted:
+                    strip = planes, found, shape[0], shape[1]
+                    sums[record] += _weigh_counted(rows, record, columns, begin, strip, form, weights)
+                else:
+                    for at in range(0, len(keys), _CHUNK):
+                        sums[record] += simd.total(weigh(keys[at : at + _CHUNK], planes, form, weights, *shape, 0))
 
     return window_pairs
 
 
 RECORD_PAIRS = Operation(
-    "record_pairs", _loop, lambda call: Launch(call.items, _THREADS), every(Key=KEY_TYPES), {"THREADS": _THREADS}
+    "record_pairs",
+    _loop,
+    lambda call: Launch(call.items, _THREADS),
+    every(Key=KEY_TYPES, counted=[False, True]),
+    {"THREADS": _THREADS},
 )
 
 
 def _compare_windows(problem: Problem, partners: slice | np.ndarray, device: Device) -> np.ndarray:
     """For integer weights, each row's sum with its partner among the columns, by comparing all their windows."""
-    x, rows = problem.x, problem.x.listed_on(device)
-    columns = problem.columns.listed_on(device).of(partners if isinstance(partners, slice) else device.upload(partners))
+    x, counted = problem.x, problem.is_weighted
+    rows, columns = (
+        each._replace(counts=device.xp.ones(len(each.keys), np.int32)) if counted and each.counts is None else each
+        for each in (x.listed_on(device), problem.columns.listed_on(device))
+    )
+    columns = columns.of(partners if isinstance(partners, slice) else device.upload(partners))
     sums, weights = device.xp.empty(len(x), np.int64), device.upload(np.array(problem.weights, np.int64))
-    device.run(RECORD_PAIRS, len(x), rows, columns, x.form, weights, sums, window=x.window, classes=len(weights))
+    shape = {"window": x.window, "classes": len(weights), "counted": counted}
+    device.run(RECORD_PAIRS, len(x), rows, columns, x.form, weights, sums, **shape)
     return device.download(sums)
 
 
@@ -68,10 +118,15 @@ def _by_index(problem: Problem, device: Device) -> np.ndarray:
     return np.concatenate([device.download(method.sums(square, square).diagonal()) for square in squares])
 
 
+def _comparing_seconds(problem: Problem, device: Device) -> np.ndarray:
+    """For each row, the time that one worker takes to compare all of its windows."""
+    return problem.x.totals.astype(float) ** 2 * problem.strands * _PAIR_SECONDS[device.kind]
+
+
 def _integer_diagonal(problem: Problem, device: Device) -> np.ndarray:
     """Comparing all windows takes the square of a record's length, so long records go through an index."""
     side, sums = problem.x, np.zeros(len(problem.x), np.int64)
-    comparing = side.totals.astype(float) ** 2 * problem.strands * _PAIR_SECONDS[device.kind]
+    comparing = _comparing_seconds(problem, device)
     indexed = comparing > _INDEXING_SECONDS * device.workers
     if indexed.any():
         long = side if indexed.all() else side[indexed]
@@ -89,15 +144,16 @@ def _integer_diagonal(problem: Problem, device: Device) -> np.ndarray:
 
 
 def diagonal(problem: Problem, device: Device) -> np.ndarray:
-    """Each row's value with itself, as float64."""
+    """Each row's value with itself: int64 if the weights are whole numbers, and otherwise float64."""
+    own = problem.between(problem.x, problem.x)
     with device.active():
-        parts = problem.between(problem.x, problem.x).integer_parts()
-        return np.sum([unit * _integer_diagonal(part, device) for unit, part in parts], axis=0)
+        parts = [(unit, _integer_diagonal(part, device)) for unit, part in own.integer_parts()]
+    return parts[0][1] if own.is_whole else np.sum([unit * sums for unit, sums in parts], axis=0)
 
 
-def _row_norms(problem: Problem, device: Device) -> np.ndarray:
+def row_norms(problem: Problem, device: Device) -> np.ndarray:
     """Each row's value with itself; infinite for one without windows, so that dividing gives zero."""
-    norms = diagonal(problem, device)
+    norms = diagonal(problem, device).astype(np.float64)
     norms[problem.x.totals == 0] = np.inf
     if (norms <= 0).any():
         record = int(norms.argmin())
@@ -105,7 +161,25 @@ def _row_norms(problem: Problem, device: Device) -> np.ndarray:
     return norms
 
 
-def normalized(problem: Problem, device: Device) -> Problem:
-    """The problem with its norms."""
-    rows = _row_norms(problem, device)
-    return replace(problem, norms=(rows, rows if problem.symmetric else _row_norms(problem.transposed(), device)))
+def checked_gamma(gamma: float | None) -> float | None:
+    return None if gamma is None else real_number("gamma", gamma, above=True)
+
+
+def normalized(problem: Problem, device: Device, gamma: float | None = None) -> Problem:
+    """The problem with its norms, and with `gamma` the RBF of that."""
+    gamma, rows = checked_gamma(gamma), row_norms(problem, device)
+    columns = rows if problem.symmetric else row_norms(problem.transposed(), device)
+    return replace(problem, norms=(rows, columns), gamma=gamma)
+
+
+def kernel_diagonal(
+    x: SequencesLike,
+    kernel: Kernel = DEFAULT_KERNEL,
+    alphabet: AlphabetLike | None = None,
+    device: DeviceLike = "auto",
+    threads: int | None = None,
+) -> np.ndarray:
+    """Each record's value with itself: the diagonal of `kernel_matrix`, in time linear in the number of records."""
+    problem = Problem.from_user(kernel, x, None, alphabet, CpuDevice(threads))
+    seconds = float(_comparing_seconds(problem, problem.host).sum())
+    return diagonal(problem, choose_device(device, threads, seconds))

@@ -93,7 +93,7 @@ def feature_matrix(
     kernel.distance_weights(batch.alphabet)  # Checks that the two suit each other.
     if not len(batch):
         raise InputError("there are no sequences")
-    side = Side(batch, kernel.k, CpuDevice(threads), 1 + kernel.both_strands)
+    side = Side(batch, kernel.k, CpuDevice(threads), 1 + kernel.both_strands, kernel.position_weights(batch))
     return _expand(side, side.distinct, getattr(kernel, "m", 0))
 
 

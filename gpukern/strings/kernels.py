@@ -1,21 +1,26 @@
 """The string kernels.
 
 Each is K(x, y) = Σ w[h(a, b)] over the windows a of x and b of y, where h is the Hamming distance. So a string
-kernel is a window length and a list of weights, and the methods know nothing else about it.
+kernel is a window length and a list of weights, and the methods know nothing else about it. With centre weights,
+each pair also counts as often as the product of its windows' weights.
 """
 
 import copy
 import functools
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, dataclass, field, fields
 from fractions import Fraction
 from typing import Any, Self
 
+import numpy as np
+
 from gpukern.checks import real_numbers, whole_number
 from gpukern.errors import InputError, LimitError
-from gpukern.sequences import DNA, Alphabet
+from gpukern.sequences import DNA, Alphabet, Sequences
+from gpukern.strings.centering import centered_weights, checked_center_weights
 from gpukern.strings.windows import KeyFormat
 
 MAX_WINDOW = 32
@@ -53,13 +58,20 @@ def mask_weights(window: int, weights: Sequence[Any]) -> list[Any]:
 
 @dataclass(frozen=True)
 class Kernel(ABC):
-    """With `both_strands`, which is for DNA, the value is K(x, y) + K(x, reverse complement of y)."""
+    """With `both_strands`, which is for DNA, the value is K(x, y) + K(x, reverse complement of y).
+
+    With `center_weights=(M, H)`, a record's middle window counts M times, and the count halves every H letters from
+    there, down to 1. A window keeps its weight on the other strand.
+    """
 
     _: KW_ONLY
     both_strands: bool = False
+    center_weights: tuple[int, float] | None = None
 
-    def __post_init__(self) -> None:  # noqa: B027
+    def __post_init__(self) -> None:
         """Check the fields."""
+        if self.center_weights is not None:
+            object.__setattr__(self, "center_weights", checked_center_weights(self.center_weights))
 
     @property
     @abstractmethod
@@ -81,19 +93,30 @@ class Kernel(ABC):
             weights.pop()
         return weights
 
-    def with_unchecked(self, **fields: Any) -> Self:
+    def position_weights(self, batch: Sequences) -> np.ndarray | None:
+        """With centre weights: for each letter of the batch, the weight of the window that starts there, or 0."""
+        if self.center_weights is None:
+            return None
+        return centered_weights(batch, self.window, *checked_center_weights(self.center_weights))
+
+    def with_unchecked(self, **changes: Any) -> Self:
         """A copy with other fields, which need not fit together until `as_kernel` is given it."""
         changed = copy.copy(self)
-        vars(changed).update(fields)
+        vars(changed).update(changes)
         return changed
 
     def _check(self, name: str, least: int, most: int | None = None) -> None:
         object.__setattr__(self, name, whole_number(name, getattr(self, name), least, most))
 
+    def _arguments(self) -> dict[str, Any]:
+        """Those that make this string kernel again, without the keywords that are at their defaults."""
+        ordered = sorted(fields(self), key=lambda each: bool(each.kw_only))
+        values = [(each, getattr(self, each.name)) for each in ordered]
+        return {each.name: value for each, value in values if not each.kw_only or value is not each.default}
+
     def __repr__(self) -> str:
-        shown = {name: value for name, value in vars(self).items() if value is not None}
-        strands = ["both_strands=True"] * bool(shown.pop("both_strands"))
-        return f"{type(self).__name__}({', '.join([f'{k}={v!r}' for k, v in shown.items()] + strands)})"
+        shown = [f"{name}={value!r}" for name, value in self._arguments().items() if value is not None]
+        return f"{type(self).__name__}({', '.join(shown)})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,6 +126,7 @@ class Spectrum(Kernel):
     k: int = 6
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._check("k", 1)
 
     @property
@@ -121,6 +145,7 @@ class Mismatch(Kernel):
     m: int = 1
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._check("k", 1)
         self._check("m", 0, self.k)
 
@@ -139,6 +164,7 @@ class _GappedWords(Kernel):
     max_mismatches: int | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._check("length", 1)
         self._check("k", 1, self.length)
         if self.max_mismatches is not None:
@@ -168,21 +194,22 @@ class Gapped(_GappedWords):
 
 @dataclass(frozen=True, repr=False)
 class EstimatedLmer(_GappedWords):
-    """The dot product of l-mer counts as estimated from gapped k-mers, with a truncated filter.
+    """The dot product of l-mer counts as estimated from gapped k-mers.
 
-    LS-GKM's default is `EstimatedLmer(11, 7, max_mismatches=3, both_strands=True)`, normalised.
+    The estimator's filter is cut off where it turns negative, unless `truncated` is False. LS-GKM's default is
+    `EstimatedLmer(11, 7, max_mismatches=3, both_strands=True)`, normalised.
     """
 
     length: int = 11
     k: int = 7
+    truncated: bool = field(default=True, kw_only=True)
 
     def _weights(self, size: int) -> list[Fraction]:
-        estimator = []
-        for h in range(self.length + 1):
-            value = sum(krawtchouk(self.length, size, j, h) for j in range(self.k + 1))
-            if value <= 0:
-                break
-            estimator.append(value)
+        estimator = [
+            sum(krawtchouk(self.length, size, j, h) for j in range(self.k + 1)) for h in range(self.length + 1)
+        ]
+        if self.truncated:
+            estimator = list(itertools.takewhile(lambda value: value > 0, estimator))
         weights = _convolved_with_itself(estimator, self.length, size)
         return self._cut([weight / size ** (2 * self.length) for weight in weights])
 
@@ -195,6 +222,7 @@ class DistanceKernel(Kernel):
     weights: Sequence[float]
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._check("k", 1)
         weights: Any = list(self.weights) if isinstance(self.weights, Iterator) else self.weights
         if not any(real_numbers("weights", weights)):  # They are kept as given, since a large integer is exact.
@@ -209,6 +237,10 @@ class DistanceKernel(Kernel):
 
     def _weights(self, size: int) -> list[Fraction]:
         return list(map(Fraction, self.weights))
+
+
+DEFAULT_KERNEL = Mismatch(5, 1)
+LSGKM_KERNEL = EstimatedLmer(11, 7, max_mismatches=3, both_strands=True)
 
 
 def as_kernel(kernel: object) -> Kernel:
@@ -232,10 +264,11 @@ def kernel_document(kernel: Kernel, alphabet: Alphabet) -> dict[str, Any]:
     """The kernel as files hold it. One of your own class, whose weights may be any, is stored by its weights."""
     if type(kernel) not in STORED_NAMES:
         weights = [int(w) if w.denominator == 1 else float(w) for w in kernel.distance_weights(alphabet)]
-        kernel = DistanceKernel(kernel.window, weights, both_strands=kernel.both_strands)
-    return {"name": STORED_NAMES[type(kernel)], **asdict(kernel)}
+        keywords: Any = {each.name: getattr(kernel, each.name) for each in fields(Kernel)}
+        kernel = DistanceKernel(kernel.window, weights, **keywords)
+    return {"name": STORED_NAMES[type(kernel)], "both_strands": kernel.both_strands, **kernel._arguments()}
 
 
 def kernel_from_document(document: dict[str, Any]) -> Kernel:
-    fields, classes = dict(document), {name: kind for kind, name in STORED_NAMES.items()}
-    return classes[fields.pop("name")](**fields)
+    arguments, classes = dict(document), {name: kind for kind, name in STORED_NAMES.items()}
+    return classes[arguments.pop("name")](**arguments)

@@ -11,8 +11,8 @@ from gpukern.formats import TABLES, FilePath, Texts, name_cells, separator_of, w
 from gpukern.jobs import Output, TiledMatrix, best_of_rows
 from gpukern.report import counted, logger
 from gpukern.sequences import AlphabetLike, SequencesLike
-from gpukern.strings.kernels import Kernel
-from gpukern.strings.matrix import DEFAULT_KERNEL, MatrixJob
+from gpukern.strings.kernels import DEFAULT_KERNEL, Kernel
+from gpukern.strings.matrix import MatrixJob
 
 _BYTES_PER_MATCH = 56  # In a heap, and in the copies that sorting makes.
 
@@ -48,16 +48,17 @@ def nearest_neighbors(
     threads: int | None = None,
     method: str = "auto",
     out: FilePath | None = None,
+    gamma: float | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each record of x, the indices and values of its n best matches in y, or among the others of x.
 
     Both arrays are len(x) × n, best first, and ties go to the lowest index. The values are those of
     `kernel_matrix`, but the matrix is never held. With `out`, a .tsv or .csv path or "-" for standard output,
-    the matches are also written there.
+    the matches are also written there. `gamma` changes the values, and keeps the normalised order.
     """
     job = MatrixJob.prepare(
         x, y, _Neighbors(n), kernel, alphabet=alphabet, normalize=normalize, device=device, threads=threads,
-        method=method,
+        method=method, gamma=gamma,
     )  # fmt: skip
     if out is None:
         return job.run()

@@ -24,7 +24,9 @@ _SAMPLED_WINDOWS = 2048
 class Problem:
     """K(a, b) = Σ weights[h] over the pairs of windows of a row a and a column b, where h is their distance.
 
-    If y is x itself, the matrix is symmetric. With `norms`, K(a, b) is divided by sqrt(norm(a) × norm(b)).
+    If the sides have weights, a pair counts as often as the product of its windows' weights. If y is x itself, the
+    matrix is symmetric. With `norms`, K(a, b) is divided by sqrt(norm(a) × norm(b)). With `gamma` too, that quotient q
+    becomes the radial basis function (RBF) exp(gamma × (q − 1)).
     """
 
     kernel: Kernel
@@ -32,12 +34,16 @@ class Problem:
     y: Side
     weights: tuple[Any, ...]  # Fractions or integers: the kernel's, unless they have been replaced.
     norms: tuple[np.ndarray, np.ndarray] | None = None  # Of x and of y; infinite for a record without windows.
+    gamma: float | None = None
     only_diagonal: bool = False
 
     @classmethod
     def of(cls, kernel: Kernel, x: Sequences, y: Sequences | None, host: CpuDevice) -> Self:
-        weights, rows = tuple(kernel.distance_weights(x.alphabet)), Side(x, kernel.window, host)
-        return cls(kernel, rows, rows if y is None else Side(y, kernel.window, host), weights)
+        weights = tuple(kernel.distance_weights(x.alphabet))
+        sides = [
+            Side(each, kernel.window, host, 1, kernel.position_weights(each)) for each in (x, y) if each is not None
+        ]
+        return cls(kernel, sides[0], sides[-1], weights)
 
     @classmethod
     def from_user(
@@ -51,6 +57,9 @@ class Problem:
             raise InputError("there are no sequences")
         problem.check_windows()
         return problem
+
+    def __str__(self) -> str:
+        return repr(self.kernel) if self.gamma is None else f"the RBF of {self.kernel!r} with gamma={self.gamma:g}"
 
     def check_windows(self) -> None:
         """Refuse if every record is shorter than the window, and name those that have no window to count."""
@@ -69,14 +78,16 @@ class Problem:
 
     def between(self, x: Side, y: Side) -> Self:
         """The same weights between other sides, without norms."""
-        return replace(self, x=x, y=y, norms=None)
+        return replace(self, x=x, y=y, norms=None, gamma=None)
 
-    def with_rows(self, batch: Sequences) -> Self:
-        return self.between(Side(batch, self.window, self.host), self.y)
+    def with_rows(self, batch: Sequences, position_weights: np.ndarray | None = None) -> Self:
+        """Other rows, whose windows have the kernel's centre weights unless others are given (see Side)."""
+        weights = self.kernel.position_weights(batch) if position_weights is None else position_weights
+        return self.between(Side(batch, self.window, self.host, 1, weights), self.y)
 
     def with_weights(self, weights: Sequence[Any]) -> Self:
         last = max((distance for distance, weight in enumerate(weights) if weight), default=0)
-        return replace(self, weights=tuple(weights[: last + 1]), norms=None)
+        return replace(self, weights=tuple(weights[: last + 1]), norms=None, gamma=None)
 
     def transposed(self) -> Self:
         return replace(self, x=self.y, y=self.x, norms=self.norms and (self.norms[1], self.norms[0]))
@@ -112,6 +123,15 @@ class Problem:
     @property
     def symmetric(self) -> bool:
         return self.x is self.y
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.x.is_weighted or self.y.is_weighted
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every value is a whole number."""
+        return self.norms is None and all(weight.denominator == 1 for weight in self.weights)
 
     @property
     def sides(self) -> list[Side]:

@@ -13,8 +13,10 @@ _HASH_SECONDS = 5e-7, 5e-10  # To look for copies: a record, and a letter.
 
 
 def _distinct_records(side: Side) -> tuple[np.ndarray, np.ndarray]:
-    """The first record with each sequence, and for every record its place among those."""
-    codes, offsets, first_seen = side.batch.codes.tobytes(), side.batch.offsets.tolist(), dict[bytes, int]()
+    """The first record with each sequence and weights, and for every record its place among those."""
+    letters = side.codes if side.weights is None else np.stack([side.codes, side.weights], axis=1)
+    codes, first_seen = letters.tobytes(), dict[bytes, int]()
+    offsets = (side.batch.offsets * letters.ndim).tolist()
     firsts = [first_seen.setdefault(codes[offsets[i] : offsets[i + 1]], i) for i in range(len(side))]
     return np.unique(firsts, return_inverse=True)
 

@@ -1,25 +1,39 @@
 """The rows or the columns of a problem."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.devices import Array, CpuDevice, Device
 from gpukern.errors import LimitError
-from gpukern.sequences import Sequences, cut, offsets_of, record_at
+from gpukern.sequences import Sequences, cut, gather_spans, offsets_of, record_at
 from gpukern.strings import windows
-from gpukern.strings.windows import KEY_TYPES, LIST_WINDOWS, PADDING, KeyFormat, Letters, Windows
+from gpukern.strings.windows import KEY_TYPES, LIST_WINDOWS, PADDING, KeyFormat, Letters, Listing, Windows
 
 MAX_LETTERS = 2**30 - 1  # In one record, so that a count over both strands fits int32.
 _SAMPLE_RECORDS = 256
 _LONG_REPEAT = 8  # Copies of the commonest window, in the average record.
 
 
-class Side:
-    """A batch and its windows, each form of which is made when it is first asked for."""
+class _Chunks(NamedTuple):
+    """The records in chunks that overlap by all but a letter of a window."""
 
-    def __init__(self, batch: Sequences, window: int, host: CpuDevice, strands: int = 1) -> None:
+    letters: Letters
+    records: np.ndarray
+    totals: np.ndarray  # How many windows each has,
+    masses: np.ndarray  # and the sum of their weights.
+
+
+class Side:
+    """A batch and its windows, each form of which is made when it is first asked for.
+
+    `weights` has a uint8 for each letter: how often the window that starts there counts. Without it, each counts once.
+    """
+
+    def __init__(
+        self, batch: Sequences, window: int, host: CpuDevice, strands: int = 1, weights: np.ndarray | None = None
+    ) -> None:
         if batch.lengths.max(initial=0) > MAX_LETTERS:
             raise LimitError(f"{batch.label(int(batch.lengths.argmax()))} is over {MAX_LETTERS:,} letters long")
         self.batch, self.window, self.host, self.strands = batch, window, host, strands
@@ -27,8 +41,13 @@ class Side:
         self.bits, self.key_type = self.form.bits, KEY_TYPES[self.form.bits * window > 32]
         # Contiguous and writable, since each loop would be compiled anew for another kind of array.
         self.codes, self._offsets = (np.require(part, None, "CW") for part in (batch.codes, batch.offsets))
+        self.weights, self.heaviest = weights, 1 if weights is None else int(weights.max(initial=1))
+        self.is_weighted = self.heaviest > 1
+        if self.heaviest * batch.lengths.max(initial=0) > MAX_LETTERS and self.masses.max() > strands * MAX_LETTERS:
+            record = batch.label(int(self.masses.argmax()))
+            raise LimitError(f"the weights of the windows of {record} add up to over {MAX_LETTERS:,}; lower M or H")
         # What each device has, by its name.
-        self._uploaded_codes: dict[str, Array] = {}
+        self._uploaded: dict[str, tuple[Array, Array | None]] = {}
         self._listed: dict[str, Windows] = {}
         self._distinct: dict[str, Windows] = {}
 
@@ -37,33 +56,49 @@ class Side:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the sequences, and the windows are found again where they are needed."""
-        return Side, (self.batch, self.window, self.host, self.strands)
+        return Side, (self.batch, self.window, self.host, self.strands, self.weights)
 
     def __getitem__(self, records: slice | np.ndarray) -> "Side":
-        bare = Sequences(self.batch.codes, self.batch.offsets, self.batch.alphabet)
-        return Side(bare[records], self.window, self.host, self.strands)
+        part, weights = Sequences(self.batch.codes, self.batch.offsets, self.batch.alphabet)[records], self.weights
+        if weights is not None:
+            weights = gather_spans(weights, np.ascontiguousarray(self._offsets[:-1][records]), part.lengths)
+        return Side(part, self.window, self.host, self.strands, weights)
+
+    def with_weights(self, weights: np.ndarray | None) -> "Side":
+        return Side(self.batch, self.window, self.host, self.strands, weights)
 
     @cached_property
     def with_reverse(self) -> "Side":
         """The windows of both strands."""
-        both = Side(self.batch, self.window, self.host, strands=2)
-        both._uploaded_codes, both._chunks = self._uploaded_codes, self._chunks
+        both = Side(self.batch, self.window, self.host, 2, self.weights)
+        both._uploaded, both._chunks = self._uploaded, self._chunks
         return both
 
     @cached_property
-    def _chunks(self) -> tuple[Letters, np.ndarray, np.ndarray]:
-        """The records in chunks that overlap by all but a letter of a window; each one's record and windows."""
+    def _chunks(self) -> _Chunks:
         starts, ends, overlap = self._offsets[:-1], self._offsets[1:], self.window - 1
         records, firsts, lasts = cut(starts, np.maximum(ends - overlap, starts), most=windows.CHUNK)
-        letters, totals = Letters(self.codes, firsts, np.minimum(lasts + overlap, ends[records])), lasts - firsts
-        self.host.split(windows.count_windows, len(records), letters, self.form, totals)
-        return letters, records, totals
+        letters = Letters(self.codes, self.weights, firsts, np.minimum(lasts + overlap, ends[records]))
+        chunks = _Chunks(letters, records, lasts - firsts, lasts - firsts)
+        self.host.split(windows.count_windows, len(records), letters, self.form, chunks.totals, chunks.masses)
+        return chunks
 
     @cached_property
     def totals(self) -> np.ndarray:
         """Each record's number of windows."""
-        _, records, totals = self._chunks
-        return self.strands * np.bincount(records, totals, len(self)).astype(np.int64)
+        return self.strands * np.bincount(self._chunks.records, self._chunks.totals, len(self)).astype(np.int64)
+
+    @cached_property
+    def masses(self) -> np.ndarray:
+        """The sum of the weights of each record's windows."""
+        return self.strands * np.bincount(self._chunks.records, self._chunks.masses, len(self)).astype(np.int64)
+
+    def letters_on(self, device: Device) -> tuple[Array, Array | None]:
+        """The codes and the weights."""
+        if device.name not in self._uploaded:
+            weights = None if self.weights is None else device.upload(self.weights)
+            self._uploaded[device.name] = device.upload(self.codes), weights
+        return self._uploaded[device.name]
 
     @property
     def listed(self) -> Windows:
@@ -72,14 +107,13 @@ class Side:
     def listed_on(self, device: Device) -> Windows:
         """Every window, in order, on `device`. It gets the letters, which are smaller, and packs them itself."""
         if device.name not in self._listed:
-            if device.name not in self._uploaded_codes:
-                self._uploaded_codes[device.name] = device.upload(self.codes)
-            (_, starts, ends), _, totals = self._chunks
-            letters = Letters(self._uploaded_codes[device.name], device.upload(starts), device.upload(ends))
-            places, offsets = offsets_of(self.strands * totals), device.upload(offsets_of(self.totals))
-            keys = device.xp.empty(int(places[-1]) + PADDING, self.key_type)
-            device.run(LIST_WINDOWS, len(starts), letters, self.form, self.strands, device.upload(places), keys)
-            self._listed[device.name] = Windows(keys, None, offsets[:-1], offsets[1:])
+            chunks, xp = self._chunks.letters, device.xp
+            letters = Letters(*self.letters_on(device), device.upload(chunks.starts), device.upload(chunks.ends))
+            places, offsets = offsets_of(self.strands * self._chunks.totals), device.upload(offsets_of(self.totals))
+            room = int(places[-1]) + PADDING
+            to = Listing(xp.empty(room, self.key_type), xp.empty(room, np.int32) if self.is_weighted else None)
+            device.run(LIST_WINDOWS, len(chunks.starts), letters, self.form, self.strands, device.upload(places), to)
+            self._listed[device.name] = Windows(*to, offsets[:-1], offsets[1:])
         return self._listed[device.name]
 
     @cached_property
@@ -87,7 +121,7 @@ class Side:
         offsets = offsets_of(np.minimum(self.totals, min(self.form.size**self.window, 2 * MAX_LETTERS)))
         keys, counts = (np.empty(offsets[-1] + PADDING, dtype) for dtype in (self.key_type, np.int32))
         merged, commonest = Windows(keys, counts, offsets[:-1], offsets[1:].copy()), np.empty(len(self), np.int64)
-        letters = Letters(self.codes, self._offsets[:-1], self._offsets[1:])
+        letters = Letters(self.codes, self.weights, self._offsets[:-1], self._offsets[1:])
         self.host.split(windows.merge_windows, len(self), letters, self.form, self.strands, merged, commonest)
         return merged, commonest
 

@@ -27,7 +27,11 @@ class KernelMatrix(TiledMatrix):
         self.problem, self.dtype, self.method = problem, dtype, method
         self.shape, self.symmetric = problem.shape, problem.symmetric
         self.parts = problem.integer_parts()
-        self.formula = Formula(self.parts[0][0] if len(self.parts) == 1 else 1.0, *problem.norms or ())
+        unit, (row_norms, column_norms) = (
+            self.parts[0][0] if len(self.parts) == 1 else 1.0,
+            problem.norms or (None, None),
+        )
+        self.formula = Formula(unit, row_norms, column_norms, problem.gamma or 0.0)
 
     def seconds(self, device: Device) -> float:
         """The estimated time, until the values are in the host's memory."""
@@ -36,8 +40,9 @@ class KernelMatrix(TiledMatrix):
 
     def parameters(self) -> dict[str, Any]:
         kernel, alphabet = self.problem.kernel, self.problem.alphabet
-        normalize = self.problem.norms is not None
-        return {"kernel": kernel_document(kernel, alphabet), "alphabet": alphabet.spec, "normalize": normalize}
+        about = {"kernel": kernel_document(kernel, alphabet), "alphabet": alphabet.spec}
+        rbf = {} if self.problem.gamma is None else {"gamma": self.problem.gamma}
+        return about | {"normalize": self.problem.norms is not None} | rbf
 
     def inputs(self) -> tuple[Sequences, Sequences]:
         return self.problem.x.batch, self.problem.y.batch

@@ -46,7 +46,7 @@ class Windows(NamedTuple):
     """Record i has `keys[starts[i]:ends[i]]`. Windows that hold an unknown letter are left out."""
 
     keys: Array
-    counts: Array | None  # How often each key occurs in its record; None if repeats are listed one by one.
+    counts: Array | None  # How often each key counts in its record; None if each counts once.
     starts: Array
     ends: Array
 
@@ -66,49 +66,72 @@ class Letters(NamedTuple):
     """Record or chunk i is `codes[starts[i]:ends[i]]`."""
 
     codes: Array
+    weights: Array | None  # How often the window that starts at each letter counts. A weight of 0 leaves it out.
     starts: Array
     ends: Array
 
 
-@jit
-def count_windows(first: int, last: int, letters: Letters, form: KeyFormat, totals: Array) -> None:
-    """Correct the totals of the chunks that hold an unknown letter."""
-    for chunk in range(first, last):
-        codes, unknown = letters.codes[letters.starts[chunk] : letters.ends[chunk]], False
-        for i in range(len(codes)):
-            unknown |= codes[i] == np.uint8(form.size)
-        if unknown:
-            known = totals[chunk] = 0
-            for code in codes:
-                known = known + 1 if code < form.size else 0
-                totals[chunk] += known >= form.window
+class Listing(NamedTuple):
+    """Room for windows."""
+
+    keys: Array
+    counts: Array | None
 
 
 @inline
-def _pack(codes: Array, form: KeyFormat, strands: int, keys: Array) -> Any:
-    """Write the keys of `codes`, each followed by its reverse complement for two strands, and count them."""
+def weight_at(weights: Array | None, at: Any) -> Any:
+    if weights is None:
+        return 1
+    return weights[at]
+
+
+@jit
+def count_windows(first: int, last: int, letters: Letters, form: KeyFormat, totals: Array, masses: Array) -> None:
+    """Correct the number of windows, and the sum of their weights, in the chunks with weights or unknown letters."""
+    for chunk in range(first, last):
+        start, irregular = letters.starts[chunk], letters.weights is not None
+        codes = letters.codes[start : letters.ends[chunk]]
+        for i in range(len(codes)):
+            irregular |= codes[i] == np.uint8(form.size)
+        if irregular:
+            known = total = mass = 0
+            for i in range(len(codes)):
+                known = known + 1 if codes[i] < form.size else 0
+                if known >= form.window:
+                    weight = np.int64(weight_at(letters.weights, np.uint64(start + i + 1 - form.window)))
+                    total, mass = total + (weight > 0), mass + weight
+            totals[chunk], masses[chunk] = total, mass
+
+
+@inline
+def _pack(letters: Letters, start: int, stop: int, form: KeyFormat, strands: int, to: Listing, end: Any) -> Any:
+    """Add these letters' windows to `to` at `end`, and give the new end. Each has its reverse complement after it."""
     mask = ~np.uint64(0) >> np.uint64(64 - form.bits * form.window)
-    key = reverse = end = np.uint64(0)
+    key = reverse = np.uint64(0)
     known = 0
-    for code in codes:
+    for at in range(np.uint64(start), np.uint64(stop)):
+        code = letters.codes[at]
         known = known + 1 if code < form.size else 0
         key = (key << np.uint64(form.bits) | np.uint64(code)) & mask
         reverse = reverse >> np.uint64(2) | np.uint64(~code & 3) << np.uint64((2 * form.window - 2) & 63)
-        if known >= form.window:
-            keys[end] = key
+        weight = weight_at(letters.weights, at - np.uint64(form.window - 1)) if known >= form.window else 0
+        if weight:
+            to.keys[end] = key
             if strands == 2:
-                keys[end + np.uint64(1)] = reverse
+                to.keys[end + np.uint64(1)] = reverse
+            if to.counts is not None:
+                to.counts[end] = to.counts[end + np.uint64(strands - 1)] = weight
             end += np.uint64(strands)
     return end
 
 
 @jit
 def _list_windows(
-    first: int, last: int, letters: Letters, form: KeyFormat, strands: int, places: Array, keys: Array
+    first: int, last: int, letters: Letters, form: KeyFormat, strands: int, places: Array, to: Listing
 ) -> None:
     """Chunk i's keys go from `places[i]` on."""
     for chunk in range(first, last):
-        _pack(letters.codes[letters.starts[chunk] : letters.ends[chunk]], form, strands, keys[places[chunk] :])
+        _pack(letters, letters.starts[chunk], letters.ends[chunk], form, strands, to, np.uint64(places[chunk]))
 
 
 LIST_WINDOWS = Operation(
@@ -128,9 +151,10 @@ def merge_windows(
 ) -> None:
     """Fill `merged` with each record's distinct windows. Its ends say how much room there is, and are moved back."""
     packed = np.empty(2 * CHUNK + PADDING, merged.keys.dtype)
+    weights = None if letters.weights is None else np.empty(2 * CHUNK, np.uint8)
     slots = np.empty(0, np.uint32)  # An open hash table of places among the record's keys, counted from 1.
     for record in range(first, last):
-        codes, start = letters.codes[letters.starts[record] : letters.ends[record]], merged.starts[record]
+        start, stop = merged.starts[record], letters.ends[record]
         room, slot_bits = merged.ends[record] - start, 4
         while 1 << slot_bits < min(16 * room, max(4 * room, 4096)):  # Sparse, because a collision is slow.
             slot_bits += 1
@@ -140,17 +164,19 @@ def merge_windows(
             slots[slot] = 0
         keys, counts = merged.keys[start:], merged.counts[start:]
         one, found, most = np.uint64(1), np.uint64(0), 0
-        for begin in range(0, len(codes) - form.window + 1, CHUNK):
-            for i in range(_pack(codes[begin : begin + CHUNK + form.window - 1], form, strands, packed)):
+        for begin in range(letters.starts[record], stop - form.window + 1, CHUNK):
+            end = min(begin + CHUNK + form.window - 1, stop)
+            for i in range(_pack(letters, begin, end, form, strands, Listing(packed, weights), np.uint64(0))):
                 simd.prefetch(slots, _hashed(packed[i + np.uint64(_PREFETCHED)], slot_bits))
                 key, at = packed[i], _hashed(packed[i], slot_bits)
                 while slots[at] and keys[slots[at] - one] != key:
                     at = (at + one) & np.uint64((1 << slot_bits) - 1)
                 if slots[at]:
-                    counts[slots[at] - one] += 1
+                    counts[slots[at] - one] += weight_at(weights, i)
                     most = max(most, counts[slots[at] - one])
                 else:
-                    keys[found], counts[found] = key, 1
+                    keys[found], counts[found] = key, weight_at(weights, i)
+                    most = max(most, np.int64(weight_at(weights, i)))
                     found += one
                     slots[at] = found
-        merged.ends[record], commonest[record] = start + np.int64(found), max(most, np.int64(found > 0))
+        merged.ends[record], commonest[record] = start + np.int64(found), most

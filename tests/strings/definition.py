@@ -1,6 +1,7 @@
 """String kernels straight from their definitions, with no code in common with the library."""
 
 import itertools
+import math
 from collections import Counter
 
 import numpy as np
@@ -44,6 +45,26 @@ def by_distance(xs, ys, k, weights, letters, both_strands=False):
 
     columns = [table(f"{y} {reverse_complement(y)}" if both_strands else y) for y in ys]
     return [[value(row, column) for column in columns] for row in map(table, xs)]
+
+
+def centered(xs, ys, k, weights, center, both_strands=False):
+    """For DNA: as `by_distance`, with each window weighted by its distance from the middle one."""
+    peak, half_life = center
+
+    def table(sequence, both):
+        n, found = len(sequence) - k + 1, []
+        for i in range(n):
+            weight = min(peak, math.floor(peak * 2 ** (-abs(n // 2 - i) / half_life)) + 1)
+            for window in windows(sequence[i : i + k], k, "ACGT"):
+                found += [[weight, *map(ord, form)] for form in (window, reverse_complement(window))[: 1 + both]]
+        return np.array(found, np.int64).reshape(-1, k + 1)
+
+    def value(a, b):
+        distances, pairs = (a[:, None, 1:] != b[:, 1:]).sum(axis=2), a[:, None, 0] * b[:, 0]
+        return sum(weight * int(pairs[distances == h].sum()) for h, weight in enumerate(weights))
+
+    columns = [table(y, both_strands) for y in ys]
+    return [[value(row, column) for column in columns] for row in (table(x, False) for x in xs)]
 
 
 def random_strings(seed, n, shortest, longest, letters="ACGT"):

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gpukern.cli.kernel_options import kernel_options, method_option
+from gpukern.cli.kernel_options import gamma_option, kernel_options, method_option
 from gpukern.cli.options import INPUT, alphabet_option, device_options, output_option, read_inputs, reading_options
 
 
@@ -12,6 +12,7 @@ from gpukern.cli.options import INPUT, alphabet_option, device_options, output_o
 @click.argument("sequences", type=INPUT)
 @click.option("--against", type=INPUT, help="The sequences to search.  [default: the other records]")
 @kernel_options
+@gamma_option
 @alphabet_option
 @reading_options
 @click.option("-n", type=click.IntRange(min=1), default=10, help="Neighbours for each record.")

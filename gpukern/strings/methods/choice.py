@@ -8,6 +8,7 @@ from gpukern.devices import Device
 from gpukern.strings.methods.base import IndexMethod, Method
 from gpukern.strings.methods.bitmaps import BitmapMethod
 from gpukern.strings.methods.int8 import Int8Method
+from gpukern.strings.methods.layers import Layered, layering_cost, without_weights
 from gpukern.strings.methods.planes import PlanesMethod
 from gpukern.strings.methods.split import Split
 from gpukern.strings.methods.table import TableMethod
@@ -15,6 +16,7 @@ from gpukern.strings.methods.trie import TrieMethod
 from gpukern.strings.problem import Problem
 
 METHODS = ("table", "planes", "trie", "dense")  # As users name them.
+_TAKE_WEIGHTS = {"table", "trie"}
 _LIKELY_TABLE_BITS = 20
 
 
@@ -45,9 +47,14 @@ def candidates(problem: Problem, device: Device, name: str, rival: float = math.
 
     Those that are sure to take over `margin` times as long as another, or as `rival` seconds, may be left out.
     """
-    methods = []
-    for make in _makers(problem, device, set(METHODS) if name == "auto" else {name}):
+    allowed, methods = set(METHODS) if name == "auto" else {name}, []
+    for make in _makers(problem, device, allowed & _TAKE_WEIGHTS if problem.is_weighted else allowed):
         if (method := make(problem, device, rival=margin * rival)).seconds < math.inf:
             methods.append(method)
             rival = min(rival, method.seconds)
+    if problem.is_weighted and name not in _TAKE_WEIGHTS:
+        plain, name = without_weights(problem), "planes" if name == "auto" else name
+        methods += [
+            Layered(problem, m) for m in candidates(plain, device, name, rival / layering_cost(problem), margin)
+        ]
     return methods

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Array, inline, jit, simd
-from gpukern.strings.windows import KeyFormat, Windows, nonzero_fields
+from gpukern.strings.windows import KeyFormat, Windows, nonzero_fields, weight_at
 
 # The sparse loop cuts a key into a prefix, four letters that may be wildcards, and two that are a vector's lanes.
 WILD_LETTERS, BLOCK_LETTERS = 4, 6
@@ -19,13 +19,6 @@ _MASKS = np.array(sorted(range(16), key=int.bit_count))
 _MASK_EDGES = 0, 1, 5, 11, 15, 16  # Of those with each number of wildcards.
 _DIGITS = np.arange(_MIDDLES)[:, None, None] >> 2 * np.arange(4) & 3
 _CELL_OF = (np.where(_MASKS[:, None] >> np.arange(4) & 1, 4, _DIGITS) @ 5 ** np.arange(4) * _VECTOR).astype(np.uint16)
-
-
-@inline
-def _count(windows: Windows, at: Any) -> Any:
-    if windows.counts is None:
-        return 1
-    return windows.counts[at]
 
 
 @functools.cache
@@ -52,7 +45,7 @@ def dense_loop(lanes: int, bits: int) -> Any:
                 simd.store(entries, at, zero)
             for column in range(group * lanes, min(group * lanes + lanes, len(starts))):
                 for i in range(starts[column], ends[column]):
-                    entries[np.int64(keys[i]) * lanes + column % lanes] += _count(columns, i)
+                    entries[np.int64(keys[i]) * lanes + column % lanes] += weight_at(columns.counts, i)
             left = form.window
             blocks[left], ignores[left], nexts[left] = 0, 0, -1
             while left <= form.window:
@@ -177,7 +170,7 @@ def sparse_loop(lanes: int) -> Any:
                                 if used + wildcards > radius:
                                     break
                                 added = simd.load(patterns, (used, own, wildcards, 0), _VECTOR)
-                                added *= _count(columns, at)
+                                added *= weight_at(columns.counts, at)
                                 for mask in range(_MASK_EDGES[wildcards], _MASK_EDGES[wildcards + 1]):
                                     cell = _CELL_OF[np.uint64(middle), mask]
                                     simd.store(cells, cell, simd.load(cells, cell, _VECTOR) + added)

@@ -55,7 +55,7 @@ class TableMethod(WindowMethod):
         self._groups = min(self._groups, all_groups)
 
         # The nanoseconds for one group.
-        self.merges_rows = x.is_repetitive
+        self.merges_rows = x.is_repetitive or x.is_weighted
         expanding /= device.workers if self.sparse else min(at_once, all_groups)
         lookups = x.n_distinct * 2 if self.merges_rows else x.n_windows
         looking = lookups * problem.share * by_size(self._group_bytes, costs.lookup)

@@ -122,7 +122,7 @@ class TrieMethod(WindowMethod):
         building = problem.y.n_distinct * _BUILD_NANOSECONDS / self.device.host.workers
         if (building + problem.x.n_distinct * least / self.device.workers) * 1e-9 + _BLOCK_SECONDS > self.rival:
             return
-        self.merges_rows = problem.x.has_long_repeats or problem.y.has_long_repeats
+        self.merges_rows = problem.is_weighted or problem.x.has_long_repeats or problem.y.has_long_repeats
         if plans := [(*self._estimate(parts), parts) for parts in choices if parts.tries <= _MAX_TRIES]:
             self.seconds, self.building, self.width, self.block_windows, self.parts = min(plans)
 

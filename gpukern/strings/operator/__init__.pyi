@@ -1,9 +1,11 @@
 from .base import Product as Product
+from .explicit import TileProduct as TileProduct
 from .explicit import blas_threads as blas_threads
 from .linear import kernel_operator as kernel_operator
 from .planner import Choice as Choice
 from .planner import cheapest as cheapest
 from .planner import prepare_product as prepare_product
+from .table import MAX_ENTRIES as MAX_ENTRIES
 from .table import TableProduct as TableProduct
 from .table import weighted_counts as weighted_counts
 from .table import window_lists as window_lists

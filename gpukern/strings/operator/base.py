@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from fractions import Fraction
 from typing import ClassVar
 
+import numpy as np
+
 from gpukern.devices import Array, Device
 from gpukern.strings.problem import Problem
 
@@ -33,10 +35,14 @@ class Product(ABC):
 
     name: ClassVar[str]
     shares_columns: ClassVar[bool] = False  # Several vectors at once cost about as much as one.
+    has_values: ClassVar[bool] = False  # It goes through each value of the matrix, as an RBF needs.
 
     def __init__(self, problem: Problem, device: Device) -> None:
         self.problem, self.device = problem, device
-        self._scales = list(map(device.upload, problem.scales))
+        # An RBF has the norms within its values.
+        self._scales = list(
+            map(device.upload, problem.scales if problem.gamma is None else map(np.ones, problem.shape))
+        )
 
     @staticmethod
     @abstractmethod
@@ -63,4 +69,4 @@ class Product(ABC):
 
     @abstractmethod
     def _raw_times(self, vectors: Array) -> Array:
-        """As `times`, without the norms. It gets one contiguous vector, unless the way shares columns."""
+        """As `times`, without the scales. It gets one contiguous vector, unless the way shares columns."""

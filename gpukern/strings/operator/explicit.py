@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.devices import Array, Device
-from gpukern.jobs import Sink, Team, Tile, Worker, fill_array
+from gpukern.jobs import Sink, Team, Tile, Worker, fill_array, tile_values
 from gpukern.strings.operator.base import Product
 from gpukern.strings.planner import plan
 from gpukern.strings.problem import Problem
@@ -38,7 +38,8 @@ def blas_threads(threads: int) -> AbstractContextManager[Any]:
 
 
 def _raw_matrix(problem: Problem) -> KernelMatrix:
-    return KernelMatrix(problem.between(problem.x, problem.y), np.dtype(np.float64))
+    """Without the norms, which are cheaper to apply to the vectors, unless an RBF needs them."""
+    return KernelMatrix(problem if problem.gamma else problem.between(problem.x, problem.y), np.dtype(np.float64))
 
 
 def _making_seconds(problem: Problem, device: Device, rival: float) -> float:
@@ -49,27 +50,27 @@ def _making_seconds(problem: Problem, device: Device, rival: float) -> float:
 
 
 class _Multiplier(Sink):
-    """Adds each tile's sums times `vectors` to `totals`; with `lower`, its mirror image's too."""
+    """Adds each tile's values times `vectors` to `totals`; with `lower`, its mirror image's too."""
 
     def __init__(self, vectors: Array, totals: Array, lower: bool) -> None:
         self.vectors, self.totals, self.lower = vectors, totals, lower
 
     def add(self, worker: Worker, tile: Tile) -> None:
         xp, (rows, columns) = worker.device.xp, tile
-        sums = worker.maker.sums(rows, columns, self.lower).astype(np.float64)
+        values = tile_values(worker, tile, self.lower)
         if self.lower and rows.start < columns.stop:
-            sums = xp.tril(sums, rows.start - columns.start)
+            values = xp.tril(values, rows.start - columns.start)
             on_diagonal = xp.arange(rows.start, min(rows.stop, columns.stop))
-            sums[on_diagonal - rows.start, on_diagonal - columns.start] *= 0.5  # The mirror image adds the other half.
-        straight = sums @ self.vectors[columns]
+            values[on_diagonal - rows.start, on_diagonal - columns.start] *= 0.5  # The mirror image adds the rest.
+        straight = values @ self.vectors[columns]
         if self.lower:  # Both products are made before either is added, in case memory runs out.
-            self.totals[columns] += sums.T @ self.vectors[rows]
+            self.totals[columns] += values.T @ self.vectors[rows]
         self.totals[rows] += straight
 
 
 class TileProduct(Product):
     name = "tiles"
-    shares_columns = True
+    shares_columns = has_values = True
 
     @staticmethod
     def seconds(problem: Problem, device: Device, products: int, rival: float) -> float:
@@ -80,12 +81,12 @@ class TileProduct(Product):
         totals = self.device.xp.zeros((matrix.shape[0], *vectors.shape[1:]))
         with blas_threads(1), Team(matrix, [self.device]) as team:  # Idle BLAS threads would spin beside ours.
             team.scan(matrix.whole, _Multiplier(vectors, totals, matrix.symmetric))
-        return totals * matrix.formula.unit
+        return totals
 
 
 class MatrixProduct(Product):
     name = "matrix"
-    shares_columns = True
+    shares_columns = has_values = True
 
     def __init__(self, problem: Problem, device: Device) -> None:
         super().__init__(problem, device)

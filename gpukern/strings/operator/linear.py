@@ -10,8 +10,7 @@ from gpukern.devices import CpuDevice, DeviceLike
 from gpukern.errors import InputError
 from gpukern.process import ProcessLock
 from gpukern.sequences import AlphabetLike, SequencesLike
-from gpukern.strings.kernels import Kernel
-from gpukern.strings.matrix import DEFAULT_KERNEL
+from gpukern.strings.kernels import DEFAULT_KERNEL, Kernel
 from gpukern.strings.operator.base import Product
 from gpukern.strings.operator.planner import Choice, prepare_product
 from gpukern.strings.problem import Problem
@@ -30,7 +29,7 @@ class KernelOperator(LinearOperator):
         return type(self), (self._problem, self._choice)
 
     def __repr__(self) -> str:
-        return f"<KernelOperator: {self.shape[0]:,} × {self.shape[1]:,}, {self._problem.kernel!r}>"
+        return f"<KernelOperator: {self.shape[0]:,} × {self.shape[1]:,}, {self._problem}>"
 
     def _matmat(self, vectors: Any) -> np.ndarray:
         vectors = vectors.toarray() if hasattr(vectors, "toarray") else np.asarray(vectors)
@@ -66,13 +65,14 @@ def kernel_operator(
     threads: int | None = None,
     method: str = "auto",
     products: int = 100,
+    gamma: float | None = None,
 ) -> KernelOperator:
     """The matrix that `kernel_matrix` would give, as a float64 SciPy `LinearOperator`.
 
     A product mostly takes time and memory linear in the number of letters. `products` is about how many vectors
     will be multiplied, which tells the planner how much preparing is worth. `method` forces "table", "masks",
-    "matrix" or "tiles".
+    "matrix" or "tiles". With `gamma` only the last two can be used, and a product takes the square of the records.
     """
     choice = Choice(device, whole_number("products", products, 1), method)
-    product = prepare_product(Problem.from_user(kernel, x, y, alphabet, CpuDevice(threads)), choice, normalize)
+    product = prepare_product(Problem.from_user(kernel, x, y, alphabet, CpuDevice(threads)), choice, normalize, gamma)
     return KernelOperator(product.problem, choice, product)

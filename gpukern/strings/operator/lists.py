@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, jit
 from gpukern.errors import InputError
 from gpukern.sequences import cut, offsets_of
+from gpukern.strings.windows import weight_at
 
 _CHUNK = 2048  # Longer lists are cut into chunks, so that a few genomes fill the device.
 _TEAM, _THREADS = 8, 256  # The CUDA threads that share a chunk, and those of a block.
@@ -31,30 +33,39 @@ class _Copies(NamedTuple):
 _COPIES = {"cpu": _Copies(per_worker=1, entries=0), "cuda": _Copies(per_worker=0, entries=_FEW_ENTRIES)}
 
 
+class _Chunks(NamedTuple):
+    """Chunk i lists `places[starts[i]:ends[i]]`."""
+
+    places: Array
+    weights: Array | None  # How often each place counts.
+    starts: Array
+    ends: Array
+
+
 @jit
-def _gather(first: int, last: int, places: Array, starts: Array, ends: Array, table: Array, sums: Array) -> None:
+def _gather(first: int, last: int, chunks: _Chunks, table: Array, sums: Array) -> None:
     """Four sums run side by side, so that none waits for the addition before it."""
     one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
+    places, weights, starts, ends = chunks
     for chunk in range(first, last):
         at, end = np.uint64(starts[chunk]), np.uint64(ends[chunk])
         a = b = c = d = 0.0
         while at + four <= end:
-            a += table[places[at]]
-            b += table[places[at + one]]
-            c += table[places[at + two]]
-            d += table[places[at + three]]
+            a += table[places[at]] * weight_at(weights, at)
+            b += table[places[at + one]] * weight_at(weights, at + one)
+            c += table[places[at + two]] * weight_at(weights, at + two)
+            d += table[places[at + three]] * weight_at(weights, at + three)
             at += four
         while at < end:
-            a += table[places[at]]
+            a += table[places[at]] * weight_at(weights, at)
             at += one
         sums[chunk] = (a + b) + (c + d)
 
 
 @jit
-def _scatter(
-    first: int, last: int, places: Array, starts: Array, ends: Array, values: Array, scale: float, counts: Array
-) -> None:
+def _scatter(first: int, last: int, chunks: _Chunks, values: Array, scale: float, counts: Array) -> None:
     """An item is a copy of the table, which one thread has to itself."""
+    places, weights, starts, ends = chunks
     for copy in range(first, last):
         own = counts[copy]
         for run in range(copy * _RUN, len(starts), len(counts) * _RUN):
@@ -62,11 +73,11 @@ def _scatter(
                 amount = np.int64(np.rint(values[chunk] * scale))
                 if amount:
                     for at in range(np.uint64(starts[chunk]), np.uint64(ends[chunk])):
-                        own[places[at]] += amount
+                        own[places[at]] += amount * weight_at(weights, at)
 
 
 def _launch(call: Any) -> Launch:
-    return Launch(ceil_div(len(call.starts), _THREADS // _TEAM), _THREADS)
+    return Launch(ceil_div(len(call.chunks.starts), _THREADS // _TEAM), _THREADS)
 
 
 GATHER = Operation("operator_gather", _gather, _launch, constants={"TEAM": _TEAM, "THREADS": _THREADS})
@@ -74,10 +85,15 @@ SCATTER = Operation("operator_scatter", _scatter, _launch, constants=GATHER.cons
 
 
 class Lists:
-    """Record i lists `places[starts[i]:ends[i]]`. The places are on the device, and the bounds on the host."""
+    """Record i lists `places[starts[i]:ends[i]]`, each as often as its uint8 weight says, if there are any.
 
-    def __init__(self, places: Array, starts: np.ndarray, ends: np.ndarray, device: Device) -> None:
-        self.places, self.starts, self.ends, self.device = places, starts, ends, device
+    The places and weights are on the device, and the bounds on the host.
+    """
+
+    def __init__(
+        self, places: Array, starts: np.ndarray, ends: np.ndarray, device: Device, weights: Array | None = None
+    ) -> None:
+        self.places, self.starts, self.ends, self.device, self.weights = places, starts, ends, device, weights
         sizes = ends - starts
         self.total, self.sizes = int(sizes.sum()), device.upload(sizes)
         self._owners = self._joining = None  # If lists are cut: each chunk's record, and each record's chunks.
@@ -85,21 +101,25 @@ class Lists:
         if len(owners) > len(sizes):
             firsts, chunks = offsets_of(np.bincount(owners)), device.xp.arange(len(owners), dtype=np.uint32)
             self._owners, self._joining = device.upload(owners), Lists(chunks, firsts[:-1], firsts[1:], device)
-        self._arrays = places, device.upload(starts), device.upload(ends)
+        self._chunks = _Chunks(places, weights, device.upload(starts), device.upload(ends))
 
     def __getitem__(self, records: slice) -> "Lists":
-        return Lists(self.places, self.starts[records], self.ends[records], self.device)
+        return Lists(self.places, self.starts[records], self.ends[records], self.device, self.weights)
+
+    @cached_property
+    def heaviest(self) -> int:
+        return 1 if self.weights is None or not len(self.weights) else int(self.weights.max())
 
     def gather(self, table: Array) -> Array:
         """For each record, the sum of the table over its places."""
-        sums = self.device.xp.empty(len(self._arrays[1]))
-        self.device.run(GATHER, len(sums), *self._arrays, table, sums)
+        sums = self.device.xp.empty(len(self._chunks.starts))
+        self.device.run(GATHER, len(sums), self._chunks, table, sums)
         return sums if self._joining is None else self._joining.gather(sums)
 
     def scatter(self, values: Array, scale: float, counts: Array) -> None:
         """Add each record's value times `scale` at its places, in any of the rows of `counts`."""
         values = values if self._owners is None else values[self._owners]
-        self.device.run(SCATTER, len(counts), *self._arrays, values, scale, counts)
+        self.device.run(SCATTER, len(counts), self._chunks, values, scale, counts)
 
 
 class Accumulator:
@@ -113,7 +133,7 @@ class Accumulator:
 
     def add_up(self, lists: Sequence[Lists], values: Array) -> Array:
         """Start from zero, add each record's value at its places in all the lists, and return `counts`."""
-        bound = sum(float((abs(values) * each.sizes).sum()) for each in lists)
+        bound = sum(float((abs(values) * each.sizes).sum()) * each.heaviest for each in lists)
         if not math.isfinite(bound):
             raise InputError("the vector holds a value that is infinite, NaN or too large to sum")
         # The finest unit in which the total fits 62 bits. It is a power of two, which keeps integers exact.

@@ -2,6 +2,8 @@
 
 A feature is a mask and a word that it spells (see strings/masks.py), and K = F W Fᵀ for the records' feature counts F
 and the masks' weights W. Most features occur only once, and add to the diagonal alone, so just shared ones are kept.
+
+A window's *owner* is its record's number. If the problem has weights, the window's follows in the low bits.
 """
 
 import math
@@ -12,6 +14,7 @@ import numpy as np
 
 from gpukern.devices import Array, CpuDevice, Device
 from gpukern.sequences import offsets_of
+from gpukern.strings.centering import WEIGHT_BITS
 from gpukern.strings.masks import Mask, masks_ignoring
 from gpukern.strings.operator.base import Product
 from gpukern.strings.operator.lists import Accumulator, Lists
@@ -41,44 +44,47 @@ _TUNING = {
 class _Shared(NamedTuple):
     """The shared features of one mask."""
 
-    entries: Array  # For each occurrence, its record times 2³² plus its feature's number.
+    entries: Array  # For each occurrence, its owner times 2³² plus its feature's number.
     features: int
     weight: float
 
 
-def _keys_and_records(sides: list[Side], device: Device) -> tuple[Array, Array]:
-    """The key of every window, and its record. The records are numbered through all the sides."""
+def _keys_and_owners(sides: list[Side], weight_bits: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of every window. The records are numbered through all the sides."""
     totals = np.concatenate([side.totals for side in sides])
-    keys = np.concatenate([side.listed.keys[: side.totals.sum()] for side in sides], dtype=np.uint64)
-    return device.upload(keys), device.upload(np.repeat(np.arange(len(totals), dtype=np.uint64), totals))
+    keys = np.concatenate([side.listed.keys[: side.n_windows] for side in sides], dtype=np.uint64)
+    owners = np.repeat(np.arange(len(totals), dtype=np.uint64) << np.uint64(weight_bits), totals)
+    if weight_bits:
+        counts = [np.ones(s.n_windows) if s.listed.counts is None else s.listed.counts[: s.n_windows] for s in sides]
+        owners |= np.concatenate(counts).astype(np.uint64)
+    return keys, owners
 
 
-def _sorted_by_key(keys: Array, records: Array, key_bits: int, n_records: int, xp: Any) -> tuple[Array, Array]:
-    record_bits = n_records.bit_length()
-    if key_bits + record_bits > 64:
+def _sorted_by_key(keys: Array, owners: Array, key_bits: int, owner_bits: int, xp: Any) -> tuple[Array, Array]:
+    if key_bits + owner_bits > 64:
         ranking = xp.argsort(keys)
-        return keys[ranking], records[ranking]
-    packed = keys << np.uint64(record_bits) | records  # Sorting values is several times faster than argsort.
+        return keys[ranking], owners[ranking]
+    packed = keys << np.uint64(owner_bits) | owners  # Sorting values is several times faster than argsort.
     packed.sort()
-    return packed >> np.uint64(record_bits), packed & np.uint64((1 << record_bits) - 1)
+    return packed >> np.uint64(owner_bits), packed & np.uint64((1 << owner_bits) - 1)
 
 
-def _shared_features(keys: Array, records: Array, first_column: int, xp: Any) -> tuple[Array, int]:
+def _shared_features(keys: Array, owners: Array, first_column: int, xp: Any) -> tuple[Array, int]:
     """The entries of the sorted keys that are shared, and the number of their features.
 
-    A key is shared if it occurs twice or, where the columns begin at a record of their own, in a row and a column.
+    A key is shared if it occurs twice or, where the columns begin at an owner of their own, in a row and a column.
     """
     differs = xp.ones(len(keys) + 1, bool)
     differs[1:-1] = keys[1:] != keys[:-1]
     repeated = xp.flatnonzero(~(differs[:-1] & differs[1:]))
-    records, features = records[repeated], xp.cumsum(differs[repeated]) - 1
-    if first_column and len(records):
+    owners, features = owners[repeated], xp.cumsum(differs[repeated]) - 1
+    if first_column and len(owners):
         occurs = xp.zeros((2, int(features[-1]) + 1), bool)
-        occurs[(records >= first_column).astype(np.int64), features] = True
+        occurs[(owners >= first_column).astype(np.int64), features] = True
         in_both = occurs[0] & occurs[1]
         kept = in_both[features]
-        records, features = records[kept], (xp.cumsum(in_both) - 1)[features[kept]]
-    return records << np.uint64(32) | features.astype(np.uint64), int(features[-1]) + 1 if len(records) else 0
+        owners, features = owners[kept], (xp.cumsum(in_both) - 1)[features[kept]]
+    return owners << np.uint64(32) | features.astype(np.uint64), int(features[-1]) + 1 if len(owners) else 0
 
 
 class MaskProduct(Product):
@@ -89,23 +95,34 @@ class MaskProduct(Product):
         # In a symmetric problem the columns serve as the rows too. With both strands, that counts every pair twice.
         xp, columns, window, bits = device.xp, problem.columns, problem.window, problem.x.bits
         share, first_column = (1 / problem.strands, 0) if problem.symmetric else (1, len(problem.x))
-        keys, records = _keys_and_records([columns] if problem.symmetric else [problem.x, columns], device)
+        self._weight_bits = low_bits = WEIGHT_BITS * problem.is_weighted
+        sides = [columns] if problem.symmetric else [problem.x, columns]
+        keys, owners = map(device.upload, _keys_and_owners(sides, low_bits))
         n_records, found = first_column + len(columns), dict[Mask, _Shared]()
 
         def find(mask: Mask) -> None:
             kept_bits = np.uint64(sum((1 << bits) - 1 << bits * (window - 1 - position) for position in mask))
             weight = float(problem.terms[window - len(mask)] * share)
             with device.active():
-                ordered = _sorted_by_key(keys & kept_bits, records, bits * window, n_records, xp)
-                found[mask] = _Shared(*_shared_features(*ordered, first_column, xp), weight)
+                ordered = _sorted_by_key(keys & kept_bits, owners, bits * window, n_records.bit_length() + low_bits, xp)
+                found[mask] = _Shared(*_shared_features(*ordered, first_column << low_bits, xp), weight)
 
         masks = [mask for ignored in problem.terms for mask in masks_ignoring(window, ignored)]
         CpuDevice(int(min(device.host.workers, _TUNING[device.kind].masks_at_once))).each(find, masks)
         self._join([found.pop(mask) for mask in masks], n_records, first_column)
-        self._diagonal = None
-        if problem.symmetric:  # What each window scores with itself, through the features that were left out.
-            shared = self._rows.gather(self._weights)
-            self._diagonal = device.upload(columns.totals * (float(problem.weights[0]) * share)) - shared
+        self._diagonal = self._left_out(float(problem.weights[0]) * share) if problem.symmetric else None
+
+    def _left_out(self, own_weight: float) -> Array:
+        """What each record's windows score with themselves, through the features that are not shared."""
+        device, columns, rows = self.device, self.problem.columns, self._rows
+        if rows.weights is None:
+            return device.upload(columns.totals * own_weight) - rows.gather(self._weights)
+        squares = columns.listed.counts[: columns.n_windows].astype(np.int64) ** 2  # type: ignore[index]
+        whole = np.diff(offsets_of(squares)[offsets_of(columns.totals)]) * own_weight
+        entries = Lists(
+            device.xp.arange(len(rows.places), dtype=np.uint32), rows.starts, rows.ends, device, rows.weights
+        )
+        return device.upload(whole) - entries.gather(self._weights[rows.places] * rows.weights)
 
     def _join(self, parts: list[_Shared], n_records: int, first_column: int) -> None:
         """Number the features of all masks in one sequence, and list them by record."""
@@ -118,9 +135,10 @@ class MaskProduct(Product):
             end += len(part.entries)
         parts.clear()
         entries.sort()
-        edges = xp.searchsorted(entries, xp.arange(n_records + 1, dtype=np.uint64) << np.uint64(32))
+        edges = xp.searchsorted(entries, xp.arange(n_records + 1, dtype=np.uint64) << np.uint64(32 + self._weight_bits))
         edges = self.device.download(edges).astype(np.int64)
-        lists = Lists(entries.astype(np.uint32), edges[:-1], edges[1:], self.device)
+        counts = (entries >> np.uint64(32)).astype(np.uint8) if self._weight_bits else None
+        lists = Lists(entries.astype(np.uint32), edges[:-1], edges[1:], self.device, counts)
         self._rows, self._columns = lists[: len(self.problem.x)], lists[first_column:]
         self._accumulator = Accumulator(len(self._weights), self._columns.total, self.device)
 
@@ -131,7 +149,11 @@ class MaskProduct(Product):
         keys = columns + rows * (not problem.symmetric)
         sorting_a_mask = keys * tuning.sorting_a_key / device.workers + _MASK_SECONDS
         sorting = sum(masks.values()) * sorting_a_mask + keys * _LISTING_SECONDS
-        if sum(masks.values()) > _MAX_MASKS or sorting > rival:
+        if (
+            sum(masks.values()) > _MAX_MASKS
+            or sum(problem.shape) << WEIGHT_BITS * problem.is_weighted >= 2**32
+            or sorting > rival
+        ):
             return math.inf
         entries = 0.0
         for ignored, count in masks.items():  # A window gives an entry if any on the other side has the same word.

@@ -1,12 +1,13 @@
 """Choosing the way of multiplying, and the device, that will finish soonest."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import InputError, LimitError, warn
 from gpukern.report import logger
-from gpukern.strings.diagonal import normalized
+from gpukern.strings.diagonal import checked_gamma, normalized
 from gpukern.strings.operator.base import Product
 from gpukern.strings.operator.explicit import MatrixProduct, TileProduct
 from gpukern.strings.operator.masks import MaskProduct
@@ -33,12 +34,15 @@ def cheapest(
     """The best way for this many products, each with `columns` vectors, and its estimated seconds."""
     if method != "auto" and method not in WAYS:
         raise InputError(f"the method must be auto or one of {', '.join(WAYS)}, not {method!r}")
+    if method != "auto" and problem.gamma and not WAYS[method].has_values:
+        raise InputError(f"the {method} method cannot take gamma, since an RBF needs each value; leave method as auto")
     if method != "auto" and not WAYS[method].is_accurate(problem):
         raise LimitError(
             f"the weights span too many orders for the {method} method, whose rounding would drown the small ones; "
             "leave method as auto"
         )
     ways = [way for way in WAYS.values() if way.is_accurate(problem)] if method == "auto" else [WAYS[method]]
+    ways = [way for way in ways if way.has_values or not problem.gamma]
     studying = (
         _STUDY_SECONDS + _WINDOW_STUDY_SECONDS * (problem.x.n_windows + problem.y.n_windows) / device.host.workers
     )
@@ -54,18 +58,25 @@ def cheapest(
     return best, least
 
 
-def prepare_product(problem: Problem, choice: Choice, normalize: bool = False) -> Product:
-    """Choose the device and the way, and do its setup. With `normalize`, the norms are worked out there too."""
+def prepare_product(problem: Problem, choice: Choice, normalize: bool = False, gamma: float | None = None) -> Product:
+    """Choose the device and the way, and do its setup. Any norms are worked out there too."""
     host, products = problem.host, choice.products
+    if gamma is not None:
+        problem, normalize = replace(problem, gamma=checked_gamma(gamma)), True
     cpu_seconds = cheapest(problem, host, products)[1] * host.workers if choice.device == "auto" else 0
     device = choose_device(choice.device, host.workers, cpu_seconds)
-    problem = normalized(problem, device) if normalize else problem
+    problem = normalized(problem, device, gamma) if normalize else problem
     with device.active():
         way, seconds = cheapest(problem, device, products, choice.method)
         logger.debug("products on %s: by %s, about %.2g s for %d", device.name, way.name, seconds, products)
         if way is TileProduct and products > 1 and seconds > _LONG_SECONDS:
+            lack, remedy = (
+                ("and an RBF needs its values", "no gamma")
+                if gamma
+                else ("nor does a table of all windows", "a shorter window")
+            )
             warn(
-                f"neither a table of all windows nor the matrix fits in memory, so each product takes about "
-                f"{seconds / products:,.0f} s; a shorter window or fewer records would be far quicker"
+                f"the matrix does not fit in memory, {lack}, so each product takes about "
+                f"{seconds / products:,.0f} s; {remedy} or fewer records would be far quicker"
             )
         return way(problem, device)

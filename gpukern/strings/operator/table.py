@@ -1,6 +1,7 @@
 """Products through a table with an entry for every possible window: add into it, transform it, sum over it."""
 
 import math
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -69,7 +70,7 @@ def window_lists(side: Side, device: Device) -> list[Lists]:
     A window that holds an unknown letter has the place just past the table's end.
     """
     batch, window, size = side.batch, side.window, side.batch.alphabet.size
-    entries, codes, starts = size**window, device.upload(side.codes), batch.offsets[:-1]
+    entries, (codes, weights), starts = size**window, side.letters_on(device), batch.offsets[:-1]
     ends, powers = np.maximum(batch.offsets[1:] - window + 1, starts), size ** np.arange(window)
     lists = []
     # The reverse complement reads the letters backwards, and counts each down from the last letter of the alphabet.
@@ -77,7 +78,7 @@ def window_lists(side: Side, device: Device) -> list[Lists]:
         places = device.xp.empty(max(len(codes) - window + 1, 0), np.uint32)
         arguments = size, device.upload(steps.astype(np.uint32)), origin, entries, places
         device.run(PLACES, ceil_div(len(places), _ITEM), codes, *arguments)
-        lists.append(Lists(places, starts, ends, device))
+        lists.append(Lists(places, starts, ends, device, weights))
     return lists
 
 
@@ -129,9 +130,14 @@ class TableProduct(Product):
     def table(self, vector: Array) -> Array:
         """What each window scores against the columns, weighted by `vector`; valid until the next product."""
         counts = self._accumulator.add_up(self._columns, vector)
-        table = self._transform.apply(counts, self._accumulator.unit)
-        table[self._transform.entries :] = 0
-        return table
+        return self._transform.apply(counts, self._accumulator.unit)
+
+    def tables(self, vector: Array, all_weights: Iterable[Sequence[Fraction]]) -> Iterator[Array]:
+        """As `table`, for each of several lists of weights by distance, in arrays of their own."""
+        counts = self._accumulator.add_up(self._columns, vector).sum(axis=0, keepdims=True)
+        unit = self._accumulator.unit
+        for weights in all_weights:
+            yield Transform(self.problem.with_weights(weights), self.device).apply(counts.copy(), unit)
 
     def _raw_times(self, vector: Array) -> Array:
         return self._rows.gather(self.table(vector))

@@ -167,4 +167,5 @@ class Transform:
         for axes in self._passes:
             tiles = ceil_div(self.entries // len(axes.degrees), _LANES)
             self.device.run(TRANSFORM, tiles, counts, unit, self.size, axes, self._factors, table[: self.entries])
+        table[self.entries :] = 0
         return table
