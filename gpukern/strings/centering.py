@@ -38,5 +38,5 @@ def centered_weights(batch: Sequences, window: int, peak: int, half_life: float)
     farthest = min(math.ceil(half_life * WEIGHT_BITS), int(batch.lengths.max(initial=0)) // 2)  # Beyond it, all are 1.
     by_distance = np.minimum(np.floor(peak * 2.0 ** (-np.arange(farthest + 1) / half_life)) + 1, peak)
     weights = np.zeros(len(batch.codes), np.uint8)
-    _lay_out(np.require(batch.offsets, None, "CW"), window, by_distance.astype(np.uint8), weights)
+    _lay_out(np.require(batch.offsets, None, ["C", "W"]), window, by_distance.astype(np.uint8), weights)
     return weights

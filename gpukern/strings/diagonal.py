@@ -38,7 +38,7 @@ _INDEXING_SECONDS = 5e-4  # What indexing a record costs before any of the work 
 
 @inline
 def _weigh_counted(
-    rows: Windows, record: int, columns: Windows, begin: int, strip: Any, form: KeyFormat, weights: Array
+    rows: Any, record: int, columns: Any, begin: int, strip: Any, form: KeyFormat, weights: Array
 ) -> Any:
     """For windows with counts, the planes only find the near pairs. Those are added up one by one."""
     (planes, found, positions, classes), total, end = strip, 0, rows.ends[record]

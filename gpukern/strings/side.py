@@ -40,7 +40,7 @@ class Side:
         self.form = KeyFormat.of(window, batch.alphabet.size)
         self.bits, self.key_type = self.form.bits, KEY_TYPES[self.form.bits * window > 32]
         # Contiguous and writable, since each loop would be compiled anew for another kind of array.
-        self.codes, self._offsets = (np.require(part, None, "CW") for part in (batch.codes, batch.offsets))
+        self.codes, self._offsets = (np.require(part, None, ["C", "W"]) for part in (batch.codes, batch.offsets))
         self.weights, self.heaviest = weights, 1 if weights is None else int(weights.max(initial=1))
         self.is_weighted = self.heaviest > 1
         if self.heaviest * batch.lengths.max(initial=0) > MAX_LETTERS and self.masses.max() > strands * MAX_LETTERS:

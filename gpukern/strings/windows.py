@@ -98,7 +98,7 @@ def count_windows(first: int, last: int, letters: Letters, form: KeyFormat, tota
             for i in range(len(codes)):
                 known = known + 1 if codes[i] < form.size else 0
                 if known >= form.window:
-                    weight = np.int64(weight_at(letters.weights, np.uint64(start + i + 1 - form.window)))
+                    weight = weight_at(letters.weights, np.uint64(start + i + 1 - form.window))
                     total, mass = total + (weight > 0), mass + weight
             totals[chunk], masses[chunk] = total, mass
 
@@ -176,7 +176,7 @@ def merge_windows(
                     most = max(most, counts[slots[at] - one])
                 else:
                     keys[found], counts[found] = key, weight_at(weights, i)
-                    most = max(most, np.int64(weight_at(weights, i)))
+                    most = max(most, counts[found])
                     found += one
                     slots[at] = found
         merged.ends[record], commonest[record] = start + np.int64(found), most
