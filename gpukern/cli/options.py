@@ -79,9 +79,11 @@ def _keep(context: click.Context, parameter: click.Parameter, value: Any) -> Non
     context.meta.setdefault("reading", {})[parameter.opts[0].removeprefix("--")] = value
 
 
-def _reading_option(name: str, **settings: Any) -> Decorator:
+def reading_option(name: str, **settings: Any) -> Decorator:
     """The command never sees such an option: `read_inputs` passes it to the reader."""
-    return click.option(f"--{name}", f"reading_{name}", expose_value=False, callback=_keep, **settings)
+    return click.option(
+        f"--{name}", f"reading_{name.replace('-', '_')}", expose_value=False, callback=_keep, **settings
+    )
 
 
 WIDTH: dict[str, Any] = {
@@ -90,9 +92,9 @@ WIDTH: dict[str, Any] = {
     "help": "Take N letters around each region's summit, or its middle.  [default: the regions as they are]",
 }
 reading_options = together(
-    _reading_option("column", metavar="TITLE", help="A table's column of sequences: its title, or its number from 1."),
-    _reading_option("genome", type=INPUT, help="FASTA or 2bit, from which to read the regions of BED or narrowPeak."),
-    _reading_option("width", **WIDTH),
+    reading_option("column", metavar="TITLE", help="A table's column of sequences: its title, or its number from 1."),
+    reading_option("genome", type=INPUT, help="FASTA or 2bit, from which to read the regions of BED or narrowPeak."),
+    reading_option("width", **WIDTH),
 )
 genome_option = click.option("--genome", type=INPUT, required=True, help="FASTA, plain or compressed, or 2bit.")
 
@@ -113,9 +115,10 @@ def read_input(path: str, alphabet: "AlphabetLike | None" = None) -> "Sequences"
     return read_inputs(path, alphabet=alphabet)[0]
 
 
+threads_option = click.option("--threads", type=int, metavar="N", help="CPU threads.  [default: all usable cores]")
 device_options = together(
     click.option("--device", default="auto", help="auto, cpu, cuda, cuda:1, cuda:0,1 or cuda:all."),
-    click.option("--threads", type=int, metavar="N", help="CPU threads.  [default: all usable cores]"),
+    threads_option,
     click.option(
         "-v", "--verbose", is_flag=True, expose_value=False, callback=_set_verbose, help="Say what was chosen."
     ),

@@ -14,15 +14,17 @@ import numpy as np
 from gpukern.errors import InputError
 from gpukern.formats.faidx import open_indexed
 from gpukern.formats.fasta import parse_records
+from gpukern.formats.genbank import GENBANK
 from gpukern.formats.text import FilePath, display_name, naming_errors, read_pieces, refuse_format
 from gpukern.formats.two_bit import SIGNATURE, TwoBit
 from gpukern.report import counted, logger
-from gpukern.sequences import DNA, Sequences, as_sequences, gather_spans, grouped, offsets_of, records_by_name
+from gpukern.sequences import DNA, GAPS, Sequences, as_sequences, gather_spans, grouped, offsets_of, records_by_name
 from gpukern.sequences.regions import Regions
 
 _BGZIP = re.compile(rb"\x1f\x8b\x08\x04.{8}BC", re.DOTALL)
 _NEAR = 1 << 13  # Reading this many letters takes as long as starting a new read.
 _LETTERS_AT_ONCE = 1 << 22
+_LARGE_FILE = 1 << 24
 
 
 class _Source(NamedTuple):
@@ -92,12 +94,32 @@ class Genome:
             out[:] = gather_spans(out, offsets[np.argsort(order)], regions.lengths)
         return letters
 
+    def codes(self, regions: Regions) -> np.ndarray:
+        """The same as DNA's codes. An alignment gap is an unknown letter, so that positions stay as they are."""
+        letters = self.gather(regions)
+        codes = DNA.encode(letters)
+        if codes.max(initial=0) > DNA.size:
+            if odd := np.frombuffer(letters, np.uint8)[codes > DNA.size].tobytes().translate(None, GAPS):
+                raise InputError(f"{self.origin}: {odd.decode(errors='replace')[0]!r} is not a letter of DNA")
+            codes = np.minimum(codes, DNA.size)
+        return codes
+
 
 GenomeLike: TypeAlias = Genome | FilePath | Sequences | Mapping[str, Any]
 
 
 def as_genome(genome: GenomeLike) -> Genome:
     return genome if isinstance(genome, Genome) else Genome(genome)
+
+
+def is_large_genome(path: FilePath) -> bool:
+    """Whether a file of sequences is better opened as a genome than read whole."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        if file.read(len(SIGNATURE)) == SIGNATURE:
+            return True
+    return os.path.getsize(path) > _LARGE_FILE and next(read_pieces(path, 1, [GENBANK]), [""])[0].startswith(">")
 
 
 def _bare(name: str) -> str:

@@ -1,13 +1,15 @@
-"""Reading regions from BED and narrowPeak, and finding them in a genome."""
+"""Regions in BED and narrowPeak: reading them, finding them in a genome, and writing them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from gpukern.checks import listed, whole_number
 from gpukern.errors import InputError, warn
+from gpukern.formats.columns import Texts, name_cells, write_rows
 from gpukern.formats.genome import Genome
 from gpukern.formats.tables import Columns, columns_of, guess_separator, table_lines
 from gpukern.formats.text import FilePath, display_name, naming_errors, read_text, refuse_format
@@ -141,3 +143,12 @@ def within_genome(peaks: Peaks, genome: Genome, width: int | None) -> Regions:
     if reasons:
         warn(f"{peaks.origin}: left out {counted(len(regions) - len(kept), 'region')}: {'; '.join(reasons)}")
     return kept
+
+
+def write_regions(stream: BinaryIO, regions: Regions, notes: Sequence[str] | None = None) -> None:
+    """BED with six columns, and any notes in a seventh."""
+    rows, zeros = np.arange(len(regions)), np.zeros(len(regions), np.int64)
+    names = ["."] * len(regions) if regions.given_names is None else [name or "." for name in regions.given_names]
+    place = Texts(name_cells(regions.chromosome_names), regions.chromosomes), regions.starts, regions.ends
+    noted = [] if notes is None else [Texts(name_cells(notes), rows)]
+    write_rows(stream, *place, Texts(name_cells(names), rows), zeros, Texts(["."], zeros), *noted)

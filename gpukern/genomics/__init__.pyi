@@ -5,3 +5,5 @@ from .genes import Gene as Gene
 from .genes import GeneModel as GeneModel
 from .genes import Genes as Genes
 from .genes import find_genes as find_genes
+from .negatives import Negatives as Negatives
+from .negatives import matched_negatives as matched_negatives

@@ -55,14 +55,14 @@ def numbered(names: Sequence[str]) -> tuple[list[str], np.ndarray]:
     return list(index), np.fromiter(map(index.__getitem__, names), np.int64, len(names))
 
 
-def regions_of(batch: Sequences) -> Regions:
-    """Where each record lies. One that is not named after a region of its own length is a whole chromosome."""
-    names, starts = list(batch.names), np.zeros(len(batch), np.int64)
-    for record, (place, length) in enumerate(zip(map(_PLACE.fullmatch, batch.names), batch.lengths, strict=True)):
+def regions_of(names: Sequence[str], lengths: np.ndarray) -> Regions:
+    """Where records lie. One that is not named after a region of its own length is a whole chromosome."""
+    chromosomes, starts = list(names), np.zeros_like(lengths)
+    for record, (place, length) in enumerate(zip(map(_PLACE.fullmatch, names), lengths.tolist(), strict=True)):
         # samtools faidx counts the start from 1, and bedtools from 0.
         if place and place["strand"] != "(-)" and 0 <= length - (int(place["end"]) - int(place["start"])) <= 1:
-            names[record], starts[record] = place["chromosome"], max(int(place["end"]) - length, 0)
-    return Regions(*numbered(names), starts, starts + batch.lengths)
+            chromosomes[record], starts[record] = place["chromosome"], max(int(place["end"]) - length, 0)
+    return Regions(*numbered(chromosomes), starts, starts + lengths)
 
 
 def chromosomes_of(batch: Sequences) -> np.ndarray:

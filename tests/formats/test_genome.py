@@ -182,7 +182,7 @@ def test_bed_as_people_save_it(read, text):
 )
 def test_a_width_is_taken_around_the_summit_or_the_middle(read, tail, name):
     batch = read(f"chr1\t100\t300{tail}\n", width=10)
-    (start,) = regions_of(batch).starts
+    (start,) = regions_of(batch.names, batch.lengths).starts
     assert (batch.names, batch[0]) == ([name], CHROMOSOMES["chr1"][start : start + 10])
 
 
@@ -217,7 +217,13 @@ def test_a_record_knows_its_chromosome():
     names = ["chr1:5-9", "p::2:0-4(+)", "chr3:2-5", "HLA:01:0-4", "chr4:5-9(-)", "chrUn_x_1_5_pos_1"]
     batch = as_sequences(dict.fromkeys(names, "ACGT"))
     assert chromosomes_of(batch).tolist() == ["chr1", "2", "chr3", "HLA:01", "chr4", "chrUn_x"]
-    assert regions_of(batch).names == ["chr1:5-9", "2:0-4", "chr3:1-5", "HLA:01:0-4", *(f"{n}:0-4" for n in names[4:])]
+    assert regions_of(batch.names, batch.lengths).names == [
+        "chr1:5-9",
+        "2:0-4",
+        "chr3:1-5",
+        "HLA:01:0-4",
+        *(f"{n}:0-4" for n in names[4:]),
+    ]
     with pytest.raises(gk.InputError, match=r"record 1 \(a\) is not named like"):
         chromosomes_of(as_sequences({"a": "ACGT"}))
 
