@@ -46,6 +46,11 @@ struct Wide {
         const f64 top = fmax(exponent, other.exponent);
         return {as_float(top) + other.as_float(top), top};
     }
+    __device__ static Wide from_log(f64 value) {
+        if (!(value > -infinity())) return {0, ZERO};
+        const f64 exponent = floor(value * (1 / LN2));
+        return {exp(fmin(fmax(fma(exponent, -LN2, value), -1.0), 1.0)), exponent};
+    }
     __device__ f64 logarithm(f64 scale = 0) const { return log(mantissa) + (exponent - scale) * LN2; }
 };
 
@@ -91,8 +96,8 @@ struct Queue {
 };
 
 extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_forward_backward(
-    i64 items, Schedule schedule, Array<const i32> observations, WideGrammar grammar, Array<f64, 4> queues,
-    Outputs out) {
+    i64 items, Schedule schedule, Array<const i32> observations, Array<const f64, 2> rows, WideGrammar grammar,
+    Array<f64, 4> queues, Outputs out) {
     // Two copies, used in turn, so that one barrier a site is enough.
     __shared__ Wide alphas[2][MAX_STATES];
     __shared__ f64 terms[2][MAX_STATES];  // Of a sum over the states.
@@ -126,10 +131,10 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_forward_backwa
             const i64 stop = !forward ? chunk.keep_from - 1 : out.alphas ? chunk.run_to : chunk.keep_to;
             i64 site = forward ? chunk.run_from : chunk.run_to - 1;
 
-            for (int next = observations[site]; site != stop; site += stride, turn ^= 1) {
+            for (int next = rows ? 0 : observations[site]; site != stop; site += stride, turn ^= 1) {
                 const int observation = next;
-                if (site + stride != stop) next = observations[site + stride];  // Loaded early, to hide the wait.
-                const Wide emission = wide_at(grammar.emissions, s, observation);
+                if (!rows && site + stride != stop) next = observations[site + stride];  // Early, to hide the wait.
+                const Wide emission = rows ? Wide::from_log(rows(site, s)) : wide_at(grammar.emissions, s, observation);
                 const bool kept = chunk.keep_from <= site && site < chunk.keep_to;
                 const bool writing = kept && direction == out.last_pass && out.trellis && !out.alphas;
 
@@ -208,8 +213,17 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) semi_forward_backwa
                     if (!opening) gamma += (before(s) * alpha_star * inverse).as_float(0) - xi_in;
                 }
 
-                if (emission.mantissa > 0) emitted = (emitted * emission).normalised();
-                else tail = {0, ZERO}, queue.size = 0;
+                if (emission.exponent > OUTLIER) {
+                    emitted = (emitted * emission).normalised();
+                } else if (emission.mantissa > 0) {
+                    emitted = (emitted * Wide{emission.mantissa, 0}).normalised();
+                    tail.exponent += emission.exponent, queue.stale = true;
+                    for (int age = group.lane; age < queue.size; age += group.lanes)
+                        queue.exponents[queue.place(age)] += emission.exponent;
+                } else {
+                    tail = {0, ZERO}, queue.size = 0;
+                }
+                if (group.lanes > 1) __syncwarp();
 
                 if (f64* const copy = chunk.copy_at(schedule, site + forward, direction)) {
                     const int columns = (schedule.boundaries.shape[2] - 1) / states;

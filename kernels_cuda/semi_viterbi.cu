@@ -20,8 +20,8 @@ struct Scratch {
 };
 
 extern "C" __global__ void __launch_bounds__(MAX_THREADS, 2) semi_viterbi(
-    i64 items, Schedule schedule, Array<const i32> observations, Array<const i64> positions, Array<const f64> scores,
-    LogGrammar grammar, Scratch scratch, Array<i8> path) {
+    i64 items, Schedule schedule, Array<const i32> observations, Array<const f64, 2> rows, Array<const i64> positions,
+    Array<const f64> scores, LogGrammar grammar, Scratch scratch, Array<i8> path) {
     // Two copies, used in turn, so that one barrier a site is enough.
     __shared__ f64 delta[2][MAX_STATES];
     __shared__ i64 pointers[2][MAX_STATES];
@@ -41,7 +41,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 2) semi_viterbi(
         i64 here = position(chunk.run_from), tail_begin = chunk.run_from - 1;
         f64 tail = chunk.opens ? impossible : 0, emitted = 0, offset = 0;
         int head = 0, count = 0, turn = 0;
-        int next_observation = observations[chunk.run_from];
+        int next_observation = rows ? 0 : observations[chunk.run_from];
         if (!chunk.opens && !sparse && group.active) count = width;  // The guess: a segment of any age is under way.
         for (int age = group.lane; age < count; age += group.lanes) queue[age] = 0;
         __syncwarp();
@@ -49,8 +49,10 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 2) semi_viterbi(
         for (i64 site = chunk.run_from;; ++site, turn ^= 1) {
             const bool closing = site == chunk.run_to;
             const int observation = next_observation;
-            if (site + 1 < chunk.run_to) next_observation = observations[site + 1];  // Loaded early, to hide the wait.
-            const f64 emission = grammar.emissions(observation, s);
+            // It is loaded early, to hide the wait.
+            if (!rows && site + 1 < chunk.run_to) next_observation = observations[site + 1];
+            const f64 emission =
+                rows && !closing ? floor(rows(site, s) * (1 / UNIT) + 0.5) * UNIT : grammar.emissions(observation, s);
             const int may = !group.active ? 0 : closing ? MAY_END : grammar.allowed(observation, s);
             const i64 moved = closing ? 1 : position(site) - here;
             here += moved;
@@ -105,6 +107,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 2) semi_viterbi(
                 }
             }
 
+            if (rebasing) __syncwarp();
             if (may & MAY_BEGIN) {
                 head = (head - 1) & mask, ++count;
                 if (group.leads) {
@@ -120,8 +123,14 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 2) semi_viterbi(
                     if (sparse) begins[head] = site;
                 }
             }
-            if (emission > impossible) emitted += emission;
-            else tail = impossible, count = 0;
+            if (emission > OUTLIER) {
+                emitted += emission;
+            } else if (emission > impossible) {  // The newest entry is the first lane's, which has just written it.
+                tail += emission;
+                for (int age = group.lane; age < count; age += group.lanes) queue[(head + age) & mask] += emission;
+            } else {
+                tail = impossible, count = 0;
+            }
             __syncwarp();
         }
 

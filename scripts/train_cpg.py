@@ -21,6 +21,7 @@ from gpukern.genomics.contigs import contigs_of, without_repeats
 from gpukern.genomics.cpg import ISLAND, LEAST_GAP
 from gpukern.hmm import read_labels
 from gpukern.hmm.data import Data
+from gpukern.hmm.parameters import Prior
 from gpukern.hmm.semi import Geometric, SemiHMM, Smoothed
 from gpukern.hmm.training import from_labels
 from gpukern.sequences import DNA, Ragged, Sequences, gather_spans
@@ -39,7 +40,7 @@ def train(genome: Sequences, labels: Ragged, order: int = 2, keep_repeats: bool 
     untrained = SemiHMM([0.5, 0.5], [[0, 1], [1, 0]], flat, durations, DNA, order, STATES)
     # The finder bridges shorter runs of masked letters, so their labels count.
     data = Data(batch, order, CpuDevice(), least_gap=LEAST_GAP)
-    return from_labels(untrained, data, Ragged(paths, batch.offsets), prior=1.0)
+    return from_labels(untrained, data, Ragged(paths, batch.offsets), Prior(untrained, pseudocount=1.0))
 
 
 @click.command(help=__doc__)

@@ -6,9 +6,9 @@ A model is built up in three steps, and then each kind adds its dynamic programs
     the numbers               what a kind        what users call
                               must implement
 
-    a model's parts       states, probabilities, emissions
-    what engines share    data, gaps, chunks, costs, results
-    built on any engine   training (with paths), sampling, storage
+    a model's parts       states, probabilities, emissions/
+    what engines share    data (with observations), gaps, chunks, costs, results
+    built on any engine   training (with labels and paths), sampling, storage
     built on the kinds    builtin, commands
 """
 

@@ -1,3 +1,4 @@
+from . import emissions as emissions
 from . import semi as semi
 from .base import Model as Model
 from .builtin import load_model as load_model
@@ -6,6 +7,7 @@ from .commands import write_posteriors as write_posteriors
 from .commands import write_sample as write_sample
 from .commands import write_scores as write_scores
 from .gaps import LEAST_GAP as LEAST_GAP
+from .labels import Labels as Labels
 from .paths import read_labels as read_labels
 from .plain import HMM as HMM
 from .probabilities import distributions as distributions

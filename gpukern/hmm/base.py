@@ -1,39 +1,43 @@
 """What users call on every kind of model."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from gpukern.checks import check_room
+from gpukern.checks import check_room, whole_number
 from gpukern.devices import Device, DeviceLike
 from gpukern.errors import InputError
 from gpukern.formats import FilePath, writing
 from gpukern.hmm import sampling, storage, training
 from gpukern.hmm.data import Data, warn_of_impossible
+from gpukern.hmm.emissions import Numeric, family_class
 from gpukern.hmm.engine import Engine, Trellis
+from gpukern.hmm.gaps import missing_positions
 from gpukern.hmm.results import Decoding
-from gpukern.hmm.states import Chosen, StateLike, with_copies
-from gpukern.sequences import Ragged, Sequences, SequencesLike, as_sequences, offsets_of
+from gpukern.hmm.states import MAX_STATES, Chosen, with_copies
+from gpukern.sequences import Batch, Ragged, Sequences, Tracks, offsets_of
+
+Records = Any  # Sequences, or records of numbers: whatever the model's emissions take.
 
 
 class Model(Engine):
     """A hidden Markov or semi-Markov model. It never changes: `fit` and `replace` give a new one."""
 
     def log_likelihood(
-        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
+        self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None
     ) -> np.ndarray:
         """The natural logarithm of each record's probability."""
         with self._data(sequences, device, threads) as data:
             return warn_of_impossible(data.batch, self._log_likelihood(data))
 
     def log_odds(
-        self, sequences: SequencesLike, null: "Model", *, device: DeviceLike = "auto", threads: int | None = None
+        self, sequences: Records, null: "Model", *, device: DeviceLike = "auto", threads: int | None = None
     ) -> np.ndarray:
         """Each record's log-likelihood less that under `null`, which pays for its length just what this model does."""
-        return self._against(null, as_sequences(sequences, self.alphabet), device, threads)["log_odds"]
+        return self._against(null, self.batch_of(sequences), device, threads)["log_odds"]
 
-    def viterbi(self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None) -> Decoding:
+    def viterbi(self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None) -> Decoding:
         """The most probable path of each record, and the log probability of the record with that path.
 
         The paths through a gap, which is a run of 10 or more unknown letters, are summed over.
@@ -42,23 +46,23 @@ class Model(Engine):
             return self._decoding(data, *self._viterbi(data))
 
     def posterior_decode(
-        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
+        self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None
     ) -> Decoding:
         """The most probable state at each position, and each record's log-likelihood. Copies count as one state."""
         with self._data(sequences, device, threads, passes=3, result_bytes=8 * len(self.states)) as data:
             return self._decoding(data, *self._posterior_paths(data))
 
-    def forward(self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None) -> Ragged:
+    def forward(self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None) -> Ragged:
         """For each record, [t, s] is log P(the symbols up to and including t, state s at t)."""
         return self._by_record("forward", None, sequences, device, threads)
 
-    def backward(self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None) -> Ragged:
+    def backward(self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None) -> Ragged:
         """For each record, [t, s] is log P(the symbols after t | state s at t)."""
         return self._by_record("backward", None, sequences, device, threads)
 
     def posterior(
         self,
-        sequences: SequencesLike,
+        sequences: Records,
         states: Chosen | None = None,
         *,
         device: DeviceLike = "auto",
@@ -73,13 +77,14 @@ class Model(Engine):
 
     def fit(
         self,
-        sequences: SequencesLike,
-        labels: Iterable[Iterable[StateLike]] | None = None,
+        sequences: Records,
+        labels: Any = None,
         method: str = "baum-welch",
         pseudocount: float | None = None,
         max_iter: int = 100,
         tol: float = 1e-6,
         *,
+        frozen: Iterable[str] | str = (),
         restarts: int = 0,
         seed: int = 0,
         device: DeviceLike = "auto",
@@ -88,17 +93,41 @@ class Model(Engine):
         """A new model with this one's topology, fitted to the sequences.
 
         With `labels`, a state for each symbol, it counts. Otherwise it iterates, by "baum-welch" or
-        "viterbi", until the objective gains less than `tol` a symbol. `restarts` more runs start from
-        random probabilities, and the best run wins.
+        "viterbi", until the objective gains less than `tol` a symbol. Labels that are None, or a set of states, leave
+        that much to the iterations. `restarts` more runs start from random probabilities, and the best run wins.
+        The parameters that are named in `frozen`, such as "start" or "emissions", stay as they are.
 
         By default each row of probabilities gets one more count, shared out as in this model, so that nothing becomes
         impossible. A `pseudocount` is added to every count instead, and 0 gives plain maximum likelihood.
         """
-        options = training.Options(method, pseudocount, max_iter, tol, restarts, seed)
-        return training.fit(self, as_sequences(sequences, self.alphabet), labels, options, device, threads)
+        options = training.Options(method, max_iter, tol, restarts, seed)
+        prior = training.checked_prior(self, pseudocount, frozen)
+        return training.fit(prior, self.batch_of(sequences), labels, options, device, threads)
 
-    def sample(self, n: int, length: int | None = None, seed: int = 0) -> tuple[Sequences, Ragged]:
-        """`n` random sequences and their paths. A model with an end picks its own lengths."""
+    def aic(self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None) -> float:
+        """Akaike's information criterion, 2 × `n_parameters` − 2 × the log-likelihood. Lower is better."""
+        return 2 * self.n_parameters - 2 * float(self.log_likelihood(sequences, device=device, threads=threads).sum())
+
+    def bic(self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None) -> float:
+        """The Bayesian information criterion: as `aic`, but a parameter costs the log of the positions observed."""
+        batch = self.batch_of(sequences)
+        codes, unknown = missing_positions(batch)
+        if not (observed := np.count_nonzero(codes != unknown)):
+            raise InputError("there are no symbols to judge the model by")
+        log_likelihood = self.log_likelihood(batch, device=device, threads=threads).sum()
+        return float(np.log(observed) * self.n_parameters - 2 * log_likelihood)
+
+    def log_emissions(self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None) -> Ragged:
+        """For each record, [t, s] is the log probability or density with which state s emits what is at t."""
+        with self._data(sequences, device, threads, result_bytes=8 * len(self.states)) as data:
+            check_room(data.device.host, 8 * data.positions * len(self.states), "the emissions", "give fewer records")
+            logs = np.empty((data.positions, len(self.states)))
+            for window in self._emitted(data).windows():
+                logs[window] = data.device.download(self._log_emissions(data, window))
+            return Ragged(logs, data.batch.offsets)
+
+    def sample(self, n: int, length: int | None = None, seed: int = 0) -> tuple[Any, Ragged]:
+        """`n` random records and their paths. A model with an end picks its own lengths."""
         return sampling.sample(self, n, length, seed)
 
     def save(self, path: FilePath) -> None:
@@ -106,12 +135,12 @@ class Model(Engine):
         with writing(path, ".json") as stream:
             stream.write(storage.to_json(self).encode())
 
-    def choose_device(self, batch: Sequences, device: DeviceLike, threads: int | None, passes: int) -> Device:
+    def choose_device(self, batch: Batch, device: DeviceLike, threads: int | None, passes: int) -> Device:
         """The device for a job that costs about as much as `passes` forward passes over the batch."""
         return self.cost().choose_device(device, threads, batch.lengths, passes)
 
     def _against(
-        self, null: "Model", batch: Sequences, device: DeviceLike, threads: int | None = None
+        self, null: "Model", batch: Batch, device: DeviceLike, threads: int | None = None
     ) -> dict[str, np.ndarray]:
         """Each record's `log_likelihood`, that under the null model (`against`), and their `log_odds`.
 
@@ -126,10 +155,24 @@ class Model(Engine):
             possible = np.isfinite(scores) & np.isfinite(against)
             lengths, which = np.unique(batch.lengths[possible], return_inverse=True)
             # P(length) is the probability of a record of so many unknown letters.
-            blank = Sequences(np.full(lengths.sum(), self.alphabet.size, np.uint8), offsets_of(lengths), self.alphabet)
+            blank = with_end._blank(offsets_of(lengths))
             against[possible] += sign * with_end.log_likelihood(blank, device=device, threads=threads)[which]
         with np.errstate(invalid="ignore"):  # The odds of a record that neither model can emit are NaN.
             return {"log_likelihood": scores, "against": against, "log_odds": scores - against}
+
+    def _blank(self, offsets: np.ndarray) -> Batch:
+        """Records in which everything is missing."""
+        if self.alphabet is None:
+            return Tracks(np.full((offsets[-1], self.emissions.tracks), np.nan, np.float32), offsets)
+        return Sequences(np.full(offsets[-1], self.alphabet.size, np.uint8), offsets, self.alphabet)
+
+    @staticmethod
+    def _emissions_from(records: Records, states: int, family: Any, seed: int) -> Numeric:
+        count, chosen = whole_number("the number of states", states, 1, MAX_STATES), family_class(family)
+        if not issubclass(chosen, Numeric):
+            raise InputError(f"{chosen.name} emissions have no means to start from data; give them, or use HMM.random")
+        # A stream of its own, so that `fit` with the same seed does not restart from this model.
+        return chosen.from_data(records, count, np.random.default_rng([whole_number("seed", seed), 1]))
 
     def _decoding(self, data: Data, paths: np.ndarray, log_probs: np.ndarray) -> Decoding:
         offsets, possible = data.batch.offsets, warn_of_impossible(data.batch, log_probs) > -np.inf
@@ -146,7 +189,7 @@ class Model(Engine):
         return len(self.states) if chosen is None else 1
 
     def _by_record(
-        self, trellis: Trellis, chosen: np.ndarray | None, sequences: SequencesLike, device: DeviceLike,
+        self, trellis: Trellis, chosen: np.ndarray | None, sequences: Records, device: DeviceLike,
         threads: int | None,
     ) -> Ragged:  # fmt: skip
         with self._data(sequences, device, threads, passes=3, result_bytes=8 * self._columns(chosen)) as data:
@@ -159,5 +202,8 @@ class Model(Engine):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The whole trellis, or the posterior track of the chosen states, if the host's memory can hold it."""
         advice = "give fewer or shorter records" + ", or choose states" * (trellis == "posterior" and chosen is None)
-        check_room(data.device.host, 8 * len(data.batch.codes) * self._columns(chosen), f"the {trellis} values", advice)
-        return self._trellis(data, trellis, chosen)
+        check_room(data.device.host, 8 * data.positions * self._columns(chosen), f"the {trellis} values", advice)
+        values, log_likelihoods = self._trellis(data, trellis, chosen)
+        if trellis != "posterior":
+            self._emitted(data).unshift(values, forward=trellis == "forward")
+        return values, log_likelihoods

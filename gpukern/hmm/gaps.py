@@ -1,16 +1,17 @@
-"""Gaps: long runs of unknown letters, as between the contigs of an assembly.
+"""Gaps: long runs of unknown letters, as between the contigs of an assembly, or of rows that are all NaN.
 
 The best path through a gap is merely the cheapest, whatever lies there: in the CpG model it is an island, which also
 draws in the letters on both sides. So Viterbi sums over the paths through a gap (plain/contigs.py), and counts along
 paths, segments, tracks and pictures leave gaps out.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.devices import jit
-from gpukern.sequences import Ragged, Sequences, offsets_of
+from gpukern.sequences import Batch, Ragged, Sequences, spans_of
 
 LEAST_GAP = 10
 NO_STATE = -1  # In a path, it marks the positions that counts, segments and tracks leave out.
@@ -68,17 +69,28 @@ def _scan(codes: Any, offsets: Any, unknown: int, least: int, found: Any) -> int
     return count
 
 
-def gaps_of(batch: Sequences, least: int = LEAST_GAP) -> Gaps:
-    """The runs of `least` or more unknown letters."""
-    read_only = np.broadcast_to(batch.codes, batch.codes.shape)  # Numba would compile again for a writable array.
-    arguments = read_only, batch.offsets, batch.alphabet.size, least
+def missing_positions(batch: Batch) -> tuple[np.ndarray, int]:
+    """A code for each position, and the one that it has if nothing is known there."""
+    if isinstance(batch, Sequences):
+        return batch.codes, batch.alphabet.size
+    missing = np.isnan(batch.values).all(axis=1)
+    return (missing if isinstance(missing, np.ndarray) else missing.get()).view(np.uint8), 1
+
+
+def gaps_of(batch: Batch, least: int = LEAST_GAP) -> Gaps:
+    """The runs of `least` or more missing positions."""
+    if not isinstance(batch, Sequences) and not batch.extremes.has_missing:
+        return Gaps(*np.empty((3, 0), np.int64))
+    codes, unknown = missing_positions(batch)
+    read_only = np.broadcast_to(codes, codes.shape)  # Numba would compile again for a writable array.
+    arguments = read_only, batch.offsets, unknown, least
     found = np.empty((3, _scan(*arguments, np.empty((3, 0), np.int64))), np.int64)
     if found.size:
         _scan(*arguments, found)
     return Gaps(*found)
 
 
-def without_last_gaps(batch: Sequences) -> Sequences:
+def without_last_gaps(batch: Batch) -> Batch:
     """The records without the gaps that they end in."""
     gaps = gaps_of(batch)
     last = gaps.where(gaps.ends == batch.lengths[gaps.records])
@@ -86,4 +98,4 @@ def without_last_gaps(batch: Sequences) -> Sequences:
         return batch
     lengths = batch.lengths.copy()
     lengths[last.records] = last.starts
-    return Sequences(batch.codes[~last.mask(batch.offsets)], offsets_of(lengths), batch.alphabet, batch.given_names)
+    return replace(spans_of(batch, batch.offsets[:-1], lengths), given_names=batch.given_names)

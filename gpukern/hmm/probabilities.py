@@ -1,20 +1,41 @@
 """Rows of probabilities: checking them, estimating them from counts, and drawing from them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpukern.devices import inline
+from gpukern.devices.simd import fma, reinterpret, where
 from gpukern.errors import InputError
 
 _ROUNDING = 0.01  # A row that misses 1 by no more than this was rounded by whoever wrote it.
+
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # Their sum is log 2, with extra digits.
+# The series is made so many powers of two smaller, and its power of two larger, so that their product may be subnormal.
+_SPARE_BITS = 64
+_ROUNDER = 1.5 * 2.0**52 + 1023 + _SPARE_BITS  # Adding it rounds to an integer, and leaves an exponent in the low bits.
+_EXP_LEADING, *_rest = (2.0**-_SPARE_BITS / math.factorial(n) for n in range(12, -1, -1))
+_EXP_SERIES, _LOG2_E = tuple(_rest), 1 / math.log(2)
 
 
 def log(probabilities: Any) -> np.ndarray:
     """The natural logarithm, with −inf for zero and no warning."""
     with np.errstate(divide="ignore"):
         return np.log(probabilities)
+
+
+@inline
+def exp_lanes(x: Any) -> Any:
+    """exp of a vector that is below 600, as 2ⁿ exp(rest), to within two units in the last place. NaN gives zero."""
+    rounded = fma(x, _LOG2_E, _ROUNDER)
+    n = rounded - _ROUNDER
+    rest = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    series = fma(rest, _EXP_LEADING, _EXP_SERIES[0])
+    for coefficient in _EXP_SERIES[1:]:
+        series = fma(series, rest, coefficient)
+    return where(x > -746.0, series * reinterpret(reinterpret(rounded, np.int64) << 52, x), 0.0)
 
 
 def numbers_array(name: str, values: Any, shape: tuple[int, ...] | None = None, axes: str = "") -> np.ndarray:
@@ -57,6 +78,11 @@ def weighted_logs(probabilities: np.ndarray, weights: np.ndarray | float) -> flo
     """The sum of weight × log p, over the probabilities that are not zero."""
     possible = probabilities > 0
     return float((np.log(probabilities[possible]) * np.broadcast_to(weights, possible.shape)[possible]).sum())
+
+
+def free_in_rows(probabilities: np.ndarray) -> int:
+    """How many of the probabilities can be chosen freely: in each row, all that are not zero but one."""
+    return int(np.maximum(np.count_nonzero(probabilities, axis=-1) - 1, 0).sum())
 
 
 def random_rows(old: np.ndarray, rng: np.random.Generator) -> np.ndarray:

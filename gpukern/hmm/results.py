@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from gpukern.formats import FilePath, bed_names, write_bed, write_paths, writing
 from gpukern.hmm.gaps import NO_STATE, Gaps, gaps_of
 from gpukern.hmm.states import Chosen, Tied, first_tied, originals_of, with_copies
 from gpukern.report import counted
-from gpukern.sequences import Ragged, Segments, Sequences, segments_of
+from gpukern.sequences import Batch, Ragged, Segments, segments_of
 
 # Posteriors this near the best tie with it, so that rounding, which differs between devices, settles nothing.
 NEAR_TIE = 1 - 1e-9
@@ -39,7 +40,7 @@ class Counts:
 
     start: np.ndarray
     transitions: np.ndarray
-    emissions: np.ndarray
+    emissions: Any  # For numeric emissions, their `Moments`.
     end: np.ndarray
 
 
@@ -51,7 +52,7 @@ class Decoding:
     log_probs: np.ndarray
     states: tuple[str, ...]
     tied: Tied
-    sequences: Sequences
+    sequences: Batch
     device: str  # Where it was computed.
 
     def __len__(self) -> int:
@@ -62,7 +63,7 @@ class Decoding:
 
     @cached_property
     def gaps(self) -> Gaps:
-        """The runs of 10 or more unknown letters, which no segment covers."""
+        """The runs of 10 or more unknown letters or missing rows, which no segment covers."""
         return gaps_of(self.sequences)
 
     def segments(self, states: Chosen | None = None, join_tied: bool = False) -> Segments:
@@ -78,7 +79,7 @@ class Decoding:
         """The `segments` as BED, to a file or standard output."""
         tracks, labels = self._tracks(states, join_tied)
         with writing(path, ".bed") as stream:
-            write_bed(stream, bed_names(self.sequences.names), tracks, labels)
+            write_bed(stream, bed_names(self.sequences.names), tracks, labels, getattr(self.sequences, "bins", None))
 
     def write_paths(self, path: FilePath | None = None) -> None:
         """The name of each symbol's state, as `read_labels` reads it."""

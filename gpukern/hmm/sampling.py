@@ -1,4 +1,4 @@
-"""Drawing sequences from any kind of model. A plain HMM is drawn as one whose states all last one symbol."""
+"""Drawing records from any kind of model. A plain HMM is drawn as one whose states all last one symbol."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,15 +8,15 @@ import numpy as np
 from gpukern.checks import check_room, whole_number
 from gpukern.devices import CpuDevice, inline, jit
 from gpukern.errors import InputError
-from gpukern.hmm.emissions import cumulative_rows, draw_symbol
+from gpukern.hmm.emissions import Categorical
 from gpukern.hmm.parameters import Parameters
 from gpukern.hmm.probabilities import log, pick
 from gpukern.hmm.results import path_dtype
 from gpukern.hmm.states import reachable
-from gpukern.sequences import Ragged, Sequences, offsets_of
+from gpukern.sequences import Batch, Ragged, offsets_of
 
 _SYMBOLS_AT_ONCE = 1 << 18
-_SYMBOL_BYTES = 3  # Its code and its state.
+_SYMBOL_BYTES, _VALUE_BYTES = 3, 32  # A code and its state; a number, with the parameters that it is drawn from.
 _ANY_LENGTH = -1
 
 
@@ -38,14 +38,17 @@ class _Chain(NamedTuple):
     emits: np.ndarray  # False for silent states.
 
 
-def sample(model: Parameters, n: int, length: int | None, seed: int) -> tuple[Sequences, Ragged]:
+def sample(model: Parameters, n: int, length: int | None, seed: int) -> tuple[Batch, Ragged]:
     n, rng = whole_number("n", n), np.random.default_rng(whole_number("seed", seed))
     length, states = _checked_length(model, length), len(model.states)
-    check_room(CpuDevice(), n * (_SYMBOL_BYTES * max(length, 0) + 8), "the samples", "ask for fewer")
+    family = model.family
+    position_bytes = _SYMBOL_BYTES + _VALUE_BYTES * getattr(family, "tracks", 0)
+    check_room(CpuDevice(), n * (position_bytes * max(length, 0) + 8), "the samples", "ask for fewer")
     durations, stays = zip(*model._segment_lengths(), strict=True)
     longest, emits = np.array(list(map(len, durations))), ~np.isin(range(states), model.silent)
     chain = _Chain(_sparse([*model._moves, model.start]), _sparse(durations), longest, log(stays), emits)
-    emitter = cumulative_rows(model.emissions), model.order
+    # A symbol may depend on those before, so it is drawn on the way. Numbers are drawn afterwards.
+    emitter = (family.cumulative_rows(), model.order) if isinstance(family, Categorical) else None
     cursor, offsets = np.array([0, states, 0, 0, 0], np.int64), np.zeros(n + 1, np.int64)
     codes, paths = [np.zeros(0, np.uint8)], [np.zeros(0, path_dtype(states))]
     while cursor[0] < n:
@@ -54,9 +57,10 @@ def sample(model: Parameters, n: int, length: int | None, seed: int) -> tuple[Se
         codes.append(new_codes[:count])
         paths.append(new_states[:count].astype(path_dtype(states)))
         if len(codes) % 256 == 0:  # A model with an end may go on for longer than the memory lasts.
-            n_bytes = _SYMBOL_BYTES * len(codes) * _SYMBOLS_AT_ONCE
+            n_bytes = position_bytes * len(codes) * _SYMBOLS_AT_ONCE
             check_room(CpuDevice(), n_bytes, "the samples so far", "ask for fewer")
-    return Sequences(np.concatenate(codes), offsets, model.alphabet), Ragged(np.concatenate(paths), offsets)
+    drawn = Ragged(np.concatenate(paths), offsets)
+    return family.drawn(rng, drawn, np.concatenate(codes)), drawn
 
 
 def _checked_length(model: Parameters, length: int | None) -> int:
@@ -87,6 +91,15 @@ def _draw_column(rows: _Rows, row: int, rng: Any) -> int:
     return columns[np.uint64(pick(cumulative, low, high, rng.random()) if high - low > 1 else low)]
 
 
+@inline
+def _draw_symbol(emitter: Any, state: int, context: int, position: int, uniform: float) -> tuple[int, int]:
+    """A symbol of the state at this position of a record, and the context of the next symbol."""
+    cumulative, order = emitter
+    contexts, symbols = cumulative.shape[1] - 1, cumulative.shape[2]
+    code = pick(cumulative[state, context if position >= order else contexts], 0, symbols, uniform)
+    return code, (context * symbols + code) % contexts if order else 0
+
+
 @jit
 def _walk(rng: Any, chain: _Chain, emitter: Any, length: int, cursor: Any, offsets: Any, codes: Any, paths: Any) -> int:
     """Draw symbols until `codes` is full or the records run out, and count them. `cursor` is where to go on from."""
@@ -105,7 +118,8 @@ def _walk(rng: Any, chain: _Chain, emitter: Any, length: int, cursor: Any, offse
             offsets[record + 1] = offsets[record] + position
             record, state, context, position, left = record + 1, outside, 0, 0, 0
         elif left:
-            codes[count], context = draw_symbol(*emitter, state, context, position, rng.random())
+            if emitter is not None:
+                codes[count], context = _draw_symbol(emitter, state, context, position, rng.random())
             paths[count] = state
             count, position, left = count + 1, position + 1, left - 1
     cursor[0], cursor[1], cursor[2], cursor[3], cursor[4] = record, state, context, position, left

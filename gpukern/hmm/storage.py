@@ -10,15 +10,16 @@ import numpy as np
 from gpukern.checks import listed, whole_number
 from gpukern.errors import InputError
 from gpukern.formats import HMM_FORMAT
-from gpukern.hmm.emissions import emission_keys, emission_shape
+from gpukern.hmm.emissions import Categorical, Family, Numeric, Precomputed, family_class
 from gpukern.hmm.parameters import Parameters
 from gpukern.hmm.states import first_tied, state_names
-from gpukern.sequences import Alphabet, as_alphabet
+from gpukern.sequences import as_alphabet
 
 Fields = dict[str, Any]
 AnyModel = TypeVar("AnyModel", bound=Parameters)
 
-_MODEL_FIELDS = ("version", "kind", "alphabet", "order", "states", "comment")
+_MODEL_FIELDS = ("version", "kind", "family", "states", "comment")
+_SYMBOL_FIELDS = ("alphabet", "order")
 _STATE_FIELDS = ("name", "start", "transitions", "end", "emissions", "tied_to", "silent", "comment")
 _dumps = partial(json.dumps, ensure_ascii=False)
 
@@ -29,7 +30,11 @@ def to_json(model: Parameters) -> str:
     def lines(fields: Fields, indent: int) -> str:
         return ",\n".join(f'{" " * indent}"{name}": {_dumps(value)}' for name, value in fields.items())
 
-    head = {**HMM_FORMAT.stamp, "kind": model.kind, "alphabet": model.alphabet.spec, "order": model.order}
+    if model.alphabet:  # Version 1 can hold it, so every release opens it.
+        head = {**HMM_FORMAT.stamp_at(1), "kind": model.kind, "alphabet": model.alphabet.spec, "order": model.order}
+    else:
+        titles = {"tracks": model.family.titles} if model.family.titles else {}
+        head = {**HMM_FORMAT.stamp, "kind": model.kind, "family": model.family.name, **titles}
     states = ",\n".join(f"    {{\n{lines(fields, 6)}\n    }}" for fields in _saved_states(model))
     return f'{{\n{lines(head, 2)},\n  "states": [\n{states}\n  ]\n}}\n'
 
@@ -49,19 +54,22 @@ def _saved_states(model: Parameters) -> Iterator[Fields]:
         elif s != first:
             fields["tied_to"] = names[first]
         else:
-            fields["emissions"] = model.emissions[s].tolist()
+            own = {name: values[s].tolist() for name, values in model.family.parameters.items()}
+            fields["emissions"] = own["probabilities"] if model.alphabet else own
         yield fields | model._saved_fields(s)
 
 
 def from_document(document: Any, kinds: Mapping[str, Callable[[], type[AnyModel]]]) -> AnyModel:
     """The model that parsed JSON describes. `kinds[name]()` is the class of each kind."""
     if not isinstance(document, dict) or "version" not in document:
-        raise InputError(f'a model file is a JSON object with "version": {HMM_FORMAT.version}, "alphabet" and "states"')
+        raise InputError('a model file is a JSON object with "version": 1, "alphabet" and "states"')
     document = HMM_FORMAT.upgraded(document)
     kind = document.get("kind", "hmm")
     if not isinstance(kind, str) or kind not in kinds:
         raise InputError(f"the kind must be {' or '.join(kinds)}, not {kind!r}")
-    _check_fields(document, _MODEL_FIELDS, ("alphabet", "states"), "the model")
+    family = family_class(document.get("family", "categorical"))
+    own = _SYMBOL_FIELDS if family is Categorical else ("tracks",) * issubclass(family, Numeric)
+    _check_fields(document, (*_MODEL_FIELDS, *own), ("alphabet", "states")[family is not Categorical :], "the model")
     model_class, states = kinds[kind](), document["states"]
     if not isinstance(states, list) or not states or not all(isinstance(s, dict) and "name" in s for s in states):
         raise InputError('"states" must be a list of objects, each with a "name"')
@@ -69,12 +77,11 @@ def from_document(document: Any, kinds: Mapping[str, Callable[[], type[AnyModel]
     further = model_class.state_fields
     for state in states:
         _check_fields(state, (*_STATE_FIELDS, *further), tuple(further), f"state {state['name']!r}")
-    alphabet, order = as_alphabet(document["alphabet"]), whole_number("order", document.get("order", 0))
-    arguments = _moves(states, names) | _emissions(states, names, alphabet, order)
+    arguments = _moves(states, names) | _emissions(document, family, names)
     arguments |= {argument: [state[field] for state in states] for field, argument in further.items()}
     if further and (unused := {"end", "silent"} & set(arguments)):
         raise InputError(f'a {kind} model has no "{unused.pop()}" field')
-    return model_class(**arguments, alphabet=alphabet, states=names, order=order)
+    return model_class(**arguments, states=names)
 
 
 def _check_fields(given: Fields, known: tuple[str, ...], needed: tuple[str, ...], owner: str) -> None:
@@ -86,9 +93,9 @@ def _check_fields(given: Fields, known: tuple[str, ...], needed: tuple[str, ...]
             raise InputError(f"{owner} needs the field {field!r}")
 
 
-def _number(value: Any, what: str) -> float:
+def _number(value: Any, what: str, wanted: str = "a probability") -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or abs(value) > 1e300:
-        raise InputError(f"{what} must be a probability, not {_dumps(value)[:40]}")
+        raise InputError(f"{what} must be {wanted}, not {_dumps(value)[:40]}")
     return value
 
 
@@ -120,24 +127,49 @@ def _moves(states: list[Fields], names: tuple[str, ...]) -> Fields:
     }
 
 
-def _emissions(states: list[Fields], names: tuple[str, ...], alphabet: Alphabet, order: int) -> Fields:
+def _emissions(document: Fields, family: type[Family], names: tuple[str, ...]) -> Fields:
     """The arguments `emissions`, `silent` and `tied`."""
-    emissions = np.zeros(emission_shape(len(names), alphabet, order))
-    axes = emission_keys(alphabet, order)
+    states = document["states"]
     emitters = {state["name"]: s for s, state in enumerate(states) if "emissions" in state}
     silent, tied = [], dict[int, list[int]]()
     for s, state in enumerate(states):
         if ("emissions" in state) + ("tied_to" in state) + (state.get("silent") is True) != 1:
             raise InputError(f'state {names[s]!r} needs one of "emissions", "tied_to" and "silent": true')
-        if "emissions" in state:
-            _fill(emissions[s], state["emissions"], axes, f"the emissions of state {names[s]!r}")
-        elif "tied_to" not in state:
+        if state.get("silent") is True:
             silent.append(s)
+        elif "emissions" in state:
+            continue
         elif isinstance(other := state["tied_to"], str) and other in emitters:
             tied.setdefault(emitters[other], [emitters[other]]).append(s)
         else:
             raise InputError(f"state {names[s]!r} is tied to {other!r}, which is no state with emissions")
-    for first, group in tied.items():
-        emissions[group] = emissions[first]
+    if not emitters:
+        raise InputError("every state is silent; a model needs one that emits")
+    given = {f"the emissions of state {name!r}": states[s]["emissions"] for name, s in emitters.items()}
+    found = _symbols(document, given) if family is Categorical else _numbers(document, given, family)
+    ranks = {name: rank for rank, name in enumerate(emitters)}  # A silent state takes any, which the model drops.
     optional = {"silent": silent, "tied": list(tied.values())}
+    emissions = found[[ranks.get(state.get("tied_to", state["name"]), 0) for state in states]]
     return {"emissions": emissions} | {name: value for name, value in optional.items() if value}
+
+
+def _symbols(document: Fields, given: Fields) -> Family:
+    """`given` has each emitting state's field, under the words by which a message names it."""
+    alphabet, order = as_alphabet(document["alphabet"]), whole_number("order", document.get("order", 0))
+    rows = np.zeros(Categorical.shape(len(document["states"]), alphabet, order))[: len(given)]
+    axes = Categorical.keys(alphabet, order)
+    for row, (what, field) in zip(rows, given.items(), strict=True):
+        _fill(row, field, axes, what)
+    return Categorical(rows, alphabet, order)
+
+
+def _numbers(document: Fields, given: Fields, family: Any) -> Family:
+    names = ("columns",) if family is Precomputed else family.parameter_names
+    for what, field in given.items():
+        if not isinstance(field, dict) or field.keys() != set(names):
+            raise InputError(f"{what} must be an object with the fields {', '.join(names)}")
+        for name, values in field.items():
+            for value in values if isinstance(values, list) else [values]:
+                _number(value, f"each of {what}", f"a number, in {name}")
+    titles = {"titles": document["tracks"]} if "tracks" in document else {}
+    return family(**{name: [field[name] for field in given.values()] for name in names}, **titles)

@@ -1,22 +1,23 @@
 """Fitting any kind of model: by counting along known paths, by Baum-Welch, or by Viterbi training."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from gpukern.checks import real_number, whole_number
+from gpukern.checks import listed, real_number, whole_number
 from gpukern.devices import DeviceLike
 from gpukern.errors import InputError, warn
 from gpukern.hmm.data import Data, impossible_records
+from gpukern.hmm.emissions import Numeric
 from gpukern.hmm.engine import Engine
 from gpukern.hmm.gaps import without_last_gaps
+from gpukern.hmm.labels import Labels, along_copies, as_labels
 from gpukern.hmm.parameters import Prior
-from gpukern.hmm.paths import along_copies, as_paths
 from gpukern.hmm.results import Counts
 from gpukern.report import counted, logger, progress
-from gpukern.sequences import Ragged, Sequences
+from gpukern.sequences import Batch, Ragged, Tracks
 
 AnyModel = TypeVar("AnyModel", bound=Engine)
 
@@ -28,7 +29,6 @@ _PASSES, _ITERATIONS = 4, 20
 @dataclass(frozen=True)
 class Options:
     method: str
-    pseudocount: float | None
     max_iter: int
     tol: float
     restarts: int
@@ -43,24 +43,38 @@ class Options:
             real_number("tol", self.tol)
 
 
-def fit(
-    model: AnyModel, batch: Sequences, labels: Any, options: Options, device: DeviceLike, threads: int | None
-) -> AnyModel:
-    prior = model if options.pseudocount is None else real_number("the pseudocount", options.pseudocount)
-    if labels is None and model.end is None:  # A gap at a record's end then says nothing, and only slows convergence.
+def checked_prior(model: Engine, pseudocount: Any, frozen: Any) -> Prior:
+    names = tuple(frozen) if isinstance(frozen, Iterable) and not isinstance(frozen, str) else (frozen,)
+    for name in names:
+        if name not in model._freezable():
+            raise InputError(f"frozen: this model has no {name!r}; it has {listed(model._freezable())}")
+    return Prior(model, None if pseudocount is None else real_number("the pseudocount", pseudocount), names)
+
+
+def fit(prior: Prior, batch: Batch, labels: Any, options: Options, device: DeviceLike, threads: int | None) -> Any:
+    """The prior's model, fitted."""
+    model = prior.model
+    if isinstance(model.family, Numeric) and isinstance(batch, Tracks) and batch.titles:
+        model = model.replace(emissions=model.family.titled_as(batch))
+    if labels is not None:
+        labels = as_labels(labels, batch, model.states, model.silent)
+    elif model.end is None:  # A gap at a record's end then says nothing, and only slows convergence.
         batch = without_last_gaps(batch)
-    passes = _PASSES * min(options.max_iter, _ITERATIONS) * (1 + options.restarts) if labels is None else 0
+    counting = isinstance(labels, Ragged)
+    passes = 0 if counting else _PASSES * min(options.max_iter, _ITERATIONS) * (1 + options.restarts)
     with model._data(batch, device, threads, passes) as data:
-        if not data.symbols_outside_gaps:
+        if not data.positions_outside_gaps:
             raise InputError("there are no symbols to train on")
-        fitted = _best_run(model, data, options, prior) if labels is None else from_labels(model, data, labels, prior)
+        if isinstance(labels, Labels):
+            data = replace(data, weights=labels.weights(data.gaps, model._originals))
+        fitted = from_labels(model, data, labels, prior) if counting else _best_run(model, data, options, prior)
     fitted.device = repr(data.device)
     return fitted
 
 
-def from_labels(model: AnyModel, data: Data, labels: Iterable[Any], prior: Prior) -> AnyModel:
-    paths = data.gaps.blanked(as_paths(labels, data.batch, model.states, model.silent))
-    counts = model._path_counts(data, along_copies(paths, model._originals, model.transitions), labelled=True)
+def from_labels(model: AnyModel, data: Data, paths: Ragged, prior: Prior) -> AnyModel:
+    followed = along_copies(data.gaps.blanked(paths), model._originals, model.transitions)
+    counts = model._path_counts(data, followed, labelled=True)
     for forbidden in _forbidden_steps(model, counts):  # Training would keep its probability at zero.
         raise InputError(f"the labels {forbidden}, which the model forbids")
     fitted = model.replace(**model._estimates(counts, prior))
@@ -77,8 +91,8 @@ def _forbidden_steps(model: Engine, counts: Counts) -> Iterable[str]:
         yield f"go from {names[source]!r} to {names[target]!r}"
     for state in np.flatnonzero((counts.end > 0) & (model.end == 0)):
         yield f"end in state {names[state]!r}"
-    for index in np.argwhere((counts.emissions > 0) & (model.emissions == 0)):
-        yield f"have state {names[index[0]]!r} emit {model.alphabet.decode(index[-1:])}"
+    for emitter, value in model.family.forbidden(counts.emissions):
+        yield f"have state {names[emitter]!r} emit {value}"
 
 
 def _best_run(model: AnyModel, data: Data, options: Options, prior: Prior) -> AnyModel:
@@ -86,7 +100,7 @@ def _best_run(model: AnyModel, data: Data, options: Options, prior: Prior) -> An
     rng = np.random.default_rng(options.seed)
     best = _run(model, data, options, prior, options.method)
     for restart in range(1, options.restarts + 1):
-        start = model.replace(**model._random_values(rng))
+        start = model.replace(**model._random_values(rng, data.batch, prior))
         fitted = _run(start, data, options, prior, f"restart {restart} of {options.restarts}")
         best = max(best, fitted, key=lambda run: run.history[-1])
     if not best.converged and options.tol > -np.inf:
@@ -101,10 +115,10 @@ def _run(model: AnyModel, data: Data, options: Options, prior: Prior, title: str
     with progress(options.max_iter, title, "iteration") as bar:
         while len(history) < options.max_iter and gain >= options.tol:
             counts, log_probability = _expectation(model, data, options.method)
-            history.append(log_probability + (model._log_prior(prior) if prior else 0.0))
+            history.append(log_probability + (model._log_prior(prior) if prior.pseudocount != 0 else 0.0))
             model = model.replace(**model._estimates(counts, prior))
             if len(history) > 1:
-                gain = (history[-1] - history[-2]) / data.symbols_outside_gaps
+                gain = (history[-1] - history[-2]) / data.positions_outside_gaps
                 bar.set_postfix_str(f"gain {gain:.2g} a symbol", refresh=False)
             logger.debug("%s: iteration %d, objective %.6f", title, len(history), history[-1])
             bar.update()
@@ -123,7 +137,7 @@ def _expectation(model: Engine, data: Data, method: str) -> tuple[Counts, float]
     """The E step: the counts over all paths or along the best ones, and the log probability of those paths."""
     found, log_probs = model._viterbi(data) if method == "viterbi" else model._expected_counts(data)
     if named := impossible_records(data.batch, log_probs):
-        raise InputError(f"cannot train: the model cannot emit {named}")
+        raise InputError(f"cannot train: the model cannot emit {named}{' with its labels' * bool(data.weights)}")
     if not isinstance(found, Counts):
         found = model._path_counts(data, data.gaps.blanked(Ragged(found, data.batch.offsets)).values, labelled=False)
     return found, float(log_probs.sum())

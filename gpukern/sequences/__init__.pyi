@@ -25,6 +25,10 @@ from .ragged import segments_of as segments_of
 from .ragged import slices as slices
 from .ragged import spread as spread
 from .records import Text as Text
+from .regions import Regions as Regions
+from .regions import chromosomes_of as chromosomes_of
+from .regions import numbered as numbered
+from .regions import regions_of as regions_of
 from .titles import LABEL_TITLES as LABEL_TITLES
 from .titles import NAME_TITLES as NAME_TITLES
 from .titles import SEQUENCE_TITLES as SEQUENCE_TITLES
@@ -32,3 +36,7 @@ from .titles import is_title as is_title
 from .titles import listed_columns as listed_columns
 from .titles import stands_out as stands_out
 from .titles import titled as titled
+from .tracks import Batch as Batch
+from .tracks import Tracks as Tracks
+from .tracks import as_tracks as as_tracks
+from .tracks import spans_of as spans_of

@@ -44,7 +44,7 @@ def test_a_hand_written_model(file):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "needs a newer gpukern"),
+        ('"version": 1', '"version": 3', "needs a newer gpukern"),
         ('"version": 1,', "", '"version": 1'),
         ('"a": 0.9', '"a": 0.8', "file: the transitions and end of state 'b' sum to 0.9"),
         ('"a": 0.9', '"c": 0.9', "transitions of state 'b' name 'c'"),

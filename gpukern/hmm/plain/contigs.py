@@ -10,11 +10,12 @@ of a segment's age, so a gap that the tables of durations can span is read throu
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from gpukern.hmm.data import Data
+from gpukern.hmm.data import Data, Weights
+from gpukern.hmm.emissions import Emitted
 from gpukern.hmm.gaps import Gaps
 from gpukern.hmm.plain import boundaries, semirings
 from gpukern.hmm.plain.chunks import Chain
@@ -24,8 +25,7 @@ from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.memory import Part
 from gpukern.hmm.plain.runner import Runner
 from gpukern.hmm.results import path_dtype
-from gpukern.hmm.rows import Table
-from gpukern.sequences import Sequences, offsets_of, record_at
+from gpukern.sequences import offsets_of, record_at
 
 
 class Decoder(NamedTuple):
@@ -33,13 +33,19 @@ class Decoder(NamedTuple):
 
     graph: Graph  # The plain model whose states last as long as this one's on average.
     originals: np.ndarray
-    # `viterbi(data)` reads through every unknown letter. `viterbi(data, log_rows, opens)` decodes contigs, which may
-    # start and stop in any state. The rows are those of `_as_records`, and a contig after a gap is not `opens`.
-    viterbi: Callable[..., tuple[np.ndarray, np.ndarray]]
+    emitted: Callable[[Data], Emitted]
+    # It gives paths and their shifted scores. With None it reads through all that is missing. Otherwise the records are
+    # contigs, which may start and stop in any state, and it is told which of them open a record.
+    viterbi: Callable[[Emitted, np.ndarray | None], tuple[np.ndarray, np.ndarray]]
     remembered_length: float = 0  # About how long a gap may be, for a segment's age on one side to matter on the other.
+    after_gap: np.ndarray | float = 0  # The logarithms of further weights on each state that follows a gap.
+
+    def decode(self, data: Data, opens: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        paths, scores = self.viterbi(emitted := self.emitted(data), opens)
+        return paths, scores + emitted.record_shifts()
 
 
-class _Weights(NamedTuple):
+class _Surroundings(NamedTuple):
     """What the rest of its record adds to each span, as logarithms. A span is a contig or a gap."""
 
     entering: np.ndarray  # [span, s] is P(the symbols before, s at its first symbol), scaled.
@@ -52,41 +58,38 @@ def best_paths(model: Decoder, data: Data) -> tuple[np.ndarray, np.ndarray]:
     batch, gaps = data.batch, data.gaps
     gaps = gaps.where((gaps.lengths > model.remembered_length) | (gaps.ends == batch.lengths[gaps.records]))
     if not len(gaps.records):
-        return model.viterbi(data)
+        return model.decode(data)
     has_gap = np.bincount(gaps.records, minlength=len(batch)) > 0
     if has_gap.all():
         return _by_contigs(model, data, gaps)
-    paths, log_probs = np.empty(len(batch.codes), path_dtype(model.graph.nodes)), np.empty(len(batch))
+    paths, log_probs = np.empty(data.positions, path_dtype(model.graph.nodes)), np.empty(len(batch))
     for chosen in has_gap, ~has_gap:
-        some = Data(batch[chosen], data.order, data.device)
+        some = data.spans(batch.offsets[:-1][chosen], batch.lengths[chosen])
         paths[np.repeat(chosen, batch.lengths)], log_probs[chosen] = best_paths(model, some)
     return paths, log_probs
 
 
-def opened(graph: Graph, log_rows: np.ndarray) -> Graph:
-    """The graph for the records of `_as_records`."""
-    return graph.open_ended().with_emissions(cast(Table, graph.emissions).extended(log_rows))
-
-
 def _by_contigs(model: Decoder, data: Data, gaps: Gaps) -> tuple[np.ndarray, np.ndarray]:
-    offsets, graph = data.batch.offsets, model.graph
+    offsets, graph, emitted = data.batch.offsets, model.graph, model.emitted(data)
     bounds = np.union1d(offsets, gaps.bounds(offsets))  # Of the spans.
     records, is_gap = record_at(offsets, bounds[:-1]), np.isin(bounds[:-1], gaps.bounds(offsets)[::2])
-    weights, log_likelihoods = _span_weights(graph, data, bounds)
+    weights, log_likelihoods = _span_weights(graph.with_emissions(emitted), data, bounds)  # Both are shifted.
 
     opens = bounds[:-1] == offsets[records]
-    found, scores = model.viterbi(*_as_records(graph, data, bounds, weights, ~is_gap), opens[~is_gap])
-    paths, in_gap = np.empty(len(data.batch.codes), found.dtype), gaps.mask(offsets)
+    weights.entering[~is_gap & ~opens] += model.after_gap
+    found, scores = model.decode(_as_records(graph, data, bounds, weights, ~is_gap), opens[~is_gap])
+    paths, in_gap = np.empty(data.positions, found.dtype), gaps.mask(offsets)
     paths[~in_gap] = found
-    gap_data, log_rows = _as_records(graph, data, bounds, weights, is_gap)
-    paths[in_gap], _ = posterior_paths(opened(graph, log_rows), gap_data, model.originals)
+    gap_data = _as_records(graph, data, bounds, weights, is_gap)
+    gap_graph = graph.open_ended().with_emissions(model.emitted(gap_data))
+    paths[in_gap], _ = posterior_paths(gap_graph, gap_data, model.originals)
 
     divisors = np.where(log_likelihoods > -np.inf, log_likelihoods, 0)
-    given_record = scores + weights.log_scales[~is_gap] - divisors[records[~is_gap]]
-    return paths, log_likelihoods + np.bincount(records[~is_gap], given_record, len(log_likelihoods))
+    given_record = scores + (weights.log_scales - emitted.shift_sums(bounds) - divisors[records])[~is_gap]
+    return paths, log_likelihoods + emitted.record_shifts() + np.bincount(records[~is_gap], given_record, len(divisors))
 
 
-def _span_weights(graph: Graph, data: Data, bounds: np.ndarray) -> tuple[_Weights, np.ndarray]:
+def _span_weights(graph: Graph, data: Data, bounds: np.ndarray) -> tuple[_Surroundings, np.ndarray]:
     """The weights, and the records' log-likelihoods. The spans' bounds are made boundaries between chunks."""
     spans, (start, end, _) = len(bounds) - 1, graph.endpoints(semirings.MAX)
     entering, leaving = (np.tile(endpoint.logs[graph.node_states], (spans, 1)) for endpoint in (start, end))
@@ -102,7 +105,7 @@ def _span_weights(graph: Graph, data: Data, bounds: np.ndarray) -> tuple[_Weight
         return np.where(np.isnan(backward), np.nan, totals)
 
     log_likelihoods = scaled_or_in_logs(graph, data, job)
-    return _Weights(entering, leaving, log_scales.sum(axis=0)), log_likelihoods
+    return _Surroundings(entering, leaving, log_scales.sum(axis=0)), log_likelihoods
 
 
 def _at_boundaries(runner: Runner, chain: Chain, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -113,22 +116,11 @@ def _at_boundaries(runner: Runner, chain: Chain, wanted: np.ndarray) -> tuple[np
     return semirings.to_logs(runner.semiring, entries), log_scales, chain.totals(scores)[::way]
 
 
-def _as_records(
-    graph: Graph, data: Data, bounds: np.ndarray, weights: _Weights, chosen: np.ndarray
-) -> tuple[Data, np.ndarray]:
-    """The chosen spans as records, in which each first and last symbol is a further observation of its own.
-
-    It also gives their rows of log emissions, which include the weights: one for each first symbol, then one for each
-    last. A span of one symbol has both its weights in the first of its rows.
-    """
-    table = cast(Table, graph.emissions)
-    sizes, entering, leaving = np.diff(bounds), weights.entering[chosen], weights.leaving[chosen]
-    observations, offsets = data.host_observations[np.repeat(chosen, sizes)], offsets_of(sizes[chosen])
-    firsts, lasts, usual = offsets[:-1], offsets[1:] - 1, len(table.logs)
-    log_rows = table.logs[observations[np.append(firsts, lasts)]]
-    log_rows += np.vstack([entering + np.where((firsts == lasts)[:, None], leaving, 0), leaving])
-    if usual + len(log_rows) > 256:
-        observations = observations.astype(np.int32, copy=False)
-    observations[lasts] = usual + len(firsts) + np.arange(len(firsts))
-    observations[firsts] = usual + np.arange(len(firsts))
-    return Data(Sequences(observations, offsets, data.batch.alphabet), 0, data.device), log_rows
+def _as_records(graph: Graph, data: Data, bounds: np.ndarray, weights: _Surroundings, chosen: np.ndarray) -> Data:
+    """The chosen spans as records, with their weights on their first and last symbols, which may be the same."""
+    offsets = offsets_of(sizes := np.diff(bounds)[chosen])
+    places, rows = np.unique(np.append(offsets[:-1], offsets[1:] - 1), return_inverse=True)
+    logs = np.zeros((len(places), graph.nodes))
+    for some, added in zip(rows.reshape(2, -1), (weights.entering, weights.leaving), strict=True):
+        logs[some[:, None], graph.node_states] += added[chosen]
+    return data.spans(bounds[:-1][chosen], sizes, Weights(places, np.arange(len(places)), logs))

@@ -10,6 +10,7 @@ import numpy as np
 from gpukern.checks import check_room
 from gpukern.devices import Array, jit
 from gpukern.hmm.data import Data
+from gpukern.hmm.emissions import Table
 from gpukern.hmm.plain.chunks import Chain, Schedule
 from gpukern.hmm.plain.forward import scaled_or_in_logs
 from gpukern.hmm.plain.forward_backward import SCRATCH, ForwardBackward
@@ -19,7 +20,6 @@ from gpukern.hmm.plain.memory import SLAB_BYTES, Part
 from gpukern.hmm.plain.runner import TUNING, Runner
 from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import Counts
-from gpukern.hmm.rows import Table
 from gpukern.sequences import slices
 
 _CACHED_BYTES = 1 << 24  # CUDA's teams add atomically, to rows that together stay in the GPU's cache.

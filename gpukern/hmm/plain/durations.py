@@ -36,7 +36,7 @@ def duration_arguments(model: Parameters, state: StateLike, hazards: np.ndarray,
         "states": names,
         "start": np.pad(model.start, (0, added)),
         "transitions": transitions,
-        "emissions": model.emissions[[*range(old), *[first] * added]],
+        "emissions": model.family[[*range(old), *[first] * added]],
         "tied": [*(other for other in model.tied if other != group), [*group, *copies[1:]]],
     }
     if model.end is not None:

@@ -1,15 +1,15 @@
 """A model as the engine takes it: nodes, the edges into each, and the start and end in each semiring."""
 
 import copy
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukern.hmm.emissions import Emitted
 from gpukern.hmm.plain import semirings
 from gpukern.hmm.plain.semirings import LOG, MAX, SCALED
 from gpukern.hmm.plain.silent import Routes
 from gpukern.hmm.probabilities import log
-from gpukern.hmm.rows import Rows, Table
 from gpukern.sequences import offsets_of
 
 
@@ -43,7 +43,7 @@ class Endpoints(NamedTuple):
 class Graph:
     """The nodes are the emitting states in their own order, then the silent ones in topological order."""
 
-    emissions: Table | Rows  # Set by `with_emissions`.
+    emissions: Any  # A `Table` or `Rows`, set by `with_emissions`.
 
     def __init__(self, start: np.ndarray, transitions: np.ndarray, end: np.ndarray | None, silent: list[int]) -> None:
         self.nodes, self.emitting = len(start), len(start) - len(silent)
@@ -68,7 +68,7 @@ class Graph:
         self._edge_lists: dict[int, EdgeLists] = {}
         self._endpoints: dict[int, Endpoints] = {}
 
-    def with_emissions(self, emissions: Table | Rows) -> "Graph":
+    def with_emissions(self, emissions: Emitted) -> "Graph":
         """A copy that shares all else."""
         graph = copy.copy(self)
         graph.emissions = emissions

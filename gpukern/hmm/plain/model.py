@@ -1,6 +1,7 @@
 """The plain hidden Markov model."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ from gpukern.checks import check_room, whole_number
 from gpukern.devices import CpuDevice, DeviceLike
 from gpukern.errors import InputError
 from gpukern.formats import FilePath
-from gpukern.hmm.base import Model
+from gpukern.hmm.base import Model, Records
 from gpukern.hmm.costs import Cost
 from gpukern.hmm.data import Data, warn_of_impossible
-from gpukern.hmm.emissions import emission_counts, emission_shape, emission_table
+from gpukern.hmm.emissions import Categorical, Emitted, Moments, Numeric
 from gpukern.hmm.engine import Trellis
+from gpukern.hmm.parameters import Prior
 from gpukern.hmm.paths import count_paths
 from gpukern.hmm.plain import contigs, counts, forward, forward_backward, teams, viterbi
 from gpukern.hmm.plain.arguments import BACKWARD, FORWARD
@@ -25,9 +27,10 @@ from gpukern.hmm.plain.profile import profile_arguments
 from gpukern.hmm.plain.runner import TUNING, step_work
 from gpukern.hmm.probabilities import distributions, numbers_array
 from gpukern.hmm.results import Counts
-from gpukern.hmm.rows import Table
 from gpukern.hmm.states import MAX_STATES, StateLike
-from gpukern.sequences import AlphabetLike, SequencesLike, as_alphabet
+from gpukern.sequences import AlphabetLike, as_alphabet
+
+_STAY = 0.9  # In a model that starts from data. The rest is shared among all states.
 
 # What one symbol of a forward pass costs: in seconds on a CPU thread, and in instructions of a CUDA team.
 _CPU_SECONDS, _CPU_SECONDS_PER_EDGE = 1e-9, 5e-11
@@ -36,12 +39,12 @@ _WARP_INSTRUCTIONS, _WARP_INSTRUCTIONS_PER_EDGE, _WARP_INSTRUCTIONS_PER_SILENT =
 
 
 class HMM(Model):
-    """A hidden Markov model over an alphabet.
+    """A hidden Markov model, of symbols or of numbers.
 
     start[s]            the probability of starting in state s
     transitions[s, t]   that of going from s to t; zeros are the topology, and training keeps them
     emissions[s, x]     that of s emitting x; with `order` r, [s, context, x], where the context is the r
-                        symbols before, oldest most significant
+                        symbols before, oldest most significant; or a family from `gpukern.hmm.emissions`
     alphabet            left out: dna for 4 symbols, protein for 20, and otherwise plain numbers
     states              their names
     end[s]              that of ending after s, which sums to 1 with its transitions; without `end`, a
@@ -56,10 +59,17 @@ class HMM(Model):
     def random(cls, states: int, alphabet: AlphabetLike, order: int = 0, seed: int = 0) -> "HMM":
         """A fully connected model with random probabilities, for `fit` to start from."""
         count, chosen = whole_number("the number of states", states, 1, MAX_STATES), as_alphabet(alphabet)
-        emissions = np.full(emission_shape(count, chosen, whole_number("order", order)), 1 / chosen.size)
+        emissions = np.full(Categorical.shape(count, chosen, whole_number("order", order)), 1 / chosen.size)
         uniform = cls(np.full(count, 1 / count), np.full((count, count), 1 / count), emissions, chosen, order=order)
         # A stream of its own, so that `fit` with the same seed does not restart from this model.
-        return uniform.replace(**uniform._random_values(np.random.default_rng([whole_number("seed", seed), 1])))
+        rng = np.random.default_rng([whole_number("seed", seed), 1])
+        return uniform.replace(**uniform._random_values(rng, None, Prior(uniform)))
+
+    @classmethod
+    def from_data(cls, records: Records, states: int, family: Any = "gaussian", seed: int = 0) -> "HMM":
+        """A fully connected model for `fit` to start from, whose states emit like the clusters of k-means."""
+        emissions = cls._emissions_from(records, states, family, seed)
+        return cls(np.full(states, 1 / states), _STAY * np.eye(states) + (1 - _STAY) / states, emissions)
 
     @classmethod
     def from_alignment(cls, path: FilePath, alphabet: AlphabetLike | None = None) -> "HMM":
@@ -81,19 +91,17 @@ class HMM(Model):
         return self.replace(**duration_arguments(self, state, hazards=row / row[::-1].cumsum()[::-1], loops=False))
 
     def expected_counts(
-        self, sequences: SequencesLike, per_record: bool = False, *, device: DeviceLike = "auto",
+        self, sequences: Records, per_record: bool = False, *, device: DeviceLike = "auto",
         threads: int | None = None,
     ) -> Counts:  # fmt: skip
         """The expected uses of each probability, in all or by each record. Tied states count apart."""
         return self._with_matrices(self._edge_counts(sequences, per_record, device, threads), per_record)
 
-    def edge_counts(
-        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
-    ) -> Counts:
+    def edge_counts(self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None) -> Counts:
         """Each record's expected counts, with transitions in the order of `np.nonzero(transitions)`."""
         return self._edge_counts(sequences, True, device, threads)
 
-    def cost(self) -> Cost:
+    def _cost_of_states(self) -> Cost:
         graph, gpu = self._graph, TUNING["cuda"]
         if (team := teams.team_for(graph.nodes, graph.emitting)) == teams.WARP_TEAM:
             per_edge, per_silent = _WARP_INSTRUCTIONS_PER_EDGE, _WARP_INSTRUCTIONS_PER_SILENT
@@ -113,42 +121,53 @@ class HMM(Model):
 
     @cached_property
     def _graph(self) -> Graph:
-        graph = Graph(self.start, self.transitions, self.end, self._silent_order)
-        return graph.with_emissions(Table.of(emission_table(self.emissions)[:, graph.node_states]))
+        return Graph(self.start, self.transitions, self.end, self._silent_order)
+
+    def _solve(self, algorithm: Callable[..., Any], data: Data, *arguments: Any) -> tuple[np.ndarray, np.ndarray]:
+        found, log_probs = algorithm(self._graph.with_emissions(emitted := self._emitted(data)), data, *arguments)
+        return found, log_probs + emitted.record_shifts()
 
     def _log_likelihood(self, data: Data) -> np.ndarray:
-        return forward.log_likelihoods(self._graph, data)
+        emitted = self._emitted(data)
+        return forward.log_likelihoods(self._graph.with_emissions(emitted), data) + emitted.record_shifts()
 
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        def decode(data: Data, log_rows: np.ndarray | None = None, _: Any = None) -> tuple[np.ndarray, np.ndarray]:
-            return viterbi.best_paths(self._graph if log_rows is None else contigs.opened(self._graph, log_rows), data)
+        def decode(emitted: Emitted, opens: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+            graph = self._graph if opens is None else self._graph.open_ended()
+            return viterbi.best_paths(graph.with_emissions(emitted), emitted.data)
 
-        return contigs.best_paths(contigs.Decoder(self._graph, self._originals, decode), data)
+        return contigs.best_paths(contigs.Decoder(self._graph, self._originals, self._emitted, decode), data)
 
     def _trellis(self, data: Data, trellis: Trellis, chosen: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         if chosen is not None:
-            return forward_backward.posterior_track(self._graph, data, chosen)
+            return self._solve(forward_backward.posterior_track, data, chosen)
         if trellis == "posterior":
-            return forward_backward.posteriors(self._graph, data)
-        return forward.log_trellis(self._graph, data, FORWARD if trellis == "forward" else BACKWARD)
+            return self._solve(forward_backward.posteriors, data)
+        return self._solve(forward.log_trellis, data, FORWARD if trellis == "forward" else BACKWARD)
 
     def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        return forward_backward.posterior_paths(self._graph, data, self._originals)
+        return self._solve(forward_backward.posterior_paths, data, self._originals)
 
     def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
         found, log_likelihoods = self._counts(data, per_record=False)
         return self._with_matrices(found, per_record=False), log_likelihoods
 
     def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
-        moves, emitted = count_paths(data, paths, self.emissions, labelled)
+        moves, emitted = count_paths(self, data, paths, labelled)
         return dataclasses.replace(counts.path_counts(self._graph, moves, labelled), emissions=emitted)
 
     def _counts(self, data: Data, per_record: bool) -> tuple[Counts, np.ndarray]:
-        found, log_likelihoods = counts.expected_counts(self._graph, data, per_record)
-        emitted = counts.by_state(self._graph, found.emissions, len(self.states))
-        return dataclasses.replace(found, emissions=emission_counts(emitted, self.emissions)), log_likelihoods
+        """The counts have a row for each record, or else one row, which the emissions do without."""
+        emitted = self._emitted(data)
+        found, log_likelihoods = counts.expected_counts(self._graph.with_emissions(emitted), data, per_record)
+        if per_record and isinstance(self.family, Numeric):
+            emissions = Moments.by_record(data.tracks, self._trellis(data, "posterior", None)[0])
+        else:
+            sums = emitted.by_state(found.emissions if per_record else found.emissions[0], len(self.states))
+            emissions = self.family.counts(data, sums)
+        return dataclasses.replace(found, emissions=emissions), log_likelihoods + emitted.record_shifts()
 
-    def _edge_counts(self, records: SequencesLike, per_record: bool, device: DeviceLike, threads: int | None) -> Counts:
+    def _edge_counts(self, records: Records, per_record: bool, device: DeviceLike, threads: int | None) -> Counts:
         with self._data(records, device, threads, passes=4) as data:
             found, log_likelihoods = self._counts(data, per_record)
             warn_of_impossible(data.batch, log_likelihoods)
@@ -159,5 +178,5 @@ class HMM(Model):
         check_room(CpuDevice(), len(found.start) * self.transitions.nbytes, "the counts", "use edge_counts")
         transitions = np.zeros((len(found.start), *self.transitions.shape))
         transitions[:, self._graph.sources, self._graph.targets] = found.transitions
-        found = dataclasses.replace(found, transitions=transitions)
-        return found if per_record else Counts(**{name: rows[0] for name, rows in vars(found).items()})
+        rows = slice(None) if per_record else 0
+        return Counts(found.start[rows], transitions[rows], found.emissions, found.end[rows])

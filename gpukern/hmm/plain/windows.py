@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpukern.devices import Array, Device
+from gpukern.hmm.emissions import Rows, Table
 from gpukern.hmm.plain.arguments import Emissions, as_bytes
 from gpukern.hmm.plain.chunks import Schedule
-from gpukern.hmm.rows import Rows, Table
 
 _LEAST_WINDOW_BYTES = 1 << 22
 _WINDOW_ROUNDS = 2  # A window has room for this many of the longest chunk in each lane.

@@ -12,19 +12,32 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukern.devices import Array, Device
-from gpukern.hmm.semi.chunks import BACKWARD, FORWARD, Chunk, Schedule, cut_sites, first_warm_up, joined, scheduled
+from gpukern.hmm.semi.chunks import (
+    BACKWARD,
+    FORWARD,
+    Chunk,
+    Schedule,
+    Window,
+    cut_sites,
+    first_warm_up,
+    joined,
+    scheduled,
+    windows,
+)
 from gpukern.hmm.semi.lattice import Grammar, Sites
 from gpukern.report import logger
 
 _PATIENCE = 3  # Rounds of joining neighbours, before all the chunks of a record that still disagrees are joined.
+# Far below the highest, as for a state that the numbers rule out, logarithms may differ by this share of their depth.
+_EXACT, _ROUNDING = 1000.0, 1e-14
 
 
 class Algorithm(NamedTuple):
-    launch: Callable[[Schedule], None]
+    launch: Callable[[Schedule, Window], None]
     site_bytes: int  # Of scratch: for each site of a slot's longest chunk, and for the slot itself.
     slot_bytes: int
     tolerance: float  # How far the logarithms in two copies of a boundary may differ.
-    accumulates: bool = False  # Whether each launch sums over its chunks, and so must run them all.
+    sums: list[Array] | None = None  # What the launches add to. It is emptied, and all chunks are run, at each attempt.
 
 
 class Outcome(NamedTuple):
@@ -42,7 +55,11 @@ def run_in_chunks(device: Device, grammar: Grammar, sites: Sites, algorithm: Alg
         return device.xp.full((int(chunks.left.max(initial=-1)) + 1, 2, values + 1), -np.inf)
 
     def run(chunks: Chunk, boundaries: Array) -> tuple[np.ndarray, np.ndarray]:
-        algorithm.launch(scheduled(device, chunks, algorithm.site_bytes, algorithm.slot_bytes, boundaries, log_probs))
+        for array in algorithm.sums or ():
+            array.fill(0)
+        for some, window in windows(device, sites, chunks):
+            schedule = scheduled(device, some, algorithm.site_bytes, algorithm.slot_bytes, boundaries, log_probs)
+            algorithm.launch(schedule, window)
         return _compare(device, boundaries, algorithm.tolerance)
 
     while True:
@@ -62,7 +79,7 @@ def run_in_chunks(device: Device, grammar: Grammar, sites: Sites, algorithm: Alg
             if attempt == _PATIENCE:
                 wrong = (chunks.left >= 0) & np.isin(chunks.record, chunks.record[wrong])
             chunks, grew = joined(chunks, wrong)
-            due = chunks if algorithm.accumulates else chunks.where(grew)
+            due = chunks if algorithm.sums else chunks.where(grew)
         warm_up *= 4
 
 
@@ -86,7 +103,8 @@ def _compare(device: Device, boundaries: Array, tolerance: float) -> tuple[np.nd
     values = xp.maximum(boundaries, floor)
     tops = values[..., :-1].max(axis=-1)
     relative, possible = values[..., :-1] - tops[..., None], tops > floor
-    agreed = (xp.abs(relative[::2] - relative[1::2]).max(axis=-1) <= tolerance) & (possible[::2] == possible[1::2])
+    errors = xp.abs(relative[::2] - relative[1::2]) + _ROUNDING * xp.minimum(relative[::2] + _EXACT, 0)
+    agreed = (errors.max(axis=-1) <= tolerance) & (possible[::2] == possible[1::2])
     levels = xp.where(possible, tops + values[..., -1], 0.0)
     return device.download(agreed.all(axis=-1)), device.download(levels[::2] - levels[1::2])
 

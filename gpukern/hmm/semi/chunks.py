@@ -1,5 +1,6 @@
 """Cutting long records into chunks, and sharing those among slots. A slot is a thread or block with its scratch."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,13 +8,15 @@ import numpy as np
 from gpukern.checks import SURELY_FITS, check_room
 from gpukern.devices import Array, Device, Launch, ceil_div, inline
 from gpukern.hmm.chunks import longest_first
-from gpukern.hmm.semi.lattice import MAX_STATES, PROBABILITY, SURVIVAL, Grammar, Sites
+from gpukern.hmm.semi.lattice import LANES, MAX_STATES, PROBABILITY, SURVIVAL, Grammar, Sites
 from gpukern.sequences import cut, offsets_of
 
 FORWARD, BACKWARD = 0, 1
 MAX_THREADS = 256
 _SLOTS_PER_WORKER = {"cpu": 2, "cuda": 32}
 _LEAST_WARM_UP = 512
+_WINDOW_BYTES_PER_WORKER = 1 << 26
+_UNSPLIT = "a record of {:,} positions, which this model cannot split,"
 
 
 class Chunk(NamedTuple):
@@ -30,7 +33,7 @@ class Chunk(NamedTuple):
     opens: Any  # Whether it runs from the start probabilities, and not from a guess.
     record: Any
 
-    def where(self, chosen: np.ndarray) -> "Chunk":
+    def where(self, chosen: np.ndarray | slice) -> "Chunk":
         return Chunk._make(field[chosen] for field in self)
 
 
@@ -43,6 +46,14 @@ class Schedule(NamedTuple):
     scratch_sites: int
     boundaries: Array  # [copy, direction, log values and last their common offset]
     log_probs: Array  # Of each record, as its last chunk finds it.
+
+
+class Window(NamedTuple):
+    """The sites of one launch, from whose first its chunks count. It has their observations or their log emissions."""
+
+    places: slice
+    observations: Array | None
+    rows: Array | None
 
 
 CONSTANTS = {field.upper(): column for column, field in enumerate(Chunk._fields)}  # What semi.cuh needs.
@@ -89,6 +100,25 @@ def joined(chunks: Chunk, to_previous: np.ndarray) -> tuple[Chunk, np.ndarray]:
     return chunks.where(firsts)._replace(keep_to=last.keep_to, run_to=last.run_to, right=last.right), lasts > firsts
 
 
+def windows(device: Device, sites: Sites, chunks: Chunk) -> Iterator[tuple[Chunk, Window]]:
+    """The chunks, in runs whose rows of emissions fit the memory. Observations need only one."""
+    if (rows := sites.rows) is None:
+        yield chunks, Window(slice(None), sites.observations, None)
+        return
+    states, first = len(rows.states), 0
+    site_bytes = 16 * states + rows.position_bytes  # With a row of gamma.
+    most = min(device.workers * _WINDOW_BYTES_PER_WORKER, device.free_memory() // 4) // site_bytes
+    while first < len(chunks.record):
+        origin = int(chunks.run_from[first])
+        last = max(first + 1, int(np.searchsorted(chunks.run_to, origin + most, "right")))
+        size, some = int(chunks.run_to[last - 1]) - origin, chunks.where(slice(first, last))
+        check_room(device, size * site_bytes, _UNSPLIT.format(size), "give shorter records")
+        logs = device.xp.empty(size * states + LANES)[:-LANES].reshape(size, states)  # The CPU reads whole vectors.
+        rows.fill(places := slice(origin, origin + size), True, logs)
+        yield Chunk._make([*(field - origin for field in some[:4]), *some[4:]]), Window(places, None, logs)
+        first = last
+
+
 def scheduled(device: Device, chunks: Chunk, site_bytes: int, slot_bytes: int, *outputs: Array) -> Schedule:
     """In as many slots as have room for their scratch. The `outputs` are the boundaries and the log probabilities."""
     lengths = chunks.run_to - chunks.run_from
@@ -96,8 +126,7 @@ def scheduled(device: Device, chunks: Chunk, site_bytes: int, slot_bytes: int, *
     offsets = offsets_of(lengths[ranking][: device.workers * _SLOTS_PER_WORKER[device.kind]] + 1)
     needs = offsets * site_bytes + np.arange(len(offsets)) * slot_bytes
     if needs[-1] > SURELY_FITS:
-        what = f"a record of {lengths.max():,} positions, which this model cannot split,"
-        check_room(device, needs[1], what, "give shorter records")
+        check_room(device, needs[1], _UNSPLIT.format(lengths.max()), "give shorter records")
         offsets = offsets[: max(2, int(np.searchsorted(needs, device.free_memory() // 2)))]
     rows = device.upload(np.column_stack(chunks)[ranking])
     return Schedule(rows, len(offsets) - 1, device.upload(offsets), int(offsets[-1]), *outputs)

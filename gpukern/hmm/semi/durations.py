@@ -13,7 +13,7 @@ import numpy as np
 from gpukern.cached import cached_property
 from gpukern.checks import real_number, whole_number
 from gpukern.errors import GpukernError, InputError, LimitError
-from gpukern.hmm.probabilities import distributions, log, numbers_array, weighted_logs
+from gpukern.hmm.probabilities import distributions, free_in_rows, log, numbers_array, weighted_logs
 
 MAX_WIDTH = 100_000
 MAX_MEAN = 1e12
@@ -94,6 +94,11 @@ class LengthTable:
     def mean(self) -> float:
         within = self.probabilities @ np.arange(1, self.width + 1)
         return float(within + self.tail * (self.width + self.tail_mean))
+
+    @property
+    def n_parameters(self) -> int:
+        """How many numbers training may choose freely."""
+        return free_in_rows(self.bins) + (self.tail > 0)
 
     @property
     def tabulated(self) -> "LengthTable":
@@ -189,6 +194,7 @@ class NegativeBinomial(LengthTable):
     """
 
     kind = "negative-binomial"
+    n_parameters = 2
     takes_pseudocounts = False
 
     def __init__(self, mean: float, shape: float, width: int | None = None) -> None:

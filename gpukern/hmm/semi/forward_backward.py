@@ -25,11 +25,12 @@ import numpy as np
 from gpukern.devices import Array, Device
 from gpukern.hmm.semi import wide
 from gpukern.hmm.semi.boundaries import Algorithm, Outcome, run_in_chunks
-from gpukern.hmm.semi.chunks import BACKWARD, FORWARD, Schedule
+from gpukern.hmm.semi.chunks import BACKWARD, FORWARD, Schedule, Window
 from gpukern.hmm.semi.forward_backward_loop import FORWARD_BACKWARD, ExpectedCounts, Outputs, WideGrammar
 from gpukern.hmm.semi.lattice import SURVIVAL, Grammar, Sites, padded, upload_aligned
 
 _TOLERANCE = 1e-11  # Between the copies of a boundary.
+_LEAST_GAMMA = 1e-10  # A smaller one may be only rounding, which an outlier would magnify in a variance.
 
 
 def log_likelihood(device: Device, grammar: Grammar, sites: Sites) -> np.ndarray:
@@ -40,7 +41,7 @@ def trellis(
     device: Device, grammar: Grammar, sites: Sites, name: str, chosen: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Sites × states on the host, or one column for the `chosen` states' posterior; and the log-likelihoods."""
-    values = device.xp.empty((len(sites.observations), grammar.states if chosen is None else 1))
+    values = device.xp.empty((int(sites.offsets[-1]), grammar.states if chosen is None else 1))
     outcome, _ = _run(device, grammar, sites, name, values, None if chosen is None else device.upload(chosen))
     values = device.download(values)
     if name == "posterior":
@@ -51,35 +52,43 @@ def trellis(
     return values, outcome.log_probs
 
 
-def expected_counts(device: Device, grammar: Grammar, sites: Sites) -> tuple[ExpectedCounts, np.ndarray]:
-    """The counts on the host, summed over the records; and the log-likelihoods."""
-    outcome, by_slot = _run(device, grammar, sites, "counts")
-    durations, *by_state = (device.download(counts.sum(axis=0)) for counts in by_slot)
-    return ExpectedCounts(durations, *(counts[..., : grammar.states].clip(0) for counts in by_state)), outcome.log_probs
+def expected_counts(
+    device: Device, grammar: Grammar, sites: Sites
+) -> tuple[ExpectedCounts, np.ndarray | None, np.ndarray]:
+    """On the host: the counts, summed over the records; the statistics of any rows; and the log-likelihoods."""
+    outcome, (durations, *others) = _run(device, grammar, sites, "counts")
+    by_state = [device.download(counts)[..., : grammar.states] for counts in others]
+    counts = ExpectedCounts(device.download(durations), *(counts.clip(0) for counts in by_state[:3]))
+    return counts, by_state[3] if sites.rows else None, outcome.log_probs
 
 
 def _run(
     device: Device, grammar: Grammar, sites: Sites, job: str, trellis: Array = None, chosen: Array = None
 ) -> tuple[Outcome, list[Array]]:
-    """The outcome and, if the job is to count, each slot's expected counts."""
-    inputs = sites.observations, _widened(device, grammar)
-    states, columns = grammar.states, len(padded(grammar.start))
+    """The outcome and, if the job is to count, the expected counts and then the statistics of any rows."""
+    xp, widened, states, columns = device.xp, _widened(device, grammar), grammar.states, len(padded(grammar.start))
     last_pass, needs_xi = FORWARD if job in ("likelihood", "forward") else BACKWARD, job in ("posterior", "counts")
     shapes = [grammar.log_durations.shape[1:], (states + 1, columns), (len(grammar.emissions), columns), (2, columns)]
     shapes, queues = shapes if job == "counts" else [], (states, 3, grammar.queue_size)
-    counts: list[Array] = []
+    counted_rows = sites.rows if job == "counts" else None
+    sums = [xp.zeros(shape) for shape in shapes + ([counted_rows.statistics_shape] if counted_rows else [])]
 
-    def launch(schedule: Schedule) -> None:
-        counts[:] = [device.aligned_empty((schedule.slots, *shape), np.float64) for shape in shapes]
+    def launch(schedule: Schedule, window: Window) -> None:
+        counts = [device.aligned_empty((schedule.slots, *shape), np.float64) for shape in shapes]
         for array in counts:
             array.fill(0)
-        alphas = device.xp.empty((schedule.scratch_sites, 2, states)) if needs_xi else None
-        out = Outputs(last_pass, trellis, chosen, alphas, ExpectedCounts(*counts))
-        device.run(FORWARD_BACKWARD, schedule.slots, schedule, *inputs, device.xp.empty((schedule.slots, *queues)), out)
+        alphas = xp.empty((schedule.scratch_sites, 2, states)) if needs_xi else None
+        written = xp.zeros_like(window.rows) if counted_rows else None if trellis is None else trellis[window.places]
+        out, scratch = Outputs(last_pass, written, chosen, alphas, ExpectedCounts(*counts)), (schedule.slots, *queues)
+        device.run(FORWARD_BACKWARD, schedule.slots, schedule, *window[1:], widened, xp.empty(scratch), out)
+        for total, by_slot in zip(sums, counts, strict=False):
+            total += by_slot.sum(axis=0)
+        if counted_rows:
+            sums[-1] += counted_rows.statistics(window.places, written, _LEAST_GAMMA)
 
     slot_bytes = 8 * sum(map(math.prod, [queues, *shapes]))
-    algorithm = Algorithm(launch, 16 * states * needs_xi, slot_bytes, _TOLERANCE, accumulates=job == "counts")
-    return run_in_chunks(device, grammar, sites, algorithm), counts
+    algorithm = Algorithm(launch, 16 * states * needs_xi, slot_bytes, _TOLERANCE, sums)
+    return run_in_chunks(device, grammar, sites, algorithm), sums
 
 
 def _widened(device: Device, grammar: Grammar) -> WideGrammar:

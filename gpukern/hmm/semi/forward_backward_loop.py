@@ -15,6 +15,7 @@ from gpukern.hmm.semi.lattice import LANES, PROBABILITY, SURVIVAL
 
 OVERHANG = 2  # After PROBABILITY and SURVIVAL: a duration's survival, times the expected length still to come.
 _HIGHEST, _LEAST_SUM = 400.0, 2.0**-500  # The largest exponent of a queue's floats, and the least accurate sum of them.
+_OUTLIER = -(2.0**20)  # A lower exponent of an emission could drown the others in E's, so it goes to the queue's.
 _LANE_NUMBERS = np.arange(LANES)
 
 # A slot's `memory` is (queues, sizes, values). A state's queue has its newest entry at `head`, and `sizes` says how
@@ -24,8 +25,9 @@ _FLOATS = 2
 _EMITTED, _TAIL, _ALPHA_STAR, _ENTRY = 0, 2, 4, 6  # The recurrence's E; and the queue's newest entry.
 _SUM, _PREDICTED = 8, 10  # The sum over durations, and that times E: alpha before the symbol's emission.
 _ALPHA, _CENSORED, _OVERHANG = 12, 14, 16  # alpha by PROBABILITY, SURVIVAL and OVERHANG. Going backward, it is beta.
+_EMISSION = 18  # The site's, if it comes from a row of logarithms.
 # These are floats:
-_ENTRY_FLOAT, _DOT, _SCALE, _STALE, _FACTOR, _XI_IN, _XI_OUT, _GAMMA, _ROWS = range(18, 27)
+_ENTRY_FLOAT, _DOT, _SCALE, _STALE, _FACTOR, _XI_IN, _XI_OUT, _GAMMA, _ROWS = range(20, 29)
 
 u64 = np.uint64  # Unsigned indices spare Numba its checks for negative ones.
 
@@ -204,10 +206,17 @@ def _emit(memory: Any, head: int, emissions: Any) -> None:
     queues, sizes, values = memory
     for column in range(0, values.shape[1], LANES):
         factor, old = wide.load(emissions, 0, column), wide.load(values, _EMITTED, column)
+        factor = factor[0], simd.where(factor[1] > _OUTLIER, factor[1], 0.0)
         new, ok = wide.normalised(wide.times(old, factor)), factor[0] > 0.0
         wide.store(values, _EMITTED, column, (simd.where(ok, new[0], old[0]), simd.where(ok, new[1], old[1])))
     for s in range(u64(len(sizes))):
-        if emissions[0, s] == 0:
+        if emissions[1, s] > _OUTLIER:
+            continue
+        if emissions[0, s]:
+            for place in range(head, head + sizes[s]):
+                queues[s, 1, place] += emissions[1, s]
+            values[_TAIL + 1, s], values[_STALE, s] = values[_TAIL + 1, s] + emissions[1, s], True
+        else:
             for place in range(head, head + sizes[s]):
                 queues[s, 0, place] = queues[s, _FLOATS, place] = 0.0
             values[_TAIL, s], values[_TAIL + 1, s], sizes[s] = 0.0, wide.ZERO, 0
@@ -301,7 +310,20 @@ def _write_boundary(memory: Any, copy: Any, head: int, widths: Any) -> None:
 
 
 @inline
-def _run_chunk(memory: Any, slot: int, chunk: Chunk, schedule: Any, observations: Any, grammar: Any, out: Any) -> None:
+def _emissions_at(site: int, observations: Any, rows: Any, table: Any, values: Any) -> tuple[Any, Any]:
+    """The site's observation, which is 0 if there are `rows`, and its emissions as wide numbers."""
+    simd.keep_loops()
+    if observations is not None:
+        return observations[u64(site)], table[u64(observations[u64(site)])]
+    if rows is not None:
+        for column in range(0, values.shape[1], LANES):
+            real = simd.load(_LANE_NUMBERS, 0, LANES) < rows.shape[1] - column
+            wide.store(values, _EMISSION, column, wide.exp(simd.where(real, _row(rows, site, column), -np.inf)))
+    return np.int32(0), values[_EMISSION : _EMISSION + 2]
+
+
+@inline
+def _run_chunk(memory: Any, slot: int, chunk: Chunk, schedule: Any, inputs: Any, grammar: Any, out: Any) -> None:
     simd.keep_loops()
     (queues, _, values), (transitions, start, _, first_in_tail, stay, tail_means, durations, widths) = memory, grammar
     states, inverse = u64(len(widths)), (0.0, 0.0)
@@ -311,8 +333,8 @@ def _run_chunk(memory: Any, slot: int, chunk: Chunk, schedule: Any, observations
         _restart(memory, not (forward and chunk.opens), head, widths, start, tail_means)
         stop = (chunk.keep_to if out.alphas is None else chunk.run_to) if forward else chunk.keep_from - 1
         for site in range(chunk.run_from if forward else chunk.run_to - 1, stop, 1 if forward else -1):
-            observation, kept = observations[u64(site)], chunk.keep_from <= site < chunk.keep_to
-            emissions = grammar.emissions[u64(observation)]
+            observation, emissions = _emissions_at(site, inputs[0], inputs[1], grammar.emissions, values)
+            kept = chunk.keep_from <= site < chunk.keep_to
             writing = kept and direction == out.last_pass and out.trellis is not None and out.alphas is None
             head = (head or _slide(queues, widths)) - 1
             _push(memory, head, widths, stay)
@@ -356,7 +378,7 @@ def _run_chunk(memory: Any, slot: int, chunk: Chunk, schedule: Any, observations
 
 @jit
 def _forward_backward(
-    first: int, last: int, schedule: Any, observations: Any, grammar: Any, queues: Any, out: Any
+    first: int, last: int, schedule: Any, observations: Any, rows: Any, grammar: Any, queues: Any, out: Any
 ) -> None:
     simd.keep_loops()
     columns, sizes = grammar.stay.shape[1], np.empty(len(grammar.widths), np.int64)
@@ -364,7 +386,7 @@ def _forward_backward(
     for slot in range(first, last):
         for index in range(slot, len(schedule.chunks), schedule.slots):
             chunk = chunk_of(schedule.chunks[index])
-            _run_chunk((queues[slot], sizes, values), slot, chunk, schedule, observations, grammar, out)
+            _run_chunk((queues[slot], sizes, values), slot, chunk, schedule, (observations, rows), grammar, out)
 
 
 _CONSTANTS = {"OVERHANG": OVERHANG, "HIGHEST": _HIGHEST, "LEAST_SUM": _LEAST_SUM, "ZERO": wide.ZERO, "LN2": wide.LN2}
@@ -372,5 +394,5 @@ FORWARD_BACKWARD = Operation(
     "semi_forward_backward",
     _forward_backward,
     lambda c: block_per_slot(c.items, *c.grammar.durations.shape[1:]),
-    constants=CONSTANTS | _CONSTANTS,
+    constants=CONSTANTS | _CONSTANTS | {"OUTLIER": _OUTLIER},
 )

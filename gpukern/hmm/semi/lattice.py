@@ -8,6 +8,7 @@ For a `SemiHMM` every symbol is a site, and everything is allowed everywhere. In
 and stop codons, each with a position and a score of its own.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, ceil_div
+from gpukern.hmm.emissions import Rows
 from gpukern.hmm.probabilities import log
 from gpukern.hmm.semi.durations import LengthTable
 from gpukern.hmm.states import strongly_connected
@@ -29,7 +31,7 @@ PROBABILITY, SURVIVAL = 0, 1  # Of a duration d: that a segment lasts exactly d,
 class Sites:
     """The sites of a batch, on the device. Record i has those from `offsets[i]` to `offsets[i + 1]`."""
 
-    observations: Array  # int32
+    observations: Array | None  # int32. Without them, each site's emissions come from the `rows`.
     offsets: np.ndarray  # On the host.
     # Without these two, sites lie one apart and score nothing. Only Viterbi takes them.
     positions: Array | None = None  # int64, never falling. A state may begin only once at each.
@@ -37,6 +39,7 @@ class Sites:
     spacing: float = 1.0  # The usual distance between sites.
     # For each record, on the host: False if it may begin within a segment of any state and age. None is all True.
     opens: np.ndarray | None = None
+    rows: Rows | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,12 @@ class Grammar:
     durations: Sequence[LengthTable]
     emissions: np.ndarray  # observations × states
     allowed: np.ndarray | None = None  # observations × states, of MAY_END and MAY_BEGIN; None allows everything.
+
+    def with_emissions(self, emissions: np.ndarray) -> "Grammar":
+        """A copy that shares all else, with what has been worked out from it."""
+        grammar = copy.copy(self)
+        vars(grammar).update(emissions=emissions)
+        return grammar
 
     @property
     def states(self) -> int:

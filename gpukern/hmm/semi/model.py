@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.checks import check_room
+from gpukern.checks import check_room, whole_number
+from gpukern.devices import Device
 from gpukern.errors import InputError, LimitError
-from gpukern.hmm.base import Model
+from gpukern.hmm.base import Model, Records
 from gpukern.hmm.costs import Cost
 from gpukern.hmm.data import Data
-from gpukern.hmm.emissions import emission_counts, emission_table
+from gpukern.hmm.emissions import Emitted, Rows, Table
 from gpukern.hmm.engine import Trellis
 from gpukern.hmm.gaps import NO_STATE
 from gpukern.hmm.parameters import Prior
@@ -20,16 +21,16 @@ from gpukern.hmm.paths import count_paths
 from gpukern.hmm.plain import Graph, contigs
 from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import Counts, most_probable
-from gpukern.hmm.rows import Table
 from gpukern.hmm.semi import forward_backward
 from gpukern.hmm.semi.chunks import block_per_slot, first_warm_up
-from gpukern.hmm.semi.durations import DurationCounts, DurationPrior, LengthTable, as_durations
+from gpukern.hmm.semi.durations import DurationCounts, DurationPrior, LengthTable, NegativeBinomial, as_durations
 from gpukern.hmm.semi.lattice import MAX_STATES, Grammar, Sites
 from gpukern.hmm.semi.viterbi import best_paths
 from gpukern.hmm.states import StateLike
 from gpukern.sequences import AlphabetLike, Ragged, segments_of
 
 _ROUNDING = 1e-9  # Posteriors are running differences, so a smaller part of a state's counts is only rounding.
+_FIRST_LENGTH = 10  # The mean duration in a model that starts from data.
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,20 +72,29 @@ class SemiHMM(Model):
             )
         self.durations = as_durations(durations, self.states)
 
+    @classmethod
+    def from_data(cls, records: Records, states: int, family: Any = "gaussian", seed: int = 0) -> "SemiHMM":
+        """As `HMM.from_data`. The durations are negative binomial, and as yet geometric."""
+        emissions = cls._emissions_from(
+            records, whole_number("the number of states", states, 2, MAX_STATES), family, seed
+        )
+        durations = [NegativeBinomial(_FIRST_LENGTH, shape=1)] * states
+        return cls(np.full(states, 1 / states), (1 - np.eye(states)) / (states - 1), emissions, durations)
+
     @cached_property
     def grammar(self) -> Grammar:
-        """The model as the engine takes it."""
+        """The model as the engine takes it, with one observation that says nothing."""
         durations = [duration.tabulated for duration in self.durations]
-        return Grammar(log(self.start), log(self.transitions), durations, log(emission_table(self.emissions)))
+        return Grammar(log(self.start), log(self.transitions), durations, np.zeros((1, len(durations))))
 
     @cached_property
     def _graph(self) -> Graph:
         """The plain model whose states last as long as this one's on average."""
         leaving = np.array([min(1 / duration.mean, 1) for duration in self.durations])
         transitions = np.diag(1 - leaving) + leaving[:, None] * self.transitions
-        return Graph(self.start, transitions, None, []).with_emissions(Table.of(emission_table(self.emissions)))
+        return Graph(self.start, transitions, None, [])
 
-    def cost(self) -> Cost:
+    def _cost_of_states(self) -> Cost:
         states, widths = len(self.states), self.grammar.widths
         threads = block_per_slot(1, states, int(widths.max())).threads
         return Cost(
@@ -96,35 +106,46 @@ class SemiHMM(Model):
             holds_batch=True,
         )
 
+    def _problem(self, emitted: Emitted) -> tuple[Device, Grammar, Sites]:
+        """What the engine takes."""
+        data = emitted.data
+        if isinstance(emitted, Table):
+            sites = Sites(data.observations.astype(np.int32, copy=False), data.batch.offsets)
+            return data.device, self.grammar.with_emissions(emitted.logs), sites
+        assert isinstance(emitted, Rows)
+        return data.device, self.grammar, Sites(None, data.batch.offsets, rows=emitted)
+
     def _log_likelihood(self, data: Data) -> np.ndarray:
-        return forward_backward.log_likelihood(data.device, self.grammar, _sites(data))
+        emitted = self._emitted(data)
+        return forward_backward.log_likelihood(*self._problem(emitted)) + emitted.record_shifts()
 
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         remembered = sum(min(duration.width, duration.mean) for duration in self.durations)
-        return contigs.best_paths(contigs.Decoder(self._graph, self._originals, self._decode, remembered), data)
-
-    def _decode(self, data: Data, log_rows: Any = None, opens: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        if log_rows is None:
-            return best_paths(data.device, self.grammar, _sites(data))
         # After a gap, Viterbi gives the first segment whichever age suits it best. Scaled, that is a distribution.
-        log_rows[np.flatnonzero(~opens)] -= log([_sum_over_best_ages(d) for d in self.grammar.durations])
-        grammar = replace(
-            self.grammar, start=np.zeros(len(self.states)), emissions=np.vstack([self.grammar.emissions, log_rows])
-        )
-        return best_paths(data.device, grammar, replace(_sites(data), opens=opens))
+        after_gap = -log([_sum_over_best_ages(duration) for duration in self.grammar.durations])
+        decoder = contigs.Decoder(self._graph, self._originals, self._emitted, self._decode, remembered, after_gap)
+        return contigs.best_paths(decoder, data)
+
+    def _decode(self, emitted: Emitted, opens: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        device, grammar, sites = self._problem(emitted)
+        if opens is not None:
+            grammar, sites = replace(grammar, start=np.zeros(len(self.states))), replace(sites, opens=opens)
+        return best_paths(device, grammar, sites)
 
     def _trellis(self, data: Data, trellis: Trellis, chosen: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        values, log_probs = forward_backward.trellis(data.device, self.grammar, _sites(data), trellis, chosen)
-        return values if chosen is None else values[:, 0], log_probs
+        emitted = self._emitted(data)
+        values, log_probs = forward_backward.trellis(*self._problem(emitted), trellis, chosen)
+        return values if chosen is None else values[:, 0], log_probs + emitted.record_shifts()
 
     def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        n_bytes = (9 * len(self.states) + 17) * len(data.batch.codes)  # With what choosing each state takes.
+        n_bytes = (9 * len(self.states) + 17) * data.positions  # With what choosing each state takes.
         check_room(data.device.host, n_bytes, "the posteriors", "give fewer records at a time, or use Viterbi")
         gamma, log_probs = self._trellis(data, "posterior", None)
         return most_probable(gamma, self._originals).astype(np.int8), log_probs
 
     def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
-        counts, log_probs = forward_backward.expected_counts(data.device, self.grammar, _sites(data))
+        emitted = self._emitted(data)
+        counts, statistics, log_probs = forward_backward.expected_counts(*self._problem(emitted))
         in_tails, overhangs = counts.tails
         covered, durations = counts.emissions.sum(axis=0) + overhangs, []  # The whole length of each state's segments.
         for s, (width, in_tail) in enumerate(zip(self.grammar.widths, in_tails, strict=True)):
@@ -134,14 +155,20 @@ class SemiHMM(Model):
                 tail_length = max((covered[s] - lengths @ weights) / in_tail, width + 1)
             # No segment is censored, since each last one is already shared among its possible durations.
             durations.append(DurationCounts(np.append(lengths, tail_length), np.append(weights, in_tail), lengths[:0]))
-        emitted = emission_counts(counts.emissions, self.emissions)
-        rows = emitted.reshape(len(emitted), -1, self.alphabet.size).sum(axis=2)
-        emitted = emitted * (rows > _ROUNDING * rows.sum(axis=1, keepdims=True)).reshape(*emitted.shape[:-1], 1)
+        emissions = self.family.counts(
+            data, emitted.by_state(counts.emissions, len(covered)) if statistics is None else statistics
+        )
+        if self.alphabet:
+            rows = emissions.reshape(len(emissions), -1, self.alphabet.size).sum(axis=2)
+            emissions = emissions * (rows > _ROUNDING * rows.sum(axis=1, keepdims=True)).reshape(
+                *emissions.shape[:-1], 1
+            )
         moves = counts.transitions
-        return SegmentCounts(moves[-1], moves[:-1], emitted, np.zeros(len(durations)), durations), log_probs
+        found = SegmentCounts(moves[-1], moves[:-1], emissions, np.zeros(len(durations)), durations)
+        return found, log_probs + emitted.record_shifts()
 
     def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
-        pairs, emitted = count_paths(data, paths, self.emissions, labelled)
+        pairs, emitted = count_paths(self, data, paths, labelled)
         np.fill_diagonal(pairs, 0)
         segments = segments_of(Ragged(paths, data.batch.offsets))
         states, lengths = segments.values, segments.ends - segments.starts
@@ -170,6 +197,8 @@ class SemiHMM(Model):
 
     def _estimates(self, counts: Counts, prior: Prior) -> dict[str, Any]:
         assert isinstance(counts, SegmentCounts)
+        if "durations" in prior.frozen:
+            return super()._estimates(counts, prior)
         durations = [
             duration.fitted(own, added) if own.any() or (added and duration.takes_pseudocounts) else duration
             for duration, own, added in zip(self.durations, counts.durations, self._duration_priors(prior), strict=True)
@@ -180,15 +209,18 @@ class SemiHMM(Model):
         pairs = zip(self.durations, self._duration_priors(prior), strict=True)
         return super()._log_prior(prior) + sum(duration.log_prior(added) for duration, added in pairs)
 
-    def _duration_priors(self, prior: Any) -> Sequence[DurationPrior]:
-        return prior.durations if isinstance(prior, SemiHMM) else [prior] * len(self.states)
+    def _duration_priors(self, prior: Prior) -> Sequence[DurationPrior]:
+        return prior.model.durations if prior.pseudocount is None else [prior.pseudocount] * len(self.states)
+
+    def _freezable(self) -> tuple[str, ...]:
+        return *super()._freezable(), "durations"
+
+    @property
+    def n_parameters(self) -> int:
+        return super().n_parameters + sum(duration.n_parameters for duration in self.durations)
 
     def _saved_fields(self, state: int) -> dict[str, Any]:
         return {"duration": self.durations[state].document()}
-
-
-def _sites(data: Data) -> Sites:
-    return Sites(data.observations.astype(np.int32, copy=False), data.batch.offsets)
 
 
 def _sum_over_best_ages(duration: LengthTable) -> float:

@@ -19,15 +19,13 @@ import numpy as np
 
 from gpukern.devices import Array, Device
 from gpukern.hmm.semi.boundaries import Algorithm, run_in_chunks
-from gpukern.hmm.semi.chunks import Schedule
+from gpukern.hmm.semi.chunks import Schedule, Window
 from gpukern.hmm.semi.lattice import MAY_BEGIN, MAY_END, Grammar, Sites, padded, upload_aligned
-from gpukern.hmm.semi.viterbi_loop import VITERBI, LogGrammar, Scratch
-
-_UNIT = 2.0**-34
+from gpukern.hmm.semi.viterbi_loop import UNIT, VITERBI, LogGrammar, Scratch
 
 
 def _rounded(scores: Array) -> Array:
-    return (scores / _UNIT).round() * _UNIT
+    return (scores / UNIT).round() * UNIT
 
 
 def best_paths(device: Device, grammar: Grammar, sites: Sites) -> tuple[np.ndarray, np.ndarray]:
@@ -37,13 +35,13 @@ def best_paths(device: Device, grammar: Grammar, sites: Sites) -> tuple[np.ndarr
         allowed = np.full(grammar.emissions.shape, MAY_END | MAY_BEGIN, np.uint8)
     logs = grammar.start, padded(grammar.transitions), grammar.emissions, grammar.log_durations, grammar.log_stay
     rounded = LogGrammar._make(upload_aligned(device, a) for a in (*map(_rounded, logs), grammar.widths, allowed))
-    inputs = sites.observations, sites.positions, None if sites.scores is None else _rounded(sites.scores), rounded
-    path = xp.zeros(len(sites.observations), np.int8)
+    inputs = sites.positions, None if sites.scores is None else _rounded(sites.scores), rounded
+    path = xp.zeros(int(sites.offsets[-1]), np.int8)
 
-    def launch(schedule: Schedule) -> None:
+    def launch(schedule: Schedule, window: Window) -> None:
         queues, backpointers = (schedule.slots, states, grammar.queue_size), (schedule.scratch_sites, states)
         scratch = Scratch(xp.empty(queues), xp.empty(queues, np.int64), xp.empty(backpointers, np.int64))
-        device.run(VITERBI, schedule.slots, schedule, *inputs, scratch, path)
+        device.run(VITERBI, schedule.slots, schedule, *window[1:], *inputs, scratch, path[window.places])
 
     algorithm = Algorithm(launch, site_bytes=8 * states, slot_bytes=16 * states * grammar.queue_size, tolerance=0.0)
     log_probs = run_in_chunks(device, grammar, sites, algorithm).log_probs

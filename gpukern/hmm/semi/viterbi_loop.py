@@ -8,7 +8,9 @@ from gpukern.devices import Array, Operation, inline, jit, simd
 from gpukern.hmm.semi.chunks import BACKWARD, CONSTANTS, FORWARD, Chunk, block_per_slot, chunk_of, copy_at
 from gpukern.hmm.semi.lattice import LANES, MAY_BEGIN, MAY_END, PROBABILITY, SURVIVAL
 
+UNIT = 2.0**-34  # Every score is a multiple of it.
 _REBASE_EVERY = 1024
+_OUTLIER = -1024.0  # A lower emission would drown the others in E, so it goes to the open segments themselves.
 _STATE_BITS = 8  # A pointer to a segment holds the site where it began, and in these low bits its state.
 _AGES = np.arange(LANES)
 
@@ -124,6 +126,16 @@ def _clear(memory: Any, s: Any) -> None:
 
 
 @inline
+def _lower(memory: Any, s: Any, change: float) -> None:
+    """Add to the score of all a state's open segments."""
+    simd.keep_loops()
+    queues, _, values, indices = memory
+    values[_TAIL, s] += change
+    for place in range(indices[_HEAD, s], indices[_HEAD, s] + indices[_COUNT, s]):
+        queues[s, place] += change
+
+
+@inline
 def _rebase(memory: Any) -> float:
     """Add E into the entries, and lower them all by the highest, which is returned."""
     simd.keep_loops()
@@ -135,10 +147,8 @@ def _rebase(memory: Any) -> float:
             top = max(top, queues[s, place] + values[_EMITTED, s])
     top = top if top > -np.inf else 0.0
     for s in range(len(queues)):
-        shift = values[_EMITTED, s] - top
-        values[_TAIL, s], values[_EMITTED, s] = values[_TAIL, s] + shift, 0.0
-        for place in range(indices[_HEAD, s], indices[_HEAD, s] + indices[_COUNT, s]):
-            queues[s, place] += shift
+        _lower(memory, s, values[_EMITTED, s] - top)
+        values[_EMITTED, s] = 0.0
     return top
 
 
@@ -183,8 +193,8 @@ def _traceback(
 
 @inline
 def _run_chunk(
-    memory: Any, chunk: Chunk, observations: Any, positions: Any, scores: Any, grammar: Any, backpointers: Any,
-    boundaries: Any,
+    memory: Any, chunk: Chunk, observations: Any, rows: Any, positions: Any, scores: Any, grammar: Any,
+    backpointers: Any, boundaries: Any,
 ) -> tuple[float, int]:  # fmt: skip
     """The chunk's best score, and the pointer to its last segment."""
     simd.keep_loops()
@@ -202,7 +212,9 @@ def _run_chunk(
     for site in range(chunk.run_from, chunk.run_to + 1):
         closing = site == chunk.run_to
         here = here + 1 if closing else _position(positions, site)
-        observation, scoring = u64(0 if closing else observations[u64(site)]), SURVIVAL if closing else PROBABILITY
+        observation, scoring = u64(0), SURVIVAL if closing else PROBABILITY
+        if observations is not None and not closing:
+            observation = u64(observations[u64(site)])
         rebasing = closing or site == chunk.keep_from or site == chunk.keep_to or site % _REBASE_EVERY == 0
         for s in range(states):
             values[_DELTA, s] = -np.inf
@@ -226,8 +238,11 @@ def _run_chunk(
             if allowed[observation, s] & MAY_BEGIN:
                 backpointers[u64(site - chunk.run_from), s] = indices[_BACKPOINTER, s]
                 _push(memory, s, values[_DELTA_STAR, s] + gain - values[_EMITTED, s], site)
-            if emissions[observation, s] > -np.inf:
-                values[_EMITTED, s] += emissions[observation, s]
+            emission = emissions[observation, s] if rows is None else np.floor(rows[u64(site), s] / UNIT + 0.5) * UNIT
+            if emission > _OUTLIER:
+                values[_EMITTED, s] += emission
+            elif emission > -np.inf:
+                _lower(memory, s, emission)
             else:
                 _clear(memory, s)
     best, pointer = -np.inf, 0
@@ -239,8 +254,8 @@ def _run_chunk(
 
 @jit
 def _viterbi(
-    first: int, last: int, schedule: Any, observations: Any, positions: Any, scores: Any, grammar: Any, scratch: Any,
-    path: Any,
+    first: int, last: int, schedule: Any, observations: Any, rows: Any, positions: Any, scores: Any, grammar: Any,
+    scratch: Any, path: Any,
 ) -> None:  # fmt: skip
     simd.keep_loops()
     columns, boundaries = grammar.transitions.shape[1], schedule.boundaries
@@ -250,7 +265,9 @@ def _viterbi(
         backpointers = scratch.backpointers[schedule.scratch_offsets[slot] :]
         for index in range(slot, len(schedule.chunks), schedule.slots):
             chunk = chunk_of(schedule.chunks[index])
-            score, end = _run_chunk(memory, chunk, observations, positions, scores, grammar, backpointers, boundaries)
+            score, end = _run_chunk(
+                memory, chunk, observations, rows, positions, scores, grammar, backpointers, boundaries
+            )
             if chunk.right < 0:
                 schedule.log_probs[chunk.record] = score
             if score > -np.inf:
@@ -262,5 +279,6 @@ VITERBI = Operation(
     _viterbi,
     lambda c: block_per_slot(c.items, len(c.grammar.start), c.grammar.durations.shape[2] if c.positions is None else 0),
     constants=CONSTANTS
-    | {"MAY_END": MAY_END, "MAY_BEGIN": MAY_BEGIN, "REBASE_EVERY": _REBASE_EVERY, "STATE_BITS": _STATE_BITS},
+    | {"MAY_END": MAY_END, "MAY_BEGIN": MAY_BEGIN, "REBASE_EVERY": _REBASE_EVERY, "STATE_BITS": _STATE_BITS}
+    | {"UNIT": UNIT, "OUTLIER": _OUTLIER},
 )

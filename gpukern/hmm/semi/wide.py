@@ -10,18 +10,31 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import inline, simd
+from gpukern.hmm.probabilities import exp_lanes
 from gpukern.hmm.semi.lattice import LANES
 
 ZERO = -1e200  # The exponent of zero. It is finite, so that differences of exponents are never NaN.
 LN2 = math.log(2)
 _SHIFTER = 2.0**52 + 1023  # Adding it leaves a whole number in the low bits, biased as an exponent is.
+_ROUNDER = 1.5 * 2.0**52  # Adding it and taking it away rounds to a whole number.
 
 
 def from_logs(logs: np.ndarray) -> np.ndarray:
     """Natural logarithms as wide numbers, with mantissa and exponent along a new last axis but one."""
     possible = logs > -np.inf
     exponents = np.where(possible, np.floor(logs / LN2), 0)
-    return np.stack([np.exp(logs - exponents * LN2), np.where(possible, exponents, ZERO)], axis=-2)
+    return np.stack(
+        [np.exp(np.where(possible, (logs - exponents * LN2).clip(-1, 1), logs)), np.where(possible, exponents, ZERO)],
+        axis=-2,
+    )
+
+
+@inline
+def exp(logs: Any) -> Any:
+    """The same for a vector. A huge logarithm has no digits left for the mantissa."""
+    exponent, possible = simd.fma(logs, 1 / LN2, _ROUNDER) - _ROUNDER, logs > -np.inf
+    rest = simd.minimum(simd.maximum(simd.fma(exponent, -LN2, logs), -1.0), 1.0)
+    return simd.where(possible, exp_lanes(rest), 0.0), simd.where(possible, exponent, ZERO)
 
 
 @inline

@@ -40,8 +40,9 @@ def test_rows_equal_their_table(device, name, fits, monkeypatch):
     model = MODELS.get(name) or random_model(2, 11, silent=3, end=True, density=0.6)
     batch = random_batch(1, model, [150, 0, 7, 20, 61])
     batch.codes[:60] //= 2
-    graph, data = model._graph, Data(batch, 0, device)
-    expected = results(graph, Data(batch, 0, choose_device("cpu")))
+    data, on_cpu = Data(batch, 0, device), Data(batch, 0, choose_device("cpu"))
+    graph = model._graph.with_emissions(model._emitted(on_cpu))
+    expected = results(graph, on_cpu)
     cut_short(monkeypatch)
     monkeypatch.setattr(windows, "_LEAST_WINDOW_BYTES", 0)
     with device.active():

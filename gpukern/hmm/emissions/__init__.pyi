@@ -1,0 +1,15 @@
+from .by_name import FAMILIES as FAMILIES
+from .by_name import family_class as family_class
+from .categorical import Categorical as Categorical
+from .discrete import Bernoulli as Bernoulli
+from .discrete import GammaPoisson as GammaPoisson
+from .discrete import Poisson as Poisson
+from .emitted import Emitted as Emitted
+from .emitted import Rows as Rows
+from .emitted import Table as Table
+from .family import Family as Family
+from .family import Update as Update
+from .gaussian import Gaussian as Gaussian
+from .moments import Moments as Moments
+from .numeric import Numeric as Numeric
+from .precomputed import Precomputed as Precomputed
