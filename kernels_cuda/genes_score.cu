@@ -4,18 +4,20 @@
 
 struct Orfs {
     Array<const u8> codons;
-    Array<const i64> ends, offsets, starts;
+    Array<const i64> strands, ends, offsets, starts;
     Array<const bool> has_start;
 };
 
 struct LogOdds {
-    Array<const i16, 2> coding;
+    Array<const i16, 3> coding;
     Array<const i64> classes;
-    Array<const f64> starts;
+    Array<const f64, 2> starts;
     Array<const i64> near_offsets;
     Array<const f64, 2> near;
     Array<const i64> motif_offsets;
-    Array<const f32, 2> motif_odds;
+    Array<const u64> motif_at;
+    Array<const f32> motif_weights;
+    Array<const f32, 3> motif_odds;
     f64 no_motif;
 };
 
@@ -23,19 +25,21 @@ struct __align__(8) ClassScores {
     i16 of[CLASSES];
 };
 
-extern "C" __global__ void __launch_bounds__(256) genes_score(i64 items, Orfs orfs, LogOdds model, Array<f64> scores) {
+extern "C" __global__ void __launch_bounds__(256) genes_score(
+    i64 items, Orfs orfs, LogOdds model, Array<const i32> sets, Array<f64> scores) {
     const i64 orf = thread_id() / WARP;
     if (orf >= items) return;
     const auto& codons = orfs.codons;
     const i64 first = orfs.offsets[orf], last = orfs.offsets[orf + 1];
+    const int set = sets[orfs.strands[orf] >> 1], kmers = model.coding.shape[1] - 1;
 
     i64 sums[CLASSES] = {};  // This lane's part.
     f64 best = -infinity();
     for (i64 i = first, from = orfs.ends[orf] - 3; i < last; from = orfs.starts[i++]) {
         for (i64 place = from - 3 * lane_id(); place > orfs.starts[i]; place -= 3 * WARP) {
             const int a = codons[place - 6], b = codons[place - 3], c = codons[place];
-            const int octamer = (a | b | c) & UNKNOWN ? OCTAMERS : (a & 15) << 12 | b << 6 | c;
-            const ClassScores found = model.coding.wide<const ClassScores>(octamer, 0);
+            const int kmer = (a | b | c) & UNKNOWN ? kmers : (a << 12 | b << 6 | c) & (kmers - 1);
+            const ClassScores found = model.coding.wide<const ClassScores>(set, kmer, 0);
 #pragma unroll
             for (int k = 0; k < CLASSES; ++k) sums[k] += found.of[k];
         }
@@ -57,9 +61,11 @@ extern "C" __global__ void __launch_bounds__(256) genes_score(i64 items, Orfs or
                 near += model.near(j, codons[place + model.near_offsets[j]]);
             for (int j = lane_id(); j < model.motif_offsets.shape[0]; j += WARP) {
                 const int a = codons[place + model.motif_offsets[j]], b = codons[place + model.motif_offsets[j] + 3];
-                odds += model.motif_odds(j, (a | b) & UNKNOWN ? HEXAMERS : a << 6 | b);
+                const int hexamer = (a | b) & UNKNOWN ? HEXAMERS : a << 6 | b;
+                odds += model.motif_weights[j] * model.motif_odds(set, model.motif_at[j], hexamer);
             }
-            score += model.starts[(codons[place - 6] & 15) << 12 | (codons[place - 3] & 63) << 6 | codons[place]];
+            const int octamer = (codons[place - 6] & 15) << 12 | (codons[place - 3] & 63) << 6 | codons[place];
+            score += model.starts(set, octamer & (model.starts.shape[1] - 1));
             score += warp_sum(near) + log(model.no_motif + warp_sum(odds));
         }
         if (lane_id() == 0) scores[i] = score;

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import BinaryIO
 from urllib.parse import quote, unquote
 
@@ -66,35 +67,46 @@ def read_cds(path: FilePath, batch: Sequences) -> tuple[np.ndarray, Counter[int]
     return np.unique(np.array(spans, np.int64), axis=0), codes
 
 
-def gff_names(names: Sequence[str]) -> Sequence[str]:
-    """The records' names as GFF3 allows them. A first character that could begin a formula is escaped too."""
-    if len(set(names)) == len(names) and all(map(_PLAIN_NAME.fullmatch, names)):
+def gff_names(names: Sequence[str], taken: set[str]) -> Sequence[str]:
+    """The records' names as GFF3 allows them. A first character that could begin a formula is escaped too.
+
+    `taken` has the names of the file's earlier records, and gets these as well.
+    """
+    if len(set(names)) == len(names) and taken.isdisjoint(names) and all(map(_PLAIN_NAME.fullmatch, names)):
+        taken.update(names)
         return names
-    ids: dict[str, None] = {}
-    repeated = None
-    for record, name in enumerate(names_or_numbers(names)):
-        text = quote(name, safe=":^*$@!+?|").replace("~", "%7E")
+    ids, repeated = [], None
+    for number, name in enumerate(names, len(taken) + 1):
+        text = quote(name or str(number), safe=":^*$@!+?|").replace("~", "%7E")
         text = f"%{ord(text[0]):02X}{text[1:]}" if text[0] in "+-@" else text
-        while text in ids:
-            text += f"_{record + 1}"
+        while text in taken:
+            text += f"_{number}"
             repeated = name
-        ids[text] = None
+        taken.add(text)
+        ids.append(text)
     if repeated is not None:
         warn(f"GFF3 needs distinct names, so a repeated one, such as {repeated!r}, gets its record's number")
-    return list(ids)
+    return ids
 
 
 def write_cds(
-    stream: BinaryIO, names: Sequence[str], lengths: np.ndarray, rows: Iterable[tuple[int, int, int, str, float, str]]
+    stream: BinaryIO,
+    regions: Iterable[tuple[str, int, bool, int]],
+    rows: Iterable[tuple[int, int, float, str, str]],
+    opens_file: bool,
 ) -> None:
-    """GFF3 for records with these lengths, whose `names` are from `gff_names`.
+    """GFF3, record by record. A region is (a name from `gff_names`, length, whether a circle, number of rows).
 
-    A row is (record, start, end, strand, score, attributes), zero-based and half-open.
+    A row is (start, end, score, strand, attributes), zero-based and half-open. On a circle it may end past the length.
     """
-    lines = ["##gff-version 3\n"]
-    lines += [f"##sequence-region {name} 1 {n}\n" for name, n in zip(names, lengths.tolist(), strict=True) if n]
-    lines += [
-        f"{names[record]}\tgpukern\tCDS\t{start + 1}\t{end}\t{score:.1f}\t{strand}\t0\t{attributes}\n"
-        for record, start, end, strand, score, attributes in rows
-    ]
+    lines, rows = ["##gff-version 3\n"] * opens_file, iter(rows)
+    for name, length, circular, count in regions:
+        if length:
+            lines.append(f"##sequence-region {name} 1 {length}\n")
+        if length and circular:
+            lines.append(f"{name}\tgpukern\tregion\t1\t{length}\t.\t.\t.\tID={name}:1..{length};Is_circular=true\n")
+        lines += [
+            f"{name}\tgpukern\tCDS\t{start + 1}\t{end}\t{score:.1f}\t{strand}\t0\t{attributes}\n"
+            for start, end, score, strand, attributes in islice(rows, count)
+        ]
     stream.write("".join(lines).encode())

@@ -2,8 +2,10 @@ from .cpg import Island as Island
 from .cpg import Islands as Islands
 from .cpg import find_cpg_islands as find_cpg_islands
 from .genes import Gene as Gene
+from .genes import GeneFiles as GeneFiles
 from .genes import GeneModel as GeneModel
 from .genes import Genes as Genes
 from .genes import find_genes as find_genes
+from .genes import write_genes as write_genes
 from .negatives import Negatives as Negatives
 from .negatives import matched_negatives as matched_negatives

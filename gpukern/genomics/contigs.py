@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import jit
+from gpukern.devices import jit, simd
 from gpukern.sequences import DNA, Sequences, gather_spans, offsets_of
+
+_LANES = 32
 
 
 class Contigs(NamedTuple):
@@ -29,16 +31,20 @@ def _scan(codes: Any, unknown: int, offsets: Any, least_gap: int, shortest: int,
     count = 0
     for record in range(len(offsets) - 1):
         start = end = offsets[record]  # Of the contig so far.
-        for place in range(offsets[record], offsets[record + 1] + 1):
-            closing = place == offsets[record + 1]
-            if not closing and codes[np.uint64(place)] == unknown:
-                continue
-            if closing or (place > end and (place - end >= least_gap or start == end)):
+        place, last = start, offsets[record + 1]
+        while start < last:
+            while place < last and codes[np.uint64(place)] == unknown:
+                place += 1
+            if place == last or place - end >= least_gap or start == end:
                 if end - start >= shortest:
                     found[0, count], found[1, count], found[2, count] = record, start, end
                     count += 1
                 start = place
-            end = place + 1
+            while place + _LANES <= last and not simd.bits(simd.load(codes, place, _LANES) == unknown):
+                place += _LANES
+            while place < last and codes[np.uint64(place)] != unknown:
+                place += 1
+            end = place
     return count
 
 

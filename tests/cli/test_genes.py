@@ -5,6 +5,7 @@ from urllib.parse import unquote
 import pytest
 
 import gpukern as gk
+from gpukern.genomics.genes import files
 from tests.genomics.reference import simulated_genome
 
 TEXT = simulated_genome(60, seed=3)[0]
@@ -15,7 +16,9 @@ FASTA = "".join(f">{name}\n{TEXT[i * len(TEXT) // 5 : (i + 1) * len(TEXT) // 5]}
 @pytest.mark.filterwarnings("default::gpukern.GpukernWarning")
 def test_gff3_proteins_and_a_saved_model(cli):
     Path("genome.fa").write_text(FASTA)
-    result = cli("genes", "genome.fa", "--proteins", "out.faa", "--save-model", "model.json")
+    result = cli(
+        "genes", "genome.fa", "--proteins", "out.faa", "--nucleotides", "out.fna", "--save-model", "model.json"
+    )
     genes, lines = gk.find_genes(gk.read_sequences("genome.fa")), result.stdout.splitlines()
     assert (
         lines[0] == "##gff-version 3" and f"{len(genes)} genes" in result.stderr and "distinct names" in result.stderr
@@ -42,7 +45,32 @@ def test_gff3_proteins_and_a_saved_model(cli):
     proteins = gk.read_sequences("out.faa")
     assert proteins.names == [found["ID"] for found in attributes] and len(set(proteins.names)) == len(genes)
     assert list(proteins) == genes.proteins()
+    letters = gk.read_sequences("out.fna")
+    assert letters.names == proteins.names and list(letters) == genes.nucleotides()
+    assert [found.get("start_codon", "") for found in attributes] == genes.start_codons.tolist()
     assert cli("genes", "-", "--model", "model.json", input=FASTA).stdout == result.stdout
+
+
+@pytest.mark.filterwarnings("default::gpukern.GpukernWarning")
+@pytest.mark.parametrize("mode", [["--meta"], ["--model", "model.json", "--circular"]])
+def test_batches_give_the_files_that_the_whole_input_gives(cli, mode, monkeypatch):
+    def written():
+        result = cli("genes", "-", *mode, "--proteins", "p.faa", "--nucleotides", "n.fna", input=FASTA)
+        return result.stdout, result.stderr.splitlines()[-1], Path("p.faa").read_text(), Path("n.fna").read_text()
+
+    gk.find_genes([TEXT]).model.save("model.json")
+    whole, calls = written(), []
+    monkeypatch.setattr(files, "_BATCH_LETTERS", 5000)
+    monkeypatch.setattr(files, "find_genes", lambda *a, **k: calls.append(a) or gk.find_genes(*a, **k))
+    assert written() == whole and len(calls) > 3 and whole[0].count("\tCDS\t") > 40
+
+
+@pytest.mark.filterwarnings("default::gpukern.GpukernWarning")
+def test_a_short_genbank_circle_needs_no_option(cli, data):
+    result = cli("genes", data / "genomes/phiX174.gb.gz")
+    assert "built-in parameters" in result.stderr and "Is_circular=true" in result.stdout
+    assert "\tCDS\t3981\t5522\t" in result.stdout and "partial" not in result.stdout  # Gene A.
+    assert "partial" in cli("genes", data / "genomes/phiX174.gb.gz", "--linear").stdout
 
 
 def test_its_own_output_can_be_trained_on(cli):
@@ -52,10 +80,14 @@ def test_its_own_output_can_be_trained_on(cli):
     assert result.exit_code == 0 and "are trained on" in result.stderr and result.stdout.count("\tCDS\t") > 50
 
 
+@pytest.mark.filterwarnings("default::gpukern.GpukernWarning")
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ([], "too little sequence"),
+        (["--model", "textbook"], "too little sequence"),
+        (["--save-model", "model.json", "--proteins", "p.faa"], "no model to save"),
+        (["--meta", "--save-model", "model.json"], "none to save"),
+        (["--proteins", "-", "--nucleotides", "-"], "only one of the outputs"),
         (["--table", 7], "genetic code must be"),
         (["--proteins", "out"], "needs its own file"),
     ],

@@ -1,19 +1,26 @@
 """Simulated and real genomes with known genes and islands, and scores against them. The benchmarks use these too."""
 
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 import gpukern as gk
+from gpukern.devices import Device
 from gpukern.formats.text import read_text
 from gpukern.genomics import Genes
+from gpukern.genomics.genes.circles import unrolled
 from gpukern.genomics.genes.codons import codon_letters, stop_codons
+from gpukern.genomics.genes.search import Search
 from gpukern.hmm import read_labels
-from gpukern.sequences import Sequences
+from gpukern.sequences import DNA, Sequences, as_sequences
 
 GENOMES = {"ecoli_K12_MG1655": 11, "bsubtilis_BEST7003": 11, "mtuberculosis_H37Rv": 11, "mgenitalium_G37": 4}
+HELD_OUT = {"apernix_K1": 11, "ddeserti": 11}  # No weight or table was chosen on these, as they were on GENOMES.
 TRAINING, MASKED, UNMASKED = ("hg19_chr19_1-1500000", ("hg16_ENm001", "hg16_ENm002"), "hg19_chr20_53000001-63025520")
+UNMASKED_HALF = "every second megabase"  # Of UNMASKED. The default threshold was chosen on the others.
 
 Calls = set[tuple[int, int, int, str]]  # Record, zero-based start, end and strand.
 
@@ -45,14 +52,27 @@ def simulated_genome(
     return "".join(parts), calls
 
 
+def search_of(device: Device, texts: list[str]) -> Search:
+    with device.active():
+        search = Search(device, unrolled(as_sequences(texts, "dna"), np.False_), "standard", 11)
+        assert search.candidates  # Downloads them.
+    return search
+
+
 def calls_of(genes: Genes) -> Calls:
     return {gene[:4] for gene in genes}
 
 
-def annotated(path: Path) -> Calls:
-    """The CDS rows of a genome with one record, without pseudogenes."""
+def annotated(path: Path, names: Sequence[str] | None = None) -> Calls:
+    """The CDS rows without pseudogenes. A genome of several records needs their `names`."""
     rows = [line.split("\t") for line in read_text(path).splitlines()]
-    return {(0, int(r[3]) - 1, int(r[4]), r[6]) for r in rows if r[2:3] == ["CDS"] and "pseudo=true" not in r[8]}
+    rows = [row for row in rows if row[2:3] == ["CDS"] and "pseudo=true" not in row[8]]
+    return {(names.index(row[0]) if names else 0, int(row[3]) - 1, int(row[4]), row[6]) for row in rows}
+
+
+def real_genome(folder: Path, name: str) -> tuple[list[str], Calls]:
+    batch = gk.read_sequences(folder / f"{name}.fna.gz")
+    return list(batch), annotated(folder / f"{name}.gff3.gz", batch.names if len(batch) > 1 else None)
 
 
 def f1_scores(found: Calls, true: Calls) -> tuple[float, float]:
@@ -66,26 +86,54 @@ def f1_scores(found: Calls, true: Calls) -> tuple[float, float]:
 
 
 def fragmented(text: str, true: Calls, mean: int) -> tuple[list[str], Calls]:
-    """Contigs of exponential lengths, and the whole codons that each keeps of a gene, if 20 or more."""
-    cuts = np.cumsum(200 + np.random.default_rng(0).exponential(mean - 200, len(text) // 200).astype(int))
-    cuts = [0, *cuts[cuts < len(text)].tolist(), len(text)]
-    parts = set()
+    """Contigs of exponential lengths."""
+    return _cut_up(text, true, 200 + np.random.default_rng(0).exponential(mean - 200, len(text) // 200).astype(int))
+
+
+def metagenome(genomes: Iterable[tuple[list[str], Calls]]) -> tuple[list[str], Calls]:
+    """The genomes' records cut into contigs, whose lengths are even on 700 to 6,000."""
+    contigs, parts, rng = list[str](), Calls(), np.random.default_rng(0)
+    for texts, true in genomes:
+        for record, text in enumerate(texts):
+            lengths = rng.integers(700, 6001, len(text) // 700 + 1)
+            text = text[: lengths[np.cumsum(lengths) <= len(text)].sum()]
+            own, calls = _cut_up(text, {call for call in true if call[0] == record}, lengths)
+            parts |= {(len(contigs) + index, *rest) for index, *rest in calls}
+            contigs += own
+    return contigs, parts
+
+
+def _cut_up(text: str, true: Calls, lengths: np.ndarray) -> tuple[list[str], Calls]:
+    """Contigs, and the whole codons that each keeps of a gene, if 20 or more."""
+    cuts, parts = [0, *np.cumsum(lengths)[np.cumsum(lengths) < len(text)].tolist(), len(text)], set()
     for _, start, end, strand in true:
-        for i in range(np.searchsorted(cuts, start, "right") - 1, np.searchsorted(cuts, end)):
+        for i in range(bisect_right(cuts, start) - 1, bisect_left(cuts, min(end, len(text)))):
             left = max(start, cuts[i] + (start - cuts[i]) % 3)
             right = min(end, cuts[i + 1] - (cuts[i + 1] - end) % 3)
             if right - left >= 60:
                 parts.add((i, left - cuts[i], right - cuts[i], strand))
-    return [text[cuts[i] : cuts[i + 1]] for i in range(len(cuts) - 1)], parts
+    return [text[low:high] for low, high in pairwise(cuts)], parts
 
 
 def ucsc_region(folder: Path, name: str) -> tuple[Sequences, np.ndarray]:
     """A region, and for each letter whether UCSC's track has an island there."""
+    if name == UNMASKED_HALF:
+        batch, marks = ucsc_region(folder, UNMASKED)
+        is_kept = np.arange(len(marks)) // 1_000_000 % 2 == 1
+        return Sequences(np.where(is_kept, batch.codes, DNA.size), batch.offsets, DNA), marks * is_kept
     batch = gk.read_sequences(folder / f"{name}.fa.gz")
     return batch, read_labels(folder / f"{name}.cpgIslandExt.bed.gz", batch, ("no", "yes"), "no").values
 
 
-def per_base_f1(found: Sequence[Sequence[tuple[int, int]]], true: Sequence[np.ndarray]) -> float:
-    """Of the spans found in several regions, pooled."""
-    inside = [marks[start:end] for spans, marks in zip(found, true, strict=True) for start, end in spans]
-    return 2 * sum(map(np.count_nonzero, inside)) / (sum(map(len, inside)) + sum(map(np.count_nonzero, true)))
+def island_scores(found: Sequence[Sequence[tuple[int, int]]], true: Sequence[np.ndarray]) -> tuple[float, float, float]:
+    """Of the spans in several regions, pooled: the shares of true islands and of spans that touch, and per-base F1."""
+    touched, touching, shared, total = list[bool](), list[bool](), 0, 0
+    for spans, marks in zip(found, true, strict=True):
+        called = np.zeros(len(marks), bool)
+        for start, end in spans:
+            called[start:end] = True
+        islands = np.flatnonzero(np.diff(marks > 0, prepend=False, append=False)).reshape(-1, 2)
+        touched += [called[start:end].any() for start, end in islands]
+        touching += [marks[start:end].any() for start, end in spans]
+        shared, total = shared + np.count_nonzero(marks[called]), total + called.sum() + np.count_nonzero(marks)
+    return float(np.mean(touched)), float(np.mean(touching)), 2 * shared / total

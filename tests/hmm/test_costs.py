@@ -56,6 +56,8 @@ def test_auto_weighs_both_devices(h100):
 
 
 def test_the_finders_leave_a_gpu_alone_beside_many_cores(h100):
-    assert finder._choose_device("auto", 16, 10**7, 4).kind == "cpu"
-    assert finder._choose_device("auto", 1, 10**7, 4).kind == "cuda"
+    assert finder.gene_device("auto", 16, 10**7, must_train=True).kind == "cpu"
+    assert finder.gene_device("auto", 1, 10**7, must_train=True).kind == "cuda"
+    assert finder.gene_device("auto", 64, 10**9, must_train=False).kind == "cpu"  # Feeding the GPU takes longer.
+    assert finder.gene_device("auto", 4, 10**9, must_train=False).kind == "cuda"
     assert gk.find_cpg_islands(["ACGT" * 500_000], threads=16).device.startswith("cpu")

@@ -1,44 +1,36 @@
-"""gpukern genes: the genes of a bacterium or archaeon as GFF3."""
+"""gpukern genes: the genes of bacteria and archaea as GFF3."""
 
 from typing import Any
 
 import click
 
-from gpukern.cli.options import INPUT, MODEL, OUTPUT, device_options, output_option, read_input, reading_options
+from gpukern.cli.options import INPUT, MODEL, OUTPUT, device_options, output_option, reading_choices, reading_options
 
 
 @click.command()
-@click.argument("genome", type=INPUT)
+@click.argument("contigs", type=INPUT)
+@click.option("--meta", is_flag=True, help="For a mixture of organisms: built-in parameters, chosen for each contig.")
+@click.option("--circular/--linear", default=None, help="The topology of all records.  [default: GenBank's, or linear]")
 @click.option(
     "--table",
     type=int,
-    help="The genetic code: 11, 4, 15 or 25.  [default: that of --model or --annotation, or the one that suits GENOME]",
+    help="The genetic code: 11, 4, 15 or 25.  [default: that of --model or --annotation, or the one that suits CONTIGS]",
 )
 @click.option("--model", type=MODEL, default="standard", help="standard or textbook, to train one; or a saved model.")
-@click.option("--annotation", type=INPUT, help="Train on the CDS rows of this GFF3.")
+@click.option("--annotation", type=INPUT, help="Train on the CDS of this GFF3 or GenBank file.")
 @click.option("--save-model", type=OUTPUT, help="Write the trained model here, for --model.")
 @click.option("--proteins", type=OUTPUT, help="Write the translations here, as FASTA.")
+@click.option("--nucleotides", type=OUTPUT, help="Write the genes' letters here, as FASTA.")
 @reading_options
 @output_option()
 @device_options
-def command(genome: str, save_model: str | None, proteins: str | None, output: str | None, **options: Any) -> None:
-    """Find the genes of a bacterium or archaeon, and write them as GFF3.
+def command(contigs: str, output: str | None, **options: Any) -> None:
+    """Find the genes of bacteria and archaea, and write them as GFF3.
 
-    GENOME holds the contigs of one organism. The model trains itself on them, unless one is given.
+    Without --meta or a saved --model, CONTIGS are those of one organism, and a model trains itself on them.
     """
-    from gpukern.formats import output_format
-    from gpukern.genomics import find_genes
+    from gpukern.genomics import GeneFiles, write_genes
     from gpukern.report import logger
 
-    if [output or "-", proteins, save_model].count("-") > 1:
-        raise click.UsageError("-o, --proteins and --save-model each need a file of their own")
-    for path, suffix in (output, ".gff"), (proteins, ".fa"), (save_model, ".json"):
-        output_format(path, suffix)
-    batch = read_input(genome, "dna")
-    genes = find_genes(batch, **options)
-    if save_model:
-        genes.model.save(save_model)
-    if proteins:
-        genes.write_proteins(proteins)
-    genes.write_gff(output)
-    logger.info("found %s in %s, on %s", genes.summary(), batch.summary(), genes.device)
+    files = GeneFiles(output or "-", *map(options.pop, ("proteins", "nucleotides", "save_model")))
+    logger.info("found %s", write_genes(contigs, files, **options, **reading_choices()))

@@ -6,9 +6,9 @@ import numpy as np
 
 from gpukern.errors import warn
 from gpukern.formats import FilePath, display_name, read_cds
-from gpukern.genomics.genes.candidates import Candidates
 from gpukern.genomics.genes.codons import amino_acids
-from gpukern.sequences import Sequences
+from gpukern.genomics.genes.search import Search
+from gpukern.sequences import Sequences, offsets_of, record_at
 
 
 class Annotation(NamedTuple):
@@ -30,10 +30,16 @@ def read_annotation(path: FilePath, batch: Sequences, genetic_code: int | None =
     return Annotation(origin, rows, named if genetic_code is None else genetic_code)
 
 
-def matching_starts(candidates: Candidates, rows: np.ndarray) -> np.ndarray:
+def matching_starts(search: Search, rows: np.ndarray) -> np.ndarray:
     """The candidates that the rows describe, in the input's order. A row may leave its stop codon out."""
-    contigs, reverse, left, right = candidates.spans(np.arange(len(candidates.starts)))
-    keys = 2 * (np.where(reverse, right, left) + candidates.contigs.starts[contigs]) + reverse  # Start and strand.
+    offsets = offsets_of(search.records.lengths)
+    records = record_at(offsets, rows[:, 0])
+    starts = search.records.batch.offsets[records] + search.records.in_middle_turn(
+        records, rows[:, 0] - offsets[records]
+    )
+    rows = np.column_stack([starts, starts + rows[:, 1] - rows[:, 0], rows[:, 2]])[np.argsort(starts, kind="stable")]
+    contigs, reverse, left, right = search.candidates.spans(np.arange(len(search.candidates.starts)))
+    keys = 2 * (np.where(reverse, right, left) + search.contigs.starts[contigs]) + reverse  # Start and strand.
     ranking = np.argsort(keys)
     wanted = 2 * np.where(rows[:, 2], rows[:, 1], rows[:, 0]) + rows[:, 2]
     found = ranking[np.searchsorted(keys[ranking], wanted).clip(max=len(ranking) - 1)]

@@ -15,7 +15,7 @@ CODONS, HEXAMERS, OCTAMERS = 4**3, 4**6, 4**8
 UNKNOWN = CODONS  # A codon with an unknown letter. No other has this bit, so one test covers codons or-ed together.
 
 _STANDARD_CODE = "KNKNTTTTRSRSIIMIQHQHPPPPRRRRLLLLEDEDAAAAGGGGVVVV*Y*YSSSS*CWCLFLF"  # AAA, AAC, ..., TTT
-_REASSIGNED = {11: {}, 4: {"TGA": "W"}, 15: {"TAG": "Q"}, 25: {"TGA": "G"}}  # By NCBI's numbers.
+REASSIGNED = {11: {}, 4: {"TGA": "W"}, 15: {"TAG": "Q"}, 25: {"TGA": "G"}}  # By NCBI's numbers.
 
 
 def codon_number(letters: str) -> int:
@@ -28,10 +28,10 @@ def codon_letters(number: int) -> str:
 
 def amino_acids(genetic_code: int, subject: str = "the genetic code") -> np.ndarray:
     """The ASCII letter of each codon: * for a stop, and X for UNKNOWN."""
-    if not isinstance(genetic_code, int | np.integer) or genetic_code not in _REASSIGNED:
-        raise InputError(f"{subject} must be one of {', '.join(map(str, _REASSIGNED))}, not {genetic_code!r}")
+    if not isinstance(genetic_code, int | np.integer) or genetic_code not in REASSIGNED:
+        raise InputError(f"{subject} must be one of {', '.join(map(str, REASSIGNED))}, not {genetic_code!r}")
     letters = np.array(bytearray(f"{_STANDARD_CODE}X".encode()))
-    for codon, acid in _REASSIGNED[int(genetic_code)].items():
+    for codon, acid in REASSIGNED[int(genetic_code)].items():
         letters[codon_number(codon)] = ord(acid)
     return letters
 

@@ -39,7 +39,7 @@ def gather_evidence(host: CpuDevice, candidates: Candidates, trusted: np.ndarray
     coding = octamer_counts(starts + 3, candidates.ends[candidates.orfs[trusted]], 3)
     contigs, low, high = spans.contigs[spans.followed], spans.right[spans.followed], spans.left[spans.followed + 1]
     forward = candidates.origins[2 * contigs]
-    reverse = candidates.origins[2 * contigs + 1] + candidates.contigs.lengths[contigs]
+    reverse = candidates.origins[2 * contigs + 1] + candidates.contig_lengths[contigs]
     # An octamer reaches from 5 letters before its place to 2 after.
     lows, highs = np.append(forward + low, reverse - high) + 5, np.append(forward + high, reverse - low) - 2
     return Evidence(candidates.codons, starts[candidates.has_start[trusted]], coding, octamer_counts(lows, highs, 1))
@@ -60,9 +60,9 @@ def interpolated_chain(kmer_counts: np.ndarray, order: int, pseudocounts: float)
     return chain.reshape(-1, 4)
 
 
-def codon_log_probs(chains: Iterable[np.ndarray]) -> np.ndarray:
-    """For each octamer, the log probability of its codon, from a chain for each of the codon's three letters."""
-    total = np.zeros(OCTAMERS, np.float32)
+def codon_log_probs(chains: Iterable[np.ndarray], kmers: int = OCTAMERS) -> np.ndarray:
+    """For each k-mer, the log probability of its last codon, from a chain for each of that codon's letters."""
+    total = np.zeros(kmers, np.float32)
     for letter, chain in enumerate(chains):
         logs = np.repeat(np.log(chain, dtype=np.float32), 4 ** (2 - letter))
         total.reshape(-1, len(logs))[:] += logs

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpukern.genomics.genes.codons import CODONS, OCTAMERS, amino_acids, codon_letters, codon_number, stop_codons
+from gpukern.genomics.genes.codons import CODONS, amino_acids, codon_letters, codon_number, stop_codons
 from gpukern.genomics.genes.scoring import CLASSES, LogOdds
 
 # Percent of the residues in well-studied proteins, rounded.
@@ -27,5 +27,4 @@ def codon_log_odds(gc: float, genetic_code: int) -> np.ndarray:
 
 def log_odds(gc: float, genetic_code: int) -> LogOdds:
     starts = np.where(np.arange(CODONS) == codon_number("ATG"), _ATG_SCORE, _OTHER_START_SCORE)
-    coding = np.tile(codon_log_odds(gc, genetic_code)[:, None], (OCTAMERS // CODONS, 1))
-    return LogOdds(coding, np.zeros(CLASSES), np.tile(starts, OCTAMERS // CODONS))
+    return LogOdds(codon_log_odds(gc, genetic_code)[None, :, None], np.zeros(CLASSES), starts[None]).in_units()

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.errors import InputError
 from gpukern.formats import GENE_FORMAT, FilePath, read_json, writing
 from gpukern.genomics.genes import standard, textbook
@@ -53,6 +54,10 @@ class GeneModel:
     def free_parameters(self) -> int:
         """Without the length distributions."""
         return sum(rows.size - rows.size // rows.shape[-1] for rows in self.parameters.values())
+
+    @cached_property
+    def log_odds(self) -> LogOdds:
+        return DESIGNS[self.design].log_odds(self.parameters, self.table)
 
     def save(self, path: FilePath) -> None:
         document = {

@@ -4,6 +4,7 @@ Each motif is a first-order Markov chain, with a probability for each length of 
 codon. It begins as a known consensus, and may drift far from that.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from gpukern.devices import jit
 from gpukern.genomics.genes.codons import HEXAMERS, hexamer_at
 from gpukern.genomics.genes.evidence import Evidence, Parameters
+from gpukern.genomics.genes.scoring import LogOdds
 
 _SPACERS = {
     "AAGGAG": range(3, 16),  # The Shine-Dalgarno sequence of a ribosome binding site.
@@ -23,7 +25,7 @@ _PRIOR_LETTERS, _PRIOR_PAIRS, _PRIOR_PLACES = 12, 100, 40
 
 # A place is a motif with one length of spacer. One more place, the last, stands for no motif.
 OFFSETS = -6 - np.concatenate(list(_SPACERS.values()))  # Where each place begins, from the start codon.
-_MOTIF_AT = np.repeat(np.arange(len(_SPACERS), dtype=np.uint64), list(map(len, _SPACERS.values())))
+MOTIF_AT = np.repeat(np.arange(len(_SPACERS), dtype=np.uint64), list(map(len, _SPACERS.values())))
 SHAPES = {"motifs": (len(_SPACERS), 6, 4, 4), "motif_places": (len(OFFSETS) + 1,)}
 
 _USUAL_PLACES = np.array([0.2 / len(spacers) for spacers in _SPACERS.values() for _ in spacers] + [0.4])
@@ -40,8 +42,16 @@ def _hexamer_odds(motifs: np.ndarray, background: np.ndarray) -> np.ndarray:
     return odds
 
 
-def odds_by_place(motifs: np.ndarray, places: np.ndarray, background: np.ndarray) -> np.ndarray:
-    return _hexamer_odds(motifs, background).astype(np.float32)[_MOTIF_AT] * places[:-1, None].astype(np.float32)
+def with_motifs(log_odds: LogOdds, parameters: Parameters, backgrounds: Iterable[np.ndarray]) -> LogOdds:
+    """The log odds with the motifs' part. Each of their sets has a background: the probabilities of the hexamers."""
+    *weights, no_motif = parameters["motif_places"].tolist()
+    return log_odds._replace(
+        motif_offsets=OFFSETS,
+        motif_at=MOTIF_AT,
+        motif_weights=np.array(weights, np.float32),
+        motif_odds=np.array([_hexamer_odds(parameters["motifs"], one) for one in backgrounds], np.float32),
+        no_motif=no_motif,
+    )
 
 
 @jit
@@ -51,11 +61,11 @@ def _add_expected_counts(codons: Any, starts: Any, odds: Any, places: Any, by_he
         total = places[-1]
         for j in range(np.uint64(len(OFFSETS))):
             hexamers[j] = hexamer_at(codons, start + OFFSETS[j])
-            weights[j] = places[j] * odds[_MOTIF_AT[j], hexamers[j]]
+            weights[j] = places[j] * odds[MOTIF_AT[j], hexamers[j]]
             total += weights[j]
         scale = 1 / total
         for j in range(np.uint64(len(OFFSETS))):
-            by_hexamer[_MOTIF_AT[j], hexamers[j]] += weights[j] * scale
+            by_hexamer[MOTIF_AT[j], hexamers[j]] += weights[j] * scale
             by_place[j] += weights[j] * scale
         by_place[-1] += places[-1] * scale
 

@@ -5,16 +5,16 @@ begins `overlap` letters after the gene does, so the segment before it has a pos
 overlap. Intergenic segments score only their length, because a gene scores its odds against the intergenic chain.
 """
 
+import functools
 import math
 
 import numpy as np
 
-from gpukern.devices import Device
+from gpukern.devices import Array, Device
 from gpukern.genomics.genes.arrangement import ORIENTATION, Arrangement
 from gpukern.genomics.genes.candidates import SHORTEST, SHORTEST_PARTIAL, Candidates
 from gpukern.hmm import log
 from gpukern.hmm.semi import MAY_BEGIN, MAY_END, Grammar, LengthTable, Sites, best_paths
-from gpukern.sequences import offsets_of
 
 _GENE_STATES = 6  # A gene's state is 3 × strand + frame. That between strand a and strand b is 6 + 2a + b.
 _STATES = _GENE_STATES + ORIENTATION.size
@@ -25,6 +25,7 @@ _OVERHANG = SHORTEST - SHORTEST_PARTIAL  # A partial gene is taken to go on this
 _LEAST_SCORE = 0.0  # With its length's. A gene below this cannot pay for splitting an intergenic segment in two.
 
 
+@functools.lru_cache(maxsize=1)  # A large batch is parsed in many groups.
 def _grammar(arrangement: Arrangement) -> Grammar:
     overlap, whole, distances, same_strand = arrangement
     transitions, start = np.zeros((_STATES, _STATES)), np.zeros(_STATES)
@@ -44,51 +45,65 @@ def _grammar(arrangement: Arrangement) -> Grammar:
     return Grammar(log(start), log(transitions), durations, emissions, allowed)
 
 
-def _hopeful(duration: LengthTable, candidates: Candidates, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+@functools.lru_cache(maxsize=1)
+def _length_scores(duration: LengthTable) -> np.ndarray:
+    """What a gene's site adds to its score, and what its duration will: each by [open ends, length up to the tail]."""
+    visible, open_ends = np.arange(SHORTEST_PARTIAL, duration.width + 2), np.arange(3)[:, None]
+    in_grammar = duration.log_probability(visible + _OVERHANG * open_ends)
+    # The duration spreads over all lengths what only multiples of 3 can have. A partial gene is at least as long as it
+    # looks, and a contig wholly inside a gene could lie at any codon.
+    at_site = np.full(in_grammar.shape, math.log(3))
+    at_site[1:] = duration.log_survival(visible) - in_grammar[1:]
+    at_site[2] += math.log(duration.tail_mean / 3)
+    return np.pad([at_site, in_grammar], ((0, 0), (0, 0), (SHORTEST_PARTIAL, 0)))
+
+
+def _hopeful(device: Device, duration: LengthTable, candidates: Candidates, scores: Array) -> tuple[Array, Array]:
     """The genes that are worth a site, and the score of each site."""
-    genes = np.flatnonzero(scores > _LEAST_SCORE)
-    lengths, by_length = candidates.lengths(genes), duration.log_probability(np.arange(duration.width + 2))
-    totals = scores[genes] + math.log(3)  # The duration spreads over all lengths what only multiples of 3 can have.
-    partial = np.flatnonzero(~candidates.is_whole(genes))
-    has_start, has_stop = candidates.has_start[genes[partial]], candidates.has_stop[candidates.orfs[genes[partial]]]
-    visible, open_ends = lengths[partial], 2 - has_start.astype(int) - has_stop
-    lengths[partial] += _OVERHANG * open_ends
-    # A partial gene is at least as long as it looks. A contig wholly inside a gene could lie at any codon.
-    totals[partial] += duration.log_survival(visible) - duration.log_probability(lengths[partial]) - math.log(3)
-    totals[partial] += (open_ends == 2) * math.log(duration.tail_mean / 3)
-    kept = np.flatnonzero(totals + by_length.take(lengths, mode="clip") > _LEAST_SCORE)
+    xp, (at_site, in_grammar) = device.xp, map(device.upload, _length_scores(duration))
+    genes = xp.flatnonzero(scores > _LEAST_SCORE)
+    open_ends = 2 - candidates.has_start[genes].astype(np.int64) - candidates.has_stop[candidates.orfs[genes]]
+    cells = open_ends * at_site.shape[1] + xp.minimum(candidates.lengths(genes), duration.width + 1)
+    totals = scores[genes] + at_site.take(cells)
+    kept = xp.flatnonzero(totals + in_grammar.take(cells) > _LEAST_SCORE)
     return genes[kept], totals[kept]
 
 
-def best_genes(device: Device, arrangement: Arrangement, candidates: Candidates, scores: np.ndarray) -> np.ndarray:
-    """The genes of the best parse, in the input's order."""
-    grammar, (genes, scores) = _grammar(arrangement), _hopeful(arrangement.gene_lengths, candidates, scores)
+def best_genes(
+    device: Device, arrangement: Arrangement, candidates: Candidates, scores: Array
+) -> tuple[Array, np.ndarray]:
+    """The genes of the best parse, in the input's order and on the device; and each contig's score."""
+    xp, grammar = device.xp, _grammar(arrangement)
+    genes, scores = _hopeful(device, arrangement.gene_lengths, candidates, scores)
     # Each contig is a record. It has a site on either side, far enough out to be in the tail of every distance.
     flank = int(grammar.widths[_GENE_STATES:].max()) + _OVERHANG + 1
-    origins = offsets_of(candidates.contigs.lengths + 2 * flank + 1)
-    flanks = np.append(origins[:-1], origins[1:] - 1)
+    origins = xp.zeros(len(candidates.contig_lengths) + 1, np.int64)
+    origins[1:] = xp.cumsum(candidates.contig_lengths + 2 * flank + 1)
+    flanks = xp.concatenate([origins[:-1], origins[1:] - 1])
     (contigs, reverse, left, right), orfs = candidates.spans(genes), candidates.orfs[genes]
     has_start, has_stop = candidates.has_start[genes], candidates.has_stop[orfs]
-    left += origins[contigs] + flank - _OVERHANG * ~np.where(reverse, has_stop, has_start)
-    right += origins[contigs] + flank + _OVERHANG * ~np.where(reverse, has_start, has_stop)
+    left += origins[contigs] + flank - _OVERHANG * ~xp.where(reverse, has_stop, has_start)
+    right += origins[contigs] + flank + _OVERHANG * ~xp.where(reverse, has_start, has_stop)
     states = 3 * reverse + left % 3
     left += arrangement.overlap
-    furthest = np.diff(orfs, append=-1) != 0
+    is_furthest = xp.ones(len(orfs), bool)
+    is_furthest[:-1] = orfs[1:] != orfs[:-1]
+    furthest = xp.flatnonzero(is_furthest)
 
     # There is a site for each start, one for the stop of each ORF, and the flanks. A reverse gene ends at its start.
-    positions = np.concatenate([np.where(reverse, right, left), np.where(reverse, left, right)[furthest], flanks])
-    at_starts = states + np.where(reverse, np.where(furthest, _LAST_END, _END), _BEGIN)
-    at_stops = states[furthest] + np.where(reverse[furthest], _BEGIN, _LAST_END)
-    observations = np.concatenate([at_starts, at_stops, np.full(len(flanks), _FLANK)], dtype=np.int32)
-    scores, ranking = np.pad(scores, (0, len(positions) - len(scores))), np.argsort(positions, kind="stable")
-    positions = positions[ranking]
-    sites = Sites(
-        device.upload(observations[ranking]),
-        np.searchsorted(positions, origins),
-        device.upload(positions),
-        device.upload(scores[ranking]),
-        spacing=origins[-1] / len(positions) if len(positions) else 1.0,
+    positions = xp.concatenate([xp.where(reverse, right, left), xp.where(reverse, left, right)[furthest], flanks])
+    at_starts = states + xp.where(reverse, xp.where(is_furthest, _LAST_END, _END), _BEGIN)
+    at_stops = states[furthest] + xp.where(reverse[furthest], _BEGIN, _LAST_END)
+    observations = xp.concatenate([at_starts, at_stops, xp.full(len(flanks), _FLANK)]).astype(np.int32)
+    scores, ranking = (
+        xp.concatenate([scores, xp.zeros(len(positions) - len(scores))]),
+        xp.argsort(positions, kind="stable"),
     )
-    path, _ = best_paths(device, grammar, sites)
-    switches = ranking[np.flatnonzero(np.diff(path < _GENE_STATES)) + 1]
-    return genes[switches[switches < len(genes)]]
+    positions = positions[ranking]
+    offsets = device.download(xp.searchsorted(positions, origins))
+    spacing = int(origins[-1]) / len(positions) if len(positions) else 1.0
+    path, totals = best_paths(
+        device, grammar, Sites(observations[ranking], offsets, positions, scores[ranking], spacing)
+    )
+    switches = ranking[device.upload(np.flatnonzero(np.diff(path < _GENE_STATES)) + 1)]
+    return genes[switches[switches < len(genes)]], totals

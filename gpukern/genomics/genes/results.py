@@ -1,31 +1,71 @@
-"""The genes that were found, and writing them as GFF3 and as proteins."""
+"""The genes that were found, and their letters, proteins and files."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from gpukern.cached import cached_property
+from gpukern.devices import jit
 from gpukern.formats import FilePath, gff_names, write_cds, write_fasta, writing
 from gpukern.genomics.features import Features
-from gpukern.genomics.genes.codons import UNKNOWN, amino_acids
+from gpukern.genomics.genes.codons import CODONS, REASSIGNED, UNKNOWN, amino_acids, codon_letters
 from gpukern.genomics.genes.model import GeneModel
+from gpukern.genomics.genes.search import Calls
 from gpukern.report import counted
-from gpukern.sequences import Sequences, offsets_of, spread
+from gpukern.sequences import DNA, Sequences, offsets_of
 
-_PARTIAL = ((";partial=start,stop", ";partial=start"), (";partial=stop", ""))  # By has_start, then has_stop.
+_LETTERS, _COMPLEMENTS = b"ACGTUMKRYBVDH", b"TGCAAKMYRVBHD"
+# What a byte of the text, or a code where there is no text, reads as on each strand. RNA reads as DNA.
+_CAPITALS = (b"ACGTN" + bytes(range(5, 256))).upper().replace(b"U", b"T")
+_READINGS = np.array([bytearray(_CAPITALS), bytearray(_CAPITALS.translate(bytes.maketrans(_LETTERS, _COMPLEMENTS)))])
+_START_CODONS = np.array([*map(codon_letters, range(CODONS)), ""])
+# The attributes that describe a gene's ends, by its start codon and whether it has a stop.
+_ENDS = {(codon, True): f";start_codon={codon}" for codon in _START_CODONS}
+_ENDS |= {(codon, False): f";start_codon={codon};partial=stop" for codon in _START_CODONS}
+_ENDS |= {("", True): ";partial=start", ("", False): ";partial=start,stop"}
 
 
 class Gene(NamedTuple):
     record: int
     start: int  # Zero-based and half-open on the forward strand, with the stop codon.
-    end: int
+    end: int  # Past the record's length, if the gene crosses a circle's origin.
     strand: str
     score: float  # Natural log odds against intergenic sequence.
     has_start: bool
     has_stop: bool
+
+
+@jit
+def _spell(letters: Any, record_offsets: Any, genes: Any, offsets: Any, out: Any) -> None:
+    """The first letters of each gene, on its own strand. One across the origin is read in two parts."""
+    for gene, (record, start, end, reverse) in enumerate(zip(*genes)):  # noqa: B905
+        own, target = (
+            letters[record_offsets[record] : record_offsets[record + 1]],
+            out[offsets[gene] : offsets[gene + 1]],
+        )
+        position, step = ((end - 1) % len(own), -1) if reverse else (start, 1)
+        before_origin, reading = min(position + 1 if reverse else len(own) - position, len(target)), _READINGS[reverse]
+        for i in range(before_origin):
+            target[i] = reading[own[np.uint64(position + step * i)]]
+        for i in range(before_origin, len(target)):
+            target[i] = reading[own[(position + step * i) % len(own)]]
+
+
+@jit
+def _translate(letters: Any, offsets: Any, tables: Any, codes: Any, by_codon: Any, out: Any) -> None:
+    for gene, table in enumerate(tables):
+        own, target, values = (
+            letters[offsets[gene] :],
+            out[offsets[gene] // 3 : offsets[gene + 1] // 3],
+            by_codon[table],
+        )
+        for i in range(len(target)):
+            a, b, c = codes[own[np.uint64(3 * i)]], codes[own[np.uint64(3 * i + 1)]], codes[own[np.uint64(3 * i + 2)]]
+            target[i] = values[np.uint64(UNKNOWN if (a | b | c) > 3 else a << 4 | b << 2 | c)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,52 +79,114 @@ class Genes(Features[Gene]):
     scores: np.ndarray
     has_start: np.ndarray
     has_stop: np.ndarray
+    tables: np.ndarray  # Each gene's genetic code.
     sequences: Sequences
-    model: GeneModel
+    circular: np.ndarray  # For each record.
+    model: GeneModel | None  # None for the built-in parameters.
     device: str  # Where they were found.
+    earlier_names: set[str] = field(default_factory=set)  # In the files that these genes are added to.
 
     row = Gene
 
+    @staticmethod
+    def of(calls: Calls, batch: Sequences, circular: np.ndarray, model: GeneModel | None, device: str) -> "Genes":
+        calls = calls.where(np.argsort(batch.offsets[calls.records] + calls.starts, kind="stable"))
+        return Genes(*calls._replace(reverse=np.where(calls.reverse, "-", "+")), batch, circular, model, device)
+
+    def counts(self) -> Counter[int | str]:
+        """How many genes have each genetic code, and how many are "partial"."""
+        counts = Counter[int | str]({code: int(np.count_nonzero(self.tables == code)) for code in REASSIGNED})
+        return counts + Counter(partial=int(np.count_nonzero(~(self.has_start & self.has_stop))))
+
     def summary(self) -> str:
-        partial = int(np.count_nonzero(~(self.has_start & self.has_stop)))
-        return f"{counted(len(self), 'gene')} ({partial:,} partial), genetic code {self.model.table}"
+        return summary_of(self.counts())
 
     @cached_property
     def _record_ids(self) -> Sequence[str]:
-        return gff_names(self.sequences.names)
+        return gff_names(self.sequences.names, self.earlier_names)
 
     @cached_property
     def ids(self) -> list[str]:
         """The name of each gene in the files: its record's, and its number there."""
-        numbers = np.arange(len(self)) - np.searchsorted(self.records, self.records) + 1
-        return [f"{self._record_ids[r]}_{n}" for r, n in zip(self.records.tolist(), numbers.tolist(), strict=True)]
+        numbers, names = np.arange(len(self)) - np.searchsorted(self.records, self.records) + 1, self._record_ids
+        return [f"{names[r]}_{n}" for r, n in zip(self.records.tolist(), numbers.tolist(), strict=True)]
+
+    @cached_property
+    def start_codons(self) -> np.ndarray:
+        """Such as "ATG"; empty for a gene without a start."""
+        codons, _ = self._by_codon(np.full(len(self), 3), np.arange(CODONS + 1, dtype=np.uint8))
+        return _START_CODONS[np.where(self.has_start, codons, UNKNOWN)]
+
+    def nucleotides(self) -> list[str]:
+        """Each gene's letters in upper case, on its own strand and with its stop codon."""
+        return _texts(*self._letters(self.ends - self.starts))
 
     def proteins(self) -> list[str]:
         """Each gene's translation, without its stop. Every start codon reads as M."""
-        sizes, reverse = (self.ends - self.starts) // 3 - self.has_stop, self.strands == "-"
-        firsts = self.sequences.offsets[self.records] + np.where(reverse, self.ends - 3, self.starts)
-        genes, ranks = spread(sizes)
-        backwards = reverse[genes]
-        places = firsts[genes] + np.where(backwards, -3 * ranks, 3 * ranks)
-        a, b, c = (self.sequences.codes[shift:][places] for shift in range(3))
-        codons = np.where(backwards, 63 - (c << 4 | b << 2 | a), a << 4 | b << 2 | c)
-        codons[(a | b | c) > 3] = UNKNOWN
-        letters, offsets = amino_acids(self.model.table)[codons], offsets_of(sizes)
+        acids = np.array([amino_acids(code if code in REASSIGNED else 11) for code in range(max(REASSIGNED) + 1)])
+        letters, offsets = self._by_codon(self.ends - self.starts - 3 * self.has_stop, acids)
         letters[offsets[:-1][self.has_start]] = ord("M")
-        text, bounds = letters.tobytes().decode(), offsets.tolist()
-        return [text[low:high] for low, high in pairwise(bounds)]
+        return _texts(letters, offsets)
+
+    def _letters(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        batch, offsets = self.sequences, offsets_of(lengths)
+        letters = batch.codes if batch.text is None else np.frombuffer(batch.text, np.uint8)
+        genes, out = (
+            (self.records, self.starts, self.ends, np.int64(self.strands == "-")),
+            np.empty(offsets[-1], np.uint8),
+        )
+        _spell(np.broadcast_to(letters, letters.shape), batch.offsets, genes, offsets, out)
+        return out, offsets
+
+    def _by_codon(self, lengths: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A byte for each codon in the genes' first letters. The `values` are by genetic code and codon."""
+        (letters, offsets), out = self._letters(lengths), np.empty(lengths.sum() // 3, np.uint8)
+        values = np.broadcast_to(values, (max(REASSIGNED) + 1, CODONS + 1)).copy()
+        _translate(letters, offsets, self.tables, DNA.encode(bytes(range(256))), values, out)
+        return out, offsets // 3
 
     def write_gff(self, path: FilePath | None = None) -> None:
         """GFF3 with a CDS row for each gene, to a file or standard output."""
-        rows = (
-            (*gene[:5], f"ID={name};transl_table={self.model.table}{_PARTIAL[gene.has_start][gene.has_stop]}")
-            for name, gene in zip(self.ids, self._rows, strict=True)
-        )
         with writing(path, ".gff") as stream:
-            write_cds(stream, self._record_ids, self.sequences.lengths, rows)
+            self.add_gff(stream, opens_file=True)
 
     def write_proteins(self, path: FilePath | None = None) -> None:
         """Protein FASTA, under the GFF3's IDs."""
-        headers = [f"{name} {g.start + 1}..{g.end} {g.strand}" for name, g in zip(self.ids, self._rows, strict=True)]
         with writing(path, ".fa") as stream:
-            write_fasta(stream, headers, self.proteins())
+            write_fasta(stream, self.headers, self.proteins())
+
+    def write_nucleotides(self, path: FilePath | None = None) -> None:
+        """DNA FASTA, under the GFF3's IDs."""
+        with writing(path, ".fa") as stream:
+            write_fasta(stream, self.headers, self.nucleotides())
+
+    @cached_property
+    def headers(self) -> list[str]:
+        """For FASTA: each gene's ID, and its span and strand as in the GFF3."""
+        columns = self.ids, (self.starts + 1).tolist(), self.ends.tolist(), self.strands.tolist()
+        return [f"{name} {start}..{end} {strand}" for name, start, end, strand in zip(*columns, strict=True)]
+
+    def add_gff(self, stream: BinaryIO, opens_file: bool) -> None:
+        columns = self.ids, self.tables.tolist(), self.start_codons.tolist(), self.has_stop.tolist()
+        attributes = [
+            f"ID={name};transl_table={table}{_ENDS[codon, has_stop]}"
+            for name, table, codon, has_stop in zip(*columns, strict=True)
+        ]
+        by_record = self.sequences.lengths, self.circular, np.bincount(self.records, minlength=len(self.sequences))
+        regions = zip(self._record_ids, *map(np.ndarray.tolist, by_record), strict=True)
+        rows = zip(
+            *map(np.ndarray.tolist, (self.starts, self.ends, self.scores, self.strands)), attributes, strict=True
+        )
+        write_cds(stream, regions, rows, opens_file)
+
+
+def summary_of(counts: Counter[int | str]) -> str:
+    """Of `Genes.counts`."""
+    codes = [code for code, _ in counts.most_common() if code != "partial"]
+    text = f"{counted(counts.total() - counts['partial'], 'gene')} ({counts['partial']:,} partial)"
+    return text + "".join(f", {counts[c]:,} with code {c}" if i else f", genetic code {c}" for i, c in enumerate(codes))
+
+
+def _texts(letters: np.ndarray, offsets: np.ndarray) -> list[str]:
+    text = str(letters.data, "ascii")
+    return [text[low:high] for low, high in pairwise(offsets.tolist())]

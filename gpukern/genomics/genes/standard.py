@@ -19,7 +19,7 @@ PARTIAL = BY_STRAND = True
 
 _STARTS = list(map(codon_number, START_CODONS))
 _FOREIGN_GC, _FOREIGN_ODDS = (0.3, 0.45, 0.6), 0.1
-_CODON_WEIGHT = 0.6  # Scales the codons' log odds, which chains overstate by treating codons as independent.
+CODON_WEIGHT = 0.6  # Scales the codons' log odds, which chains overstate by treating codons as independent.
 _GENE_BONUS = 0.7  # Added to each gene, since a parse counts only its best start and training misses weak genes.
 _NEAR = ((-2,), (-1,), (1,), (2,), (3, 4), (5, 6, 7), (8, 9, 10, 11, 12))  # Codons that share a distribution.
 _PRIOR_CODING, _PRIOR_INTERGENIC, _PRIOR_NEAR, _PRIOR_STARTS = 400, 300, 1500, (8.0, 1.5, 1.0)  # Pseudocounts.
@@ -36,17 +36,22 @@ def shapes(genetic_code: int) -> dict[str, tuple[int, ...]]:
     }
 
 
-def _background(trimers: np.ndarray) -> np.ndarray:
-    """For each octamer, the log probability of its codon in the intergenic chain."""
-    return codon_log_probs([trimers.reshape(16, 4) / trimers.reshape(16, 4).sum(axis=1, keepdims=True)] * 3)
+def background(trimers: np.ndarray, kmers: int = OCTAMERS) -> np.ndarray:
+    """For each k-mer, the log probability of its last codon in the intergenic chain."""
+    return codon_log_probs([trimers.reshape(16, 4) / trimers.reshape(16, 4).sum(axis=1, keepdims=True)] * 3, kmers)
 
 
 def _hexamers(trimers: np.ndarray) -> np.ndarray:
-    return np.repeat(trimers, CODONS) * np.exp(_background(trimers)[:HEXAMERS])
+    return np.repeat(trimers, CODONS) * np.exp(background(trimers, HEXAMERS))
 
 
 def _usual_near(trimers: np.ndarray, usage: np.ndarray) -> np.ndarray:
     return np.array([trimers if group[0] < 0 else usage for group in _NEAR])
+
+
+def near_log_odds(parameters: Parameters) -> np.ndarray:
+    """Of the codons around a start, against those that are usual on their side of it."""
+    return np.log(parameters["near_start"] / _usual_near(parameters["intergenic"], parameters["codon_usage"]))
 
 
 def _independent_trimers(usage: np.ndarray) -> np.ndarray:
@@ -81,22 +86,22 @@ def counts(evidence: Evidence, genetic_code: int, previous: Parameters | None) -
 
 
 def log_odds(parameters: Parameters, genetic_code: int) -> LogOdds:
-    trimers, places = parameters["intergenic"], parameters["motif_places"]
-    own = codon_log_probs(parameters["coding"]).reshape(-1, CODONS)
+    own, trimers = codon_log_probs(parameters["coding"]).reshape(-1, CODONS), parameters["intergenic"]
     own[:, stop_codons(genetic_code)] = np.log(parameters["stops"])
     foreign = [generic.codon_log_odds(gc, genetic_code) for gc in _FOREIGN_GC]
-    coding = np.tile(_CODON_WEIGHT * np.column_stack([np.zeros(CODONS, np.float32), *foreign]), (len(own), 1))
-    coding[:, 0] = _CODON_WEIGHT * (own.ravel() - _background(trimers))
-    class_odds, starts = np.array([1] + [_FOREIGN_ODDS] * (CLASSES - 1)), np.zeros(CODONS)
-    starts[_STARTS] = np.log(parameters["starts"] / trimers[_STARTS])
-    near = _CODON_WEIGHT * np.log(parameters["near_start"] / _usual_near(trimers, parameters["codon_usage"]))
-    return LogOdds(
-        coding,
-        classes=np.log(class_odds / class_odds.sum()) + _GENE_BONUS,
-        starts=np.tile(starts, OCTAMERS // CODONS),
-        near_offsets=3 * np.concatenate(_NEAR),
-        near=np.pad(np.repeat(near, list(map(len, _NEAR)), axis=0), ((0, 0), (0, 1))),
-        motif_offsets=motifs.OFFSETS,
-        motif_odds=motifs.odds_by_place(parameters["motifs"], places, _hexamers(trimers)),
-        no_motif=float(places[-1]),
-    )
+    coding = np.tile(CODON_WEIGHT * np.column_stack([np.zeros(CODONS, np.float32), *foreign]), (len(own), 1))
+    coding[:, 0] = CODON_WEIGHT * (own.ravel() - background(trimers))
+    class_odds = np.array([1] + [_FOREIGN_ODDS] * (CLASSES - 1))
+    classes = np.log(class_odds / class_odds.sum()) + _GENE_BONUS
+    return with_starts(coding[None], classes, parameters, near_log_odds(parameters), trimers[None])
+
+
+def with_starts(
+    coding: np.ndarray, classes: np.ndarray, parameters: Parameters, near: np.ndarray, trimers: np.ndarray
+) -> LogOdds:
+    """The log odds of whole genes. `coding` and the intergenic `trimers` have a row for each set."""
+    starts = np.zeros(trimers.shape)
+    starts[:, _STARTS] = np.log(parameters["starts"] / trimers[:, _STARTS])
+    near = np.pad(np.repeat(CODON_WEIGHT * near, list(map(len, _NEAR)), axis=0), ((0, 0), (0, 1)))
+    without_motifs = LogOdds(coding, classes, starts, 3 * np.concatenate(_NEAR), near)
+    return motifs.with_motifs(without_motifs, parameters, map(_hexamers, trimers)).in_units()

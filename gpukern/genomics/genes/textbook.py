@@ -33,4 +33,4 @@ def log_odds(parameters: Parameters, genetic_code: int) -> LogOdds:
     pairs[np.ix_(~stops, ~stops)], pairs[:, stops] = parameters["codons"], parameters["stops"]
     background = codon_log_probs([parameters["intergenic"]] * 3).astype(np.float64)
     coding = np.tile(np.log(pairs).ravel(), OCTAMERS // pairs.size) - background
-    return LogOdds(coding[:, None], classes=np.zeros(CLASSES), starts=-background)
+    return LogOdds(coding[None, :, None], classes=np.zeros(CLASSES), starts=-background[None]).in_units()

@@ -11,15 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpukern as gk
-from gpukern.devices import CpuDevice
 from gpukern.genomics import GeneModel
-from gpukern.genomics.genes import standard
 from gpukern.genomics.genes.arrangement import ORIENTATION
-from gpukern.genomics.genes.candidates import find_candidates
+from gpukern.genomics.genes.candidates import Candidates
 from gpukern.genomics.genes.codons import amino_acids, codon_letters
 from gpukern.genomics.genes.parsing import best_genes
 from gpukern.hmm.semi import chunks
-from gpukern.sequences import as_sequences
 from tests.genomics.reference import (
     GENOMES,
     annotated,
@@ -27,6 +24,7 @@ from tests.genomics.reference import (
     f1_scores,
     fragmented,
     reverse_complement,
+    search_of,
     simulated_genome,
 )
 
@@ -38,10 +36,6 @@ def genes():
     return gk.find_genes([TEXT])
 
 
-def candidates_of(texts):
-    return find_candidates(as_sequences(texts, "dna"), 11, standard.START_CODONS, True, CpuDevice())
-
-
 @pytest.mark.parametrize("table", [4, 11, 15, 25])
 def test_genetic_codes_are_ncbis(table):
     expected = [CodonTable.unambiguous_dna_by_id[table].forward_table.get(codon_letters(c), "*") for c in range(64)]
@@ -49,7 +43,7 @@ def test_genetic_codes_are_ncbis(table):
 
 
 @given(st.lists(st.sampled_from(["ATG", "TAA", "CAT", "TTA", "A", "N", "GCC" * 10, "GCC" * 21]), max_size=14))
-def test_candidates_are_those_that_the_codons_allow(words):
+def test_candidates_are_those_that_the_codons_allow(device, words):
     text, expected = re.sub("N+", "N", "GC" + "".join(words) + "GC"), set()
     for strand, letters in enumerate([text, reverse_complement(text)]):
         for start in range(len(text)):
@@ -57,10 +51,10 @@ def test_candidates_are_those_that_the_codons_allow(words):
             stop = next((i for i, codon in enumerate(codons) if codon in ("TAA", "TAG", "TGA")), None)
             length = 3 * (len(codons) if stop is None else stop + 1)
             if length >= (60 if stop is None or start < 3 else 90) and (
-                start < 3 or codons[0] in standard.START_CODONS
+                start < 3 or codons[0] in ("ATG", "GTG", "TTG")
             ):
                 expected.add((strand, len(text) - start - length if strand else start, length))
-    found = candidates_of([text])
+    found = search_of(device, [text]).candidates
     _, strands, left, right = found.spans(np.arange(len(found.starts)))
     assert sorted(zip(strands, left, right - left, strict=True)) == sorted(expected)
 
@@ -68,7 +62,7 @@ def test_candidates_are_those_that_the_codons_allow(words):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_parse_is_the_best_of_all_sets_of_genes(device, genes, seed):
     rng, arrangement = np.random.default_rng(seed), genes.model.arrangement
-    found = candidates_of([TEXT[3000 * seed :][:1500]])
+    found = search_of(device.host, [TEXT[3000 * seed :][:1500]]).candidates
     chosen = rng.choice(np.flatnonzero(found.is_whole(np.arange(len(found.starts)))), 10, replace=False)
     scores = np.full(len(found.starts), -np.inf)
     scores[chosen] = rng.uniform(12, 20, len(chosen))
@@ -103,7 +97,9 @@ def test_the_parse_is_the_best_of_all_sets_of_genes(device, genes, seed):
         for s in itertools.combinations(chosen, n)
         if all(itertools.starmap(apart, itertools.combinations(s, 2)))
     ]
-    assert total(best_genes(device, arrangement, found, scores)) == pytest.approx(max(map(total, subsets)), abs=1e-6)
+    with device.active():
+        best, _ = best_genes(device, arrangement, Candidates._make(map(device.upload, found)), device.upload(scores))
+    assert total(device.download(best)) == pytest.approx(max(map(total, subsets)), abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -165,11 +161,23 @@ def test_genes_stop_at_a_run_of_n_and_read_through_a_single_one(genes):
     assert sum(protein.count("X") for protein in found.proteins()) == 1
 
 
-def test_proteins_are_biopythons(genes):
-    for gene, protein in zip(genes, genes.proteins(), strict=True):
+def test_letters_and_proteins_are_biopythons(genes):
+    spelled = genes.nucleotides(), genes.start_codons, genes.proteins()
+    for gene, nucleotides, codon, protein in zip(genes, *spelled, strict=True):
         letters = Seq(TEXT[gene.start : gene.end])
         letters = letters if gene.strand == "+" else letters.reverse_complement()
+        assert nucleotides == letters and codon == nucleotides[:3] * gene.has_start
         assert protein == letters.translate(11, cds=gene.has_start and gene.has_stop).rstrip("*")
+
+
+def test_letters_are_upper_case_dna_and_keep_their_ambiguity(genes):
+    index, gene = next((i, gene) for i, gene in enumerate(genes) if gene.strand == "-")
+    text = TEXT[: gene.start + 30] + "R" + TEXT[gene.start + 31 :]
+    found, expected = gk.find_genes([text.replace("T", "U").lower()], model=genes.model), genes.nucleotides()
+    expected[index] = str(Seq(text[gene.start : gene.end]).reverse_complement())
+    assert found.nucleotides() == expected and "Y" in expected[index]
+    codes = np.array(["ACGT".index(letter) for letter in TEXT])
+    assert gk.find_genes([codes], model=genes.model).nucleotides() == genes.nucleotides()
 
 
 @pytest.mark.parametrize("design", ["standard", "textbook"])
@@ -207,10 +215,11 @@ def test_a_damaged_model_file_is_refused(genes, change, message, tmp_path):
 @pytest.mark.parametrize(
     ("texts", "options", "message"),
     [
-        ([TEXT[:5000]], {}, "too little sequence to train on: 5,000"),
-        (["N" * 50_000], {}, "too little sequence"),
-        (["TTAA" * 10_000], {}, "no open reading frames"),
-        (["A" * 30_000], {}, "too little to train on"),
+        ([TEXT[:5000]], {"model": "textbook"}, "too little sequence to train on: 5,000"),
+        ([TEXT], {"meta": True, "model": "textbook"}, "takes no model"),
+        ([TEXT], {"meta": True, "table": 2}, "one of 11, 4"),
+        ([TEXT], {"circular": "yes"}, "circular must be True or False"),
+        ([TEXT], {"circular": [True, False]}, "for each of the 1 records"),
         (["MKVLEE" * 100], {}, "is this protein"),
         ([TEXT], {"table": 2}, "one of 11, 4"),
         ([TEXT], {"model": "best"}, "standard, textbook or a saved"),
