@@ -14,14 +14,17 @@ from .errors import LimitError as LimitError
 from .formats import Genome as Genome
 from .formats import read_labels as read_labels
 from .formats import read_sequences as read_sequences
+from .formats import read_tracks as read_tracks
 from .genomics import find_cpg_islands as find_cpg_islands
 from .genomics import find_genes as find_genes
+from .genomics import matched_negatives as matched_negatives
 from .hmm import HMM as HMM
 from .hmm import SemiHMM as SemiHMM
 from .hmm import load_model as load_model
 from .learn import fisher_matrix as fisher_matrix
 from .sequences import Alphabet as Alphabet
 from .sequences import Sequences as Sequences
+from .sequences import Tracks as Tracks
 from .strings import DistanceKernel as DistanceKernel
 from .strings import EstimatedLmer as EstimatedLmer
 from .strings import Gapped as Gapped
@@ -30,6 +33,7 @@ from .strings import Mismatch as Mismatch
 from .strings import Spectrum as Spectrum
 from .strings import check_devices as check_devices
 from .strings import feature_matrix as feature_matrix
+from .strings import kernel_diagonal as kernel_diagonal
 from .strings import kernel_matrix as kernel_matrix
 from .strings import kernel_operator as kernel_operator
 from .strings import nearest_neighbors as nearest_neighbors

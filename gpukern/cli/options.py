@@ -76,7 +76,7 @@ alphabet_option = click.option(
 
 
 def _keep(context: click.Context, parameter: click.Parameter, value: Any) -> None:
-    context.meta.setdefault("reading", {})[parameter.opts[0].removeprefix("--")] = value
+    context.meta.setdefault("reading", {})[str(parameter.name).removeprefix("reading_")] = value
 
 
 def reading_option(name: str, **settings: Any) -> Decorator:

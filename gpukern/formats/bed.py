@@ -10,7 +10,7 @@ import numpy as np
 from gpukern.checks import listed
 from gpukern.errors import InputError, warn
 from gpukern.report import counted, logger
-from gpukern.sequences import Sequences, records_by_name
+from gpukern.sequences import Batch, records_by_name
 
 ROW = re.compile(r'(?P<name>\S+)\s+"?(\d{1,18})"?\s+"?(\d{1,18})"?(?:\s+(?P<fourth>[^\t]*)(?P<rest>.*)|$)')
 HEADER = re.compile(r'("?#?bin"?\s+)?\S+\s+\S*start"?\s+\S*(end|stop)"?(\s|$)', re.IGNORECASE)
@@ -37,7 +37,7 @@ def names_or_numbers(names: Sequence[str]) -> Sequence[str]:
     return names if all(names) else [name or str(record + 1) for record, name in enumerate(names)]
 
 
-def parse_bed(lines: Iterable[tuple[int, str]], batch: Sequences) -> BedRows:
+def parse_bed(lines: Iterable[tuple[int, str]], batch: Batch) -> BedRows:
     """The spans on the batch's records, from lines with their numbers. Rows on other records are left out."""
     cells, names, labels, row = array.array("q"), dict[str, int](), dict[str, int](), None
     for number, line in lines:
@@ -76,7 +76,7 @@ def _block_spans(blocks: re.Match[str], length: int, number: int) -> list[tuple[
     return spans
 
 
-def _records_of(names: list[str], lines: np.ndarray, indices: np.ndarray, batch: Sequences) -> np.ndarray:
+def _records_of(names: list[str], lines: np.ndarray, indices: np.ndarray, batch: Batch) -> np.ndarray:
     """The record of each span, which is on `names[index]`, or −1. Tells the user of those that are left out."""
     own = names_or_numbers(batch.names)
     known = set(own)

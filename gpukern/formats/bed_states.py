@@ -15,32 +15,42 @@ from gpukern.formats.tables import NUMBER
 _MANY_NAMES = 30  # More than any segmentation has classes.
 
 
-def states_from_bed(rows: BedRows, n_letters: int, states: list[str], background: str | None) -> np.ndarray:
-    """Each letter's state. One that no row covers is in the background, or is −1 if there is none."""
-    index = {name: state for state, name in enumerate(states)}
+def states_from_bed(
+    rows: BedRows, n_letters: int, states: list[str], background: str | None, foreground: str | None
+) -> tuple[np.ndarray, list[str]]:
+    """Each letter's index into the labels, which are the states and then any sets of them, written with commas.
+
+    A letter that no row covers is in the background, or is −1 if there is none. A plain list of regions names no
+    state, and marks the foreground.
+    """
     folded = Counter(name.casefold() for name in states)
     spellings = {name.casefold(): name for name in states if folded[name.casefold()] == 1} | {s: s for s in states}
     labels = [_state_name(text, spellings) for text in rows.label_texts]
-    # A plain list of regions names no state. With two states, it marks the one that is not the background.
-    may_be_plain = background is not None and len(states) == 2 and index.keys().isdisjoint(labels)
+    sets = [label for label in labels if "," in label and set(states).issuperset(label.split(","))]
+    known = list(dict.fromkeys(filter(None, [*states, *sets, background, foreground])))
+    index = dict(zip(known, range(len(known)), strict=True))
+    may_be_plain, either = (
+        foreground and index.keys().isdisjoint(labels),
+        " or ".join(states if len(states) == 2 else known[-2:]),
+    )
     if is_plain := may_be_plain and _are_region_names(labels, rows):
-        labels = [states[states[0] == background]] * len(labels)
+        labels = [str(foreground)] * len(labels)
     for number, label in enumerate(labels):
         if label not in index:
             cause = f"there is no state {label!r}" if label else "a fourth column must name the state"
             advice = f"the states are {listed(states)}"
             if may_be_plain:
-                advice = f"the fourth column must be {' or '.join(states)}, or be left out if all rows are alike"
+                advice = f"the fourth column must be {either}, or be left out if all rows are alike"
             raise InputError(f"line {rows.lines[np.argmax(rows.labels == number)]}: {cause}; {advice}")
-    paths = np.full(n_letters, -1, np.min_scalar_type(-len(states)))
-    span_states = np.array([index[label] for label in labels], np.int16)[rows.labels]
-    if (clash := _paint(rows.starts, rows.ends, span_states, paths)) >= 0:
+    paths = np.full(n_letters, -1, np.min_scalar_type(-len(known) - 1))
+    span_labels = np.array([index[label] for label in labels], np.int32)[rows.labels]
+    if (clash := _paint(rows.starts, rows.ends, span_labels, paths)) >= 0:
         raise InputError(f"line {rows.lines[clash]}: the row overlaps an earlier one with another state")
     if is_plain and paths.min(initial=0) >= 0:
-        raise InputError(f"the rows cover everything, so their fourth column must be {' or '.join(states)}")
+        raise InputError(f"the rows cover everything, so their fourth column must be {either}")
     if background is not None:
         paths[paths < 0] = index[background]
-    return paths
+    return paths, known
 
 
 def _state_name(column: str, spellings: dict[str, str]) -> str:

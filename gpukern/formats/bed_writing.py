@@ -1,15 +1,15 @@
 """Writing BED and bedGraph."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 import numpy as np
 
 from gpukern.errors import warn
 from gpukern.formats.bed import names_or_numbers
-from gpukern.formats.columns import ROWS_AT_ONCE, Decimals, Texts, name_cells, write_rows
-from gpukern.sequences import Bins, Ragged, record_at, segments_of
+from gpukern.formats.columns import ROWS_AT_ONCE, Column, Decimals, Texts, name_cells, write_rows
+from gpukern.sequences import Bins, Ragged, record_at, segments_of, slices
 
 _TRACK_PLACES = 4
 
@@ -46,6 +46,18 @@ def write_bed(
         shown = Decimals(kinds / 10**_TRACK_PLACES, _TRACK_PLACES) if labels is None else Texts(labels, kinds)
         write_rows(stream, Texts(names[low:high], records), starts, ends, shown)
         first = last
+
+
+def write_bin_rows(
+    stream: BinaryIO, names: Sequence[str], offsets: np.ndarray, bins: Bins,
+    columns: Callable[[slice], Sequence[Column]], separator: str = "\t",
+) -> None:  # fmt: skip
+    """A row for each bin: its record's name, its start and end, and what `columns` gives for a span of positions."""
+    cells = name_cells(names, separator)
+    for span in slices(0, offsets[-1], ROWS_AT_ONCE):
+        records = record_at(offsets, places := np.arange(span.start, span.stop))
+        starts, ends = bins.spans(records, places - offsets[records], places - offsets[records] + 1)
+        write_rows(stream, Texts(cells, records), starts, ends, *columns(span), separator=separator)
 
 
 def bedgraph_steps(probabilities: Ragged) -> Ragged:

@@ -5,7 +5,8 @@ record on each line, or records under ">name" headers.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice, pairwise
 from typing import Any, BinaryIO
 
@@ -18,7 +19,7 @@ from gpukern.formats import bed
 from gpukern.formats.bed_states import states_from_bed
 from gpukern.formats.columns import Texts, write_rows
 from gpukern.formats.text import FilePath, naming_errors, read_text, refuse_format
-from gpukern.sequences import Ragged, Sequences, records_by_name
+from gpukern.sequences import Batch, Ragged, Tracks, records_by_name
 
 # A line that is not blank, a comment, or a genome browser's setting.
 _ROW = re.compile(r"^[^\S\n]*(?!#|(?:track|browser)\s+(?!\d+\s+\d+))(\S.*)", re.MULTILINE)
@@ -26,33 +27,45 @@ _ROW = re.compile(r"^[^\S\n]*(?!#|(?:track|browser)\s+(?!\d+\s+\d+))(\S.*)", re.
 _BIN_TITLE = re.compile(r'^\s*"?#? ?bin"?[ \t]+\S+[ \t]+\S*start', re.IGNORECASE | re.MULTILINE)
 _BINNED_ROW = re.compile(r"\d+\s+[^\d\s]\S*\s+\d+\s+\d+(\s|$)")
 _HEAD = 4096
+_LONGEST_CHROMOSOME = 1 << 40
 _SPACE = ord(" ")
 
 
-def read_paths(path: FilePath, batch: Sequences, states: list[str], background: str | None) -> Ragged:
-    """The paths in a file, as indices of the states. Without a background, what BED does not cover is −1."""
+def read_paths(
+    path: FilePath, batch: Batch, states: list[str], background: str | None, foreground: str | None
+) -> tuple[Ragged, list[str]]:
+    """The paths in a file, as indices into labels that begin with the states. `states_from_bed` has the rules."""
     text = read_text(path)
     with naming_errors(path):
         try:
-            return _parse(text, batch, states, background)
+            if not (first := _ROW.search(text)):
+                raise InputError("there are no labels: the file is empty")
+            rows, line = _numbered(text), first[1]
+            if _BIN_TITLE.search(text[:_HEAD]) or (_BINNED_ROW.match(line) and line.split()[1] not in states):
+                rows = ((number, row.split(None, 1)[-1]) for number, row in rows)
+            elif not _is_bed(line, batch, states):
+                return _from_path_lines([row for _, row in rows], batch, states), states
+            spans = _bed_spans(islice(rows, bool(bed.HEADER.match(line)), None), batch)
+            paths, labels = states_from_bed(spans, batch.offsets[-1], states, background, foreground)
+            return Ragged(paths, batch.offsets), labels
         except InputError:
             refuse_format(text, "BED or a path file", "a BED file", "a FASTA file")  # A path file has FASTA's headers.
             raise
 
 
-def _parse(text: str, batch: Sequences, states: list[str], background: str | None) -> Ragged:
-    if not (first := _ROW.search(text)):
-        raise InputError("there are no labels: the file is empty")
-    rows, line = _numbered(text), first[1]
-    if _BIN_TITLE.search(text[:_HEAD]) or (_BINNED_ROW.match(line) and line.split()[1] not in states):
-        rows = ((number, row.split(None, 1)[-1]) for number, row in rows)
-    elif not _is_bed(line, batch, states):
-        return _from_path_lines([row for _, row in rows], batch, states)
-    spans = bed.parse_bed(islice(rows, bool(bed.HEADER.match(line)), None), batch)
-    return Ragged(states_from_bed(spans, len(batch.codes), states, background), batch.offsets)
+def _bed_spans(rows: Iterable[tuple[int, str]], batch: Batch) -> bed.BedRows:
+    """If the batch has bins, BED is in the genome's coordinates, and a row covers the bins whose middle it holds."""
+    if not isinstance(batch, Tracks) or batch.bins is None:
+        return bed.parse_bed(rows, batch)
+    spans = bed.parse_bed(rows, replace(batch, offsets=np.arange(len(batch) + 1) * _LONGEST_CHROMOSOME))
+    records, places = np.divmod([spans.starts, spans.ends], _LONGEST_CHROMOSOME)
+    for record in np.unique(records[0]).tolist():
+        own = records[0] == record
+        places[:, own] = batch.offsets[record] + batch.bins.rows_before(record, places[:, own])
+    return spans._replace(starts=places[0], ends=places[1])
 
 
-def _is_bed(line: str, batch: Sequences, states: list[str]) -> bool:
+def _is_bed(line: str, batch: Batch, states: list[str]) -> bool:
     """A path of numbered states looks like a BED row, but is as long as the first record that has letters."""
     words = line.split()
     is_damaged_row = len(words) > 2 and words[0] not in states and not words[0].isdecimal() and words[0] in batch.names
@@ -69,7 +82,7 @@ def _numbered(text: str) -> Iterator[tuple[int, str]]:
         yield number, row[1]
 
 
-def _from_path_lines(lines: list[str], batch: Sequences, states: list[str]) -> Ragged:
+def _from_path_lines(lines: list[str], batch: Batch, states: list[str]) -> Ragged:
     has_headers = lines[0].startswith(">")
     if has_headers:
         bodies = _bodies_by_header(lines, batch)
@@ -93,7 +106,7 @@ def _from_path_lines(lines: list[str], batch: Sequences, states: list[str]) -> R
     return Ragged(paths[: offsets[-1]], offsets)
 
 
-def _bodies_by_header(lines: list[str], batch: Sequences) -> list[str]:
+def _bodies_by_header(lines: list[str], batch: Batch) -> list[str]:
     """The text of each record's path. Records that came without names take the paths in their order."""
     heads = [number for number, line in enumerate(lines) if line.startswith(">")]
     names = [(lines[head][1:].split(None, 1) or [""])[0] for head in heads]

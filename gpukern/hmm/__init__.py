@@ -8,8 +8,8 @@ A model is built up in three steps, and then each kind adds its dynamic programs
 
     a model's parts       states, probabilities, emissions/
     what engines share    data (with observations), gaps, chunks, costs, results
-    built on any engine   training (with labels and paths), sampling, storage
-    built on the kinds    builtin, commands
+    built on any engine   training (with labels and paths), sampling, textbook/, storage
+    built on the kinds    builtin, commands (with label_files)
 """
 
 import lazy_loader

@@ -3,12 +3,13 @@ from . import semi as semi
 from .base import Model as Model
 from .builtin import load_model as load_model
 from .commands import fit_model as fit_model
+from .commands import read_records as read_records
 from .commands import write_posteriors as write_posteriors
 from .commands import write_sample as write_sample
 from .commands import write_scores as write_scores
 from .gaps import LEAST_GAP as LEAST_GAP
+from .label_files import read_labels as read_labels
 from .labels import Labels as Labels
-from .paths import read_labels as read_labels
 from .plain import HMM as HMM
 from .probabilities import distributions as distributions
 from .probabilities import log as log

@@ -1,6 +1,7 @@
 """What users call on every kind of model."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,11 +10,13 @@ from gpukern.checks import check_room, whole_number
 from gpukern.devices import Device, DeviceLike
 from gpukern.errors import InputError
 from gpukern.formats import FilePath, writing
-from gpukern.hmm import sampling, storage, training
+from gpukern.hmm import sampling, storage, textbook, training
 from gpukern.hmm.data import Data, warn_of_impossible
 from gpukern.hmm.emissions import Numeric, family_class
 from gpukern.hmm.engine import Engine, Trellis
 from gpukern.hmm.gaps import missing_positions
+from gpukern.hmm.labels import Labels, as_labels
+from gpukern.hmm.observations import ranked
 from gpukern.hmm.results import Decoding
 from gpukern.hmm.states import MAX_STATES, Chosen, with_copies
 from gpukern.sequences import Batch, Ragged, Sequences, Tracks, offsets_of
@@ -74,6 +77,33 @@ class Model(Engine):
         stands for its copies too.
         """
         return self._by_record("posterior", self._chosen(states), sequences, device, threads)
+
+    def path_log_probability(
+        self, sequences: Records, paths: Any, *, device: DeviceLike = "auto", threads: int | None = None
+    ) -> np.ndarray:
+        """log P(record, path) for each record, with paths as `fit` takes its labels; −inf if a path is impossible.
+
+        What the paths leave open is summed over: silent states, gaps, and positions with a set of states or None.
+        """
+        with self._data(sequences, device, threads) as data:
+            labels = as_labels(paths, data.batch, self.states, self.silent)
+            if isinstance(labels, Ragged):
+                used, indices = ranked(labels.values, len(self.states))
+                labels = Labels(Ragged(indices, labels.offsets), used[:, None] == np.arange(len(self.states)))
+            return self._log_likelihood(replace(data, weights=labels.weights(data.gaps, self._originals)))
+
+    def viterbi_table(self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None) -> Ragged:
+        """For each record, [t, s] is log P(the symbols up to and including t, their best path that ends in s)."""
+        with self._data(sequences, device, threads, passes=4, result_bytes=8 * len(self.states)) as data:
+            return Ragged(textbook.viterbi_table(self, data), data.batch.offsets)
+
+    def sample_paths(
+        self, sequences: Records, n: int = 1, seed: int = 0, *, device: DeviceLike = "auto", threads: int | None = None
+    ) -> list[np.ndarray]:
+        """For each record, `n` × length: paths drawn from the posterior. An impossible record's are empty."""
+        n, seed = whole_number("n", n, 1), whole_number("seed", seed)
+        with self._data(sequences, device, threads, passes=3 + n, result_bytes=n) as data:
+            return textbook.sample_paths(self, data, n, seed)
 
     def fit(
         self,

@@ -1,46 +1,16 @@
 """Counting along given paths: those of the user's labels, or Viterbi's."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from gpukern.checks import listed
 from gpukern.devices import jit
-from gpukern.errors import InputError
-from gpukern.formats import FilePath, naming_errors, read_paths
 from gpukern.hmm.data import Data
 from gpukern.hmm.emissions import Family, Gaussian, Rows, Table
 from gpukern.hmm.engine import Engine
-from gpukern.hmm.gaps import gaps_of
-from gpukern.hmm.labels import as_labels
-from gpukern.sequences import Sequences, record_at
 
 # One count a symbol, of its observation and two states together, is quicker than two while those stay in the cache.
 _MOST_TRIPLES = 4096
-
-
-def read_labels(path: FilePath, batch: Sequences, states: Sequence[str], background: str | None = None) -> Any:
-    """The path of each record, from BED or from a path file.
-
-    BED's fourth column names the state, and what no row covers is in the state `background`.
-    A path file has the states' names, with spaces between them, or without if each is one character: either
-    a record on each line, or under ">name" headers.
-    """
-    states = list(states)
-    if background is not None and background not in states:
-        raise InputError(f"the background {background!r} is not a state; the states are {listed(states)}")
-    paths = read_paths(path, batch, states, background)
-    with naming_errors(path):
-        uncovered = paths.values < 0
-        if uncovered.any() and (outside := uncovered & ~gaps_of(batch).mask(batch.offsets)).any():
-            record = record_at(batch.offsets, place := outside.argmax())
-            raise InputError(
-                f"no row covers position {place - batch.offsets[record] + 1} of {batch.label(record)}; "
-                "name the state of such positions with --background"
-            )
-        paths.values[uncovered] = 0  # Labels in a gap are not counted, so it needs no row.
-        return as_labels(paths, batch, states, silent=())
 
 
 @jit

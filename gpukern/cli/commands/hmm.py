@@ -12,7 +12,8 @@ from gpukern.cli.options import (
     alphabet_option,
     device_options,
     output_option,
-    read_input,
+    reading_choices,
+    reading_option,
     reading_options,
     seed_option,
     state_names,
@@ -21,15 +22,37 @@ from gpukern.cli.options import (
 )
 
 _model = click.argument("model", type=MODEL)
-_sequences = together(click.argument("sequences", type=INPUT), reading_options)
+_records = together(
+    click.argument("records", type=INPUT, nargs=-1, required=True),
+    reading_options,
+    reading_option("tracks", metavar="TITLE,...", help="The columns of numbers, by title or by number from 1."),
+    reading_option(
+        "bin-size",
+        type=click.IntRange(min=1),
+        metavar="BP",
+        help="Average rows over bins this wide.  [default: as wide as the rows allow; 200 for ChromHMM's files]",
+    ),
+    reading_option(
+        "uncovered",
+        type=click.Choice(["missing", "zero", "skip"]),
+        help="What lies between rows.  [default: missing between bins, skip between sites]",
+    ),
+)
 _seed_option = seed_option("The same seed gives the same result.")
 
 
-def _open(source: str, sequences: str) -> tuple[Any, Any]:
+def _read(records: tuple[str, ...], model: Any = None, **choices: Any) -> Any:
+    from gpukern.hmm import read_records
+
+    choices |= reading_choices()
+    return read_records(records, model, **choices | {"tracks": choices["tracks"] and choices["tracks"].split(",")})
+
+
+def _open(source: str, records: tuple[str, ...]) -> tuple[Any, Any]:
     from gpukern.hmm import load_model
 
     model = load_model(source)
-    return model, read_input(sequences, model.alphabet)
+    return model, _read(records, model)
 
 
 def _summarise(done: str, batch: Any, device: Any, more: str = "") -> None:
@@ -43,28 +66,29 @@ def command() -> None:
     """Score, decode and train hidden Markov models.
 
     MODEL is a JSON file or a built-in model: casino, cpg, semi-casino, semi-cpg, dna-background or
-    protein-background.
+    protein-background. RECORDS is a file of sequences or, if the model emits numbers, any number of tables,
+    bedGraph files or ChromHMM's binary files.
     """
 
 
 @command.command()
 @_model
-@_sequences
+@_records
 @click.option("--against", type=MODEL, metavar="MODEL", help="Add the log-odds against this model.")
 @output_option()
 @device_options
-def score(model: str, sequences: str, against: str | None, output: str | None, **where: Any) -> None:
+def score(model: str, records: tuple[str, ...], against: str | None, output: str | None, **where: Any) -> None:
     """Each record's log-likelihood, as TSV."""
     from gpukern.hmm import load_model, write_scores
 
     null = None if against is None else load_model(against)
-    loaded, batch = _open(model, sequences)
+    loaded, batch = _open(model, records)
     _summarise("scored", batch, write_scores(output, loaded, batch, null, **where))
 
 
 @command.command()
 @_model
-@_sequences
+@_records
 @click.option(
     "--method",
     type=click.Choice(["viterbi", "posterior"]),
@@ -77,7 +101,7 @@ def score(model: str, sequences: str, against: str | None, output: str | None, *
 @output_option()
 @device_options
 def decode(
-    model: str, sequences: str, method: str, form: str, states: tuple[str, ...], join_tied: bool,
+    model: str, records: tuple[str, ...], method: str, form: str, states: tuple[str, ...], join_tied: bool,
     output: str | None, **where: Any,
 ) -> None:  # fmt: skip
     """The state of each symbol, as BED or as paths. BED leaves out long runs of unknown letters."""
@@ -87,7 +111,7 @@ def decode(
     if form == "paths" and (states or join_tied):
         raise click.UsageError("--states and --join-tied shape BED, so they do not go with --format paths")
     output_format(output, *(PATH_FORMATS if form == "paths" else [".bed"]))
-    loaded, batch = _open(model, sequences)
+    loaded, batch = _open(model, records)
     chosen = state_names(states, loaded)
     state_indices("states", chosen or [], loaded.states)  # A wrong name is refused before the work.
     decoding = (loaded.viterbi if method == "viterbi" else loaded.posterior_decode)(batch, **where)
@@ -96,30 +120,33 @@ def decode(
     else:
         decoding.write_bed(output, chosen, join_tied)
     in_gaps = decoding.gaps.lengths.sum() * (form == "bed")
-    skipped = f"; left out {in_gaps:,} unknown letters in runs of {LEAST_GAP} or more"
+    unknown = "unknown letters" if loaded.alphabet else "missing positions"
+    skipped = f"; left out {in_gaps:,} {unknown} in runs of {LEAST_GAP} or more"
     _summarise("decoded", batch, decoding.device, skipped if in_gaps else "")
 
 
 @command.command()
 @_model
-@_sequences
+@_records
 @states_option("bedGraph of the probability of any of these states.")
 @output_option()
 @device_options
-def posterior(model: str, sequences: str, states: tuple[str, ...], output: str | None, **where: Any) -> None:
+def posterior(model: str, records: tuple[str, ...], states: tuple[str, ...], output: str | None, **where: Any) -> None:
     """Each state's probability at each position, as TSV or bedGraph."""
     from gpukern.hmm import write_posteriors
 
-    loaded, batch = _open(model, sequences)
+    loaded, batch = _open(model, records)
     device = write_posteriors(output, loaded, batch, state_names(states, loaded), **where)
     _summarise("posteriors of", batch, device)
 
 
 @command.command()
 @click.argument("model")  # Not a MODEL: the output may take its place.
-@_sequences
+@_records
 @click.option("--labels", type=INPUT, help="Count from these known paths: BED, or a path file.")
-@click.option("--background", metavar="STATE", help="The state of positions that no BED row covers.")
+@click.option("--background", metavar="STATE,...", help="The state, or states, of what no BED row covers.")
+@click.option("--partial", is_flag=True, help="Leave unlabelled what no BED row covers.")
+@click.option("--frozen", metavar="NAME,...", help="Keep these as they are, such as start,transitions or emissions.")
 @click.option("--method", type=click.Choice(["baum-welch", "viterbi"]), default="baum-welch")
 @click.option(
     "--pseudocount",
@@ -135,27 +162,37 @@ def posterior(model: str, sequences: str, states: tuple[str, ...], output: str |
 )
 @_seed_option
 @click.option("--order", type=click.IntRange(min=0), help="If MODEL is a number: the order of the emissions.")
+@click.option(
+    "--family",
+    type=click.Choice(["categorical", "gaussian", "poisson", "gamma-poisson", "bernoulli"]),
+    help="If MODEL is a number: what its states emit.  [default: chosen from the input]",
+)
 @alphabet_option
 @output_option()
 @device_options
 def fit(
-    model: str, sequences: str, order: int | None, alphabet: str | None, output: str | None, **options: Any
-) -> None:
-    """Train MODEL, or a random model if MODEL is a number of states. Writes JSON."""
+    model: str, records: tuple[str, ...], frozen: str | None, order: int | None, family: str | None,
+    alphabet: str | None, output: str | None, **options: Any,
+) -> None:  # fmt: skip
+    """Train MODEL, or a new model if MODEL is a number of states. Writes JSON."""
     from gpukern.formats import writing
     from gpukern.hmm import fit_model, to_json
 
     is_number = model.isdecimal() and not os.path.isfile(model)
-    if not is_number and (order is not None or alphabet is not None):
-        raise click.UsageError("a model has its own --order and --alphabet; they go with a number of states")
-    if options["background"] is not None and options["labels"] is None:
-        raise click.UsageError("--background goes with --labels")
-    start, batch = (int(model), read_input(sequences, alphabet)) if is_number else _open(model, sequences)
+    if not is_number and (order, alphabet, family) != (None, None, None):
+        raise click.UsageError("a model has its own --order, --alphabet and --family; they go with a number of states")
+    if (options["background"] is not None or options["partial"]) and options["labels"] is None:
+        raise click.UsageError("--background and --partial go with --labels")
+    start, batch = (
+        (int(model), _read(records, family=family, alphabet=alphabet)) if is_number else _open(model, records)
+    )
     with writing(output, ".json") as stream:  # A file that cannot be written is refused before the work.
-        fitted = fit_model(start, batch, order=order or 0, **options)
+        kept = frozen.split(",") if frozen else ()
+        fitted = fit_model(start, batch, family=family, order=order or 0, frozen=kept, **options)
         stream.write(to_json(fitted).encode())
     objective = "".join(f"; objective {value:.6f}" for value in fitted.history[-1:])
-    _summarise("fitted to", batch, fitted.device, f": {fitted.stop_reason}{objective}")
+    size = f"; {fitted.family.name} emissions, {fitted.n_parameters:,} parameters"
+    _summarise("fitted to", batch, fitted.device, f": {fitted.stop_reason}{objective}{size}")
 
 
 @command.command()
@@ -166,7 +203,7 @@ def fit(
 @_seed_option
 @output_option()
 def sample(model: str, number: int, length: int | None, paths_file: str | None, seed: int, output: str | None) -> None:
-    """Random sequences, as FASTA."""
+    """Random sequences as FASTA, or random numbers as a table."""
     from gpukern.hmm import load_model, write_sample
     from gpukern.report import logger
 

@@ -1,0 +1,163 @@
+"""How a table of numbers is laid out, judged from its first lines: its titles, and what each column holds."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from gpukern.errors import InputError
+from gpukern.formats.tables import NUMBER, SAMPLE, guess_separator
+from gpukern.sequences import LABEL_TITLES, NAME_TITLES, listed_columns, titled
+
+MISSING = {"", ".", "na", "n/a", "#n/a", "nan", "<na>", "null", "none"}
+NO_ROW = re.compile(r'\s*(#(?!N/A)|$|(track|browser) (?!\d)|"?sep=)')  # Comments, a browser's settings, Excel's hint.
+
+_CHROMOSOMES = "chrom", "chr", "chromosome", "seqnames", "seqname", "contig"
+_NAMES = *_CHROMOSOMES, "record", *NAME_TITLES, "sequence", "sample", "subject"
+_STARTS, _ENDS, _POSITIONS = ("start", "chromstart"), ("end", "chromend", "stop"), ("pos", "position")
+_NO_TRACKS = {*_NAMES, *_STARTS, *_ENDS, *_POSITIONS, "", "unnamed: 0", "index", "time", "step", "bin", "width"}
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+")
+_CHROMHMM = re.compile(r"\s*([^\t\n]+)\t([^\t\n]+?)\t*\n(?:[^\d\n][^\n]*|\d+[A-Za-z][^\n]*)\n[\d\t]+(?:\n|$)")
+_TELLING_ROWS = 10  # Measurements hardly rise so many times in a row.
+
+Rows = list[list[str]]
+
+
+class Layout(NamedTuple):
+    """Columns are numbered from 0."""
+
+    first_line: int  # So many lines come before the rows.
+    separator: str | None  # None is any white space.
+    decimal_comma: bool
+    width: int
+    titles: list[str] | None
+    name: int | None  # The column that says which record a row belongs to.
+    places: list[int]  # None, that of a position from 1, or those of a start and an end.
+    tracks: list[int]
+    cell_and_chromosome: tuple[str, str] | None = None  # The first line of ChromHMM's files.
+
+
+def layout_of(text: str, chosen: Sequence[str | int] | None, is_bedgraph: bool) -> Layout:
+    """The layout of a file that begins with `text`. The tracks are the `chosen` columns, or else all measurements."""
+    lines = text.split("\n", SAMPLE)[:SAMPLE]
+    chromhmm = _CHROMHMM.match(text)
+    chromhmm = chromhmm if chromhmm and not _is_number(chromhmm[1]) else None
+    numbers = [number for number, line in enumerate(lines) if not NO_ROW.match(line)][bool(chromhmm) :]
+    separator = guess_separator([lines[number] for number in numbers[len(numbers) // 2 :]])
+    rows = [cells_of(lines[number], separator) for number in numbers]
+    is_numeric = _numeric_columns(rows[len(rows) // 2 :])
+    first = next((row for row, cells in enumerate(rows) if _holds_values(cells, is_numeric, rows)), None)
+    if first is None:
+        raise InputError("there are no rows of numbers")
+    while (
+        first and not any(rows[first - 1]) and (first == 1 or any(rows[first - 2]) or not any(map(any, rows[:first])))
+    ):
+        first -= 1  # A row of missing values.
+    above = [line.lstrip("# ") for line in lines[: numbers[first]] if line.strip(' \t,;"')][bool(chromhmm) :]
+    rows = [cells for cells in rows[first:] if len(cells) == len(is_numeric)]
+    titles = _titles(cells_of(above[-1], separator) if above else [], rows, is_comment=not first)
+    name, places = _roles(titles, rows, is_numeric, is_bedgraph or "type=bedGraph" in text[: 80 * SAMPLE])
+    if chosen is None:
+        tracks = [c for c in _measurements(titles, rows, is_numeric) if c != name and c not in places]
+    else:
+        tracks = [_column(choice, titles or rows[0]) for choice in chosen]
+    if not tracks:
+        raise InputError(f"no column holds measurements; the columns are {listed_columns(titles or rows[0])}")
+    comma = _has_decimal_commas([cells[track] for cells in rows for track in tracks], separator)
+    heading = (chromhmm[1].strip(), chromhmm[2].strip()) if chromhmm else None
+    return Layout(numbers[first], separator, comma, len(is_numeric), titles, name, places, tracks, heading)
+
+
+def cells_of(line: str, separator: str | None) -> list[str]:
+    line = line if separator else " ".join(line.split())
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True))]
+
+
+def _is_number(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell.replace(",", "", 3))) or cell.lower().lstrip("+-") in ("inf", "infinity")
+
+
+def _numeric_columns(rows: Rows) -> list[bool]:
+    """For each column of the usual rows, whether at least half of its cells are numbers, missing ones aside."""
+    width = max(Counter(map(len, reversed(rows))).most_common(1), default=[0])[0]
+    columns = zip(*(cells for cells in rows if len(cells) == width), strict=True)
+    present = [[cell for cell in column if cell.lower() not in MISSING] for column in columns]
+    return [2 * sum(map(_is_number, cells)) >= len(cells) for cells in present]
+
+
+def _holds_values(cells: list[str], is_numeric: list[bool], rows: Rows) -> bool:
+    """Whether a row is neither a caption nor the titles."""
+    values = [cell for cell, numeric in zip(cells, is_numeric, strict=False) if numeric and cell]
+    fitting = [_is_number(cell) or cell.lower() in MISSING for cell in values]
+    if titled(cells[:1], _NAMES) or not values or not (any if len(cells) == len(is_numeric) else all)(fitting):
+        return False
+    if cells is not rows[0] or values != list(map(str, range(len(values)))):
+        return True
+    # pandas titles the columns 0, 1, 2 and so on, after an empty cell if it writes the rows' numbers too.
+    are_whole = any(cell.isdecimal() for row in rows[1:] for cell in row)
+    if not cells[0] or (len(values) > 1 and not are_whole):
+        return len(rows) == 1
+    if len(rows) > _TELLING_ROWS and (len(values) > 2 or not are_whole):
+        raise InputError(f"the first row, {' '.join(values)}, may be titles. Put real titles above it, or in its place")
+    return True
+
+
+def _titles(cells: list[str], rows: Rows, is_comment: bool) -> list[str] | None:
+    """The cells above the rows, if they are a title for each column."""
+    cells, width = [cell.strip("'") for cell in cells], len(rows[0])
+    if len(cells) == width - 1 and not is_comment:
+        if len({row[0] for row in rows}) == len(rows) and (not _is_number(rows[0][0]) or _counts_up(rows)):
+            return ["", *cells]  # R writes no title above its rows' names.
+        if width == 2 and all(cell.lstrip("-").isdecimal() for row in rows for cell in row):
+            raise InputError("there is one title for two columns. If the commas are decimal points, write them as '.'")
+    return cells if len(cells) == width and all(cells[1:2]) else None
+
+
+def _counts_up(rows: Rows) -> bool:
+    return any([cells[0] for cells in rows] == list(map(str, range(first, first + len(rows)))) for first in (0, 1))
+
+
+def _roles(titles: list[str] | None, rows: Rows, is_numeric: list[bool], is_bedgraph: bool) -> tuple[int | None, list]:
+    """The column of the records' names, and those that place a row in the genome."""
+    if titles:
+        name = titled(titles, _NAMES) or ([] if is_numeric[0] or titled(titles[:1], ("state", *LABEL_TITLES)) else [0])
+        span = titled(titles, _STARTS)[:1] + titled(titles, _ENDS)[:1]
+        if not name:
+            return None, []
+        return name[0], span if len(span) == 2 else titled(titles, _POSITIONS)[:1]
+    whole = [[int(cell) for cell in cells[1:3] if cell.isdecimal()] for cells in rows if any(cells)]
+    neighbours = [a[0] < b[0] for a, b in pairwise(whole) if a and b]
+    rises = sum(neighbours) >= max(0.8 * len(neighbours), _TELLING_ROWS * is_numeric[0])
+    if len(is_numeric) > 3 and (is_bedgraph or (rises and all(len(w) == 2 and w[0] < w[1] for w in whole))):
+        return 0, [1, 2]
+    if len(is_numeric) > 2 and rises and all(cells[1].isdecimal() for cells in rows) and not _counts_up(rows):
+        stays = sum(a[0] == b[0] for a, b in pairwise(rows))  # As a chromosome does.
+        return (0, [1]) if 2 * stays >= len(rows) - 1 else (None if is_numeric[0] else 0, [])
+    return None if is_numeric[0] else 0, []
+
+
+def _measurements(titles: list[str] | None, rows: Rows, is_numeric: list[bool]) -> list[int]:
+    """The columns of numbers, but for those that only count the rows, and empty ones without a title."""
+    kept = [column for column, numeric in enumerate(is_numeric) if numeric]
+    if titles:
+        kept = [column for column in kept if titles[column].lower() not in _NO_TRACKS]
+    else:
+        kept = [column for column in kept if any(cells[column] for cells in rows)]
+    return kept[1:] if kept[1:] and kept[0] == 0 and len(rows) >= _TELLING_ROWS and _counts_up(rows) else kept
+
+
+def _column(choice: str | int, titles: list[str]) -> int:
+    if found := titled(titles, [str(choice)]) * isinstance(choice, str):
+        return found[0]
+    if str(choice).isdecimal() and 1 <= int(choice) <= len(titles):
+        return int(choice) - 1
+    raise InputError(f"there is no column {choice!r}; the columns are {listed_columns(titles)}")
+
+
+def _has_decimal_commas(cells: list[str], separator: str | None) -> bool:
+    with_commas = [cell for cell in cells if "," in cell]
+    if with_commas and separator != ";" and all(map(_THOUSANDS.fullmatch, with_commas)):
+        raise InputError(f"the comma in {with_commas[0]} may mark thousands or decimals; save the numbers without it")
+    return bool(with_commas)
