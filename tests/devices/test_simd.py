@@ -1,3 +1,5 @@
+import platform
+
 import numpy as np
 import pytest
 
@@ -71,3 +73,21 @@ def test_append_keeps_the_chosen_lanes_in_order(seed):
 def test_scratch_starts_on_a_cache_line(dtype):
     arrays = [simd.scratch(size, dtype) for size in range(1, 20)]
     assert [(len(a), a.dtype, a.ctypes.data % 64) for a in arrays] == [(size, dtype, 0) for size in range(1, 20)]
+
+
+def test_a_saturating_sum_stops_at_the_ends_of_its_dtype():
+    @jit
+    def add(a, b, out):
+        simd.store(out, 0, simd.saturating_add(simd.load(a, 0, 64), simd.load(b, 0, 64)))
+
+    a, b, out = np.random.default_rng(0).integers(-128, 128, (3, 64), np.int8)
+    add(a, b, out)
+    assert out.tolist() == (a.astype(int) + b).clip(-128, 127).tolist()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors are left as they are")
+def test_denormals_are_flushed_only_inside_the_block():
+    small = float("1e-300")
+    with simd.without_denormals():
+        inside = small / 1e10
+    assert inside == 0 < small / 1e10

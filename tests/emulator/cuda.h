@@ -120,6 +120,9 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned order) {
     return result;
 }
 
+inline float __uint_as_float(unsigned x) { return emulator::same_bits<float>(x); }
+inline unsigned __float_as_uint(float x) { return emulator::same_bits<unsigned>(x); }
+inline float __saturatef(float x) { return x > 0 ? min(x, 1.0f) : 0; }
 inline double __longlong_as_double(long long x) { return emulator::same_bits<double>(x); }
 inline long long __double_as_longlong(double x) { return emulator::same_bits<long long>(x); }
 inline int __double2hiint(double x) { return __double_as_longlong(x) >> 32; }

@@ -7,6 +7,7 @@ by lane and keep the dtype; a scalar operand is cast to it.
 
 # These are not lazy: Numba must know the operators before it starts to compile a loop.
 from gpukern.devices.simd.bit_logic import bit_sum, equalities, high_word, lowest_bit, popcount
+from gpukern.devices.simd.denormals import without_denormals
 from gpukern.devices.simd.features import CACHE_LINE, HAS_AVX512
 from gpukern.devices.simd.lanes import (
     bits,
@@ -19,6 +20,7 @@ from gpukern.devices.simd.lanes import (
     minimum,
     permute,
     reinterpret,
+    saturating_add,
     shuffler,
     total,
     where,

@@ -79,6 +79,18 @@ maximum, minimum = _chooser(">"), _chooser("<")
 
 
 @intrinsic
+def saturating_add(typing: Any, a: Any, b: Any) -> Any:
+    """a + b on signed integers, which stops at the dtype's least or largest value."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = as_vectors(context, builder, (a, b), values)[1]
+        return call_llvm(builder, "sadd.sat", operands[0].type, operands[0].type, *operands)
+
+    vector = common_type(a, b)
+    return vector and (vector(a, b), emit)
+
+
+@intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c on floats, fused where the processor can."""
 
