@@ -26,24 +26,28 @@ class Alignment(NamedTuple):
     filled: np.ndarray  # Where there is no gap.
     alphabet: Alphabet
     marked: np.ndarray | None  # The match columns, if the file marks them: by "#=GC RF", or by case in A2M and A3M.
+    letters: bytes | bytearray  # The rows as they were written, end to end.
 
 
 def read_alignment(path: FilePath, alphabet: AlphabetLike | None = None) -> Alignment:
-    name = display_name(path)
     with naming_errors(path):
-        rows, reference = aligned_rows(read_text(path, takes=ALIGNMENTS), name)
-        filled = _not_gaps(rows.letters)
-        if not filled.any():
-            raise InputError("the alignment has no residues")
-        residues = Text(rows.letters.translate(None, _GAPS), offsets_of(filled)[rows.offsets], rows.names)
-        batch, widths = as_sequences(residues, alphabet), np.diff(rows.offsets)
-        _check_widths(widths, rows, "columns")
-        if reference and len(reference) != widths[0]:
-            raise InputError(f"the #=GC RF line has {len(reference)} columns, not {widths[0]}")
+        return parse_alignment(read_text(path, takes=ALIGNMENTS), display_name(path), alphabet)
+
+
+def parse_alignment(text: str, file_name: str, alphabet: AlphabetLike | None = None) -> Alignment:
+    rows, reference = _rows(text, file_name)
+    filled = _not_gaps(rows.letters)
+    if not filled.any():
+        raise InputError("the alignment has no residues")
+    residues = Text(rows.letters.translate(None, _GAPS), offsets_of(filled)[rows.offsets], rows.names)
+    batch, widths = as_sequences(residues, alphabet), np.diff(rows.offsets)
+    _check_widths(widths, rows, "columns")
+    if reference and len(reference) != widths[0]:
+        raise InputError(f"the #=GC RF line has {len(reference)} columns, not {widths[0]}")
     codes = np.full(len(filled), batch.alphabet.size, np.uint8)
     codes[filled] = batch.codes
     shape, marked = (len(widths), widths[0]), _not_gaps(reference.encode()) if reference else None
-    return Alignment(codes.reshape(shape), filled.reshape(shape), batch.alphabet, marked)
+    return Alignment(codes.reshape(shape), filled.reshape(shape), batch.alphabet, marked, rows.letters)
 
 
 def _not_gaps(letters: bytes | bytearray) -> np.ndarray:
@@ -58,7 +62,7 @@ def _check_widths(widths: np.ndarray, rows: Text, unit: str) -> None:
         )
 
 
-def aligned_rows(text: str, name: str) -> tuple[Text, str]:
+def _rows(text: str, name: str) -> tuple[Text, str]:
     """The rows with their gaps; and, if the file marks the match columns, a row with gaps in all the others."""
     found = format_of(text)
     if found == _STOCKHOLM:

@@ -6,21 +6,20 @@ import itertools
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
+from pyhmmer import plan7
 from pyhmmer.easel import Alphabet, TextMSA, TextSequence
 from pyhmmer.errors import AlphabetMismatch, EaselError, UnexpectedError
-from pyhmmer.plan7 import HMM, Background, Builder, HMMFile
+from pyhmmer.plan7 import HMM, Builder, HMMFile
 
 from gpukern.errors import InputError
-from gpukern.formats.alignments import ALIGNMENTS, aligned_rows
+from gpukern.formats.alignments import ALIGNMENTS, parse_alignment
 from gpukern.formats.sequence_batches import whole_records
 from gpukern.formats.suffixes import split_suffix
 from gpukern.formats.text import FilePath, display_name, format_of, naming_errors, read_pieces
 from gpukern.process import Background
-from gpukern.sequences import DNA, GAPS, PROTEIN, as_sequences, guess_alphabet
+from gpukern.sequences import DNA, slices
 
 _PROFILES = "a HMMER profile (.hmm)"  # As `format_of` names it.
 _PROFILE_START = re.compile(r"HMMER(?<![^\n]HMMER)[23]")
@@ -73,25 +72,23 @@ def _parsed(text: str) -> list[HMM]:
 def _built(text: str, file_name: str, number: str) -> list[HMM]:
     """Stockholm may give the name, accession, description and cut-offs. The name is otherwise the file's."""
     try:
-        rows, _ = aligned_rows(text, file_name)
+        found = parse_alignment(text, file_name)
     except InputError as error:
         raise InputError(f"{error}. The profiles, a HMMER3 file or an alignment, come before the proteins") from None
-    letters = rows.letters.replace(b"_", b"-")
-    if guess_alphabet([letters.translate(None, GAPS)]) == DNA:
+    if found.alphabet == DNA:
         raise InputError(f"the alignment is of DNA or RNA, {_NOT_PROTEIN}")
-    as_sequences(replace(rows, letters=letters), PROTEIN)  # This names any letter that is not an amino acid.
     about = dict(re.findall(r"(?m)^[ \t]*#=GF[ \t]+(\w\w)[ \t]+(.*\S)", text))
     stem = Path(Path(file_name).stem if split_suffix(file_name)[1] else file_name).stem
-    spans = enumerate(pairwise(rows.offsets.tolist()))
+    letters, rows = found.letters.decode(), slices(0, found.codes.size, found.codes.shape[1])
     alignment = TextMSA(
         name="_".join(about.get("ID", stem + number).split()),
         accession=about.get("AC"),
         description=about.get("DE"),
-        sequences=[TextSequence(name=str(row), sequence=letters[start:end].decode()) for row, (start, end) in spans],
+        sequences=[TextSequence(name=str(row.start), sequence=letters[row]) for row in rows],
     )
     amino, saved = Alphabet.amino(), io.BytesIO()
     try:
-        profile = Builder(amino).build_msa(alignment.digitize(amino), Background(amino))[0]
+        profile = Builder(amino).build_msa(alignment.digitize(amino), plan7.Background(amino))[0]
     except (ValueError, EaselError, UnexpectedError) as error:
         raise InputError(f"no profile can be built from {alignment.name}: {error}") from None
     for tag, kind in _CUTOFFS.items():

@@ -17,7 +17,6 @@ _FIRST_MARK = re.compile(r"(?m)^[\0-\t\v- ]*([^\0- ;])")  # Past blank lines and
 # How a record begins. A line of FASTQ's qualities may begin with '@' too, so the next two lines must fit.
 # The test for the start of a line comes second, because a search for a plain first character is ten times as quick.
 _RECORD_STARTS = {">": re.compile(r">(?<![^\n]>)"), "@": re.compile(r"@(?<![^\n]@)(.*)\n[A-Za-z.]+\n\+\1?\n")}
-_DESCRIPTION = re.compile(r"(?:>[^\S\n]*\S*[^\S\n]*(.*)|;.*)")
 
 
 class Batch(NamedTuple):
@@ -26,10 +25,12 @@ class Batch(NamedTuple):
     share: float | None  # Of the file, that has been read. It is 1 for the last batch, and else None for a pipe.
     text: str = ""  # What it was read from, if that is FASTA.
 
-    def descriptions(self) -> list[str]:
-        """What follows each record's name in its FASTA header."""
-        found = [line[1].rstrip() for line in _DESCRIPTION.finditer(self.text) if line[1] is not None]
-        return found or [""] * len(self.sequences)
+    def descriptions(self, records: Iterable[int]) -> list[str]:
+        """What follows the name in the FASTA headers of these records."""
+        headers = re.findall(">(.*)", self.text)
+        if len(headers) > len(self.sequences):
+            headers = re.findall(">(.*)", re.sub(r"(?m)^\s*;.*", "", self.text))
+        return ["".join(headers[record].split(maxsplit=1)[1:]).rstrip() if headers else "" for record in records]
 
 
 def whole_records(pieces: Iterable[Piece], start: re.Pattern[str] | None, size: int) -> Iterator[Piece]:

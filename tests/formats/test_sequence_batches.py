@@ -41,7 +41,7 @@ def test_a_batch_holds_about_its_size_or_one_record(file, written, length):
 
 def test_descriptions(file):
     (batch,) = read_batches(file("; a >comment\n>a  first > one \nAC\n; >\n>b\n\n>  c\tthird\nGT\n"), "dna")
-    assert (batch.sequences.names, batch.descriptions()) == (["a", "b", "c"], ["first > one", "", "third"])
+    assert (batch.sequences.names, batch.descriptions(range(3))) == (["a", "b", "c"], ["first > one", "", "third"])
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_descriptions(file):
 )
 def test_other_formats_are_one_batch(file, text, reading):
     (batch,) = read_batches(file(text), "dna", 10, **reading)
-    assert list(batch.sequences) == ["ACGT", "GGCC"] * 50 and batch.descriptions() == [""] * 100
+    assert list(batch.sequences) == ["ACGT", "GGCC"] * 50 and batch.descriptions([7]) == [""]
 
 
 def test_an_error_says_where_its_batch_begins(file):

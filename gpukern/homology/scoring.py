@@ -1,0 +1,84 @@
+"""HMMER's own scores, domains and alignments for the pairs that pass the filters, on all of the host's threads."""
+
+import threading
+from collections import defaultdict
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from pyhmmer.easel import DigitalSequence, DigitalSequenceBlock
+from pyhmmer.plan7 import HMM, Pipeline, TopHits
+
+from gpukern.devices import CpuDevice, simd
+from gpukern.formats import Batch
+from gpukern.homology.columns import AMINO, LETTERS
+from gpukern.homology.thresholds import Thresholds
+
+_EASEL_CODES = np.array([AMINO.symbols.index(letter) for letter in LETTERS], np.uint8)
+_NO_FILTERS: dict[str, Any] = {"bias_filter": False, "F1": 1.0, "F2": 1.0, "F3": 1.0}
+_TASKS_PER_THREAD = 16
+# The cells of a task: enough to pay for setting its profile up, and few enough not to keep Ctrl-C waiting.
+_LEAST_CELLS, _MOST_CELLS = 5e5, 3e7
+
+
+class Scorer:
+    """Gathers each profile's hits. They are numbered by their records, in the place of an accession."""
+
+    def __init__(self, profiles: list[HMM], thresholds: Thresholds, filters: bool, host: CpuDevice) -> None:
+        self.profiles, self._host, self._z = profiles, host, thresholds.z
+        self._settings = list(map(thresholds.of, profiles))
+        self._lengths = np.array([profile.M for profile in profiles])
+        self._options, self._local = {} if filters else _NO_FILTERS, threading.local()
+        self._turns = threading.Semaphore(host.workers)  # Several threads may be adding pairs at once.
+        self._found = defaultdict[int, list[Any]](list)  # For each profile, its hits as pyhmmer pickles them.
+
+    def add(self, batch: Batch, codes: np.ndarray, profiles: np.ndarray, records: np.ndarray) -> None:
+        """Score these pairs, in which each profile's lie together. `codes` has the batch's letters."""
+        if not len(records):
+            return
+        sequences, needed = batch.sequences, np.unique(records).tolist()
+        proteins = {
+            record: DigitalSequence(
+                AMINO,
+                name=sequences.names[record] if sequences.given_names else str(batch.first + record + 1),
+                accession=str(batch.first + record),
+                description=description,
+                sequence=_EASEL_CODES[codes[sequences.offsets[record] : sequences.offsets[record + 1]]],
+            )
+            for record, description in zip(needed, batch.descriptions(needed), strict=True)
+        }
+        # Z will be at least this, so HMMER can already forget the hits that are too weak for it.
+        z = self._z or batch.first + len(sequences)
+
+        def score(task: tuple[int, int]) -> None:
+            profile = int(profiles[task[0]])
+            with self._turns, simd.without_denormals():  # hmmsearch does without them too, but not pyhmmer.
+                hits = self._search(profile, [proteins[record] for record in records[slice(*task)].tolist()], z)
+            self._found[profile].extend(hits["unsrt"])
+
+        cells = np.cumsum(self._lengths[profiles] * sequences.lengths[records])
+        size = np.clip(cells[-1] / (_TASKS_PER_THREAD * self._host.workers), _LEAST_CELLS, _MOST_CELLS)
+        ends = np.flatnonzero(np.diff([profiles, cells // size]).any(axis=0)) + 1
+        self._host.each(score, pairwise([0, *ends, len(records)]))
+
+    def _search(self, profile: int, proteins: list[Any], z: float) -> dict[str, Any]:
+        """The pickled state of the hits."""
+        if not hasattr(self._local, "pipeline"):  # It keeps its matrices from one task to the next.
+            self._local.pipeline = Pipeline(AMINO, **self._options)
+        for name, value in (self._settings[profile] | {"Z": z}).items():
+            setattr(self._local.pipeline, name, value)
+        hits = self._local.pipeline.search_hmm(self.profiles[profile], DigitalSequenceBlock(AMINO, proteins))
+        return hits.__getstate__()
+
+    def top_hits(self, n_records: int) -> list[TopHits]:
+        """The hits of each profile that has any, and of the first, as if it had met all the records in one search."""
+        found = []
+        for profile in sorted({0, *(profile for profile, hits in self._found.items() if hits)}):
+            # TopHits.merge cannot be told of the records that the filters discarded, but its pickled state can.
+            blank = self._search(profile, [], self._z or n_records)
+            hits, pickled = TopHits(self.profiles[profile]), self._found.pop(profile, [])
+            order = {"N": len(pickled), "hit": range(len(pickled)), "is_sorted_by_sortkey": False}
+            hits.__setstate__(blank | order | {"unsrt": pickled})
+            hits.sort()
+            found.append(hits.merge())  # This applies the thresholds anew.
+        return found
