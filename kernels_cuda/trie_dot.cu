@@ -3,6 +3,7 @@
 // A block owns one row and keeps its sums in shared memory. A lane descends one trie with one window, and scans
 // a short range of postings itself. A team of eight lanes scans each long one together, four postings to a lane.
 // Unless postings are BARE, their rests are compared with the window's. COUNTED ones stand for several copies.
+// PACKED ones are a single word, and a table gives the weight of their rest.
 #include "target.cuh"
 #include "windows.cuh"
 
@@ -22,8 +23,9 @@ struct Forest {
 struct Search {
     Array<const u64, 3> fields, rest_fields;
     KeyFormat rest_form;
-    Array<const u64, 2> skipped;
+    Array<const u64, 2> belonging;
     Array<const Sum> weights;
+    Array<const Sum, 2> by_rest;
 };
 
 constexpr int TEAM = 8, AT_ONCE = 4;
@@ -70,7 +72,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) trie_dot(
         i32 times = 1;
         if (window < n_windows) {
             const Key key = rows.keys[first + window];
-            if constexpr (COUNTED) times = rows.counts[first + window];
+            if (COUNTED || (PACKED && rows.counts)) times = rows.counts[first + window];
             const Key word = spelled(key, search.fields, trie);
             if constexpr (!BARE) rest = spelled(key, search.rest_fields, trie);
             const u32 node = u64(word) >> forest.node_shift;
@@ -81,8 +83,23 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) trie_dot(
             }
         }
 
-        const Key skipped_lows = search.skipped(trie, 0), skipped_tops = search.skipped(trie, 1);
+        const Key skipped_lows = search.belonging(trie, 0), skipped_tops = search.belonging(trie, !PACKED);
         const auto scan = [&](u32 from, u32 to, u32 offset, u32 step, Key probe, i32 probe_times) {
+            if constexpr (PACKED) {
+                for (u32 at = from / AT_ONCE * AT_ONCE + offset; at < to; at += step) {
+                    const auto some = forest.postings.rests.wide<const Several<Rest>>(trie, at);
+#pragma unroll
+                    for (int i = 0; i < AT_ONCE; ++i) {
+                        const u32 match = some.each[i] ^ probe, column = match >> RECORD_SHIFT;
+                        if (at + i - from >= to - from || column >= limit) continue;
+                        const Sum weight = __ldg(&search.by_rest(trie, match % (1 << COUNT_SHIFT)));
+                        const u32 pairs = (match % (1 << RECORD_SHIFT) >> COUNT_SHIFT) * probe_times;
+                        if (weight) add_in_shared(&row_sums[column], Sum(u64(weight) * pairs));
+                    }
+                    if (some.each[AT_ONCE - 1] >> RECORD_SHIFT >= limit) break;
+                }
+                return;
+            }
             for (u32 at = from / AT_ONCE * AT_ONCE + offset; at < to; at += step) {
                 const auto columns = forest.postings.records.wide<const Several<u16>>(trie, at);
                 Several<Rest> others;
@@ -113,7 +130,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) trie_dot(
             const auto of_owner = [&](auto value) { return __shfl_sync(ALL_LANES, value, owner, TEAM); };
             const u32 from = of_owner(is_long ? begin : 0), to = of_owner(is_long ? end : 0);
             const Key probe = BARE ? 0 : of_owner(rest);
-            scan(from, to, lane_id() % TEAM * AT_ONCE, TEAM * AT_ONCE, probe, COUNTED ? of_owner(times) : 1);
+            scan(from, to, lane_id() % TEAM * AT_ONCE, TEAM * AT_ONCE, probe, COUNTED || PACKED ? of_owner(times) : 1);
         }
     }
     __syncthreads();

@@ -168,4 +168,4 @@ class Side:
     def has_long_repeats(self) -> bool:
         """Whether some windows occur so often in their records that pairing the copies one by one would be slow."""
         surveyed = self if self.totals.max() > windows.CHUNK else self.sample  # One long record can be enough.
-        return self.is_repetitive or bool(surveyed.commonest.mean() > _LONG_REPEAT)
+        return self.is_repetitive or bool(surveyed.commonest.mean() > _LONG_REPEAT * self.heaviest)

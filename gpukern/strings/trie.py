@@ -14,9 +14,10 @@ import numpy as np
 from gpukern.devices import Array, CpuDevice, Device, ceil_div, inline, jit, simd
 from gpukern.sequences import cut, offsets_of, slices
 from gpukern.strings.masks import spell
-from gpukern.strings.windows import PADDING, Windows
+from gpukern.strings.windows import PADDING, Windows, weight_at
 
 MAX_RECORDS = 1 << 16
+COUNT_SHIFT, RECORD_SHIFT = 10, 18  # Within a packed posting.
 DIGIT_BITS = 11  # The most that one pass sorts by, below the node.
 _CHUNK = 1024  # Windows that are spelled together.
 _LEAST_SHARE = 1 << 15  # Windows that are worth a thread.
@@ -26,7 +27,10 @@ _CACHED_WORDS, _CACHED_POSTINGS = 1 << 19, 1 << 22  # The largest trie that a th
 
 
 class Postings(NamedTuple):
-    """A row for each trie. A posting is *bare* if it is just its record's number; the other two have no columns."""
+    """A row for each trie. A posting is *bare* if it is just its record's number; the other two have no columns.
+
+    A *packed* one is all in `rests`, as a uint32: its record, its count and its rest, from the highest bits down.
+    """
 
     records: Array
     rests: Array  # The letters that the mask ignores, as a key.
@@ -65,7 +69,9 @@ def node_shift(n_words: int, n_postings: float) -> int:
 class ForestBuilder:
     """Builds the tries of some masks over up to MAX_RECORDS records. They keep their rests if those have a dtype."""
 
-    def __init__(self, windows: Windows, fields: Array, rest_fields: Array, n_words: int, rest_type: Any) -> None:
+    def __init__(
+        self, windows: Windows, fields: Array, rest_fields: Array, n_words: int, rest_type: Any, packed: bool = False
+    ) -> None:
         records, starts, ends = cut(windows.starts, windows.ends, most=_CHUNK)
         self.source = _Source(windows._replace(starts=starts, ends=ends), records, fields, rest_fields)
         self.filled = offsets_of(ends - starts)
@@ -78,13 +84,13 @@ class ForestBuilder:
         children = np.empty((len(fields), (self.buckets << self.bucket_shift - shift) + 1), np.uint32)
         children[:, -1] = self.n
         labels = np.empty((len(fields), self.room if shift else 0), windows.keys.dtype)
-        self.forest = Forest(shift, children, labels, self._room_for(len(fields), rest_type))
+        self.forest = Forest(shift, children, labels, self._room_for(len(fields), rest_type, packed))
 
-    def _room_for(self, tries: int, rest_type: Any) -> Postings:
+    def _room_for(self, tries: int, rest_type: Any, packed: bool = False) -> Postings:
         return Postings(
-            np.empty((tries, self.room), np.uint16),
+            np.empty((tries, 0 if packed else self.room), np.uint16),
             np.empty((tries, 0), np.uint16) if rest_type is None else np.empty((tries, self.room), rest_type),
-            np.empty((tries, 0 if self.source.chunks.counts is None else self.room), np.int32),
+            np.empty((tries, 0 if packed or self.source.chunks.counts is None else self.room), np.int32),
         )
 
     def build(self, host: CpuDevice) -> Forest:
@@ -130,9 +136,19 @@ def _next_places(words: Array, n: int, shift: int, places: Array) -> None:
 
 
 @inline
+def _packed(record: Any, count: Any, rest: Any) -> Any:
+    return np.uint32(record) << RECORD_SHIFT | np.uint32(count) << COUNT_SHIFT | np.uint32(rest)
+
+
+@inline
 def _scatter(source: _Source, chunk: int, places: Array, rests: Array, to: Postings, trie: int) -> None:
     """Put a chunk's windows at these places. As loops of their own, these steps do not wait for one another."""
     start, n = source.chunks.starts[chunk], source.chunks.ends[chunk] - source.chunks.starts[chunk]
+    if not to.records.shape[1]:
+        record, row = source.records[chunk], to.rests[trie]
+        for i in range(n):
+            row[places[i]] = _packed(record, weight_at(source.chunks.counts, np.uint64(start + i)), rests[i])
+        return
     for i in range(n):
         to.records[trie, places[i]] = source.records[chunk]
     for i in range(n if to.rests.shape[1] else 0):
@@ -231,9 +247,13 @@ def _sort_buckets(
             at = ranking[i] if passes else np.uint32(i)
             child = words[at] >> np.uint64(forest.node_shift) & np.uint64(nodes - 1)
             place = places[child]
-            places[child], to_records[place] = place + 1, records[at]
+            places[child] = place + 1
             if passes:
                 labels[place] = words[at]
+            if not len(to_records):
+                to_rests[place] = _packed(records[at], counts[start + at] if len(counts) else 1, rests[at])
+                continue
+            to_records[place] = records[at]
             if len(to_rests):
                 to_rests[place] = rests[at]
             if len(to_counts):

@@ -16,10 +16,11 @@ from gpukern.strings import diagonal, planner, tiled, trie, windows
 from gpukern.strings.masks import word_fields
 from gpukern.strings.methods import METHODS, base, candidates, int8
 from gpukern.strings.methods.counting import Words
+from gpukern.strings.methods.filters import Cover, Parts
 from gpukern.strings.methods.planes import PlanesMethod
 from gpukern.strings.methods.split import Split
 from gpukern.strings.methods.table import TableMethod
-from gpukern.strings.methods.trie import Parts, TrieMethod
+from gpukern.strings.methods.trie import TrieMethod
 from gpukern.strings.planner import plan
 from gpukern.strings.problem import Problem
 from tests.emulator.storage import memory
@@ -76,6 +77,17 @@ def test_each_cut_of_the_window_finds_each_pair_once(device, k, radius, letters)
         forest = TrieMethod(make_problem(x, None, k, weights, letters), device)
         forest.parts, forest.merges_rows = Parts(forest.problem.x.form, parts, parts - radius), parts % 2 == 1
         assert sums_of(forest, slice(0, 5), slice(0, 5)).tolist() == expected
+
+
+@pytest.mark.parametrize(("k", "radius", "letters"), [(11, 3, "ACGT"), (6, 1, "123"), (20, 2, "ACGT")])
+def test_each_cover_finds_each_pair_once(device, k, radius, letters):
+    x, weights = related_strings(0, 5, k + 12, letters, changed=0.2), [1000, -100, 10, 1][: radius + 1]
+    problem = make_problem(x, None, k, weights, letters)
+    assert (covers := list(Cover.choices(problem.x.form, radius)))
+    for cover in covers:
+        forest = TrieMethod(problem, device)
+        forest.parts, forest.merges_rows = cover, False
+        assert sums_of(forest, slice(0, 5), slice(0, 5)).tolist() == by_distance(x, x, k, weights, letters)
 
 
 @pytest.mark.parametrize(

@@ -9,15 +9,18 @@ from gpukern.devices import Array, Device, Launch, Operation, every, inline, jit
 from gpukern.strings.masks import spell
 from gpukern.strings.methods.base import Target
 from gpukern.strings.problem import SUM_TYPES
-from gpukern.strings.trie import MAX_RECORDS, Forest, descend
-from gpukern.strings.windows import KEY_TYPES, KeyFormat, nonzero_fields
+from gpukern.strings.trie import COUNT_SHIFT, MAX_RECORDS, RECORD_SHIFT, Forest, descend
+from gpukern.strings.windows import KEY_TYPES, KeyFormat, nonzero_fields, weight_at
 
 REST_TYPES = (np.dtype(np.uint16), *KEY_TYPES)
 _LANES = 32  # Postings that are taken at once.
+PACKED_LETTERS = COUNT_SHIFT // 2  # A packed rest has the low bits of up to this many letters, and then the high ones.
+_PACKED_LANES = 16  # A cache line.
+_AHEAD, _LINES_AHEAD = 4, 8  # Packed postings are prefetched this many windows ahead, and up to this many lines.
 _BATCH = 256  # Windows that descend together.
 _MATCHES = 1024  # Matches gathered before they are added, in one loop whose end is seldom mispredicted.
 _LANE_NUMBERS = np.arange(_LANES, dtype=np.uint16)
-_CPU_COLUMNS = 1 << 14  # So that a row's sums stay near the core.
+_CPU_COLUMNS = 1 << 32 - RECORD_SHIFT  # So that a row's sums stay near the core. Packed postings can number these.
 _CUDA_THREADS = 512
 
 
@@ -27,8 +30,11 @@ class Search(NamedTuple):
     fields: Array  # For each trie, those that spell a window's word
     rest_fields: Array  # and its rest.
     rest_form: KeyFormat
-    skipped: Array  # For each trie, the field_masks of the parts of a rest that must all differ.
+    # For each trie, the field_masks of the parts of a rest that must all differ. If postings are packed, a word with a
+    # bit for each mismatch_pattern that belongs to the trie, counted from bit 31 down.
+    belonging: Array
     weights: Array  # By the distance between two rests.
+    by_rest: Array | None  # If postings are packed: for each trie, the weight of each XOR of two rests.
 
 
 class _Found(NamedTuple):
@@ -59,11 +65,64 @@ def _add_bare(columns: Array, found: _Found, limit: int, weight: Any, matches: A
 
 
 @inline
+def _add_counted(forest: Forest, trie: int, found: _Found, times: Array, limit: int, weight: Any, sums: Array) -> None:
+    """As `_add_bare`, for postings with counts."""
+    columns, counts = forest.postings.records[trie], forest.postings.counts[trie]
+    for i in range(len(found.places)):
+        at, end, worth = found.begins[i], found.ends[i], np.int64(weight) * times[found.places[i]]
+        while at < end and columns[at] < limit:
+            sums[columns[at]] += worth * counts[at]
+            at += np.uint64(1)
+
+
+@inline
+def mismatch_pattern(differences: Any) -> Any:
+    """A bit for each letter in which two packed rests differ, from their XOR."""
+    return (differences | differences >> PACKED_LETTERS) & (1 << PACKED_LETTERS) - 1
+
+
+@inline
+def _add_packed_matches(matches: Array, times: Array, n_matches: Any, by_rest: Array, sums: Array) -> None:
+    """A match is a packed posting whose rest has been XORed with the window's."""
+    for i in range(n_matches):
+        match = np.uint64(matches[i])
+        count = np.int64(np.uint8(match >> np.uint64(COUNT_SHIFT))) * times[i]
+        sums[match >> np.uint64(RECORD_SHIFT)] += by_rest[match & np.uint64((1 << COUNT_SHIFT) - 1)] * count
+
+
+@jit
+def _add_packed(
+    postings: Array, found: _Found, batch: Any, limit: int, belonging: int, by_rest: Array, matches: Array, sums: Array
+) -> None:
+    """`batch` has the rests, and all counts with the place of its first. As a call, this gets all the registers."""
+    (rests, counts, start, times), n_matches = batch, np.uint64(0)
+    belongs = simd.full(_PACKED_LANES, belonging, np.uint32)
+    lane_numbers = simd.convert(simd.load(_LANE_NUMBERS, 0, belongs), np.uint32)
+    for i in range(len(found.places)):
+        ahead = np.uint64(min(i + _AHEAD, len(found.places) - 1))
+        for line in range(_LINES_AHEAD):
+            simd.prefetch(postings, min(found.begins[ahead] + np.uint64(line * _PACKED_LANES), found.ends[ahead]))
+        at, end, rest = found.begins[i], found.ends[i], rests[found.places[i]]
+        own_times = simd.full(_PACKED_LANES, weight_at(counts, np.uint64(start) + found.places[i]), times)
+        while at < end and np.int64(postings[at] >> RECORD_SHIFT) < limit:
+            some = simd.load(postings, at, belongs) ^ rest
+            # The top bit says whether a pair belongs here, and whether a lane is before the end.
+            wanted = belongs << mismatch_pattern(some) & lane_numbers - (end - at)
+            simd.store(times, n_matches, own_times)
+            n_matches = simd.append(matches, n_matches, simd.reinterpret(wanted, np.int32) < 0, some)
+            at += np.uint64(_PACKED_LANES)
+            if n_matches >= _MATCHES:
+                _add_packed_matches(matches, times, n_matches, by_rest, sums)
+                n_matches = np.uint64(0)
+    _add_packed_matches(matches, times, n_matches, by_rest, sums)
+
+
+@inline
 def _compare(search: Search, trie: int, rests: Array, at: Any, rest: Any) -> Any:
     """For a vector of postings: their distances from a window, and whether each is a match that this trie owns."""
-    differences, skipped_tops = simd.load(rests, at, _LANES) ^ rest, search.skipped[trie, 1]
+    differences, skipped_tops = simd.load(rests, at, _LANES) ^ rest, search.belonging[trie, 1]
     distances = simd.popcount(nonzero_fields(differences, search.rest_form.lows, search.rest_form.tops))
-    owned = nonzero_fields(differences, search.skipped[trie, 0], skipped_tops) == skipped_tops
+    owned = nonzero_fields(differences, search.belonging[trie, 0], skipped_tops) == skipped_tops
     return simd.convert(distances, np.uint16), owned & (distances < len(search.weights))
 
 
@@ -75,21 +134,19 @@ def _add_matches(matches: Array, n_matches: Any, weights: Array, sums: Array) ->
 
 
 @functools.cache
-def _loop(bare: bool, counted: bool) -> Any:
+def _loop(bare: bool, packed: bool, counted: bool) -> Any:
     @inline
     def add_found(
         forest: Forest, search: Search, trie: int, found: _Found, batch: Any, limit: int, matches: Array, sums: Array
     ) -> None:
-        """For postings with rests or counts. `batch` has the windows' rests and counts."""
+        """For postings whose rests are compared."""
         columns, n_matches = forest.postings.records[trie], np.uint64(0)
         lane_numbers = simd.load(_LANE_NUMBERS, 0, _LANES)
         for i in range(len(found.places)):
             at, end, place = found.begins[i], found.ends[i], found.places[i]
             while at < end and columns[at] < limit:
-                distances, wanted = lane_numbers & 0, lane_numbers < min(end - at, np.uint64(_LANES))
-                if not bare:
-                    distances, is_match = _compare(search, trie, forest.postings.rests[trie], at, batch[0][place])
-                    wanted &= is_match
+                distances, wanted = _compare(search, trie, forest.postings.rests[trie], at, batch[0][place])
+                wanted &= lane_numbers < min(end - at, np.uint64(_LANES))
                 if counted:
                     chosen = simd.bits(wanted)
                     while chosen:
@@ -106,12 +163,13 @@ def _loop(bare: bool, counted: bool) -> Any:
         _add_matches(matches, n_matches, search.weights, sums)
 
     @jit
-    def dot(first: int, last: int, rows: Any, bands: int, forest: Forest, search: Search, target: Target) -> None:
+    def dot(first: int, last: int, rows: Any, bands: int, forest: Forest, search: Any, target: Target) -> None:
         """An item is a band: one row in every `bands`. Its rows go through one trie at a time, in the cache."""
         simd.keep_loops()
         words, rests = np.empty(_BATCH, rows.keys.dtype), np.empty(_BATCH, rows.keys.dtype)
         begins, ends, places = np.empty(_BATCH, np.uint64), np.empty(_BATCH, np.uint64), np.empty(_BATCH, np.uint64)
         matches = np.empty(_MATCHES + _LANES, np.uint16 if bare and not counted else np.uint32)
+        times = np.empty(len(matches), np.uint8)  # The count of each packed match's window.
         for item in range(first * len(search.fields), last * len(search.fields)):
             band, trie = divmod(item, len(search.fields))
             columns, fields, rest_fields = forest.postings.records[trie], search.fields[trie], search.rest_fields[trie]
@@ -125,40 +183,54 @@ def _loop(bare: bool, counted: bool) -> Any:
                     descend(forest, trie, words[:size], begins, ends)
                     for i in range(size):  # Dropping those without postings, branch-free, spares a misprediction each.
                         begins[n], ends[n], places[n] = begins[i], ends[i], i
-                        simd.prefetch(columns, begins[i])
-                        simd.prefetch(columns, begins[i] + np.uint64(_LANES - 1))
-                        if not bare:
+                        if not packed:
+                            simd.prefetch(columns, begins[i])
+                            simd.prefetch(columns, begins[i] + np.uint64(_LANES - 1))
+                        if not packed and not bare:
                             simd.prefetch(forest.postings.rests, (trie, begins[i]))
                         n += begins[i] != ends[i]
                     found = _Found(begins, ends, places[:n])
                     if not bare:
                         spell(rows.keys, start, size, rest_fields, rests)
-                    if counted:
-                        add_found(forest, search, trie, found, (rests, rows.counts[start:]), limit, matches, sums)
+                    if packed:
+                        postings, batch = forest.postings.rests[trie], (rests, rows.counts, start, times)
+                        belonging, by_rest = search.belonging[trie, 0], search.by_rest[trie]
+                        _add_packed(postings, found, batch, limit, belonging, by_rest, matches, sums)
+                    elif bare and counted:
+                        _add_counted(forest, trie, found, rows.counts[start:], limit, search.weights[0], sums)
                     elif bare:
                         _add_bare(columns, found, limit, search.weights[0], matches, sums)
+                    elif counted:
+                        add_found(forest, search, trie, found, (rests, rows.counts[start:]), limit, matches, sums)
                     else:
                         add_found(forest, search, trie, found, (rests,), limit, matches, sums)
 
     return dot
 
 
-def most_columns(device: Device, sum_type: np.dtype) -> int:
+def most_columns(device: Device, sum_type: np.dtype, packed: bool) -> int:
     """The most in a block. A GPU sums a row in shared memory, with room for two blocks if it can."""
     if device.kind == "cpu":
         return _CPU_COLUMNS
-    return int(min(MAX_RECORDS, max(device.shared_bytes / 2 - 2048, 32 << 10) / sum_type.itemsize))
+    return int(
+        min(
+            1 << 32 - RECORD_SHIFT if packed else MAX_RECORDS,
+            max(device.shared_bytes / 2 - 2048, 32 << 10) / sum_type.itemsize,
+        )
+    )
 
 
 def _launch(call: Any) -> Launch:
     sums = call.target.sums
-    columns = min(sums.shape[1] - call.target.first_column, most_columns(call.gpu, sums.dtype))
+    columns = min(sums.shape[1] - call.target.first_column, most_columns(call.gpu, sums.dtype, call.packed))
     return Launch(call.items, _CUDA_THREADS, columns * sums.dtype.itemsize)
 
 
+_BOTH = False, True
 _VARIANTS = [
     variant
-    for variant in every(Key=KEY_TYPES, Rest=REST_TYPES, Sum=SUM_TYPES, bare=[False, True], counted=[False, True])
+    for variant in every(Key=KEY_TYPES, Rest=REST_TYPES, Sum=SUM_TYPES, bare=_BOTH, counted=_BOTH, packed=[False])
     if variant["Rest"].itemsize <= (2 if variant["bare"] else variant["Key"].itemsize)
-]
-TRIE_DOT = Operation("trie_dot", _loop, _launch, _VARIANTS, constants={"THREADS": _CUDA_THREADS})
+] + every(Key=KEY_TYPES, Rest=KEY_TYPES[:1], Sum=SUM_TYPES, bare=[False], counted=[False], packed=[True])
+_CONSTANTS = {"THREADS": _CUDA_THREADS, "COUNT_SHIFT": COUNT_SHIFT, "RECORD_SHIFT": RECORD_SHIFT}
+TRIE_DOT = Operation("trie_dot", _loop, _launch, _VARIANTS, _CONSTANTS)
