@@ -2,6 +2,7 @@ from . import devices as devices
 from . import errors as errors
 from . import genomics as genomics
 from . import hmm as hmm
+from . import homology as homology
 from . import learn as learn
 from . import plot as plot
 from . import sequences as sequences
@@ -21,6 +22,7 @@ from .genomics import matched_negatives as matched_negatives
 from .hmm import HMM as HMM
 from .hmm import SemiHMM as SemiHMM
 from .hmm import load_model as load_model
+from .homology import search as search
 from .learn import fisher_matrix as fisher_matrix
 from .sequences import Alphabet as Alphabet
 from .sequences import Sequences as Sequences
