@@ -29,6 +29,7 @@ class _SequenceEstimator(BaseEstimator):
 
     kernel: Kernel = DEFAULT_KERNEL
     _: KW_ONLY
+    gamma: float | None = None
     alphabet: AlphabetLike | None = None
     device: DeviceLike = "auto"
     threads: int | None = None
@@ -77,7 +78,7 @@ class StringKernel(TransformerMixin, _SequenceEstimator):
     def transform(self, X: SequencesLike) -> np.ndarray:
         check_is_fitted(self)
         y = self.sequences_
-        return kernel_matrix(X, y, self.kernel, y.alphabet, self.normalize, np.float64, **self._where)
+        return kernel_matrix(X, y, self.kernel, y.alphabet, self.normalize, np.float64, gamma=self.gamma, **self._where)
 
     def fit_transform(self, X: SequencesLike, y: Any = None) -> np.ndarray:
         return self.fit(X).transform(self.sequences_)
@@ -98,7 +99,7 @@ class _Machine(_SequenceEstimator):
     max_iter: int = MAX_ITER
 
     def _fit(self, examples: Examples) -> Self:
-        options = {"normalize": self.normalize, "tol": self.tol, "max_iter": self.max_iter, **self._where}
+        options = {name: getattr(self, name) for name in ("normalize", "gamma", "tol", "max_iter")} | self._where
         trainer = Trainer(examples, self.kernel, **options)
         trainer.unconverged = NotConvergedWarning
         self.model_, self.n_iter_ = trainer.fit(), trainer.iterations

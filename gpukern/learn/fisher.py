@@ -50,8 +50,8 @@ def fisher_scores(
     distribution's own Fisher information. The columns are the start, transitions, end and emissions, each in the
     order of its array, without zeros, and with tied emissions once.
     """
-    if not isinstance(model, HMM):
-        raise InputError(f"the Fisher kernel needs a plain HMM, not {model!r}")
+    if not isinstance(model, HMM) or model.alphabet is None:
+        raise InputError(f"the Fisher kernel needs a plain HMM of symbols, not {model!r}")
     batch, (columns, scores_of) = as_sequences(sequences, model.alphabet), _score_function(model)
     if not len(batch):
         raise InputError("there are no sequences")

@@ -1,12 +1,13 @@
-"""A number for every possible window."""
+"""A number for every possible window, and deltaSVM's table of such numbers as a model."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.errors import InputError
-from gpukern.sequences import Alphabet
-from gpukern.strings import Problem
+from gpukern.learn.storage import StoredModel
+from gpukern.sequences import DNA, Alphabet, Sequences
+from gpukern.strings import Kernel, Spectrum
 from gpukern.strings.operator import windows_at
 
 
@@ -32,14 +33,48 @@ def reverse_complements(length: int) -> np.ndarray:
     return np.flip(np.arange(4**length, dtype=np.uint32).reshape((4,) * length)).T.ravel()
 
 
-def lmer_norms(problem: Problem) -> np.ndarray:
-    """Each l-mer's value with itself. On one strand they are all the same, and there is just that one."""
-    weights, window = np.array(problem.weights, float), problem.window
+def distinct_lmers(length: int, alphabet: Alphabet, both_strands: bool) -> np.ndarray:
+    """The indices of all l-mers, or with both strands of the first of each reverse-complement pair."""
+    places = np.arange(alphabet.size**length, dtype=np.uint32)
+    return places[places <= reverse_complements(length)] if both_strands else places
+
+
+def lmer_norms(kernel: Kernel, alphabet: Alphabet) -> np.ndarray:
+    """Each l-mer's value with itself, without centre weights. On one strand there is just one, which all have."""
+    weights, window = np.array(kernel.distance_weights(alphabet), float), kernel.window
     norms = weights[:1]
-    if problem.kernel.both_strands:
+    if kernel.both_strands:
         differences = reverse_complements(window) ^ np.arange(4**window, dtype=np.uint32)
         distances = np.bitwise_count((differences | differences >> 1) & 0x55555555)  # A letter has two bits.
         norms = (norms + np.pad(weights, (0, window)))[distances]
     if norms.min() <= 0:
         raise InputError(f"cannot normalise: an l-mer scores {norms.min():g} with itself")
     return norms
+
+
+def from_lmer_table(lmers: Sequences, weights: np.ndarray) -> StoredModel:
+    """The model whose score is the sum of the weights of a record's l-mers.
+
+    An l-mer of DNA that has no row takes the weight of its reverse complement.
+    """
+    length, alphabet = int(lmers.lengths[0]), lmers.alphabet
+    total = alphabet.size**length
+    incomplete = InputError(f"the table has {len(lmers):,} rows, too few for all {length}-mers; is it cut off?")
+    if total > 2 * len(lmers):
+        raise incomplete
+    places = np.ravel_multi_index(tuple(lmers.codes.reshape(-1, length).T), (alphabet.size,) * length)
+    table, both_strands = np.full(total, np.nan), False
+    table[places] = weights
+    for row in np.flatnonzero(table[places] != weights)[:1].tolist():
+        raise InputError(f"{lmers[row]} has two weights, {weights[row]} and {table[places[row]]}")
+    if alphabet == DNA:
+        reverse = reverse_complements(length)
+        table = np.where(np.isnan(table), table[reverse], table)
+        both_strands = np.array_equal(table, table[reverse])
+    if np.isnan(table).any():
+        raise incomplete
+    places = distinct_lmers(length, alphabet, both_strands)
+    # On both strands, an l-mer that is its own reverse complement is met twice.
+    coefficients = table[places] / (1 + (reverse[places] == places)) if both_strands else table
+    kernel = Spectrum(length, both_strands=both_strands)
+    return StoredModel(kernel, False, windows_at(places, length, alphabet), coefficients[:, None], np.zeros(1))

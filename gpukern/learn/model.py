@@ -1,22 +1,35 @@
 """A trained model: its scores and their explanations."""
 
+import codecs
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 
 from gpukern.devices import CpuDevice, Device, DeviceLike, choose_device
 from gpukern.errors import InputError, LimitError
+from gpukern.formats import (
+    FilePath,
+    naming_errors,
+    output_format,
+    read_bytes,
+    refuse_format,
+    writing,
+)
+from gpukern.formats.lmer_tables import is_lmer_table, parse_lmer_table
+from gpukern.formats.lsgkm import is_lsgkm, parse_lsgkm, write_lsgkm
 from gpukern.learn import explaining
 from gpukern.learn.examples import class_index
-from gpukern.learn.lmers import LmerWeights, lmer_norms
-from gpukern.learn.scoring import Scorer
-from gpukern.learn.storage import StoredModel
+from gpukern.learn.lmers import LmerWeights, distinct_lmers, from_lmer_table, lmer_norms, reverse_complements
+from gpukern.learn.lsgkm import from_lsgkm, to_lsgkm
+from gpukern.learn.scoring import RbfScorer, Scorer
+from gpukern.learn.storage import StoredModel, parse_archive, write_archive
 from gpukern.report import counted
 from gpukern.sequences import Alphabet, Ragged, Sequences, SequencesLike, as_sequences, slices
 from gpukern.strings import Problem, normalized
 from gpukern.strings.operator import windows_at
 
+MODEL_FILES = ".npz", ".txt"  # Ours, and LS-GKM's.
 MAX_LMERS = 1 << 26
 _LMERS_AT_ONCE = 1 << 22
 _NORM_SECONDS, _LMER_SECONDS = 1e-8, 1e-8  # For each letter of a record or of an l-mer, on one thread.
@@ -26,19 +39,53 @@ _NORM_SECONDS, _LMER_SECONDS = 1e-8, 1e-8  # For each letter of a record or of a
 class StringModel(StoredModel):
     """A record x scores Σ coefficients[i] K(x, support[i]), over sqrt(K(x, x)) if normalised, plus the intercept.
 
+    With `gamma` it scores Σ coefficients[i] exp(gamma (K̂(x, support[i]) − 1)) plus the intercept, for the normalised K̂.
     With more than two classes, each has a column of coefficients, and every result has a last axis for them.
     """
 
-    _scorers: dict[str, Scorer] = field(default_factory=dict, init=False)  # One for each device.
+    _scorers: dict[str, Scorer | RbfScorer] = field(default_factory=dict, init=False)  # One for each device.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, each.name) for each in fields(self) if each.init)
 
     def __repr__(self) -> str:
         task = "regression" if self.classes is None else f"{len(self.classes)} classes"
-        normalised = ", normalised" * self.normalize
+        normalised = ", normalised" * self.normalize + (
+            "" if self.gamma is None else f", RBF with gamma {self.gamma:g}"
+        )
         support = counted(len(self.support), "weighted sequence")
         return f"<StringModel: {task}, {self.kernel!r}{normalised}, alphabet {self.alphabet}, {support}>"
+
+    @classmethod
+    def load(cls, path: FilePath, *, threads: int | None = None) -> Self:
+        """From our own file, one of LS-GKM's or a deltaSVM table, whichever the content is. Each may be compressed."""
+        host = CpuDevice(threads)
+        with naming_errors(path):
+            content = read_bytes(path).removeprefix(codecs.BOM_UTF8)
+            if content.startswith(b"PK\3"):
+                stored = parse_archive(content)
+            elif is_lsgkm(content):
+                stored = from_lsgkm(parse_lsgkm(content), host)
+            elif is_lmer_table(content):
+                stored = from_lmer_table(*parse_lmer_table(content))
+            else:
+                refuse_format(content, "a model from gpukern train or LS-GKM")
+                cause = "UTF-16 or a binary file" if b"\0" in content else "something else" if content else "empty"
+                raise InputError(
+                    f"a model from gpukern train or LS-GKM, or a deltaSVM table, is needed; this is {cause}"
+                )
+        return cls(**vars(stored))
+
+    def save(self, path: FilePath, *, threads: int | None = None) -> None:
+        """In LS-GKM's format if the name ends in .txt or .txt.gz, and otherwise in our own."""
+        with writing(path, *MODEL_FILES) as stream:
+            self.write(stream, output_format(path, *MODEL_FILES), threads=threads)
+
+    def write(self, stream: BinaryIO, suffix: str = ".npz", *, threads: int | None = None) -> None:
+        if suffix == ".txt":
+            write_lsgkm(stream, to_lsgkm(self, CpuDevice(threads)))
+        else:
+            write_archive(stream, self)
 
     @property
     def alphabet(self) -> Alphabet:
@@ -93,26 +140,45 @@ class StringModel(StoredModel):
         return Ragged(self._squeezed(explaining.letter_effects(problem, scorer)), problem.x.batch.offsets)
 
     def lmer_weights(self, *, device: DeviceLike = "auto", threads: int | None = None) -> LmerWeights:
-        """The weight of every possible window. Their sum over a record is its score before the norm and intercept."""
-        window, total = self.kernel.window, self.alphabet.size**self.kernel.window
-        if total * len(self.intercepts) > MAX_LMERS:
-            raise LimitError(
-                f"there are {total * len(self.intercepts):,} l-mer weights, and the limit is {MAX_LMERS:,}; "
-                "ask for the effects of single letters, which work for any window"
+        """The weight of every possible window. Their sum over a record is its score before the norm and intercept.
+
+        With centre weights, each window's is multiplied by the weight of its position first.
+        """
+        scorer = self._lmer_scorer(device, threads)
+        if isinstance(scorer, RbfScorer):
+            raise InputError("the score of an RBF is no sum over windows; lmer_scores gives each one's own score")
+        if (tables := scorer.tables()) is None:
+            raise LimitError(f"the l-mer weights do not fit in the memory of {scorer.device!r}")
+        with scorer.device.active():
+            weights = np.stack(
+                [scorer.device.download(table)[: self.alphabet.size**self.kernel.window] for table in tables], axis=1
             )
-        scorer = self._scorer(self.choose_device(None, device, threads))
-        runs = (np.arange(run.start, run.stop, dtype=np.uint32) for run in slices(0, total, _LMERS_AT_ONCE))
-        weights = np.concatenate([scorer(windows_at(run, window, self.alphabet)) for run in runs])
-        return LmerWeights(self._squeezed(weights), window, self.alphabet)
+        return LmerWeights(self._squeezed(weights), self.kernel.window, self.alphabet)
 
     def lmer_scores(self, *, device: DeviceLike = "auto", threads: int | None = None) -> LmerWeights:
         """The score of every possible window as a record of its own: the weights that deltaSVM takes."""
-        table = self.lmer_weights(device=device, threads=threads)
-        scores = table.weights.reshape(len(table.weights), -1)
-        if self.normalize:
-            scores /= np.sqrt(lmer_norms(Problem.of(self.kernel, self.support, None, CpuDevice(1))))[:, None]
+        kernel, window, outputs = self.kernel, self.kernel.window, len(self.intercepts)
+        if self.gamma is None:
+            scores = self.lmer_weights(device=device, threads=threads).weights.reshape(-1, outputs)
+            peak = kernel.center_weights[0] if kernel.center_weights else 1  # The weight of a record's only window.
+            scores *= lmer_norms(kernel, self.alphabet)[:, None] ** -0.5 if self.normalize else peak
+        else:
+            scorer, scores = self._lmer_scorer(device, threads), np.empty((self.alphabet.size**window, outputs))
+            places = distinct_lmers(window, self.alphabet, kernel.both_strands)
+            for run in slices(0, len(places), _LMERS_AT_ONCE):
+                scores[places[run]] = scorer(windows_at(places[run], window, self.alphabet))
+            if kernel.both_strands:
+                scores[reverse_complements(window)[places]] = scores[places]
         scores += self.intercepts
-        return table._replace(weights=self._squeezed(scores))
+        return LmerWeights(self._squeezed(scores), window, self.alphabet)
+
+    def _lmer_scorer(self, device: DeviceLike, threads: int | None) -> Scorer | RbfScorer:
+        if (total := self.alphabet.size**self.kernel.window * len(self.intercepts)) > MAX_LMERS:
+            raise LimitError(
+                f"there are {total:,} l-mer weights, and the limit is {MAX_LMERS:,}; "
+                "ask for the effects of single letters, which work for any window"
+            )
+        return self._scorer(self.choose_device(None, device, threads))
 
     def choose_device(
         self, batch: Sequences | None, device: DeviceLike = "auto", threads: int | None = None, explaining: bool = False
@@ -120,26 +186,33 @@ class StringModel(StoredModel):
         """For scoring or explaining a batch, or for weighing every l-mer if that is None."""
         host, window, size, seconds = CpuDevice(threads), self.kernel.window, self.alphabet.size, 0.0
         if batch is None:
-            seconds = min(size**window, MAX_LMERS) * window * _LMER_SECONDS
+            seconds = (
+                min(size**window, MAX_LMERS) * (window if self.gamma is None else len(self.support)) * _LMER_SECONDS
+            )
         elif device == "auto" and len(batch):
             norms = self.normalize * len(batch.codes) * _NORM_SECONDS
             seconds = (self._scorer(host).seconds(batch) * host.workers + norms) * (window * size if explaining else 1)
         return choose_device(device, threads, seconds)
 
-    def _scorer(self, device: Device) -> Scorer:
+    def _scorer(self, device: Device) -> Scorer | RbfScorer:
         if repr(device) not in self._scorers:
             support = Problem.of(self.kernel, self.support, None, device.host)
-            self._scorers[repr(device)] = Scorer(support, self.coefficients, device)
+            self._scorers[repr(device)] = (
+                Scorer(support, self.coefficients, device)
+                if self.gamma is None
+                else RbfScorer(support, self.coefficients, self.gamma, device)
+            )
         return self._scorers[repr(device)]
 
     def _prepare(
         self, sequences: SequencesLike, device: DeviceLike, threads: int | None, explaining: bool = False
-    ) -> tuple[Problem, Scorer]:
+    ) -> tuple[Problem, Any]:
         """The problem of the sequences among themselves, with their norms if they are needed, and the scorer."""
         batch = as_sequences(sequences, self.alphabet)
         chosen = self.choose_device(batch, device, threads, explaining)
         problem = Problem.from_user(self.kernel, batch, None, self.alphabet, chosen.host)
-        return normalized(problem, chosen) if self.normalize else problem, self._scorer(chosen)
+        needs_norms = self.normalize and self.gamma is None  # An RBF's scorer has its own.
+        return normalized(problem, chosen) if needs_norms else problem, self._scorer(chosen)
 
     def _squeezed(self, values: np.ndarray) -> np.ndarray:
         return values[..., 0] if len(self.intercepts) == 1 else values

@@ -21,10 +21,11 @@ from gpukern.formats import (
     write_rows,
     writing,
 )
-from gpukern.learn.lmers import reverse_complements
+from gpukern.learn.lmers import LmerWeights, distinct_lmers
 from gpukern.learn.model import StringModel
 from gpukern.report import counted, logger
 from gpukern.sequences import DNA, SequencesLike, as_sequences, slices
+from gpukern.strings.operator import windows_at
 
 _DIGITS = 9  # Significant ones, in the largest value of a table.
 _MOST_PLACES = 18  # That `Decimals` can write.
@@ -87,15 +88,24 @@ def write_letters(
     logger.info("explained %s, on %r%s", batch.summary(), chosen, _sign_note(model, label))
 
 
+def _lmer_cells(table: LmerWeights, places: np.ndarray, separator: str) -> Any:
+    """Plain letters need no guarding, and so no Python string for each l-mer."""
+    if not table.alphabet.letters.isalpha():
+        return name_cells(table.lmers(places).tolist(), separator)
+    letters = table.alphabet.decode(windows_at(places, table.length, table.alphabet).codes)
+    return np.frombuffer(letters.encode(), f"S{table.length}")
+
+
 def write_lmer_scores(model: StringModel, out: FilePath, *, label: Any = None, **where: Any) -> None:
     """deltaSVM's table for the class `label`. With both strands, the first of each pair of l-mers stands for both."""
     model, chosen, separator = model.for_class(label), model.choose_device(None, **where), separator_of(out)
     with writing(out, *TABLES) as stream:
         table = model.lmer_scores(device=chosen)
-        places, rounded = np.arange(len(table.weights), dtype=np.uint32), _rounding(table.weights)
-        if model.kernel.both_strands:
-            places = places[places <= reverse_complements(table.length)]
-        elif model.alphabet == DNA:
+        places, rounded = (
+            distinct_lmers(table.length, model.alphabet, model.kernel.both_strands),
+            _rounding(table.weights),
+        )
+        if model.alphabet == DNA and not model.kernel.both_strands:
             warn(
                 "this model reads one strand, so each l-mer has a weight of its own, but deltasvm.pl gives an l-mer "
                 "and its reverse complement the same; for that script, train with --both-strands"
@@ -103,8 +113,11 @@ def write_lmer_scores(model: StringModel, out: FilePath, *, label: Any = None, *
         # deltasvm.pl discards the first line, and other readers skip those that start with #.
         write_header(stream, "#lmer", "weight", separator=separator)
         for span in slices(0, len(places), _LMERS_AT_ONCE):
-            lmers, weights = name_cells(table.lmers(places[span]).tolist(), separator), table.weights[places[span]]
-            write_rows(stream, Texts(lmers, np.arange(len(lmers))), rounded(weights), separator=separator)
+            lmers, weights = (
+                Texts(_lmer_cells(table, places[span], separator), np.arange(span.stop - span.start)),
+                table.weights[places[span]],
+            )
+            write_rows(stream, lmers, rounded(weights), separator=separator, threads=chosen.host.workers)
     done = f"weighed {counted(len(places), 'l-mer')}, alphabet {model.alphabet}"
     logger.info("%s, on %r%s", done, chosen, _sign_note(model, label))
 
