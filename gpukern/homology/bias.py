@@ -11,7 +11,7 @@ import numpy as np
 from pyhmmer.plan7 import HMM
 
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, jit, simd
-from gpukern.homology.columns import BACKGROUND, LETTERS, MAY_BE, STOP
+from gpukern.homology.columns import BACKGROUND, for_letters
 from gpukern.homology.pairs import Pairs
 
 _BIASED_START = 0.001
@@ -54,8 +54,7 @@ class BiasFilter:
     def __init__(self, profiles: Sequence[HMM], device: Device) -> None:
         self.device = device
         compositions = np.array([BACKGROUND if p.composition is None else p.composition for p in profiles], float)
-        odds = np.ones((len(profiles), len(LETTERS)))
-        odds[:, :STOP] = (compositions @ MAY_BE) / (BACKGROUND @ MAY_BE)
+        odds = for_letters(compositions / BACKGROUND, 1)
         leaving = 1 / (np.array([profile.M for profile in profiles]) / 8 + 1)
         self._compositions = _Compositions(device.upload(odds), device.upload(leaving))
 

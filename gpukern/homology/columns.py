@@ -12,12 +12,13 @@ from gpukern.sequences import PROTEIN, offsets_of
 
 AMINO = Alphabet.amino()
 # The letters that stand for amino acids, and those that each may be. The last letter, *, matches nothing.
-_MEANINGS = {"B": "DN", "J": "IL", "Z": "EQ", "O": "K", "U": "C", "X": PROTEIN.letters}
+_MEANINGS = {"X": PROTEIN.letters, "B": "DN", "J": "IL", "Z": "EQ", "O": "K", "U": "C"}
 LETTERS = PROTEIN.letters + "".join(_MEANINGS) + "*"
 STOP = len(LETTERS) - 1
 BACKGROUND = np.array(Background(AMINO).residue_frequencies)
-# For each amino acid and each letter but *, whether the letter may be that amino acid.
-MAY_BE = np.array([[acid in _MEANINGS.get(letter, letter) for letter in LETTERS[:STOP]] for acid in PROTEIN.letters])
+# For each such letter, how often it is each amino acid.
+_SHARES = np.array([[acid in acids for acid in PROTEIN.letters] for acids in _MEANINGS.values()]) * BACKGROUND
+_SHARES /= _SHARES.sum(axis=1, keepdims=True)
 
 _MM, _MI, _MD, _DM, _DD = 0, 1, 2, 5, 6
 NEVER = -1000.0  # The score of what cannot happen.
@@ -38,10 +39,7 @@ class Columns(NamedTuple):
     def of(cls, profiles: Sequence[Any]) -> "Columns":
         """From pyhmmer's HMMs."""
         offsets = offsets_of(profile.M + 1 for profile in profiles)
-        # A letter with several meanings has the mean of their scores, weighted by their frequencies.
-        shares = MAY_BE * BACKGROUND[:, None] / (BACKGROUND @ MAY_BE)
-        matches = np.full((offsets[-1], len(LETTERS)), NEVER, np.float32)
-        matches[:, :STOP] = _log(np.concatenate([p.match_emissions for p in profiles]) / BACKGROUND) @ shares
+        matches = for_letters(_log(np.concatenate([p.match_emissions for p in profiles]) / BACKGROUND), NEVER)
         matches[offsets[:-1]] = NEVER
         transitions = np.concatenate([profile.transition_probabilities for profile in profiles])
         entries, exits = np.zeros((2, len(transitions)))
@@ -76,6 +74,12 @@ def _entries_and_exits(transitions: np.ndarray, offsets: np.ndarray, entries: np
         for k in range(end - 1, start, -1):
             entries[k] /= total
             exits[k], deleted = 1 + transitions[k, _MD] * deleted, 1 + transitions[k, _DD] * deleted
+
+
+def for_letters(values: np.ndarray, for_stop: float) -> np.ndarray:
+    """Rows of values for the amino acids, extended to all letters. One with several meanings has their mean."""
+    means = np.einsum("ra,la->rl", values, _SHARES)  # After a matrix product, BLAS's threads would spin for 0.1 s.
+    return np.hstack([values, means, np.full((len(values), 1), for_stop, values.dtype)])
 
 
 def _log(probabilities: np.ndarray) -> np.ndarray:

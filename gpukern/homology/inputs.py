@@ -69,5 +69,8 @@ def _is_dna(proteins: Sequences) -> bool:
 
 
 def hmmer_codes(proteins: Sequences) -> np.ndarray:
-    """Each letter's place in LETTERS. A batch's own codes do not tell B, Z, X and the like apart."""
-    return _ALPHABET.encode(proteins.text or PROTEIN.decode(proteins.codes).encode())
+    """Each letter's place in LETTERS. A batch's own codes are the same, but have X for B, Z, * and the like too."""
+    codes, unknown = proteins.codes.copy(), np.flatnonzero(proteins.codes == PROTEIN.size)
+    if proteins.text:
+        codes[unknown] = _ALPHABET.encode(np.frombuffer(proteins.text, np.uint8)[unknown].tobytes())
+    return codes
