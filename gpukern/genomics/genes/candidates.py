@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import Array, Device, Launch, Operation, ceil_div, jit
+from gpukern.devices import Array, Device, Launch, Operation, ceil_div, inline, jit
 from gpukern.genomics.contigs import Contigs
 from gpukern.genomics.genes.codons import UNKNOWN, codon_number, stop_codons
 from gpukern.sequences import cut, offsets_of
@@ -17,7 +17,7 @@ SHORTEST, SHORTEST_PARTIAL = 90, 60  # Letters of a gene, with its stop codon. A
 PADDING = 64  # Unknown codons before each strand, so that a look upstream needs no bounds.
 
 _START, _STOP = 1, 2
-_CHUNK_LENGTH = {"cpu": 1 << 18, "cuda": 1 << 12}
+_CHUNK_LENGTH = {"cpu": 1 << 18, "cuda": 1 << 12}  # In codons.
 
 
 class Spans(NamedTuple):
@@ -78,16 +78,20 @@ class CodonChunks(NamedTuple):
 
 
 class Frames(NamedTuple):
-    lows: Array  # The place of each reading frame's first codon, and that after its last.
+    """Reading frames in chunks, each frame's from its end backwards. A chunk lists the ORFs whose stops it holds."""
+
+    lows: Array  # The place of each chunk's first codon, and that after its last.
     highs: Array
+    frame_lows: Array  # The same for its whole frame.
+    frame_highs: Array
     roles: Array  # Of each codon: _START, _STOP or 0.
     partial: bool  # Whether a gene may run off its contig.
 
 
 class Listed(NamedTuple):
-    """A place is negated where a gene runs off its contig. Without these arrays, a frame's genes are only counted."""
+    """A place is negated where a gene runs off its contig. Without these arrays, a chunk's genes are only counted."""
 
-    firsts: Array = None  # Where each frame's genes go.
+    firsts: Array = None  # Where each chunk's genes go.
     starts: Array = None
     ends: Array = None
 
@@ -108,25 +112,36 @@ def _write_codons(first: int, last: int, codes: Any, chunks: Any, codons: Any, g
         gc_counts[chunk] = gc_count
 
 
+@inline
+def _after_stop(codons: Any, roles: Any, low: int, high: int) -> int:
+    """The place after the last stop codon between these, or else `low`."""
+    while high > low and roles[codons[np.uint64(high - 3)]] != _STOP:
+        high -= 3
+    return high
+
+
 @jit
 def _list_genes(first: int, last: int, codons: Any, frames: Any, listed: Any, counts: Any) -> None:
-    """Walk each reading frame backwards. With nothing upstream, its first codon begins a partial gene."""
-    lows, highs, roles, partial = frames
-    for frame in range(first, last):
-        low, end, count = lows[frame], -highs[frame] if partial else 0, 0
+    """Walk each chunk backwards. With nothing upstream, a frame's first codon begins a partial gene."""
+    lows, highs, frame_lows, frame_highs, roles, partial = frames
+    for chunk in range(first, last):
+        low, high, count = lows[chunk], highs[chunk], 0
+        high = high if high == frame_highs[chunk] else _after_stop(codons, roles, low, high)
+        low = low if high == low else _after_stop(codons, roles, frame_lows[chunk], low)
+        end, is_open = -high if partial else 0, partial and low == frame_lows[chunk] < high
         latest = abs(end) - SHORTEST_PARTIAL  # The last place where a gene with this end can start.
-        slot, full = (0, 0) if listed.firsts is None else (listed.firsts[frame], counts[frame])
-        for place in range(highs[frame] - 3, low - 1 + partial, -3):
+        slot, full = (0, 0) if listed.firsts is None else (listed.firsts[chunk], counts[chunk])
+        for place in range(high - 3, low - 1 + is_open, -3):
             role = roles[codons[np.uint64(place)]]
             end, latest = (place + 3, place + 3 - SHORTEST) if role == _STOP else (end, latest)
             if listed.starts is not None and count < full:  # Kept only if `count` moves on.
                 listed.starts[np.uint64(slot + count)], listed.ends[np.uint64(slot + count)] = place, end
             count += (role == _START) & (place <= latest)
-        if partial and roles[codons[low]] != _STOP and abs(end) - low >= SHORTEST_PARTIAL:
+        if is_open and roles[codons[low]] != _STOP and abs(end) - low >= SHORTEST_PARTIAL:
             if listed.starts is not None:
                 listed.starts[slot + count], listed.ends[slot + count] = -low, end
             count += 1
-        counts[frame] = count
+        counts[chunk] = count
 
 
 def warp_per_item(call: Any) -> Launch:
@@ -144,29 +159,36 @@ def find_candidates(
     """The candidates, on the device; and how many of each contig's codons have G or C in the middle."""
     xp, strand_lengths = device.xp, np.repeat(contigs.lengths, 2)
     bounds = offsets_of(strand_lengths + PADDING) + PADDING
-    origins, codons = bounds[:-1], xp.full(int(bounds[-1]), UNKNOWN, np.uint8)
+    codons, gc_counts = _codons(device, codes, contigs, bounds)
+    roles = np.append(stop_codons(genetic_code) * _STOP, 0).astype(np.uint8)
+    roles[list(map(codon_number, start_codons))] = _START
+    lows, in_frame = (bounds[:-1, None] + range(3)).ravel(), (strand_lengths[:, None] - range(3)).ravel() // 3
+    owners, nearest, furthest = cut(np.zeros_like(in_frame), in_frame, most=_CHUNK_LENGTH[device.kind])
+    lows, highs = lows[owners], (lows + 3 * in_frame)[owners]
+    frames = Frames._make(
+        [*map(device.upload, (highs - 3 * furthest, highs - 3 * nearest, lows, highs, roles)), partial]
+    )
+    counts = xp.empty(len(owners), np.int64)
+    device.run(LIST_GENES, len(owners), codons, frames, Listed(), counts)
+    firsts = offsets_of(device.download(counts))
+    starts, ends = xp.empty(int(firsts[-1]), np.int64), xp.empty(int(firsts[-1]), np.int64)
+    device.run(LIST_GENES, len(owners), codons, frames, Listed(device.upload(firsts), starts, ends), counts)
+
+    opens_orf = xp.ones(len(starts) + 1, bool)
+    opens_orf[1:-1] = ends[1:] != ends[:-1]
+    offsets, origins = xp.flatnonzero(opens_orf), device.upload(bounds[:-1])
+    ends = ends[offsets[:-1]]
+    by_orf = xp.searchsorted(origins, abs(ends)) - 1, abs(ends), ends > 0, offsets
+    by_start = xp.cumsum(opens_orf[:-1]) - 1, abs(starts), starts > 0
+    return Candidates(device.upload(contigs.lengths), origins, codons, *by_orf, *by_start), gc_counts
+
+
+def _codons(device: Device, codes: np.ndarray, contigs: Contigs, origins: np.ndarray) -> tuple[Array, np.ndarray]:
+    """The last of the `origins` is where one more strand would begin."""
     owners, begins, stops = cut(contigs.starts, contigs.ends - 2, most=_CHUNK_LENGTH[device.kind])
     on_forward = origins[2 * owners] + begins - contigs.starts[owners]
     on_reverse = origins[2 * owners + 1] + contigs.ends[owners] - 2 - stops
     chunks = CodonChunks._make(map(device.upload, (stops - begins, begins, on_forward, on_reverse)))
-    gc_counts = xp.empty(len(owners), np.int64)
+    codons, gc_counts = device.xp.full(int(origins[-1]), UNKNOWN, np.uint8), device.xp.empty(len(owners), np.int64)
     device.run(WRITE_CODONS, len(owners), device.upload(codes), chunks, codons, gc_counts)
-
-    roles = np.append(stop_codons(genetic_code) * _STOP, 0).astype(np.uint8)
-    roles[list(map(codon_number, start_codons))] = _START
-    lows, in_frame = (origins[:, None] + range(3)).ravel(), (strand_lengths[:, None] - range(3)).ravel() // 3
-    frames = Frames(device.upload(lows), device.upload(lows + 3 * in_frame), device.upload(roles), partial)
-    counts = xp.empty(len(lows), np.int64)
-    device.run(LIST_GENES, len(lows), codons, frames, Listed(), counts)
-    firsts = offsets_of(device.download(counts))
-    starts, ends = xp.empty(int(firsts[-1]), np.int64), xp.empty(int(firsts[-1]), np.int64)
-    device.run(LIST_GENES, len(lows), codons, frames, Listed(device.upload(firsts), starts, ends), counts)
-
-    opens_orf = xp.ones(len(starts) + 1, bool)
-    opens_orf[1:-1] = ends[1:] != ends[:-1]
-    offsets, origins = xp.flatnonzero(opens_orf), device.upload(origins)
-    ends = ends[offsets[:-1]]
-    by_orf = xp.searchsorted(origins, abs(ends)) - 1, abs(ends), ends > 0, offsets
-    by_start = xp.cumsum(opens_orf[:-1]) - 1, abs(starts), starts > 0
-    candidates = Candidates(device.upload(contigs.lengths), origins, codons, *by_orf, *by_start)
-    return candidates, np.bincount(owners, device.download(gc_counts), len(contigs.starts))
+    return codons, np.bincount(owners, device.download(gc_counts), len(contigs.starts))

@@ -13,7 +13,8 @@ import numpy as np
 from gpukern.devices import inline, jit
 from gpukern.sequences import DNA, Sequences, offsets_of
 
-_LEAST_MARGIN, _MOST_MARGIN = 3000, 100_000  # Between these, a margin is one more turn.
+# A margin is one more turn, within these bounds. The least circles get only a few turns.
+_LEAST_MARGIN, _MOST_MARGIN, _MOST_TURNS = 3000, 100_000, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +76,7 @@ def _unroll(codes: Any, offsets: Any, margins: Any, out: Any, rotations: Any) ->
 
 
 def unrolled(batch: Sequences, circular: np.ndarray) -> Unrolled:
-    margins = batch.lengths.clip(_LEAST_MARGIN, _MOST_MARGIN) * (circular & (batch.lengths > 0))
+    margins = np.minimum(batch.lengths.clip(_LEAST_MARGIN, _MOST_MARGIN), _MOST_TURNS * batch.lengths) * circular
     codes, offsets, rotations = batch.codes, offsets_of(batch.lengths + 2 * margins), np.zeros(len(batch), np.int64)
     if margins.any():
         codes = np.empty(offsets[-1], np.uint8)

@@ -75,7 +75,7 @@ def write_genes(
                 genes.add_gff(gff, opens_file=not records)
             counts, records, letters = counts + genes.counts(), records + len(batch), letters + len(batch.codes)
             bar.update(len(batch.codes))
-    return f"{summary_of(counts)} in {counted(records, 'record')}, {counted(letters, 'letter')}, on {device!r}"
+    return f"{summary_of(counts)}, in {counted(records, 'record')} of {counted(letters, 'letter')}, on {device!r}"
 
 
 def _batches(source: FilePath, reading: dict[str, Any]) -> Iterator[Sequences]:

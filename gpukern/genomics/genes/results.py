@@ -182,9 +182,11 @@ class Genes(Features[Gene]):
 
 def summary_of(counts: Counter[int | str]) -> str:
     """Of `Genes.counts`."""
-    codes = [code for code, _ in counts.most_common() if code != "partial"]
+    by_code = [(code, count) for code, count in counts.most_common() if code != "partial"]
     text = f"{counted(counts.total() - counts['partial'], 'gene')} ({counts['partial']:,} partial)"
-    return text + "".join(f", {counts[c]:,} with code {c}" if i else f", genetic code {c}" for i, c in enumerate(codes))
+    if len(by_code) > 1:
+        return f"{text}, " + " and ".join(f"{count:,} with genetic code {code}" for code, count in by_code)
+    return text + "".join(f", genetic code {code}" for code, _ in by_code)
 
 
 def _texts(letters: np.ndarray, offsets: np.ndarray) -> list[str]:

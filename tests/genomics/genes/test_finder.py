@@ -2,6 +2,7 @@ import itertools
 import json
 import pickle
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 import gpukern as gk
 from gpukern.genomics import GeneModel
+from gpukern.genomics.genes import candidates
 from gpukern.genomics.genes.arrangement import ORIENTATION
 from gpukern.genomics.genes.candidates import Candidates
 from gpukern.genomics.genes.codons import amino_acids, codon_letters
@@ -42,8 +44,11 @@ def test_genetic_codes_are_ncbis(table):
     assert amino_acids(table).tobytes().decode() == "".join(expected) + "X"
 
 
-@given(st.lists(st.sampled_from(["ATG", "TAA", "CAT", "TTA", "A", "N", "GCC" * 10, "GCC" * 21]), max_size=14))
-def test_candidates_are_those_that_the_codons_allow(device, words):
+@given(
+    st.lists(st.sampled_from(["ATG", "TAA", "CAT", "TTA", "A", "N", "GCC" * 10, "GCC" * 21]), max_size=14),
+    st.sampled_from([1, 7, 40, 4096]),
+)
+def test_candidates_are_those_that_the_codons_allow(device, words, chunk_length):
     text, expected = re.sub("N+", "N", "GC" + "".join(words) + "GC"), set()
     for strand, letters in enumerate([text, reverse_complement(text)]):
         for start in range(len(text)):
@@ -54,7 +59,9 @@ def test_candidates_are_those_that_the_codons_allow(device, words):
                 start < 3 or codons[0] in ("ATG", "GTG", "TTG")
             ):
                 expected.add((strand, len(text) - start - length if strand else start, length))
-    found = search_of(device, [text]).candidates
+    with mock.patch.dict(candidates._CHUNK_LENGTH, {device.kind: chunk_length}):
+        found = search_of(device, [text]).candidates
+    assert len(set(found.ends)) == len(found.ends)  # No ORF is listed in parts.
     _, strands, left, right = found.spans(np.arange(len(found.starts)))
     assert sorted(zip(strands, left, right - left, strict=True)) == sorted(expected)
 

@@ -39,7 +39,9 @@ def genes():
 def test_each_contig_gets_its_own_parameters_and_code(genes):
     by_stop, exact = f1_scores(calls_of(genes), TRUE)
     assert by_stop > 98 and exact > 90 and genes.model is None
-    assert genes.tables.tolist() == [KINDS[record][1] for record in genes.records] and "with code 4" in repr(genes)
+    assert genes.tables.tolist() == [KINDS[record][1] for record in genes.records] and "with genetic code 4" in repr(
+        genes
+    )
     for letters, table, protein in zip(genes.nucleotides(), genes.tables, genes.proteins(), strict=True):
         assert protein[1:] == Seq(letters).translate(int(table)).rstrip("*")[1:]
 
