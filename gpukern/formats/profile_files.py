@@ -17,7 +17,7 @@ from gpukern.errors import InputError
 from gpukern.formats.alignments import ALIGNMENTS, parse_alignment
 from gpukern.formats.sequence_batches import whole_records
 from gpukern.formats.suffixes import split_suffix
-from gpukern.formats.text import FilePath, display_name, format_of, naming_errors, read_pieces
+from gpukern.formats.text import FilePath, display_name, format_of, naming_errors, read_bytes, read_pieces
 from gpukern.process import Background
 from gpukern.sequences import DNA, slices
 
@@ -41,12 +41,17 @@ def read_profiles(path: FilePath, threads: int = 1) -> list[HMM]:
 
 
 def _tasks(path: FilePath) -> Iterator[Callable[[], list[HMM]]]:
+    if split_suffix(path)[0] == ".h3m":  # The binary form, from hmmpress.
+        yield functools.partial(_parsed, read_bytes(path))
+        return
     pieces = read_pieces(path, _CHARACTERS_AT_ONCE, takes=(_PROFILES, *ALIGNMENTS))
     head = next(pieces, ("", None))
     pieces = itertools.chain([head], pieces)
     if format_of(head[0]) == _PROFILES:
         for text, _ in whole_records(pieces, _PROFILE_START, _CHARACTERS_AT_ONCE):
-            yield functools.partial(_parsed, text)
+            if not text.rstrip().endswith("//"):
+                raise InputError("a profile does not end with '//', so the file seems to be cut off")
+            yield functools.partial(_parsed, text.encode())
         return
     texts = [text for text in _STOCKHOLM_START.split("".join(text for text, _ in pieces)) if text.strip()]
     if not texts:
@@ -55,17 +60,16 @@ def _tasks(path: FilePath) -> Iterator[Callable[[], list[HMM]]]:
         yield functools.partial(_built, text, display_name(path), f"-{number}" * (len(texts) > 1))
 
 
-def _parsed(text: str) -> list[HMM]:
-    if not text.rstrip().endswith("//"):
-        raise InputError("a profile does not end with '//', so the file seems to be cut off")
+def _parsed(content: bytes) -> list[HMM]:
     profiles = list[HMM]()
     try:
-        with HMMFile(io.BytesIO(text.encode()), alphabet=Alphabet.amino()) as file:
+        with HMMFile(io.BytesIO(content), alphabet=Alphabet.amino()) as file:
             profiles.extend(file)
     except (AlphabetMismatch, ValueError, EOFError, UnexpectedError) as error:
-        name = "".join(re.findall(r"(?m)^NAME( \s*\S+)", text)[len(profiles) :][:1]).strip()
+        names = re.findall(r"(?m)^NAME +(\S+)", content.decode(errors="replace"))[len(profiles) :]
+        which = f"the profile {names[0]}" if names else "a profile"
         cause = "is of DNA or RNA, " + _NOT_PROTEIN if isinstance(error, AlphabetMismatch) else f"is damaged ({error})"
-        raise InputError(f"the profile {name} {cause}") from None
+        raise InputError(f"{which} {cause}") from None
     return profiles
 
 
@@ -95,4 +99,4 @@ def _built(text: str, file_name: str, number: str) -> list[HMM]:
         if cutoffs := re.match(r"(-?\d+\.?\d*)\s+(-?\d+\.?\d*)", about.get(tag, "")):
             setattr(profile.cutoffs, kind, tuple(map(float, cutoffs.groups())))
     profile.write(saved)  # hmmsearch would get the numbers as hmmbuild's file rounds them.
-    return _parsed(saved.getvalue().decode())
+    return _parsed(saved.getvalue())

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from pyhmmer.plan7 import HMM
@@ -36,9 +36,11 @@ def as_profiles(given: ProfilesLike, threads: int) -> list[HMM]:
     return profiles
 
 
-def protein_batches(given: FilePath | SequencesLike, **reading: Any) -> Iterator[Batch]:
+def protein_batches(given: FilePath | SequencesLike, column: str | int | None) -> Iterator[Batch]:
     if isinstance(given, str | os.PathLike):
-        origin, batches = f"{display_name(given)}: ", read_batches(given, PROTEIN, BATCH_LETTERS, **reading)
+        origin, batches = f"{display_name(given)}: ", read_batches(given, PROTEIN, BATCH_LETTERS, column=column)
+    elif column is not None:
+        raise InputError("column is for the path of a table; of a data frame, give the column itself")
     else:
         origin, batches = "", _cut(as_sequences(given, PROTEIN))
     is_settled = isinstance(given, Sequences) and given.alphabet == PROTEIN

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import threading
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -95,9 +95,9 @@ def search(
     z: float | None = None,
     domain_z: float | None = None,
     filters: bool = True,
+    column: str | int | None = None,
     device: DeviceLike = "auto",
     threads: int | None = None,
-    **reading: Any,
 ) -> Hits:
     """The proteins that each profile matches, with their domains: the same as hmmsearch finds.
 
@@ -110,9 +110,9 @@ def search(
     """
     thresholds = Thresholds(evalue, domain_evalue, score, domain_score, cutoffs, z, domain_z)
     host = choose_devices("cpu" if isinstance(device, str) else device, threads)[0].host
-    batches = protein_batches(sequences, **reading)
+    batches = protein_batches(sequences, column)
+    first = next(batches)  # A wrong path is found before a library is read.
     scorer = Scorer(as_profiles(profiles, host.workers), thresholds, filters, host)
-    first = next(batches)
     cells = len(first.sequences.codes) * sum(profile.M for profile in scorer.profiles) / (first.share or 1e-3)
     devices = choose_devices(device, threads, cells * _CELL_SECONDS * filters)
     devices = devices if filters else [host]

@@ -88,4 +88,4 @@ def test_mistakes_are_refused_before_the_search(run, words, message, monkeypatch
 
 
 def test_swapped_arguments(run, cli):
-    assert "come before the proteins" in cli("search", "x.fa", "all.hmm").stderr
+    assert "takes it, before the proteins" in cli("search", "x.fa", "all.hmm").stderr

@@ -35,6 +35,12 @@ def test_a_library_is_read_in_parts_and_in_order(file, written, monkeypatch):
     assert saved(*read_profiles(file(written(LIBRARY * 9)), threads=3)) == LIBRARY * 9
 
 
+def test_a_pressed_library(tmp_path):
+    with open(tmp_path / "all.hmm.h3m", "wb") as stream:
+        family(10)[0].write(stream, binary=True)
+    assert saved(*read_profiles(tmp_path / "all.hmm.h3m")) == saved(family(10)[0])
+
+
 def test_each_alignment_gives_a_profile_with_its_annotation(file):
     one, second = read_profiles(file(f"{STOCKHOLM}\n# STOCKHOLM 1.0\n{BLOCK}//\n"))
     assert (one.name, one.accession, one.cutoffs.gathering, second.name) == ("one", "X1.2", (25, 21.5), "file-2")

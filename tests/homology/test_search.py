@@ -101,6 +101,7 @@ def test_a_profile_without_its_composition():
         (PROFILES, [], {}, "no sequences"),
         (PROFILES, ["MKV", "MK1"], {}, "record 2, position 3"),
         (PROFILES, ["MKV", "MKVL" * 25_001], {}, r"record 2 \(2\) has 100,004 letters"),
+        (PROFILES, PROTEINS, {"column": 2}, "column is for the path of a table"),
         ([], PROTEINS, {}, "no profiles"),
         (3, PROTEINS, {}, "a profile must be"),
         (pyhmmer.plan7.HMM(pyhmmer.easel.Alphabet.dna(), 5, "site"), PROTEINS, {}, "site is of DNA"),

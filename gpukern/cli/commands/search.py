@@ -25,7 +25,7 @@ def _cutoffs_option(name: str, kind: str) -> Any:
     "-Z", "z", type=float, metavar="N", help="Give E-values as for N proteins.  [default: as many as there are]"
 )
 @click.option("--domZ", "domain_z", type=float, metavar="N", help="And domains' as for N hits.  [default: likewise]")
-@click.option("--max", "unfiltered", is_flag=True, help="Use no filters. This is a hundred times slower, and CPU only.")
+@click.option("--max", "unfiltered", is_flag=True, help="Use no filters. This is far slower, and takes no GPU.")
 @click.option("--column", metavar="TITLE", help="A table's column of sequences: its title, or its number from 1.")
 @click.option("--tblout", type=OUTPUT, help="Write HMMER's table of hits here.")
 @click.option("--domtblout", type=OUTPUT, help="Write HMMER's table of domains here.")
