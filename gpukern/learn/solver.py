@@ -20,22 +20,24 @@ The solver is the augmented Lagrangian method, with multipliers `centre` and the
    length and the best intercept together, which keeps the matrix's large mean from slowing the convergence.
 3. The multipliers move to alpha, and sigma grows.
 
+For a larger C it goes on from the solution for a smaller one. It is a generator, which yields each vector that it needs
+multiplied by K, so that paths.py can multiply those of several solvers at once.
+
 A duality gap that is small beside the objective is not enough to stop on. Outliers, conflicting copies of a record and
 a small C all fill the objective with loss that no model can remove. So two errors that this loss does not enter must be
 small too: the distance from β to alpha, and the worst violation of the Karush-Kuhn-Tucker (KKT) conditions.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.devices import Array, Device
 from gpukern.errors import InputError
-from gpukern.report import progress
 
-_FIRST_SIGMA, _USUAL_SIGMA = 0.1, 100.0  # Each is divided by the mean of the matrix's diagonal.
+_FIRST_SIGMA, _WARM_SIGMA, _USUAL_SIGMA = 0.1, 1.0, 100.0  # Each is divided by the mean of the matrix's diagonal.
 _SIGMA_GROWTH = 1.4
 _NEGLIGIBLE = 1e-6  # A number that is this part of another counts as zero beside it.
 _NEWTON_STEPS, _SEARCH_STEPS = 20, 100
@@ -54,12 +56,23 @@ class Loss(NamedTuple):
     highs: np.ndarray
     epsilon: float = 0.0
 
+    def times(self, cost: float) -> "Loss":
+        return self._replace(lows=self.lows * cost, highs=self.highs * cost)
+
+
+class Stopping(NamedTuple):
+    """Stop once all relative errors are at most `tol`, or after `max_iter` products."""
+
+    tol: float
+    max_iter: int
+    sparse: bool = False  # Go on until alpha, which is zero off the support vectors, scores like β, and give that.
+
 
 class Solution(NamedTuple):
     coefficients: np.ndarray
     intercept: float
     scores: np.ndarray
-    error: float  # The largest of the three relative errors that the solver stops on.
+    error: float  # The largest of the relative errors that the solver stops on.
     iterations: int
 
 
@@ -75,18 +88,21 @@ class _Point(NamedTuple):
 class _Solver:
     """For a loss whose targets typically differ from zero by about 1. A name `k_v` stands for K times v."""
 
-    def __init__(self, multiply: Callable[[Array], Array], loss: Loss, device: Device) -> None:
-        self.multiply, self.device, self.xp, self.epsilon = multiply, device, device.xp, loss.epsilon
+    def __init__(self, loss: Loss, diagonal: float, device: Device) -> None:
+        self.diagonal, self.device, self.xp, self.epsilon = diagonal, device, device.xp, loss.epsilon
         used = loss.highs > loss.lows
         # The intercept is taken off the targets as it moves, so that scores far smaller than it keep their digits.
         self.targets, self.lows, self.highs = map(device.upload, loss[:3])
         self.averaging = device.upload(used / used.sum())  # Each record's weight in a mean.
         self.beta, self.k_beta, self.centre = (self.xp.zeros(len(used)) for _ in range(3))
-        # The mean of the diagonal, by Hutchinson's trace estimator.
-        signs = device.upload(np.random.default_rng(0).choice([-1.0, 1.0], len(used)) * used)
-        self.diagonal = abs(self.sums(signs * multiply(signs))[0]) / used.sum() or 1.0
-        self.largest_sigma, self.usual_sigma = _FIRST_SIGMA / self.diagonal, _USUAL_SIGMA / self.diagonal
-        self.sigma: Any = self.largest_sigma  # One for all records, or one for each.
+        self.usual_sigma = _USUAL_SIGMA / diagonal
+        self.sigma: Any  # One for all records, or one for each.
+        self.sigma = self.largest_sigma = _FIRST_SIGMA / diagonal
+
+    def widen_bounds(self, loss: Loss) -> None:
+        """Take this loss's bounds, to go on from the solution so far."""
+        self.lows, self.highs = self.device.upload(loss.lows), self.device.upload(loss.highs)
+        self.sigma = self.largest_sigma = _WARM_SIGMA / self.diagonal
 
     def sums(self, *vectors: Array) -> list[float]:
         """The sum of each vector, after just one wait for the device. BLAS's idle threads would spin beside ours."""
@@ -168,11 +184,12 @@ class _Solver:
         spread = self.score_spread()
         return max(min(spread, 1.0), _NEGLIGIBLE * spread, self.negligible_score(alpha))
 
-    def model_error(self, alpha: Array, k_steepest: Array, distance: float, square: float) -> float:
+    def model_error(self, alpha: Array, k_steepest: Array, distance: float, square: float, sparse: bool) -> float:
         """The larger of two squared relative errors. `distance` is that from β to alpha, squared."""
         violation, shift = self.worst_violation(alpha), float(abs(k_steepest * (self.averaging > 0)).max())
         if max(violation, shift, self.score_spread()) <= self.negligible_score(alpha):
             return 0.0  # The best model is a constant, beside which no error would be small.
+        violation = max(violation, shift * sparse)
         return max(_ratio(distance, square), _ratio(violation, self.score_scale(alpha)) ** 2)
 
     def move_centre(self, alpha: Array, growth: float) -> None:
@@ -198,14 +215,15 @@ class _Solver:
                 "max_mismatches (-d) out, which costs little time here, or choose other weights"
             )
 
-    def solve(self, tol: float, max_iter: int, bar: Any) -> tuple[float, int]:
-        """The relative error that was reached, and the number of products."""
+    def solve(self, stopping: Stopping) -> Generator[Array, Array, tuple[Array, Array, float, int]]:
+        """The coefficients, K times them, the relative error that was reached, and the number of products."""
+        tol, max_iter, sparse = stopping
         zeros = self.xp.zeros(len(self.beta))
         alpha, multiplied, k_alpha = self.descend(zeros, zeros, 0, 0), zeros, zeros
         direction = k_direction = last_k_steepest = zeros
         last_norm, last_move = math.inf, 0.0
         for iteration in range(1, max_iter + 1):
-            k_alpha, multiplied = k_alpha + self.multiply(alpha - multiplied), alpha
+            k_alpha, multiplied = k_alpha + (yield alpha - multiplied), alpha
             steepest, k_steepest = alpha - self.beta, k_alpha - self.k_beta
             norm, overlap, size, total = self.sums(
                 steepest * k_steepest, steepest * last_k_steepest, abs(alpha) + abs(self.beta), alpha
@@ -216,7 +234,7 @@ class _Solver:
             gap, objective = distance / 2 + slack, square / 2 + loss
             self.check_definite(min(norm, square), size)
             if (error := _ratio(gap, objective)) <= tol or iteration == max_iter:
-                error = max(error, self.model_error(alpha, k_steepest, distance, square))
+                error = max(error, self.model_error(alpha, k_steepest, distance, square, sparse))
             if error <= tol or iteration == max_iter:
                 break
             keep = max(0.0, (norm - overlap) / last_norm)  # The Polak-Ribière formula.
@@ -232,8 +250,7 @@ class _Solver:
             if solved or arrived:
                 self.move_centre(alpha, move / last_move if arrived else _SIGMA_GROWTH)
                 alpha, last_norm, last_move = self.descend(zeros, zeros, 0, 0), math.inf, move
-            bar.update()
-        return error, iteration
+        return (alpha, k_alpha, error, iteration) if sparse else (self.beta, self.k_beta, error, iteration)
 
 
 def _ratio(error: float, scale: float) -> float:
@@ -281,12 +298,23 @@ def _best_intercept(loss: Loss, scores: np.ndarray) -> float:
     return float(residuals[ends].mean() + sides[ends].mean())
 
 
-def solve(multiply: Callable[[Array], Array], loss: Loss, tol: float, max_iter: int, device: Device) -> Solution:
-    """Stop once all three relative errors are at most `tol`, or after `max_iter` products."""
-    standard, unit = _standardised(loss)
-    with device.active(), progress(None, "training", " products") as bar:
-        solver = _Solver(multiply, standard, device)
-        error, iterations = solver.solve(tol, max_iter, bar)
-        beta, k_beta = device.download(solver.beta) * unit, device.download(solver.k_beta) * unit
-    intercept = _best_intercept(loss, k_beta)
-    return Solution(beta, intercept, k_beta + intercept, error, iterations)
+def mean_diagonal(multiply: Callable[[Array], Array], used: np.ndarray, device: Device) -> float:
+    """About the mean of the matrix's diagonal over the `used` records, by Hutchinson's trace estimator."""
+    signs = device.upload(np.random.default_rng(0).choice([-1.0, 1.0], len(used)) * used)
+    return abs(float((signs * multiply(signs)).sum())) / used.sum() or 1.0
+
+
+def solve_path(
+    loss: Loss, costs: Sequence[float], diagonal: float, stopping: Stopping, device: Device
+) -> Generator[Array, Array, list[Solution]]:
+    """A solution for each of these rising factors on the loss's bounds."""
+    (standard, unit), solutions = _standardised(loss), list[Solution]()
+    solver = _Solver(standard.times(costs[0]), diagonal, device)
+    for cost in costs:
+        if solutions:
+            solver.widen_bounds(standard.times(cost))
+        *vectors, error, iterations = yield from solver.solve(stopping)
+        beta, k_beta = (device.download(vector) * unit for vector in vectors)
+        intercept = _best_intercept(loss, k_beta)
+        solutions.append(Solution(beta, intercept, k_beta + intercept, error, iterations))
+    return solutions

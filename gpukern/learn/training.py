@@ -1,23 +1,33 @@
 """Training and cross-validating on one prepared product."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
 from gpukern.checks import real_number, whole_number
-from gpukern.devices import CpuDevice, DeviceLike
+from gpukern.devices import Array, CpuDevice, DeviceLike
 from gpukern.errors import GpukernWarning, warn
 from gpukern.learn.examples import Examples
 from gpukern.learn.model import StringModel
-from gpukern.learn.solver import Loss, Solution, solve
-from gpukern.report import logger
+from gpukern.learn.paths import run_together
+from gpukern.learn.solver import Loss, Solution, Stopping, mean_diagonal, solve_path
+from gpukern.report import logger, progress
 from gpukern.sequences import DNA, Sequences
 from gpukern.strings import DEFAULT_KERNEL, LSGKM_KERNEL, Kernel, Problem
-from gpukern.strings.operator import Choice, eigenvalues, prepare_product, weighted_counts, windows_at
+from gpukern.strings.operator import Choice, TileProduct, eigenvalues, prepare_product, weighted_counts, windows_at
 
 TOL, MAX_ITER = 1e-4, 100_000
 _PRODUCTS = 100  # About what one solution takes.
+_MOST_SOLVERS = 32  # At once. Each holds about 20 vectors.
+
+
+def _used_rows(coefficients: np.ndarray) -> np.ndarray:
+    """Those that are not all zero; but a model needs at least one."""
+    return np.flatnonzero(coefficients.any(axis=1)) if coefficients.any() else np.arange(1)
 
 
 class Trainer:
@@ -42,9 +52,38 @@ class Trainer:
         choice = Choice(device, products=_PRODUCTS * whole_number("fits", fits, 1) * len(examples.scored_classes))
         self._product = prepare_product(problem, choice, self.normalize, gamma)
         self.problem, self.device = self._product.problem, self._product.device
+        self._diagonal = 0.0
 
-    def _solve(self, loss: Loss) -> Solution:
-        solution = solve(self._product.times, loss, self.tol, self.max_iter, self.device)
+    def _multiply(self, vectors: Array, bar: Any) -> Array:
+        bar.update()
+        return self._product.times(vectors)
+
+    def _solutions(
+        self, losses: Iterable[Loss], costs: Sequence[float], sparse: bool = False
+    ) -> Iterator[tuple[int, int, Solution]]:
+        """For each loss and each factor on its costs, in any order: their numbers and the solution.
+
+        A larger factor goes on from a smaller one's solution. But by tiles, a product costs the same for any number of
+        vectors, so it is quicker to start them all at once.
+        """
+        costs, product = [real_number("C", cost, above=True) for cost in costs], self._product
+        order, stopping = np.argsort(costs).tolist(), Stopping(self.tol, self.max_iter, sparse)
+        paths = [[each] for each in order] if isinstance(product, TileProduct) else [order]
+        with self.device.active(), progress(None, "training", " products") as bar:
+            multiply = partial(self._multiply, bar=bar)
+            self._diagonal = self._diagonal or mean_diagonal(multiply, self.examples.costs > 0, self.device)
+            solvers = (
+                solve_path(loss, [costs[each] for each in path], self._diagonal, stopping, self.device)
+                for loss in losses
+                for path in paths
+            )
+            at_once = _MOST_SOLVERS if product.shares_columns else 1
+            for number, solutions in run_together(solvers, multiply, at_once, self.device):
+                for cost, solution in zip(paths[number % len(paths)], solutions, strict=True):
+                    self._note(solution)
+                    yield number // len(paths), cost, solution
+
+    def _note(self, solution: Solution) -> None:
         self.iterations = max(self.iterations, solution.iterations)
         logger.debug("%d products, to a relative error of %.1e", solution.iterations, solution.error)
         if not solution.error <= self.tol:
@@ -53,33 +92,33 @@ class Trainer:
                 f"training did not converge: its relative error is {solution.error:.2g}, above tol = {self.tol:g}, "
                 f"after {solution.iterations} iterations; {advice}lower C, or raise max_iter"
             )
-            warnings.warn(message, self.unconverged, stacklevel=4)
-        return solution
-
-    def _scaled(self, loss: Loss, cost: float) -> Loss:
-        return loss._replace(lows=loss.lows * cost, highs=loss.highs * cost)
+            warnings.warn(message, self.unconverged, stacklevel=5)
 
     def fit(self, cost: float = 1.0) -> StringModel:
         """The model of all the examples, with their costs multiplied by `cost`."""
         examples, problem = self.examples, self.problem
-        solutions = [self._solve(self._scaled(examples.loss(scored), cost)) for scored in examples.scored_classes]
+        is_rbf = problem.gamma is not None  # Then each support vector makes scoring slower.
+        found = self._solutions(map(examples.loss, examples.scored_classes), [cost], sparse=is_rbf)
+        solutions = [solution for _, _, solution in sorted(found, key=itemgetter(0))]
         coefficients = np.stack([solution.coefficients for solution in solutions], axis=1)
         intercepts = np.array([solution.intercept for solution in solutions])
-        if problem.gamma is not None:
-            batch = examples.batch
-            support = Sequences(batch.codes.copy(), batch.offsets, batch.alphabet)
-            return StringModel(problem.kernel, True, support, coefficients, intercepts, examples.classes, problem.gamma)
+        if is_rbf:
+            kept, batch = _used_rows(coefficients), examples.batch
+            support = Sequences(batch.codes, batch.offsets, batch.alphabet)[kept]
+            return StringModel(
+                problem.kernel, True, support, coefficients[kept], intercepts, examples.classes, problem.gamma
+            )
         support, coefficients = self._smaller_support(coefficients * problem.scales[0][:, None])
         return StringModel(problem.kernel, self.normalize, support, coefficients, intercepts, examples.classes)
 
     def held_out(self, folds: np.ndarray, costs: Sequence[float] = (1.0,)) -> np.ndarray:
         """Each record's score from a fit to the other folds: by factor on the costs, record and scored class."""
-        found = np.empty((len(costs), len(folds), len(self.examples.scored_classes)))
-        for fold in range(folds.max() + 1):
-            for column, scored in enumerate(self.examples.scored_classes):
-                for row, cost in enumerate(costs):
-                    scores = self._solve(self._scaled(self.examples.loss(scored, folds != fold), cost)).scores
-                    found[row, folds == fold, column] = scores[folds == fold]
+        classes = self.examples.scored_classes
+        found = np.empty((len(costs), len(folds), len(classes)))
+        losses = (self.examples.loss(scored, folds != fold) for fold in range(folds.max() + 1) for scored in classes)
+        for loss, cost, solution in self._solutions(losses, costs):
+            fold, column = divmod(loss, len(classes))
+            found[cost, folds == fold, column] = solution.scores[folds == fold]
         return found
 
     def _smaller_support(self, coefficients: np.ndarray) -> tuple[Sequences, np.ndarray]:
@@ -89,15 +128,15 @@ class Trainer:
             return Sequences(batch.codes.copy(), batch.offsets, alphabet), coefficients
         with self.device.active():
             coefficients = weighted_counts(self.problem.x, coefficients, self.device)
-        places = np.flatnonzero(coefficients.any(axis=1)) if coefficients.any() else np.arange(1)
+        places = _used_rows(coefficients)
         peak, _ = self.problem.kernel.center_weights or (1, 0)  # What a record's only window weighs.
         return windows_at(places, window, alphabet), coefficients[places] / peak
 
     def cross_validate(self, folds: np.ndarray) -> np.ndarray:
         """The measure on each fold, from a fit to the others; with several classes, its mean over them."""
-        found = np.empty((folds.max() + 1, len(self.examples.scored_classes)))
-        for fold in range(len(found)):
-            for column, scored in enumerate(self.examples.scored_classes):
-                scores = self._solve(self.examples.loss(scored, folds != fold)).scores
-                found[fold, column] = self.examples.judge(scored, scores, folds == fold)
-        return found.mean(axis=1)
+        scores, classes = self.held_out(folds)[0].T, self.examples.scored_classes
+        found = [
+            [self.examples.judge(scored, own, folds == fold) for fold in range(folds.max() + 1)]
+            for scored, own in zip(classes, scores, strict=True)
+        ]
+        return np.mean(found, axis=0)

@@ -10,14 +10,21 @@ from sklearn.svm import SVC, SVR
 from gpukern import InputError
 from gpukern.devices import CpuDevice
 from gpukern.learn.examples import Examples, area_under_roc
-from gpukern.learn.solver import solve
+from gpukern.learn.paths import run_together
+from gpukern.learn.solver import Stopping, mean_diagonal, solve_path
 from gpukern.learn.training import MAX_ITER, TOL
 
 
-def solved(matrix, loss, device=None, tol=1e-10, max_iter=MAX_ITER):
+def solved_paths(matrix, losses, costs, device=None, tol=1e-10, max_iter=MAX_ITER, sparse=False):
     device = device or CpuDevice(1)
-    uploaded = device.upload(matrix)
-    return solve(lambda vector: uploaded @ vector, loss, tol, max_iter, device)
+    multiply = device.upload(matrix).__matmul__
+    diagonal = mean_diagonal(multiply, losses[0].highs > losses[0].lows, device)
+    solvers = [solve_path(loss, costs, diagonal, Stopping(tol, max_iter, sparse), device) for loss in losses]
+    return dict(run_together(solvers, multiply, 2, device))
+
+
+def solved(matrix, loss, *arguments, **options):
+    return solved_paths(matrix, [loss], [1], *arguments, **options)[0][0]
 
 
 def records(n):
@@ -41,6 +48,26 @@ def test_the_same_machine_as_libsvm(device):
     found = solved(matrix, Examples.of_numbers(records(40), values + 100, 0.5, 0.2).loss(0), device)
     expected = SVR(kernel="precomputed", C=0.5, epsilon=0.2, tol=1e-9).fit(matrix, values + 100).predict(matrix)
     np.testing.assert_allclose(found.scores, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("regression", [False, True])
+def test_shared_work_gives_the_solutions_of_each_alone(regression):
+    matrix, values = problem(rank=30)
+    examples = Examples.of_numbers(records(40), values) if regression else Examples.of_classes(records(40), values > 1)
+    losses, costs = [examples.loss(1, np.arange(40) % 3 != fold) for fold in range(3)], [1e-3, 0.02, 0.02, 5]
+    found = solved_paths(matrix, losses, costs, tol=1e-8)
+    for fold, loss in enumerate(losses):
+        for cost, solution in zip(costs, found[fold], strict=True):
+            np.testing.assert_allclose(solution.scores, solved(matrix, loss.times(cost)).scores, atol=2e-3)
+        assert found[fold][2].iterations < found[fold][1].iterations
+
+
+def test_a_sparse_solution_has_libsvms_support_vectors():
+    matrix, values = problem(200, rank=30)
+    found = solved(matrix, Examples.of_classes(records(200), values > 1, 0.1).loss(1), tol=1e-7, sparse=True)
+    peer = SVC(kernel="precomputed", C=0.1, tol=1e-9).fit(matrix, values > 1)
+    assert np.flatnonzero(found.coefficients).tolist() == sorted(peer.support_)
+    np.testing.assert_allclose(matrix @ found.coefficients + found.intercept, peer.decision_function(matrix), atol=2e-3)
 
 
 def objective(matrix, loss, coefficients, intercept):
