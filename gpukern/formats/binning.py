@@ -84,7 +84,9 @@ def _meaning_of_holes(files: Sequence[Spans], grid: int, averages: bool) -> str:
         if distances.min() < 0:  # Sliding windows, or else an error that is reported later.
             return "skip" if are_alike and distances.max() < 0 and not averages else "missing"
         # Tools that count reads often leave out what has none.
-        lacks_zeros = not (rows.values <= 0).any() and (not are_alike or not np.nan_to_num(rows.values % 1).any())
+        lacks_zeros = not (rows.values <= 0).any() and (
+            not are_alike or not (np.floor(rows.values) < rows.values).any()
+        )
         if lacks_zeros or (grid == 1 and not are_alike and not averages):
             raise InputError(
                 "the rows leave parts of the genome uncovered, and do not show why. Say so with --uncovered: zero if "

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from gpukern.errors import InputError
-from gpukern.formats.tables import NUMBER, SAMPLE, guess_separator
+from gpukern.formats.tables import SAMPLE, guess_separator
 from gpukern.sequences import LABEL_TITLES, NAME_TITLES, listed_columns, titled
 
 MISSING = {"", ".", "na", "n/a", "#n/a", "nan", "<na>", "null", "none"}
@@ -19,7 +19,9 @@ _NAMES = *_CHROMOSOMES, "record", *NAME_TITLES, "sequence", "sample", "subject"
 _STARTS, _ENDS, _POSITIONS = ("start", "chromstart"), ("end", "chromend", "stop"), ("pos", "position")
 _NO_TRACKS = {*_NAMES, *_STARTS, *_ENDS, *_POSITIONS, "", "unnamed: 0", "index", "time", "step", "bin", "width"}
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+")
-_CHROMHMM = re.compile(r"\s*([^\t\n]+)\t([^\t\n]+?)\t*\n(?:[^\d\n][^\n]*|\d+[A-Za-z][^\n]*)\n[\d\t]+(?:\n|$)")
+_CHROMHMM = re.compile(r"\s*([^\t\n]+)\t([^\t\n]+?)[\t ]*\n(?:[^\d\n]|\d+[A-Za-z])[^\n]*\n[\d\t ]+(?:\n|$)")
+# A number in any spelling, such as (1 200,5) or 7%, but no date. Its column is read or refused, and never left out.
+_FIGURE = re.compile(r"(?i)\W*\d[\d.,'\s]*(e[-+]?\d+)?\W*|[-+]?inf(inity)?")
 _TELLING_ROWS = 10  # Measurements hardly rise so many times in a row.
 
 Rows = list[list[str]]
@@ -63,6 +65,7 @@ def layout_of(text: str, chosen: Sequence[str | int] | None, is_bedgraph: bool) 
         tracks = [c for c in _measurements(titles, rows, is_numeric) if c != name and c not in places]
     else:
         tracks = [_column(choice, titles or rows[0]) for choice in chosen]
+        name, places = (None, []) if name in tracks else (name, places)
     if not tracks:
         raise InputError(f"no column holds measurements; the columns are {listed_columns(titles or rows[0])}")
     comma = _has_decimal_commas([cells[track] for cells in rows for track in tracks], separator)
@@ -76,7 +79,7 @@ def cells_of(line: str, separator: str | None) -> list[str]:
 
 
 def _is_number(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell.replace(",", "", 3))) or cell.lower().lstrip("+-") in ("inf", "infinity")
+    return bool(_FIGURE.fullmatch(cell))
 
 
 def _numeric_columns(rows: Rows) -> list[bool]:

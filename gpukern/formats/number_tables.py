@@ -73,7 +73,7 @@ def _parse(lines: list[str], first: int, layout: Layout, names: dict[str, int]) 
     converters |= {} if layout.name is None else {layout.name: names.__getitem__}
     for column in *layout.places, *layout.tracks:
         converters.pop(column, None)
-    cells = _plain_cells(lines, layout, converters)
+    cells = None if layout.decimal_comma else _plain_cells(lines, layout, converters)
     if cells is None:
         cells, is_filled = _any_cells(lines, first, layout, converters)
     else:
@@ -103,12 +103,14 @@ def _any_cells(lines: list[str], first: int, layout: Layout, converters: Convert
     """The cells of lines with comments, missing values or decimal commas, or an error that names the line."""
 
     def number(cell: str) -> float:
-        try:
-            return float(cell.replace(",", ".") if layout.decimal_comma else cell)
+        plain = cell.replace("−", "-")
+        try:  # Beside decimal commas, a point may mark thousands.
+            return float(plain.replace(".", "?").replace(",", ".") if layout.decimal_comma else plain)
         except ValueError:
             if cell.lower() in MISSING:
                 return math.nan
-            raise InputError(f"line {at}: {cell[:40]!r} is not a number; write NA for a missing value") from None
+            advice = "write one such as -1234.5" if any(map(str.isdecimal, cell)) else "write NA for a missing value"
+            raise InputError(f"line {at}: {cell[:40]!r} is not a plain number; {advice}") from None
 
     readers, rows, is_filled = [converters.get(column, number) for column in range(layout.width)], [], []
     for at, line in enumerate(lines, first):

@@ -109,6 +109,8 @@ def _from_rows(table: NumberTable, stem: str) -> Tracks:
     """A record for each name. Without names, or if each row has its own, the file is one record."""
     if table.layout.name is not None:
         names, (records,) = _numbered([table])
+        if names[-1].lower() in ("total", "sum", "mean", "average") and records[-1] not in records[:-1]:
+            raise InputError(f"the last row, {names[-1]!r}, sums up the others; delete it")
         if len(names) < len(records):
             values = table.values[np.argsort(records, kind="stable")]
             return Tracks(values, offsets_of(np.bincount(records)), names, table.titles)

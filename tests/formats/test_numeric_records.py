@@ -2,11 +2,12 @@
 
 import gzip
 import io
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -27,6 +28,7 @@ SAVED = {
     "with dates": "date,a,b\n2020-01-01,1.5,-2\n2020-01-02,,4\n2020-01-03,,\n2020-01-04,300,0.25\n",
     "two files joined": "a\tb\n1.5\t-2\nNaN\t4\na\tb\nNaN\tNaN\n300\t0.25\n",
     "trailing separators": "a,b,\n1.5,-2,\nNA,4,\nNA,NA,\n300,0.25,\n",
+    "typeset": "a,b\n1.5,−2\nNA,4\nNA,NA\n300,0.25\n",
     "NumPy's header": "# a b\n1.5 -2\nnan 4\nnan nan\n300 0.25\n",
 }
 
@@ -79,9 +81,12 @@ def test_tracks_are_chosen_by_title_or_number(file):
     [
         ("", "no rows of numbers"),
         ("a,b\n", "no rows of numbers"),
-        ("a,b\n1,2\n3,4x\n5,6\n7,8\n", "line 3: '4x' is not a number"),
-        ("a,b\n1x,2\n3,4\n5,6\n", "line 2: '1x' is not a number"),
+        ("a,b\n1,2\n3,4x\n5,6\n7,8\n", "line 3: '4x' is not a plain number"),
+        ("a,b\n1x,2\n3,4\n5,6\n", "line 2: '1x' is not a plain number"),
         ("a,b\n1,2\n3,4\n5,6\n7", "line 5 has 1 cell"),
+        ("a,b\n1,(2.5)\n3,(4)\n", "line 2: '.2.5.' is not a plain number"),
+        ("a;b\n1.200;2,5\n3;4\n", "line 2: '1.200' is not a plain number"),
+        ("name,a\nx,1\nx,2\nTotal,3\n", "sums up the others"),
         ("a\n1\n\n3\n", "row 2 is blank"),
         ("a\tb\n1,200\t3\n4\t5\n", "thousands or decimals"),
         ("depth\n1,5\n2,25\n7,5\n", "one title for two columns"),
@@ -186,3 +191,37 @@ def test_sequences_are_not_taken_for_measurements(file):
         assert not holds_tracks(file(text))
     for text in "1 2\n3 4\n", "chr1\t0\t5\t1\nchr1\t5\t10\t2\n", "depth\n1.5\n2.5\n":
         assert holds_tracks(file(text))
+
+
+CELLS = (
+    "0",
+    "1",
+    "20",
+    "2.5",
+    "-3",
+    "1,5",
+    "",
+    "NA",
+    "x",
+    "chr1",
+    "chrom",
+    "start",
+    "end",
+    "pos",
+    "name",
+    '"',
+    "#",
+    "1e999",
+)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.lists(st.sampled_from(CELLS), min_size=1, max_size=4), max_size=6),
+    st.sampled_from("\t,; "),
+    st.sampled_from([{}, {"bin_size": 3}, {"uncovered": "skip"}, {"uncovered": "zero"}, {"tracks": [1, 2]}]),
+)
+def test_any_text_is_read_or_refused_in_our_own_words(file, rows, separator, options):
+    with suppress(gk.GpukernError):
+        batch = gk.read_tracks(file("\n".join(map(separator.join, rows))), **options)
+        assert batch.offsets[-1] == len(batch.values) > 0
