@@ -19,6 +19,12 @@ from .gff import gff_names as gff_names
 from .gff import read_cds as read_cds
 from .gff import write_cds as write_cds
 from .labels import read_labels as read_labels
+from .lmer_tables import is_lmer_table as is_lmer_table
+from .lmer_tables import parse_lmer_table as parse_lmer_table
+from .lsgkm import LsgkmModel as LsgkmModel
+from .lsgkm import is_lsgkm as is_lsgkm
+from .lsgkm import parse_lsgkm as parse_lsgkm
+from .lsgkm import write_lsgkm as write_lsgkm
 from .numeric_records import holds_tracks as holds_tracks
 from .numeric_records import read_tracks as read_tracks
 from .numeric_records import write_tracks as write_tracks
