@@ -6,8 +6,11 @@ from .examples import join_examples as join_examples
 from .fisher import fisher_matrix as fisher_matrix
 from .fisher import fisher_scores as fisher_scores
 from .model import StringModel as StringModel
-from .outputs import write_folds as write_folds
 from .outputs import write_letters as write_letters
 from .outputs import write_lmer_scores as write_lmer_scores
 from .outputs import write_scores as write_scores
+from .selection import cross_validate as cross_validate
+from .selection import train_model as train_model
 from .training import Trainer as Trainer
+from .validation import Curve as Curve
+from .validation import HeldOut as HeldOut

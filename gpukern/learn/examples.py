@@ -1,7 +1,6 @@
-"""Labelled records, as the losses that the solver minimises and the measure by which held-out scores are judged."""
+"""Labelled records, the losses that the solver minimises for them, and their folds."""
 
 import contextlib
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -70,13 +69,6 @@ def join_examples(positives: Sequences, negatives: Sequences) -> tuple[Sequences
     return batch, np.repeat([1, 0], [len(positives), len(negatives)])
 
 
-def area_under_roc(scores: np.ndarray, positive: np.ndarray) -> float:
-    """The chance that a positive outscores a negative; a tie counts half."""
-    negatives = np.sort(scores[~positive])
-    beaten = np.searchsorted(negatives, scores[positive]) + np.searchsorted(negatives, scores[positive], "right")
-    return float(beaten.mean() / (2 * len(negatives)))
-
-
 @dataclass(frozen=True)
 class Examples:
     """Records with what to learn of them: numbers, or for each the index of one of `classes`."""
@@ -132,12 +124,14 @@ class Examples:
             raise InputError(f"every record of the class {classes[totals.argmin()].item()!r} has a weight of 0")
         return cls(batch, values, costs, classes)
 
-    def with_positive(self, label: object) -> Self:
-        """The same two classes, in the order that gives this one the positive scores."""
-        index = class_index(self.classes, label)
+    def with_positive(self, label: object = None, weight: float | None = None) -> Self:
+        """The same two classes, in the order that gives `label` the positive scores. `weight` multiplies its costs."""
+        index = 1 if label is None else class_index(self.classes, label)
         if self.classes is None or len(self.classes) != 2:
             raise InputError("only one of two classes can be the positive one; with more, each has a score of its own")
-        return self if index == 1 else replace(self, values=1 - self.values, classes=self.classes[::-1])
+        factor = 1 if weight is None else real_number("the positive class's weight", weight, above=True)
+        values, classes = (self.values, self.classes) if index == 1 else (1 - self.values, self.classes[::-1])
+        return replace(self, values=values, classes=classes, costs=self.costs * np.where(values, factor, 1))
 
     def __str__(self) -> str:
         if self.classes is None:
@@ -152,10 +146,6 @@ class Examples:
         """Each class is set against the rest; of two, the second is enough."""
         return range(1) if self.classes is None else range(len(self.classes) == 2, len(self.classes))
 
-    @property
-    def measure(self) -> str:
-        return "correlation" if self.classes is None else "auc"
-
     def loss(self, scored_class: int, used: np.ndarray | bool = True) -> Loss:
         """The hinge loss of one class against the rest, or the ε-insensitive loss, on the `used` records."""
         costs = self.costs * used
@@ -164,21 +154,46 @@ class Examples:
         positive = self.values == scored_class
         return Loss(np.where(positive, 1.0, -1.0), -costs * ~positive, costs * positive)
 
-    def folds(self, count: int, seed: int = 0) -> np.ndarray:
-        """A fold for each record, with each class spread evenly."""
-        groups = np.zeros(len(self.values)) if self.classes is None else self.classes[self.values]
-        most = int(np.unique(groups, return_counts=True)[1].min()) // (2 if self.classes is None else 1)
-        if whole_number("the number of folds", count, 2) > most:
+    def folds(self, count: int, seed: int = 0, groups: Any = None) -> np.ndarray:
+        """A fold from 1 to `count` for each record, with each class spread evenly.
+
+        `groups` has a number or a name for each record, such as its chromosome. A group is then kept in one fold.
+        """
+        count, rng = whole_number("the number of folds", count, 2), np.random.default_rng(seed)
+        labels = np.zeros(len(self.values)) if self.classes is None else self.classes[self.values]
+        _, strata, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+        if groups is not None:
+            members = np.unique(_one_each("groups", groups, self.batch), return_inverse=True)[1]
+            shares = np.zeros((members.max() + 1, len(sizes)))
+            np.add.at(shares, (members, strata), 1 / sizes[strata])
+            return 1 + _packed(shares, count, rng)[members]
+        if count > (most := sizes.min() // (2 if self.classes is None else 1)):
             need = "two records" if self.classes is None else "a record of every class"
             raise InputError(f"each of {count} folds needs {need}, but there are enough for only {most}")
-        shuffled = np.random.default_rng(seed).permutation(len(groups))
-        folds = np.empty(len(groups), np.int64)
-        folds[shuffled[np.argsort(groups[shuffled], kind="stable")]] = np.arange(len(groups)) % count
+        shuffled, folds = rng.permutation(len(strata)), np.empty(len(strata), np.int64)
+        folds[shuffled[np.argsort(strata[shuffled], kind="stable")]] = 1 + np.arange(len(strata)) % count
         return folds
 
-    def judge(self, scored_class: int, scores: np.ndarray, records: np.ndarray) -> float:
-        """The measure on some of the records."""
-        scores, values = scores[records], self.values[records]
-        if self.classes is not None:
-            return area_under_roc(scores, values == scored_class)
-        return float(np.corrcoef(scores, values)[0, 1]) if np.ptp(scores) and np.ptp(values) else math.nan
+    def checked_folds(self, folds: Any) -> np.ndarray:
+        """A number or a name for each record, such that the records outside any one fold can be trained on."""
+        folds = _one_each("folds", folds, self.batch)
+        for index, label in enumerate([None] if self.classes is None else self.classes.tolist()):
+            own = np.unique(folds[(self.costs > 0) & (label is None or self.values == index)]).tolist()
+            if len(own) == 1:
+                whose = "" if label is None else f" of the class {label!r}"
+                raise InputError(f"every record{whose} is in the fold {own[0]!r}, which leaves none to train on")
+        return folds
+
+
+def _packed(shares: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """A fold for each group, by its share of each class. The largest go first, where their classes lack most."""
+    if len(shares) < count:
+        raise InputError(
+            f"each of {count} folds needs a group, but there {'is' if len(shares) == 1 else 'are'} only {len(shares)}"
+        )
+    shuffled, loads = rng.permutation(len(shares)), np.zeros((count, shares.shape[1]))
+    folds = np.empty(len(shares), np.int64)
+    for rank, group in enumerate(shuffled[np.argsort(-shares.sum(axis=1)[shuffled], kind="stable")]):
+        folds[group] = rank if rank < count else (loads @ shares[group]).argmin()
+        loads[folds[group]] += shares[group]
+    return folds

@@ -120,11 +120,3 @@ def write_lmer_scores(model: StringModel, out: FilePath, *, label: Any = None, *
             write_rows(stream, lmers, rounded(weights), separator=separator, threads=chosen.host.workers)
     done = f"weighed {counted(len(places), 'l-mer')}, alphabet {model.alphabet}"
     logger.info("%s, on %r%s", done, chosen, _sign_note(model, label))
-
-
-def write_folds(measure: str, values: np.ndarray) -> None:
-    """The result of `Trainer.cross_validate` and its mean, on standard output."""
-    folds = [*map(str, range(1, len(values) + 1)), "mean"]
-    with writing("-", ".tsv") as stream:
-        write_header(stream, "fold", measure)
-        write_rows(stream, Texts(folds, np.arange(len(folds))), Decimals(np.append(values, values.mean())))

@@ -131,12 +131,3 @@ class Trainer:
         places = _used_rows(coefficients)
         peak, _ = self.problem.kernel.center_weights or (1, 0)  # What a record's only window weighs.
         return windows_at(places, window, alphabet), coefficients[places] / peak
-
-    def cross_validate(self, folds: np.ndarray) -> np.ndarray:
-        """The measure on each fold, from a fit to the others; with several classes, its mean over them."""
-        scores, classes = self.held_out(folds)[0].T, self.examples.scored_classes
-        found = [
-            [self.examples.judge(scored, own, folds == fold) for fold in range(folds.max() + 1)]
-            for scored, own in zip(classes, scores, strict=True)
-        ]
-        return np.mean(found, axis=0)

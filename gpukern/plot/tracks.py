@@ -1,4 +1,4 @@
-"""Pictures along one sequence: an HMM's states, and a trained model's contributions."""
+"""Pictures along one sequence: an HMM's states, and a trained model's contributions and effects."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -99,6 +99,14 @@ def states(
     return _along(ax, batch, span, "posterior probability")
 
 
+def _one_class(model: Any) -> Any:
+    """The StringModel of an estimator or of itself."""
+    model = getattr(model, "model_", model)
+    if len(model.intercepts) > 1:
+        raise InputError("the model has more than two classes: draw one, as model.for_class(label)")
+    return model
+
+
 def contributions(
     model: Any, sequence: Any, start: int = 0, end: int | None = None,
     ax: Axes | None = None, device: DeviceLike = "auto", threads: int | None = None,
@@ -107,11 +115,9 @@ def contributions(
 
     Up to 400 letters are drawn as letters of that height. More are drawn as the range within each column.
     """
-    model = getattr(model, "model_", model)
+    model = _one_class(model)
     batch, span = _one_record(sequence, model.alphabet, start, end)
     heights = model.contributions(batch, device=device, threads=threads)[0]
-    if heights.ndim > 1:
-        raise InputError("the model has more than two classes: draw one, as model.for_class(label)")
     ax = axes(ax, 12, 2.6)
     if span.stop - span.start <= _LOGO_LETTERS and model.alphabet.letters:
         _draw_letters(ax, batch, span, heights)
@@ -122,8 +128,35 @@ def contributions(
             ax.stairs(furthest, edges + 0.5, fill=True, color=colour)
     ax.axhline(0, color="black", linewidth=0.5)
     ax.autoscale_view()
-    ax.set_title(f"score {heights.sum() + model.intercepts[0]:.3f}", loc="right")
+    ax.set_title(f"score {model.scores(batch, device=device, threads=threads)[0]:.3f}", loc="right")
     return _along(ax, batch, span, "contribution")
+
+
+def mutagenesis(
+    model: Any, sequence: Any, start: int = 0, end: int | None = None,
+    ax: Axes | None = None, device: DeviceLike = "auto", threads: int | None = None,
+) -> Axes:  # fmt: skip
+    """The change in the score from every single substitution in `sequence[start:end]`, as letters × positions.
+
+    For up to 400 positions, a dot marks the letter that is there. Where positions outnumber the picture's columns, a
+    column shows their largest change.
+    """
+    model = _one_class(model)
+    batch, span = _one_record(sequence, model.alphabet, start, end)
+    effects, edges = model.letter_effects(batch, device=device, threads=threads)[0], _bin_edges(span)
+    highest, lowest = (extreme.reduceat(effects[: span.stop], edges[:-1]).T for extreme in (np.maximum, np.minimum))
+    shown, size = np.where(highest > -lowest, highest, lowest), model.alphabet.size
+    ax, limit = axes(ax, 12, min(1.3 + 0.22 * size, 12)), np.abs(shown).max() or 1
+    mesh = ax.pcolormesh(edges + 0.5, np.arange(size + 1) - 0.5, shown, cmap="RdBu_r", vmin=-limit, vmax=limit)
+    ax.figure.colorbar(mesh, ax=ax, label="change in score", aspect=12, pad=0.01)
+    if span.stop - span.start <= _LOGO_LETTERS:
+        known = span.start + np.flatnonzero(batch.codes[span] < size)
+        ax.scatter(known + 1, batch.codes[known], s=3, c="#555555", linewidths=0)
+    if model.alphabet.letters:
+        ax.set_yticks(range(size), map(plain, model.alphabet.letters))
+    ax.set_ylim(size - 0.5, -0.5)
+    ax.set_title(f"score {model.scores(batch, device=device, threads=threads)[0]:.3f}", loc="right")
+    return _along(ax, batch, span, "new letter")
 
 
 def _draw_letters(ax: Axes, batch: Sequences, span: slice, heights: np.ndarray) -> None:

@@ -7,10 +7,12 @@ import pytest
 import gpukern as gk
 from gpukern.learn import (
     Examples,
+    HeldOut,
     KernelClassifier,
     KernelRegressor,
     StringModel,
     Trainer,
+    cross_validate,
     write_letters,
     write_lmer_scores,
     write_scores,
@@ -118,7 +120,7 @@ def test_a_class_that_is_a_number_has_any_spelling(cli, trained):
 
 def test_cross_validation_needs_no_model_file(cli, trained):
     header, *folds, mean = rows(cli("train", "pos.fa", "neg.fa", *KERNEL, "--folds", 4, "--balanced"))
-    assert header == ["fold", "auc"] and [fold[0] for fold in folds] == list("1234")
+    assert header == ["fold", "auc", "pr_auc"] and [fold[0] for fold in folds] == list("1234")
     assert float(mean[1]) == pytest.approx(np.mean([float(fold[1]) for fold in folds])) and float(mean[1]) > 0.8
 
 
@@ -129,15 +131,50 @@ def test_python_gives_what_the_commands_do(cli, trained):
     batch = gk.read_sequences("all.fa")
     examples = Examples.of_classes(batch, dict(zip(batch.names[::-1], Y[::-1], strict=True))).with_positive(0)
     trainer = Trainer(examples, gk.Gapped(5, 4, both_strands=True), fits=4)
-    assert trainer.cross_validate(examples.folds(3, seed=2)) == pytest.approx(
-        [float(auc) for _, auc in folds], abs=1e-6
-    )
+    found = cross_validate(trainer, examples.folds(3, seed=2)).measures["auc"][0]
+    assert found == pytest.approx([float(fold[1]) for fold in folds], abs=1e-6)
     write_scores(model := trainer.fit(), batch, "scores.tsv")
     write_letters(model, batch, "effects.tsv", effects=True, label=1)
     write_lmer_scores(model, "weights.tsv")
     assert Path("scores.tsv").read_text() == cli("predict", "m.npz", "all.fa").stdout
     assert Path("effects.tsv").read_text() == cli("explain", "m.npz", "all.fa", "--effects", "--class", 1).stdout
     assert Path("weights.tsv").read_text() == cli("explain", "m.npz", "--weights").stdout
+
+
+def test_the_best_of_several_values_of_c_is_saved(cli, trained):
+    words = "train", "pos.fa", "neg.fa", *KERNEL
+    result = cli(*words, "-C", "5,0.01", "--folds", 2, "--held-out", "cv.csv", "-o", "best.txt.gz")
+    header, *found = rows(result)
+    assert header == ["fold", "auc", "pr_auc", "C"]
+    assert [(row[0], float(row[3])) for row in found] == [(f, c) for c in (0.01, 5) for f in ("1", "2", "mean")]
+    best = max(found[2::3], key=lambda row: float(row[1]))[3]
+    assert f"the best C is {float(best):g}:" in result.stderr
+    rows(cli(*words, "-C", best, "-o", "alone.npz"))
+    np.testing.assert_allclose(*(StringModel.load(name).scores(X) for name in ("best.txt.gz", "alone.npz")), atol=0.02)
+    assert Path("cv.csv").read_text().startswith("name,label,fold,C,score_1\nr0,1,")
+    assert HeldOut.load("cv.csv").means["auc"] == pytest.approx([float(row[1]) for row in found[2::3]], abs=1e-6)
+
+
+def test_peaks_are_cross_validated_by_chromosome(cli):
+    chromosomes = ["chr10", "chr2", "chrX", "chr1"]
+    fasta("genome.fa", ["".join(record[:30] for record in X[at : at + 10]) for at in range(0, 40, 10)], chromosomes)
+    places = [f"{chromosomes[i // 10]}\t{i % 10 * 30}\t{i % 10 * 30 + 30}" for i in range(40)]
+    Path("pos.narrowPeak").write_text("".join(f"{place}\t.\t0\t.\t1\t-1\t-1\t15\n" for place in places[1::2]))
+    Path("neg.bed").write_text("".join(f"{place[3:]}\n" for place in places[::2]))
+    words = "train", "pos.narrowPeak", "neg.bed", "--genome", "genome.fa", "--width", 30, *KERNEL, "--held-out", "cv"
+    folds = [row[0] for row in rows(cli(*words, "--folds", "chromosome"))[1:]]
+    assert folds == ["chr1", "chr2", "chr10", "chrX", "mean"]
+    Path("groups.txt").write_text("\n".join("abcd"[i // 5] for i in [*range(20)] * 2))
+    for groups in "chromosome", "groups.txt":
+        assert len(rows(cli(*words, "--folds", 2, "--groups", groups))) == 4
+        found = HeldOut.load("cv")
+        assert len({(name.split(":")[0], fold) for name, fold in zip(found.names, found.folds, strict=True)}) == 4
+
+
+def test_gamma_and_the_positives_weight_are_the_estimators(cli, trained):
+    rows(cli("train", "pos.fa", "neg.fa", *KERNEL, "--gamma", 2, "--positive-weight", 0.3, "-o", "m.npz"))
+    expected = KernelClassifier(gk.Gapped(5, 4, both_strands=True), gamma=2, class_weight={1: 0.3}).fit(X, Y)
+    np.testing.assert_allclose(StringModel.load("m.npz").scores(X), expected.decision_function(X), atol=0.01)
 
 
 def test_three_classes(cli):
@@ -181,6 +218,12 @@ def test_stopping_early_warns(cli, trained):
         ("train pos.fa neg.fa -k 3 --regression -o out", "needs --labels"),
         ("train pos.fa neg.fa -k 3 -C -1 -o out", "C must be"),
         ("train pos.fa neg.fa -k 3 --folds 21 -o out", "enough for only 20"),
+        ("train pos.fa neg.fa -k 3 -C 1,2 -o out", "need folds"),
+        ("train pos.fa neg.fa -k 3 --folds 1 -o out", "neither a number from 2 nor chromosome"),
+        ("train pos.fa neg.fa -k 3 --folds chromosome -o out", "its chromosome is unknown"),
+        ("train pos.fa neg.fa -k 3 --groups chromosome -o out", "needs --folds with a number"),
+        ("train pos.fa neg.fa -k 3 --folds 2 --held-out missing/cv -o out", "cannot write"),
+        ("train pos.fa neg.fa -k 3 -m 1 -o out.txt", "cannot be saved in LS-GKM's format"),
         ("train pos.fa neg.fa -k 3 -o missing/out", "cannot write"),
         ("train pos.fa neg.fa -k 3 --positive yes -o out", "the classes are 0, 1"),
         ("train pos.fa neg.fa -k 3 -o out.json", "end the name in .npz"),

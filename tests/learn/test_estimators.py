@@ -8,12 +8,12 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.decomposition import KernelPCA
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning, NotFittedError
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_score
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, SVR
 
 import gpukern as gk
-from gpukern.learn import Examples, KernelClassifier, KernelRegressor, StringKernel, Trainer
+from gpukern.learn import KernelClassifier, KernelRegressor, StringKernel
 from gpukern.sequences import as_sequences
 from tests.learn.reference import matrix, planted
 
@@ -155,16 +155,6 @@ def test_cloning_and_pickling():
         clone(fitted).predict(NEW)
     with pytest.raises(gk.InputError, match="has no parameter 'm'"):
         fitted.set_params(kernel__m=1)
-
-
-def test_cross_validation_equals_fitting_each_part():
-    examples = Examples.of_classes(X, Y)
-    folds = examples.folds(3, seed=0)
-    assert (examples.with_positive(0).folds(3, seed=0) == folds).all()
-    assert np.bincount(folds * 2 + Y).tolist() == [5] * 6
-    found = Trainer(examples, KERNEL, tol=1e-9).cross_validate(folds)
-    expected = cross_val_score(KernelClassifier(KERNEL, tol=1e-9), X, Y, cv=PredefinedSplit(folds), scoring="roc_auc")
-    np.testing.assert_allclose(found, expected)
 
 
 def test_stopping_early_is_not_silent():

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import roc_auc_score
 from sklearn.svm import SVC, SVR
 
 from gpukern import InputError
 from gpukern.devices import CpuDevice
-from gpukern.learn.examples import Examples, area_under_roc
+from gpukern.learn.examples import Examples
 from gpukern.learn.paths import run_together
 from gpukern.learn.solver import Stopping, mean_diagonal, solve_path
 from gpukern.learn.training import MAX_ITER, TOL
@@ -185,9 +184,3 @@ def test_an_indefinite_matrix_is_refused():
     matrix, values = problem()
     with pytest.raises(InputError, match="indefinite"):
         solved(matrix - 3 * np.eye(40), Examples.of_classes(records(40), values > 1, 1.0).loss(1))
-
-
-def test_area_under_roc_counts_ties_half():
-    rng = np.random.default_rng(0)
-    scores, positive = rng.integers(0, 5, 50).astype(float), rng.random(50) < 0.3
-    assert area_under_roc(scores, positive) == pytest.approx(roc_auc_score(positive, scores))

@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import zarr
+from sklearn import metrics
 from sklearn.decomposition import KernelPCA
 
 import gpukern as gk
@@ -77,6 +78,27 @@ def test_letters_are_as_tall_as_their_contributions():
     assert len(plot.contributions(fitted, X[0] * 10).patches) == 2
 
 
+def test_the_map_shows_every_substitution():
+    fitted = KernelClassifier(kernel=KERNEL).fit(X, LABELS == 0)
+    mesh, dots = plot.mutagenesis(fitted, X[0], start=5, end=25).collections
+    np.testing.assert_allclose(mesh.get_array(), fitted.letter_effects(X[:1])[0][5:25].T)
+    assert "".join("ACGT"[int(row)] for _, row in dots.get_offsets()) == X[0][5:25].replace("N", "")
+    shown, effects = plot.mutagenesis(fitted, X[0] * 60).collections[0].get_array(), fitted.letter_effects([X[0] * 60])
+    assert shown.shape == (4, 1500) and abs(shown).max() == abs(effects[0]).max()
+
+
+def test_curves_are_scikit_learns():
+    labels, scores = LABELS == 0, np.random.default_rng(0).integers(0, 6, 18) + 2 * (LABELS == 0)
+    ax = plot.roc(labels, scores)
+    np.testing.assert_allclose(ax.lines[0].get_data(), metrics.roc_curve(labels, scores, drop_intermediate=False)[:2])
+    assert ax.get_legend().get_texts()[0].get_text() == f"AUC {metrics.roc_auc_score(labels, scores):.3f}"
+    precision, recall, _ = metrics.precision_recall_curve(labels, scores)
+    drawn = np.array(plot.precision_recall(labels, scores).lines[0].get_data())
+    np.testing.assert_allclose(drawn[:, 1:], [recall[-2::-1], precision[-2::-1]])
+    with pytest.raises(gk.InputError, match="labels of two classes"):
+        plot.roc(LABELS, scores)
+
+
 def test_names_stay_text(tmp_path):
     names = [r"$\frac$", "_hidden", "a$b$" * 30]
     (tmp_path / "in.fa").write_text("".join(f">{name}\n{s}\n" for name, s in zip(names, X, strict=False)))
@@ -101,12 +123,16 @@ def test_the_commands(cli):
     Path("x.fa").write_text("".join(f">s{i}\n{s}\n" for i, s in enumerate(X)))
     Path("labels").write_text("".join(f"s{i},{label}\n" for i, label in enumerate(LABELS)))
     assert cli("matrix", "x.fa", "-k", 5, "-m", 1, "-o", "K.zarr").exit_code == 0
-    assert cli("train", "x.fa", "--labels", "labels", "-k", 5, "-m", 1, "-o", "model.npz").exit_code == 0
+    training = "train x.fa --labels labels -k 5 -m 1 -C 0.1,1,9 --folds 2 --held-out cv.tsv -o model.npz"
+    assert cli(*training.split()).exit_code == 0
     for words in [
         "heatmap K.zarr --labels labels",
         "pca x.fa -k 5 -m 1 --labels labels",
         "states cpg x.fa --record s3 --states A+,C+ --region 5-50",
         "contributions model.npz x.fa --record 2 --class 1",
+        "mutagenesis model.npz x.fa --class 1",
+        "roc cv.tsv",
+        "pr cv.tsv",
     ]:
         result = cli("plot", *words.split(), "-o", "out.png")
         assert result.exit_code == 0, result.stderr
@@ -118,6 +144,7 @@ def test_the_commands(cli):
         ("heatmap K.zarr -o out.png", "needs a newer gpukern"),
         ("heatmap x.fa -o out.png", "kernel's options"),
         ("heatmap x.fa -k 5 -o out.bmp", "must end in"),
+        ("roc labels -o out.png", "its columns must be name, label"),
         ("pca absent.npy -o out.png", "not a matrix"),
         ("states cpg x.fa --record s99 -o out.png", "0 records are named"),
         ("states cpg x.fa --region 70-90 -o out.png", "start must be"),

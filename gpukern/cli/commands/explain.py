@@ -6,13 +6,17 @@ import click
 
 from gpukern.cli.options import INPUT, device_options, output_option, read_input, reading_options
 
+class_option = click.option(
+    "--class", "label", metavar="LABEL", help="The class to explain; needed if there are more than two."
+)
+
 
 @click.command()
 @click.argument("model", type=INPUT)
 @click.argument("sequences", type=INPUT, required=False)
 @click.option("--effects", is_flag=True, help="The effect of every single-letter change: alternative minus reference.")
 @click.option("--weights", is_flag=True, help="Every l-mer's own score: deltaSVM's table. Needs no SEQUENCES.")
-@click.option("--class", "label", metavar="LABEL", help="The class to explain; needed if there are more than two.")
+@class_option
 @reading_options
 @output_option()
 @device_options

@@ -1,4 +1,4 @@
-"""gpukern plot: heatmap, pca, states and contributions."""
+"""gpukern plot: one command for each picture."""
 
 import re
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from gpukern.cli.commands.explain import class_option
 from gpukern.cli.kernel_options import kernel_options
 from gpukern.cli.options import (
     INPUT,
@@ -30,7 +31,8 @@ def _region(text: str) -> dict[str, int]:
 
 
 _SOURCE = "SOURCE is a sequence file, with a kernel's options, or a square .npy or .zarr matrix."
-_picture_options = together(output_option("The picture: .png, .svg, .pdf or .jpg.", required=True), device_options)
+_picture_option = output_option("The picture: .png, .svg, .pdf or .jpg.", required=True)
+_picture_options = together(_picture_option, device_options)
 _matrix_options = together(
     click.argument("source", type=click.Path(allow_dash=True)),
     partial(kernel_options, optional=True),
@@ -85,9 +87,24 @@ def _draw_track(
     logger.info("drew %s from %s", output, batch.summary())
 
 
+def _draw_explanation(name: str, model: str, label: str | None, **options: Any) -> None:
+    from gpukern.learn import StringModel
+
+    _draw_track(name, StringModel.load(model, threads=options["threads"]).for_class(label), **options)
+
+
+def _draw_curves(name: str, held_out: str, output: str) -> None:
+    from gpukern import plot
+    from gpukern.report import logger
+
+    with plot.saving(output):
+        title = getattr(plot, name)(held_out).get_title()
+    logger.info("drew %s from %s", output, title)
+
+
 @click.group()
 def command() -> None:
-    """Draw matrices, states and contributions."""
+    """Draw matrices, states, explanations and curves."""
 
 
 @command.command(epilog=_SOURCE)
@@ -116,10 +133,32 @@ def states(model: str, states: tuple[str, ...], **options: Any) -> None:
 
 
 @command.command()
-@click.option("--class", "label", metavar="LABEL", help="The class to explain; needed if there are more than two.")
+@class_option
 @_track_options
-def contributions(model: str, label: str | None, **options: Any) -> None:
+def contributions(**options: Any) -> None:
     """Each letter's contribution to a trained model's score."""
-    from gpukern.learn import StringModel
+    _draw_explanation("contributions", **options)
 
-    _draw_track("contributions", StringModel.load(model).for_class(label), **options)
+
+@command.command()
+@class_option
+@_track_options
+def mutagenesis(**options: Any) -> None:
+    """A map of the effect of every single substitution."""
+    _draw_explanation("mutagenesis", **options)
+
+
+@command.command()
+@click.argument("held_out", type=INPUT)
+@_picture_option
+def roc(**options: Any) -> None:
+    """ROC curves, from the file of train --held-out."""
+    _draw_curves("roc", **options)
+
+
+@command.command()
+@click.argument("held_out", type=INPUT)
+@_picture_option
+def pr(**options: Any) -> None:
+    """Precision-recall curves, from the file of train --held-out."""
+    _draw_curves("precision_recall", **options)
