@@ -12,12 +12,16 @@ from gpukern.errors import InputError
 
 _ROUNDING = 0.01  # A row that misses 1 by no more than this was rounded by whoever wrote it.
 
-_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # Their sum is log 2, with extra digits.
+_LN2 = math.log(2)
+# exp(r) for |r| up to log(2) / 2, highest power first: its Taylor series, shortened by Chebyshev's polynomials.
+_EXP_SERIES = (
+    2.762636881226873e-07, 2.763265362092558e-06, 2.480150431888843e-05, 0.0001984119061989555, 0.0013888888932511072,
+    0.008333333367329769, 0.04166666666657308, 0.1666666666661561, 0.5000000000000006, 1.0000000000000013, 1.0,
+)  # fmt: skip
 # The series is made so many powers of two smaller, and its power of two larger, so that their product may be subnormal.
 _SPARE_BITS = 64
+_SMALL_SERIES = tuple(coefficient / 2**_SPARE_BITS for coefficient in _EXP_SERIES)
 _ROUNDER = 1.5 * 2.0**52 + 1023 + _SPARE_BITS  # Adding it rounds to an integer, and leaves an exponent in the low bits.
-_EXP_LEADING, *_rest = (2.0**-_SPARE_BITS / math.factorial(n) for n in range(12, -1, -1))
-_EXP_SERIES, _LOG2_E = tuple(_rest), 1 / math.log(2)
 
 
 def log(probabilities: Any) -> np.ndarray:
@@ -28,12 +32,11 @@ def log(probabilities: Any) -> np.ndarray:
 
 @inline
 def exp_lanes(x: Any) -> Any:
-    """exp of a vector that is below 600, as 2ⁿ exp(rest), to within two units in the last place. NaN gives zero."""
-    rounded = fma(x, _LOG2_E, _ROUNDER)
-    n = rounded - _ROUNDER
-    rest = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    series = fma(rest, _EXP_LEADING, _EXP_SERIES[0])
-    for coefficient in _EXP_SERIES[1:]:
+    """exp of a vector that is below 600, as 2ⁿ exp(rest). It is as accurate as x's own rounding. NaN gives zero."""
+    rounded = fma(x, 1 / _LN2, _ROUNDER)
+    rest = fma(rounded - _ROUNDER, -_LN2, x)
+    series = fma(rest, _SMALL_SERIES[0], _SMALL_SERIES[1])
+    for coefficient in _SMALL_SERIES[2:]:
         series = fma(series, rest, coefficient)
     return where(x > -746.0, series * reinterpret(reinterpret(rounded, np.int64) << 52, x), 0.0)
 

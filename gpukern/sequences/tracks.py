@@ -8,7 +8,7 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.checks import listed
-from gpukern.devices import Array
+from gpukern.devices import Array, jit, simd
 from gpukern.errors import InputError
 from gpukern.report import counted
 from gpukern.sequences.batch import Sequences, record_label
@@ -16,6 +16,7 @@ from gpukern.sequences.bins import Bins
 from gpukern.sequences.ragged import Ragged, gather_spans, offsets_of, ranges, record_at
 
 _DTYPES = tuple(map(np.dtype, (np.uint8, np.int32, np.int64, np.float32, np.float64)))
+_LANES = 16
 
 
 class Extremes(NamedTuple):
@@ -24,6 +25,23 @@ class Extremes(NamedTuple):
     least: float
     greatest: float
     has_missing: bool
+
+
+@jit
+def _extremes(values: Any) -> tuple[float, float, bool]:
+    """Of a flat array. A comparison with NaN is false, so NaN changes neither extreme."""
+    lows = highs = simd.full(_LANES, 0, values)
+    whole, has_missing = len(values) - len(values) % _LANES, False
+    for start in range(0, whole, _LANES):
+        some = simd.load(values, start, _LANES)
+        lows, highs = simd.minimum(some, lows), simd.maximum(some, highs)
+        has_missing |= simd.bits(some != some) != 0
+    least, greatest = 0.0, np.float64(simd.largest(highs))
+    for i in range(_LANES):
+        value = np.float64(values[whole + i] if whole + i < len(values) else 0)
+        least, greatest = min(least, simd.lane(lows, i), value), max(greatest, value)
+        has_missing |= np.isnan(value)
+    return least, greatest, has_missing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,6 +87,8 @@ class Tracks:
     def extremes(self) -> Extremes:
         if not self.values.size:
             return Extremes(0, 0, False)
+        if isinstance(self.values, np.ndarray):  # Read-only, or Numba would compile for both.
+            return Extremes(*_extremes(np.broadcast_to(self.values.reshape(-1), self.values.size)))
         values, least = self.values, float(self.values.min())
         if has_missing := np.isnan(least):
             values = np.where(np.isnan(values), 0, values)

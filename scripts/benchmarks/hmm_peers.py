@@ -9,10 +9,13 @@ records in turn.
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from scipy.special import gammaln
 
 import gpukern as gk
+from gpukern.hmm.emissions import Gaussian
 from gpukern.hmm.probabilities import log
 from gpukern.process.resources import usable_cores
 
@@ -22,14 +25,23 @@ Peer = Callable[[str], Work | None]
 
 def hmmlearn(model: gk.HMM, records: list[np.ndarray]) -> Peer:
     """With scaling, and a share of the records for each thread."""
-    from hmmlearn.hmm import CategoricalHMM
+    from hmmlearn.hmm import CategoricalHMM, GaussianHMM, PoissonHMM
 
-    peer = CategoricalHMM(len(model.states), n_features=model.alphabet.size, implementation="scaling")
-    peer.startprob_, peer.transmat_, peer.emissionprob_ = model.start, model.transitions, model.emissions
+    states, emissions = len(model.states), model.emissions
+    if model.alphabet:
+        peer = CategoricalHMM(states, n_features=model.alphabet.size, implementation="scaling")
+        peer.emissionprob_, records = emissions, [record[:, None].astype(int) for record in records]
+    elif isinstance(emissions, Gaussian):
+        peer = GaussianHMM(states, "diag", implementation="scaling")
+        peer.n_features, peer.means_, peer.covars_ = emissions.tracks, emissions.means, emissions.variances
+    else:
+        peer = PoissonHMM(states, implementation="scaling")
+        peer.n_features, peer.lambdas_ = emissions.tracks, emissions.rates
+    peer.startprob_, peer.transmat_ = model.start, model.transitions
     ends = np.cumsum([len(record) for record in records])
     bounds = np.unique([0, *np.searchsorted(ends, np.linspace(0, ends[-1], usable_cores() + 1)[1:]) + 1])
     shares = [records[first:last] for first, last in pairwise(bounds)]
-    inputs = [(np.concatenate(share)[:, None].astype(int), list(map(len, share))) for share in shares]
+    inputs = [(np.concatenate(share), list(map(len, share))) for share in shares]
     calls = {
         "likelihood": peer.score,
         "Viterbi": lambda x, lengths: peer.decode(x, lengths)[1],
@@ -54,26 +66,53 @@ def _padded_groups(records: list[np.ndarray], missing: int) -> list[np.ndarray]:
     ]
 
 
+def _jax_family(model: gk.HMM) -> tuple[Any, Callable, Callable]:
+    """The parameters; from them and a record, its log emissions; and from records, what gamma weighs for the M step."""
+    import jax
+    from jax import numpy as jnp
+
+    def gaussian(parameters, x):
+        means, factors, constants = parameters
+        return constants + (factors * (x[:, None] - means) ** 2).sum(axis=2)
+
+    def poisson(parameters, x):  # Looking the factorials up is much quicker than JAX's gammaln.
+        rates, log_factorials = parameters
+        return x @ jnp.log(rates).T - rates.sum(axis=1) - log_factorials[x].sum(axis=1, keepdims=True)
+
+    emissions = model.emissions
+    if model.alphabet:
+        table = np.vstack([log(emissions.T), np.zeros(len(model.states))])
+        return table, lambda table, x: table[x], lambda x: jax.nn.one_hot(x, model.alphabet.size, dtype=float)
+    if isinstance(emissions, Gaussian):
+        constants = -np.log(2 * np.pi * emissions.variances).sum(axis=1) / 2
+        parameters = np.array(emissions.means), -0.5 / emissions.variances, constants
+        return parameters, gaussian, lambda x: jnp.concatenate([x, x**2], axis=2)
+    return (np.array(emissions.rates), gammaln(np.arange(1000) + 1)), poisson, lambda x: x.astype(float)
+
+
 def _under_jax(model: gk.HMM, records: list[np.ndarray], platform: str, functions: dict[str, Callable]) -> Peer:
     """`functions` take the start, the transitions and one record's log emissions."""
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    symbols, place = model.alphabet.size, jax.devices(platform)[0]
-    table = np.vstack([log(model.emissions.T), np.zeros(len(model.states))])
-    values = jax.device_put((model.start, np.array(model.transitions), table), place)
-    groups = jax.device_put(_padded_groups(records, symbols), place)
+    place, (parameters, log_emissions, features) = jax.devices(platform)[0], _jax_family(model)
+    values = jax.device_put((model.start, np.array(model.transitions), parameters), place)
+    groups = jax.device_put(
+        _padded_groups(records, model.alphabet.size) if model.alphabet else [np.array(records)], place
+    )
 
     def prepare(operation: str) -> Work | None:
         if len(groups) > 1 and operation in ("Viterbi", "EM step"):
             return None  # Padding would change the answer.
 
-        def run(start, transitions, table, x):
-            found = jax.vmap(lambda record: functions[operation](start, transitions, table[record]))(x)
+        def run(start, transitions, parameters, x):
+            found = jax.vmap(
+                lambda record: functions[operation](start, transitions, log_emissions(parameters, record))
+            )(x)
             if operation != "EM step":
                 return (found,)
             gamma, xi = found
-            emitted = jax.numpy.einsum("nts,ntx->sx", gamma, jax.nn.one_hot(x, symbols, dtype=gamma.dtype))
+            emitted = jax.numpy.einsum("nts,ntx->sx", gamma, features(x))
             return xi.sum(axis=0), emitted, gamma[:, 0].sum(axis=0)
 
         compiled = [jax.jit(run).lower(*values, x).compile() for x in groups]

@@ -8,6 +8,7 @@ clusters       k-means, by which they start from data
 
 emitted        a batch's emissions as the engines take them: a `Table` to look up, or `Rows` that are computed
 *_loop         the two operations behind `Rows`. CUDA's are kernels_cuda/emission_*.
+lanes          the same arithmetic inside the plain engine's CPU loops, which `InLanes` stands for
 """
 
 import lazy_loader

@@ -1,3 +1,4 @@
+from . import lanes as lanes
 from .by_name import FAMILIES as FAMILIES
 from .by_name import family_class as family_class
 from .categorical import Categorical as Categorical
@@ -5,6 +6,7 @@ from .discrete import Bernoulli as Bernoulli
 from .discrete import GammaPoisson as GammaPoisson
 from .discrete import Poisson as Poisson
 from .emitted import Emitted as Emitted
+from .emitted import InLanes as InLanes
 from .emitted import Rows as Rows
 from .emitted import Table as Table
 from .family import Family as Family

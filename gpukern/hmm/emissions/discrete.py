@@ -21,7 +21,7 @@ from gpukern.hmm.probabilities import log
 
 _MOST_COUNT = 1e15  # Every whole number up to here is a float.
 _LEAST_START = 1e-3  # Of a mean that comes from a sample, so that nothing is impossible.
-_LEAST_DISPERSION, _MOST_DISPERSION = 1e-8, 1e6  # The range that is searched. Below it, the dispersion is 0.
+_LEAST_DISPERSION, _MOST_DISPERSION = 1e-8, 1e6  # The range that is searched.
 _BISECTIONS = 40
 
 
@@ -154,7 +154,9 @@ class GammaPoisson(Discrete):
             slopes = slopes + pseudo.weights * (digamma(pseudo.means + shapes) - at_zero)
             slopes += moments.weights * ((means - moments.means) / (shapes + means) - np.log1p(means / shapes))
             low, high = np.where(slopes > 0, low, middle), np.where(slopes > 0, middle, high)
-        found = np.where(low > math.log(_LEAST_DISPERSION), np.exp(low), 0)
+        # The likeliest is 0 unless the counts vary more than Poisson's would. The pseudo-sample is all at its mean.
+        excess = moments.weights * (moments.variances + (moments.means - means) ** 2 - moments.means)
+        found = np.where(excess > pseudo.weights * pseudo.variances, np.exp(low), 0)
         return np.where(np.bincount(cells, minlength=means.size).reshape(means.shape) > 0, found, self.dispersions)
 
     def _draw(self, rng: np.random.Generator, states: np.ndarray) -> np.ndarray:

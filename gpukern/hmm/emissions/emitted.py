@@ -12,6 +12,7 @@ import numpy as np
 from gpukern.cached import cached_property
 from gpukern.devices import Array, ceil_div, jit
 from gpukern.hmm.data import Data
+from gpukern.hmm.emissions.lanes import Source
 from gpukern.hmm.emissions.rows_loop import EMISSION_ROWS, LOGS, PROBABILITIES, UNSHIFTED, Formula, Pieces
 from gpukern.hmm.emissions.statistics_loop import EMISSION_STATISTICS, POWERS
 from gpukern.hmm.probabilities import log
@@ -38,6 +39,10 @@ class Emitted(ABC):
     @abstractmethod
     def shifts(self, places: slice) -> np.ndarray:
         """The shift of each of these positions."""
+
+    def in_lanes(self) -> "Emitted":
+        """The form that the plain engine runs quickest."""
+        return self
 
     def by_state(self, sums: np.ndarray, states: int) -> np.ndarray:
         """An engine's sums, with their last axis widened to all of a model's states."""
@@ -140,21 +145,37 @@ class Rows(Emitted):
     def __init__(self, data: Data, states: np.ndarray, formula: Formula, values: Array) -> None:
         super().__init__(data, states)
         device, tracks, upload = data.device, values.shape[1], data.device.upload
-        if "cut" not in data.kept:
-            offsets = data.batch.offsets
-            records, starts, _ = cut(offsets[:-1], offsets[1:], most=_PIECE)
-            bounds = np.append(starts, offsets[-1])
-            data.kept["cut"] = _Cut(records, bounds, upload(bounds))
-            stays = device.owns(values) or values.nbytes < device.free_memory() // 4
-            data.kept["values"] = upload(values) if stays else values
-        self._cut, self._values = data.kept["cut"], data.kept["values"]
+        if "values" not in data.kept:
+            if device.kind == "cpu":  # Numba would compile again for a writable array.
+                values = np.broadcast_to(upload(values), values.shape)
+            elif device.owns(values) or values.nbytes < device.free_memory() // 4:
+                values = upload(values)
+            data.kept["values"] = values
+        self._values = data.kept["values"]
         self.formula = Formula._make(None if array is None else upload(array) for array in formula)
-        self._piece_shifts = device.xp.zeros(len(self._cut.records))
         # What the device holds for each position of a window, besides its row.
         self.position_bytes = values.itemsize * tracks * (not device.owns(self._values))
         self.position_bytes += 40 * len(states) * bool(data.weights)
         kinds = formula.lookup.shape[1] if formula.lookup is not None else POWERS
         self.statistics_shape = tracks * (formula.columns is None), kinds, len(states)
+
+    @cached_property
+    def _cut(self) -> _Cut:
+        if "cut" not in self.data.kept:
+            offsets = self.data.batch.offsets
+            records, starts, _ = cut(offsets[:-1], offsets[1:], most=_PIECE)
+            bounds = np.append(starts, offsets[-1])
+            self.data.kept["cut"] = _Cut(records, bounds, self.data.device.upload(bounds))
+        return self.data.kept["cut"]
+
+    @cached_property
+    def _piece_shifts(self) -> Array:
+        return self.data.device.xp.zeros(len(self._cut.records))
+
+    def in_lanes(self) -> Emitted:
+        if self.data.device.kind != "cpu" or self.data.weights:
+            return self
+        return InLanes(self.data, self.states, Source(self._values, self.formula), self.statistics_shape)
 
     def fill(self, places: slice, logs: bool, out: Array) -> None:
         """Write the rows of these positions, as logarithms or as probabilities like a `Table`'s."""
@@ -195,3 +216,18 @@ class Rows(Emitted):
 
     def record_shifts(self) -> np.ndarray:
         return np.bincount(self._cut.records, self.data.device.download(self._piece_shifts), len(self.data.batch))
+
+
+class InLanes(Table):
+    """Rows that the plain engine's CPU loops compute for themselves, and whose shifts they add.
+
+    To the rest of that engine it is a table whose observations are the kinds of statistics of each track.
+    """
+
+    def __init__(self, data: Data, states: np.ndarray, source: Source, statistics_shape: tuple[int, int, int]) -> None:
+        tracks, kinds, _ = self._statistics_shape = statistics_shape
+        super().__init__(data, states, np.zeros((tracks * kinds + 1, len(states))), are_logs=True)  # Never empty.
+        self.source = source
+
+    def by_state(self, sums: np.ndarray, states: int) -> np.ndarray:
+        return super().by_state(sums, states)[:-1].reshape(*self._statistics_shape[:2], states)

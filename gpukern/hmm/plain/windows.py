@@ -1,12 +1,12 @@
 """The emissions of each launch. A `Table` is uploaded once, and `Rows` are made for a window of positions at a time."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpukern.devices import Array, Device
-from gpukern.hmm.emissions import Rows, Table
+from gpukern.hmm.emissions import InLanes, Rows, Table, lanes
 from gpukern.hmm.plain.arguments import Emissions, as_bytes
-from gpukern.hmm.plain.chunks import Schedule
+from gpukern.hmm.plain.chunks import Chain, Schedule
 
 _LEAST_WINDOW_BYTES = 1 << 22
 _WINDOW_ROUNDS = 2  # A window has room for this many of the longest chunk in each lane.
@@ -23,6 +23,27 @@ class TableWindows:
 
     def cover(self, schedule: Schedule, width: int) -> Iterator[tuple[Schedule, Emissions]]:
         yield schedule, self._emissions
+
+
+class Computed(NamedTuple):
+    """What the CPU's loops take in place of `Emissions`, to compute the rows themselves."""
+
+    observations: None
+    table: Array  # Only its shape matters.
+    origin: None
+    source: lanes.Source
+
+
+class LaneWindows(TableWindows):
+    """One window for everything, on the CPU, where the whole batch is one part."""
+
+    def __init__(self, rows: InLanes) -> None:
+        self._rows = rows
+
+    def cover(self, schedule: Schedule, width: int) -> Iterator[tuple[Schedule, Any]]:
+        # Only a chain's scores are those of records. Others are compared, and an outlier's shift would drown them.
+        source = self._rows.source._replace(adds_shifts=isinstance(schedule.chunks, Chain))
+        yield schedule, Computed(None, self._rows.logs, None, source)
 
 
 class RowWindows:
