@@ -9,9 +9,29 @@ struct Edges {
     i64 n_emitting;
 
     __device__ __forceinline__ int emitting() const { return int(n_emitting); }
-    __device__ __forceinline__ int nodes() const { return int(firsts.shape[0] / 2); }
-    // Where the nodes of a direction begin in `firsts` and `degrees`.
-    __device__ __forceinline__ int side(int direction) const { return direction == FORWARD ? nodes() : 0; }
+    __device__ __forceinline__ int nodes() const { return int(firsts.shape[0]) >> 1; }
+    __device__ __forceinline__ bool has_silent() const { return nodes() > emitting(); }
+    // The edges into a node are those from `first` up to `last`.
+    __device__ __forceinline__ int first(int direction, int node) const {
+        return firsts[direction == FORWARD ? nodes() + node : node];
+    }
+    __device__ __forceinline__ int last(int direction, int node) const {
+        return first(direction, node) + degrees[direction == FORWARD ? nodes() + node : node];
+    }
+    // A node's number in the other direction's graph, which has its silent nodes in the opposite order.
+    __device__ __forceinline__ int mirrored(int node) const {
+        return node < emitting() ? node : nodes() - 1 + emitting() - node;
+    }
+};
+
+struct Packed {
+    Array<const f64> forward, backward;
+    i64 cells;
+    bool has_absent;
+
+    __device__ __forceinline__ Array<const f64> operator()(int direction) const {
+        return direction == FORWARD ? forward : backward;
+    }
 };
 
 struct Numbering {
@@ -36,37 +56,61 @@ struct Values {
     Array<f64> scores;
 };
 
+// The chunk of a turn. Past the last turn it has the length 0.
 struct Chunk {
     i64 id, begin, entry, exit;
     int length;
 
     __device__ __forceinline__ Chunk(const Work& work, i64 turn)
-        : id(work.schedule[turn]), begin(work.chunks(id, BEGIN)), entry(work.chunks(id, ENTRY)),
-          exit(work.chunks(id, EXIT)), length(int(work.chunks(id, LENGTH))) {}
+        : id(work.schedule[min(turn, work.last_turn - 1)]), begin(work.chunks(id, BEGIN)),
+          entry(work.chunks(id, ENTRY)), exit(work.chunks(id, EXIT)),
+          length(turn < work.last_turn ? int(work.chunks(id, LENGTH)) : 0) {}
 };
 
-// Finds a position's emissions. Each thread walks its own chunk, so it reads a whole word of observations and keeps it.
-struct EmissionReader : Emissions {
-    i64 held = -1;
-    u64 word = 0;
+// Gives the rows of emissions of the positions from `first` on, in one direction. A warp's chunks lie far apart, so
+// each thread keeps eight bytes of its observations, and all threads fetch their next ones at the same step.
+// Without observations `word` is the row's number, which counts on.
+struct EmissionReader {
+    const Emissions& emissions;
+    const int direction, bits = 8 * int(emissions.observations.shape[1]), count_on = bits ? 0 : direction;
+    const u32 mask = bits == 8 ? 255u : ~0u, row_bytes = 8 * u32(emissions.table.stride[0]);
+    i64 at;    // The first byte of the next word.
+    u64 word;  // The observations that are left, with the next in its low bits.
+    int bits_left = bits ? 0 : 64;
 
-    __device__ __forceinline__ const f64* row(int observation) const { return &table(observation, 0); }
+    __device__ __forceinline__ EmissionReader(const Emissions& emissions, i64 first, int direction)
+        : emissions(emissions), direction(direction),
+          at(direction == FORWARD ? first * (bits / 8) : (first + 1) * (bits / 8) - 8), word(first - emissions.origin) {}
 
-    __device__ __forceinline__ int observe(i64 place) {
-        if (!observations) return int(place - origin);
-        EXPECT(0 <= place && place < observations.shape[0] && u64(observations.data) % 8 == 0);
-        const i64 width = observations.shape[1], byte = place * width, size = observations.shape[0] * width;
-        if (byte >> 3 != held) {
-            held = byte >> 3;
-            if ((byte | 7) < size) {
-                word = __ldg(reinterpret_cast<const u64*>(observations.data) + held);
-            } else {
-                word = 0;
-                for (i64 at = 8 * held; at < size; ++at) word |= u64(observations.data[at]) << 8 * (at & 7);
-            }
+    // The number of the next row. Outside the chunk it means nothing.
+    __device__ __forceinline__ u32 next() {
+        if (!bits_left) fetch();
+        const u32 observation = u32(word) & mask;
+        word = (word >> bits) + count_on, bits_left -= bits;
+        return observation;
+    }
+
+    __device__ __forceinline__ const f64* row(u32 observation) const {
+        EXPECT(observation < emissions.table.shape[0]);
+        return (const f64*)((const u8*)emissions.table.data + u64(observation) * row_bytes);
+    }
+
+    __device__ __forceinline__ void fetch() {
+        const u8* bytes = emissions.observations.data;
+        const i64 size = emissions.observations.shape[0] * emissions.observations.shape[1];
+        if (8 <= at && at + 16 <= size) {
+            const int skipped = 8 * int(u64(bytes + at) & 7);
+            const u64* aligned = (const u64*)(bytes + at - skipped / 8);
+            word = __ldg(aligned) >> skipped | __ldg(aligned + 1) << 1 << (63 - skipped);
+        } else {
+#pragma unroll 1
+            for (i64 byte = at + 7; byte >= at; --byte) word = word << 8 | (0 <= byte && byte < size ? bytes[byte] : 0);
         }
-        const u32 low = u32(word >> 8 * (byte & 7));
-        return width == 1 ? low & 255 : low;
+        if (direction == BACKWARD) {
+            const u32 order = bits == 8 ? 0x0123 : 0x3210;
+            word = u64(__byte_perm(u32(word), 0, order)) << 32 | __byte_perm(u32(word >> 32), 0, order);
+        }
+        at += 8 * direction, bits_left = 64;
     }
 };
 

@@ -1,5 +1,6 @@
 // The forward algorithm over chunks of records or, on the reversed graph, the backward algorithm.
-// A team (hmm_teams.cuh) owns a chunk. gpukern/hmm/plain/forward.py has the equations, and forward_loop.py the results.
+// A warp owns CHUNKS chunks at a time, and a team (hmm_team.cuh) one of them.
+// gpukern/hmm/plain/forward.py has the equations, and forward_loop.py the results.
 #include "hmm_steps.cuh"
 
 struct LogTrellis {
@@ -8,35 +9,46 @@ struct LogTrellis {
     Array<const f64> log_scales;
 };
 
-extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) hmm_forward(
-    i64 items, Edges graph, Numbering numbering, Emissions emissions, Work work, Values values,
+// Alpha is the row, and beta is what was predicted.
+__device__ __forceinline__ void write_trellis(
+    Recurrence& run, Numbering numbering, int direction, f64 scale, f64 log_scale, f64* out) {
+    write_by_state(run.team, numbering, out, -infinity(), [&](int node) {
+        const f64 alpha = run.team.row[node], beta = run.team.predicted[node];
+        const f64 value = direction == FORWARD ? alpha : beta;
+        run.watch(value);
+        return log_scale + unscaled_log(value, scale);
+    });
+}
+
+extern "C" __global__ void __launch_bounds__(WARP, 1) hmm_forward(
+    i64 items, Edges graph, Packed packed, Numbering numbering, Emissions emissions, Work work, Values values,
     i32 direction, LogTrellis trellis) {
-    Team team(graph, work.slots);
-    if (team.slot >= items) return;
-    EmissionReader reader{emissions};
-    for (i64 turn = work.first_turn + team.slot; turn < work.last_turn; turn += work.slots) {
-        const Chunk chunk(work, turn);
-        Recurrence alpha(team, &values.vectors(chunk.entry, 0));
-        i64 place = direction == FORWARD ? chunk.begin : chunk.begin + chunk.length - 1;
-        for (int step = 0; step < chunk.length; ++step, place += direction) {
-            auto write = [&](auto& kept) {
-                team.sync();
-                team.each_state([&](int state) { alpha.watch(kept[state]); });
-                team.each_node([&](int state) {
-                    const int node = STATES ? state : numbering.state_nodes[state];
-                    trellis.rows(place - trellis.origin, state) = node >= graph.emitting() ? -infinity()
-                        : trellis.log_scales[chunk.id] + alpha.unscaled_log(kept[node]);
-                });
-            };
-            if (SEMIRING != MAX && trellis.rows && direction == BACKWARD) write(team.predicted);
-            alpha.emit(reader.row(reader.observe(place)));
-            if (SEMIRING != MAX && trellis.rows && direction == FORWARD) write(team.row);
-            alpha.predict<SEMIRING != LOG>(direction);
+    Team team(graph, packed);
+    for (i64 turn = work.first_turn + blockIdx.x * CHUNKS; turn < work.last_turn; turn += items * CHUNKS) {
+        const Chunk chunk(work, turn + team.chunk);
+        const i64 first = direction == FORWARD ? chunk.begin : chunk.begin + chunk.length - 1;
+        EmissionReader reader(emissions, first, direction);
+        Recurrence run{team};
+        run.start(&values.vectors(chunk.entry, 0));
+        const int longest = warp_max(chunk.length);
+#pragma unroll 1
+        for (int step = 0; step < longest; ++step) {
+            const u32 observation = reader.next();
+            if (step < chunk.length) {
+                const f64 scale_before = run.scale;
+                run.emit(reader.row(observation), step);
+                if (SEMIRING != MAX && trellis.rows)
+                    write_trellis(
+                        run, numbering, direction, direction == FORWARD ? run.scale : scale_before,
+                        trellis.log_scales[chunk.id], &trellis.rows(first + direction * step - trellis.origin, 0));
+            }
+            team.predict(direction);
         }
+        if (!chunk.length) continue;
         const f64 total = chunk.exit >= 0
-            ? alpha.write_exit(&values.vectors(chunk.exit, 0))
-            : alpha.sum([&](int state) { return times(team.row[state], values.closing[state]); });
-        const f64 score = alpha.nan_if_underflow(alpha.unscaled_log(total));
+            ? run.write_exit(&values.vectors(chunk.exit, 0))
+            : run.sum([&](int state) { return times(team.row[state], values.closing[state]); });
+        const f64 score = run.nan_if_underflow(unscaled_log(total, run.scale));
         if (team.leads()) values.scores[chunk.id] = score;
     }
 }

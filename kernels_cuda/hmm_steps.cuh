@@ -1,20 +1,27 @@
 // The step that the forward, backward and Viterbi recurrences share, as in gpukern/hmm/plain/steps.py:
 //   emit      row[s] = predicted[s] x e(s, x), rescaled if the row has shrunk
-//   predict   predicted[s] = sum over r of row[r] x a(r, s), through the silent nodes
+//   predict   predicted[s] = sum over r of row[r] x a(r, s), through the silent nodes. It is the team's.
 #pragma once
-#include "hmm_teams.cuh"
+#include "hmm_shared_team.cuh"
+#include "hmm_thread_team.cuh"
 
-// Read as an unsigned integer, the high word orders probabilities, and puts a true zero above them all.
-__device__ __forceinline__ u32 high_word(f64 value) { return __double2hiint(value); }
+template <int N>
+struct TeamOf { using Type = ThreadTeam<N>; };
+template <>
+struct TeamOf<0> { using Type = SharedTeam; };
+using Team = TeamOf<REGISTERS>::Type;
 
-// The same for a power of two, while compiling.
+// `high_word` of a power of two up to 1, while compiling.
 __host__ __device__ constexpr u32 high_word_of(f64 power) {
     u32 exponent = 1023;
     for (; power < 1; power *= 2) --exponent;
     return exponent << 20;
 }
-constexpr u32 SAFE_SUM_WORD = high_word_of(SAFE_SUM), SAFE_TOP_WORD = high_word_of(SAFE_TOP);
-constexpr u32 RESCALE_WORD = high_word_of(RESCALE_BELOW);
+constexpr u32 SAFE_SUM_WORD = high_word_of(SAFE_SUM);
+constexpr i32 SAFE_TOP_WORD = high_word_of(SAFE_TOP), RESCALE_WORD = high_word_of(RESCALE_BELOW);
+
+// A warp pays for a rescaling whenever one of its chunks does. Doing it together this often leaves few in between.
+constexpr int RESCALE_STEPS = 16;
 
 // A team's run over one chunk, in one direction.
 struct Recurrence {
@@ -22,7 +29,7 @@ struct Recurrence {
     f64 scale = 0;              // What has been taken out of the row: in SCALED an exponent of two, or a log.
     u32 least = SAFE_SUM_WORD;  // Of the least sum so far, for the underflow test.
 
-    __device__ __forceinline__ Recurrence(Team& team, const f64* entry) : team(team) {
+    __device__ __forceinline__ void start(const f64* entry) {
         team.each_state([&](int state) { team.predicted[state] = entry[state]; });
     }
 
@@ -30,26 +37,34 @@ struct Recurrence {
         if (SEMIRING == SCALED) least = min(least, high_word(sum));
     }
 
-    __device__ __forceinline__ void emit(const f64* emissions) {
-        f64 top = zero();
-        team.each_state([&](int state) {
-            team.row[state] = times(team.predicted[state], SEMIRING == MAX ? __ldg(emissions + state) - GRID_ROUNDER + GRID_ROUNDER : __ldg(emissions + state));
-            top = larger(top, team.row[state]);
-        });
-        top = team.largest(top);
-        const u32 high = high_word(top);
-        if (!(top > zero()) || (SEMIRING == SCALED ? high >= RESCALE_WORD : top >= SHIFT_BELOW)) return;
-        if (SEMIRING == SCALED && high < SAFE_TOP_WORD) least = 0;
-        const int exponent = high >> 20;  // With its bias of 1023.
-        const f64 factor = SEMIRING == SCALED ? __hiloint2double((2046 - exponent) << 20, 0) : -top;
-        scale += SEMIRING == SCALED ? exponent - 1023 : top;
-        team.each_state([&](int state) { team.row[state] = times(team.row[state], factor); });
+    // Of two high words, that of the larger value. Among logarithms it takes any that is not negative for the larger.
+    static __device__ __forceinline__ i32 higher(i32 a, i32 b) {
+        return SEMIRING == SCALED ? max(a, b) : i32(min(u32(a), u32(b)));
     }
 
-    template <bool HOLD_WEIGHTS>
-    __device__ __forceinline__ void predict(int direction) {
-        team.template predict<HOLD_WEIGHTS>(direction, [](int, int) {});
-        team.each_state([&](int state) { watch(team.predicted[state]); });
+    __device__ __forceinline__ void emit(const f64* emissions, int step) {
+        i32 top = high_word(zero());
+        team.each_state<8>([&](int state) {
+            const f64 predicted = team.predicted[state], value = times(predicted, on_grid(__ldg(emissions + state)));
+            watch(predicted);
+            team.row[state] = value;
+            top = higher(top, high_word(value));
+        });
+        top = team.combined(top, [](i32 a, i32 b) { return higher(a, b); });
+        const bool shrunk = SEMIRING == SCALED ? top < RESCALE_WORD : __hiloint2double(top, 0) < SHIFT_BELOW;
+        if (shrunk || step % RESCALE_STEPS == 0) rescale(top);
+    }
+
+    __device__ __forceinline__ void rescale(i32 top) {
+        const f64 about = __hiloint2double(top, 0);
+        if (!(about > zero())) return;
+        if (SEMIRING == SCALED && top < SAFE_TOP_WORD) least = 0;
+        const int exponent = top >> 20;  // With its bias of 1023.
+        const f64 factor = __hiloint2double((2046 - exponent) << 20, 0);
+        scale += SEMIRING == SCALED ? exponent - 1023 : about;
+        team.each_state([&](int state) {
+            team.row[state] = SEMIRING == SCALED ? team.row[state] * factor : team.row[state] - about;
+        });
     }
 
     // The sum of `term(state)` over the emitting states, for the whole team.
@@ -57,29 +72,33 @@ struct Recurrence {
     __device__ __forceinline__ f64 sum(Term term) {
         Sum own;
         team.each_state([&](int state) { own.add(term(state)); });
-        const f64 top = SEMIRING == SCALED ? team.total(own.top) : team.largest(own.top);
-        watch(top);
-        if (SEMIRING != LOG || !(top > zero())) return top;
-        return top + log(team.total(own.ratios * exp(own.top - top)));
+        const f64 total = team.joined(own);
+        watch(total);
+        return total;
     }
 
     // Writes `predicted` over its largest entry to the chunk's exit vector, and gives that entry.
     __device__ __forceinline__ f64 write_exit(f64* exit) {
         f64 top = zero();
-        team.each_state([&](int state) { top = larger(top, team.predicted[state]); });
+        team.each_state([&](int state) { top = larger(top, team.predicted[state]), watch(team.predicted[state]); });
         top = team.largest(top);
-        const f64 unit = top > zero() ? top : 1.0;
-        team.each_state([&](int state) {
-            exit[state] = SEMIRING == SCALED ? team.predicted[state] / unit : team.predicted[state] - unit;
-        });
+        const f64 unit = top > zero() ? top : 1.0, inverse = SEMIRING == SCALED ? 1 / unit : -unit;
+        team.each_state([&](int state) { exit[state] = times(team.predicted[state], inverse); });
         return top;
     }
 
-    __device__ __forceinline__ f64 unscaled_log(f64 value) const {
-        return to_log(value) + (SEMIRING == SCALED ? scale * LN2 : scale);
-    }
-
     __device__ __forceinline__ f64 nan_if_underflow(f64 score) const {
-        return SEMIRING == SCALED && team.largest(least < SAFE_SUM_WORD) > 0 ? not_a_number() : score;
+        return SEMIRING == SCALED && team.least(least) < SAFE_SUM_WORD ? not_a_number() : score;
     }
 };
+
+// Writes `value(node)` for each state that emits, and `silent` for the others.
+template <typename Value>
+__device__ __forceinline__ void write_by_state(Team& team, Numbering numbering, f64* out, f64 silent, Value value) {
+    const bool renumbered = team.graph.has_silent();
+    team.each_state([&](int node) { out[renumbered ? numbering.node_states[node] : node] = value(node); });
+    if (!renumbered) return;
+    team.each_node([&](int state) {
+        if (numbering.state_nodes[state] >= team.graph.emitting()) out[state] = silent;
+    });
+}

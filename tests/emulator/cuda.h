@@ -16,6 +16,7 @@ struct uint3 { unsigned x, y, z; };
 struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(8) int2 { int x, y; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
+struct alignas(16) double2 { double x, y; };
 extern uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {

@@ -13,7 +13,8 @@ chunks             cutting long records; `boundaries` finds the exact values whe
 windows            the emissions of each launch
 runner             a model on a device, and how its work is shared out
 
-arguments          what the three operations take; `teams` has their CUDA launch
+arguments          what the three operations take
+layouts, tape      how CUDA lays chunks and states over a warp; `costs` has what that and the CPU's loops take
 *_loop, steps      the operations' loops for the CPU. CUDA's are kernels_cuda/hmm_*.
 """
 

@@ -6,16 +6,24 @@ import numpy as np
 
 from gpukern.devices import Array
 from gpukern.hmm.plain.semirings import NUMERICS
-from gpukern.hmm.plain.teams import BLOCK_THREADS
 
 FORWARD, BACKWARD = 1, -1
 XI_STEPS = 32  # Forward-backward sums xi over this many steps at once.
+WARP = 32
+TILE = 4  # In CUDA's matrix product, a lane sums this many targets for this many chunks.
+TAPE_ROUND = 3  # A tape is played this many slices at a time.
 
 # The columns of `Work.chunks`. A chunk starts from row ENTRY of the vectors, and leaves in row EXIT the vector that
 # follows it. A record's first chunk has ENTRY 0, and its last has EXIT −1.
 BEGIN, LENGTH, ENTRY, EXIT = range(4)
 
-CONSTANTS = NUMERICS | {"FORWARD": FORWARD, "BACKWARD": BACKWARD, "XI_STEPS": XI_STEPS, "BLOCK_THREADS": BLOCK_THREADS}
+CONSTANTS = NUMERICS | {
+    "FORWARD": FORWARD,
+    "BACKWARD": BACKWARD,
+    "XI_STEPS": XI_STEPS,
+    "TILE": TILE,
+    "TAPE_ROUND": TAPE_ROUND,
+}
 CONSTANTS |= {"BEGIN": BEGIN, "LENGTH": LENGTH, "ENTRY": ENTRY, "EXIT": EXIT}
 
 
@@ -27,6 +35,22 @@ class Edges(NamedTuple):
     sources: Array
     weights: Array
     n_emitting: int
+
+
+def one_way(graph: Edges, direction: int) -> Edges:
+    """The edges of the model's graph, or those of the reversed one."""
+    nodes = len(graph.firsts) // 2
+    side = slice(nodes, 2 * nodes) if direction == FORWARD else slice(0, nodes)
+    return Edges(graph.firsts[side], graph.degrees[side], graph.sources, graph.weights, graph.n_emitting)
+
+
+class Packed(NamedTuple):
+    """The weights again, as CUDA's layout reads them. The CPU has no use for them."""
+
+    forward: Array | None = None
+    backward: Array | None = None
+    cells: int = 0  # Of shared memory, for each chunk.
+    has_absent: bool = False  # Whether a matrix has weights that stand for no edge.
 
 
 class Numbering(NamedTuple):

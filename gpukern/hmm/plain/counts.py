@@ -17,7 +17,7 @@ from gpukern.hmm.plain.forward_backward import SCRATCH, ForwardBackward
 from gpukern.hmm.plain.forward_backward_loop import Output
 from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.memory import SLAB_BYTES, Part
-from gpukern.hmm.plain.runner import TUNING, Runner
+from gpukern.hmm.plain.runner import Runner
 from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import Counts
 from gpukern.sequences import slices
@@ -35,9 +35,8 @@ def expected_counts(graph: Graph, data: Data, per_record: bool) -> tuple[Counts,
     table_size = source.logs.size if isinstance(source, Table) else 0
     with_copies = 2 * table_size + 4 * len(graph.sources)
     check_room(data.device.host, 8 * rows * with_copies, "the counts", "give fewer records at a time")
-    edge_places = graph.edge_lists(TUNING[data.device.kind].interleave).reversed_places
     bounds = np.cumsum([graph.emitting, graph.emitting, table_size])
-    total = np.zeros((rows, bounds[-1] + edge_places.max(initial=-1) + 1))
+    total = np.zeros((rows, bounds[-1] + len(graph.sources)))
     statistics = np.zeros((rows, *(() if isinstance(source, Table) else source.statistics_shape)))
 
     def job(runner: Runner, chain: Chain, part: Part) -> np.ndarray:
@@ -47,7 +46,7 @@ def expected_counts(graph: Graph, data: Data, per_record: bool) -> tuple[Counts,
     log_likelihoods = scaled_or_in_logs(graph, data, job, SCRATCH)
     first, last, emitted, edges = np.split(total, bounds, axis=1)
     emitted = emitted.reshape(-1, *source.logs.shape) if isinstance(source, Table) else statistics
-    edges = edges[:, edge_places]
+    edges = edges[:, graph.edge_lists.reversed_places]
 
     # The device counted the edges between symbols. Those before the first and after the last are added here.
     first, last = by_state(graph, first, states + 1), by_state(graph, last, states)
@@ -73,8 +72,8 @@ def by_state(graph: Graph, counts: np.ndarray, states: int) -> np.ndarray:
 def _count_all(solved: ForwardBackward, total: np.ndarray, statistics: np.ndarray) -> np.ndarray:
     """Add all the records' counts to one row, and any statistics of their rows. Gives their total scores."""
     runner, chain = solved.runner, solved.chain
-    own_rows = runner.device.workers if runner.device.kind == "cpu" else 1  # CPU threads cannot share a row.
-    rows = max(min(runner.most_slots, min(runner.room, _CACHED_BYTES) // total.nbytes), own_rows)
+    cached = min(runner.width, max(1, min(runner.room, _CACHED_BYTES) // total.nbytes))
+    rows = runner.most_slots if runner.device.kind == "cpu" else cached  # CPU threads cannot share a row.
     sound = np.isfinite(chain.totals(solved.cut_scores))
     while True:
         counts = runner.xp.zeros((min(rows, len(chain)), total.size))

@@ -27,7 +27,7 @@ from gpukern.hmm.plain.runner import Runner, Scratch
 from gpukern.hmm.results import most_probable, path_dtype
 from gpukern.sequences import ranges
 
-SCRATCH = Scratch(np.float64, spare_steps=XI_STEPS + 1)  # Rows for beta, and for the symbol past a chunk's end.
+SCRATCH = Scratch(spare_steps=XI_STEPS + 1)  # Rows for beta, and for the symbol past a chunk's end.
 
 
 class ForwardBackward:

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import Array, Operation, every, inline, jit, simd
+from gpukern.devices import Array, Operation, inline, jit, simd
 from gpukern.devices.simd import bits, fma, full, get, keep_loops, lane, load, maximum, put, store, where
 from gpukern.hmm.plain import steps
 from gpukern.hmm.plain.arguments import BACKWARD, CONSTANTS, FORWARD, XI_STEPS, Edges
+from gpukern.hmm.plain.layouts import launch, variants
 from gpukern.hmm.plain.semirings import LANES, LOG, SCALED, exp_lanes, times, zero
 from gpukern.hmm.plain.steps import BAND_LANES, BEGINS, ENTRIES, EXITS, LENGTHS, SPILL, Reader
-from gpukern.hmm.plain.teams import TEAMS, launch
 from gpukern.hmm.results import NEAR_TIE
 
 # A row of counts has a count of each emitting node at a record's first symbol, at its last symbol, and then at each
@@ -150,7 +150,7 @@ def _write_posteriors(gamma: Any, numbering: Any, group: Any, step: int, output:
 def _loop(semiring: int, counting: int) -> Any:
     @jit
     def forward_backward(
-        first: int, last: int, graph: Edges, numbering: Any, emissions: Any, work: Any, scratch: Any,
+        first: int, last: int, graph: Edges, packed: Any, numbering: Any, emissions: Any, work: Any, scratch: Any,
         values: Any, output: Any,
     ) -> None:  # fmt: skip
         keep_loops()
@@ -232,8 +232,8 @@ def _loop(semiring: int, counting: int) -> Any:
 
 HMM_FORWARD_BACKWARD = Operation(
     "hmm_forward_backward",
-    lambda semiring, states, counting: _loop(semiring, counting),
+    lambda semiring, counting, **layout: _loop(semiring, counting),
     launch,
-    every(semiring=(SCALED, LOG), states=TEAMS, counting=(0, 1)),
+    [variant | {"counting": counting} for variant in variants(SCALED, LOG) for counting in (0, 1)],
     CONSTANTS | {"EMISSION_COUNTS": EMISSION_COUNTS, "NEAR_TIE": NEAR_TIE},
 )

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import Array, Operation, every, jit
+from gpukern.devices import Array, Operation, jit
 from gpukern.devices.simd import bits, full, get, keep_loops, lane, load, maximum, put, store, where
 from gpukern.hmm.plain import steps
 from gpukern.hmm.plain.arguments import CONSTANTS, FORWARD, Edges
+from gpukern.hmm.plain.layouts import launch, variants
 from gpukern.hmm.plain.semirings import LANES, LOG, MAX, SCALED, zero
 from gpukern.hmm.plain.steps import BEGINS, ENTRIES, EXITS, LENGTHS
-from gpukern.hmm.plain.teams import TEAMS, launch
 
 
 class LogTrellis(NamedTuple):
@@ -31,7 +31,7 @@ class LogTrellis(NamedTuple):
 def _loop(semiring: int) -> Any:
     @jit
     def forward(
-        first: int, last: int, graph: Edges, numbering: Any, emissions: Any, work: Any, values: Any,
+        first: int, last: int, graph: Edges, packed: Any, numbering: Any, emissions: Any, work: Any, values: Any,
         direction: int, trellis: Any,
     ) -> None:  # fmt: skip
         keep_loops()
@@ -86,8 +86,8 @@ def _loop(semiring: int) -> Any:
 
 HMM_FORWARD = Operation(
     "hmm_forward",
-    lambda semiring, states: _loop(semiring),
+    lambda semiring, **layout: _loop(semiring),
     launch,
-    every(semiring=(SCALED, LOG, MAX), states=TEAMS),
+    variants(SCALED, LOG, MAX),
     CONSTANTS,
 )

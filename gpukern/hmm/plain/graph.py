@@ -16,7 +16,7 @@ from gpukern.sequences import offsets_of
 class EdgeLists(NamedTuple):
     """The edges into each node: first for all nodes of the reversed graph, then for those of the model's.
 
-    A node's edges are ranked by their sources, and the one of rank k is at `firsts[node] + k * interleave`.
+    A node's edges are ranked by their sources, and begin at `firsts[node]`.
     """
 
     firsts: np.ndarray
@@ -65,7 +65,7 @@ class Graph:
             silent,
         )
         self.backward_routes = Routes(self.targets, self.sources, weights, silent[::-1])
-        self._edge_lists: dict[int, EdgeLists] = {}
+        self.kept: dict[Any, Any] = {}  # What is made from the edges when it is first wanted. Copies share it.
         self._endpoints: dict[int, Endpoints] = {}
 
     def with_emissions(self, emissions: Emitted) -> "Graph":
@@ -94,23 +94,18 @@ class Graph:
         top = top if top > -np.inf and semiring != MAX else 0.0
         return Endpoint(logs, semirings.from_logs(semiring, logs[self.node_states] - top), top)
 
-    def edge_lists(self, interleave: int) -> EdgeLists:
-        """The edges of each `interleave` neighbouring nodes alternate, padded to the longest list among them."""
-        if interleave not in self._edge_lists:
+    @property
+    def edge_lists(self) -> EdgeLists:
+        if "edge lists" not in self.kept:
             nodes = self.state_nodes
             # The reversed graph has its silent nodes in the opposite order, which is topological for it.
             mirrored = np.where(nodes < self.emitting, nodes, self.nodes - 1 + self.emitting - nodes)
             into = np.append(mirrored[self.sources], self.nodes + nodes[self.targets])
             out_of = np.append(mirrored[self.targets], nodes[self.sources])
-            degrees, lists = np.bincount(into, minlength=2 * self.nodes), np.arange(2 * self.nodes)
-            offsets = offsets_of(np.maximum.reduceat(degrees, lists[::interleave]) * interleave)
-            firsts = offsets[lists // interleave] + lists % interleave
-            ranks = np.empty(len(into), np.int64)
-            ranks[np.argsort(into.astype(np.int64) * self.nodes + out_of, kind="stable")] = np.arange(len(into))
-            places = firsts[into] + (ranks - offsets_of(degrees)[into]) * interleave
-            sources, probabilities = np.zeros(offsets[-1], np.int32), np.zeros(offsets[-1])
-            sources[places], probabilities[places] = out_of, np.tile(self.probabilities, 2)
-            self._edge_lists[interleave] = EdgeLists(
-                firsts.astype(np.int32), degrees.astype(np.int32), sources, probabilities, places[: len(self.sources)]
-            )
-        return self._edge_lists[interleave]
+            order = np.argsort(into.astype(np.int64) * self.nodes + out_of, kind="stable")
+            degrees, places = np.bincount(into, minlength=2 * self.nodes), np.empty(len(into), np.int64)
+            places[order] = np.arange(len(into))
+            firsts, degrees, sources = (a.astype(np.int32) for a in (offsets_of(degrees)[:-1], degrees, out_of[order]))
+            probabilities = np.tile(self.probabilities, 2)[order]
+            self.kept["edge lists"] = EdgeLists(firsts, degrees, sources, probabilities, places[: len(self.sources)])
+        return self.kept["edge lists"]

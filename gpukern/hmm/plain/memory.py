@@ -63,7 +63,7 @@ class Part:
         everything = len(records) == len(self.non_empty)
         symbols = int(offsets[-1] if everything else (offsets[records + 1] - offsets[records]).sum())
         even = symbols // (runner.width * _CHUNKS_PER_LANE)
-        step_bytes = device.workers * tuning.lanes * graph.nodes * np.dtype(scratch.dtype).itemsize if scratch else 0
+        step_bytes = device.workers * runner.step_bytes(scratch) if scratch else 0
         # The scratch grows with the chunks' length, and the boundaries with their number.
         for_boundaries = symbols * boundary_bytes(graph.emitting) // self.room
         fitting = max(self.room // (step_bytes + 1) - _SPARE_STEPS, for_boundaries, _SHORTEST_FOR_ROOM)

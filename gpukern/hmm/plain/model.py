@@ -18,24 +18,18 @@ from gpukern.hmm.emissions import Categorical, Emitted, Moments, Numeric
 from gpukern.hmm.engine import Trellis
 from gpukern.hmm.parameters import Prior
 from gpukern.hmm.paths import count_paths
-from gpukern.hmm.plain import contigs, counts, forward, forward_backward, teams, viterbi
+from gpukern.hmm.plain import contigs, counts, forward, forward_backward, viterbi
 from gpukern.hmm.plain.arguments import BACKWARD, FORWARD
+from gpukern.hmm.plain.costs import cost_of
 from gpukern.hmm.plain.durations import duration_arguments
 from gpukern.hmm.plain.graph import Graph
-from gpukern.hmm.plain.memory import boundary_bytes
 from gpukern.hmm.plain.profile import profile_arguments
-from gpukern.hmm.plain.runner import TUNING, step_work
 from gpukern.hmm.probabilities import distributions, numbers_array
 from gpukern.hmm.results import Counts
 from gpukern.hmm.states import MAX_STATES, StateLike
 from gpukern.sequences import AlphabetLike, as_alphabet
 
 _STAY = 0.9  # In a model that starts from data. The rest is shared among all states.
-
-# What one symbol of a forward pass costs: in seconds on a CPU thread, and in instructions of a CUDA team.
-_CPU_SECONDS, _CPU_SECONDS_PER_EDGE = 1e-9, 5e-11
-_THREAD_INSTRUCTIONS, _THREAD_INSTRUCTIONS_PER_EDGE = 30, 5
-_WARP_INSTRUCTIONS, _WARP_INSTRUCTIONS_PER_EDGE, _WARP_INSTRUCTIONS_PER_SILENT = 230, 0.14, 28
 
 
 class HMM(Model):
@@ -102,22 +96,7 @@ class HMM(Model):
         return self._edge_counts(sequences, True, device, threads)
 
     def _cost_of_states(self) -> Cost:
-        graph, gpu = self._graph, TUNING["cuda"]
-        if (team := teams.team_for(graph.nodes, graph.emitting)) == teams.WARP_TEAM:
-            per_edge, per_silent = _WARP_INSTRUCTIONS_PER_EDGE, _WARP_INSTRUCTIONS_PER_SILENT
-            instructions = _WARP_INSTRUCTIONS + per_edge * len(graph.sources) + per_silent * len(self.silent)
-        else:
-            instructions = _THREAD_INSTRUCTIONS + _THREAD_INSTRUCTIONS_PER_EDGE * team**2
-        observation_bytes, path_bytes = 4 if self.order else 1, 2
-        return Cost(
-            cpu_seconds=_CPU_SECONDS + _CPU_SECONDS_PER_EDGE * step_work(graph),
-            instructions=instructions,
-            warps=1 if team == teams.WARP_TEAM else 1 / teams.WARP,
-            chunk=np.inf if self.silent else gpu.uncut,  # A profile's chunks have to run in turn.
-            device_bytes=observation_bytes + path_bytes + boundary_bytes(graph.emitting) // gpu.longest,
-            holds_batch=False,
-            shared_bytes=teams.shared_bytes(graph.nodes, graph.emitting),
-        )
+        return cost_of(self._graph, observation_bytes=4 if self.order else 1)
 
     @cached_property
     def _graph(self) -> Graph:

@@ -1,6 +1,6 @@
 """A model on one device in one semiring, and how its chunks are shared out over launches and slots.
 
-A slot is a CPU thread or a CUDA team, with its own scratch.
+A slot is a CPU thread or a CUDA warp, with its own scratch.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,20 +10,16 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, Operation, ceil_div, simd
-from gpukern.hmm.plain import semirings
-from gpukern.hmm.plain.arguments import FORWARD, Edges, Numbering, Values, Work
+from gpukern.hmm.plain import layouts, semirings
+from gpukern.hmm.plain.arguments import FORWARD, Edges, Numbering, Packed, Values, Work
 from gpukern.hmm.plain.chunks import Chunks, Schedule
 from gpukern.hmm.plain.forward_loop import HMM_FORWARD, LogTrellis
 from gpukern.hmm.plain.graph import Endpoint, Graph
+from gpukern.hmm.plain.layouts import Layout
 from gpukern.hmm.plain.semirings import LANES, LOG, SCALED
-from gpukern.hmm.plain.teams import WARP, WARP_TEAM, team_for
 
 
 class Tuning(NamedTuple):
-    lanes: int  # The chunks that a slot works on at once.
-    thread_slots: int  # The slots for each of the device's workers, if a team is a thread.
-    warp_slots: int  # The same if it is a warp.
-    interleave: int  # The edges of this many nodes alternate, so that a warp reads them in one access.
     shortest: int  # The least length of the chunks of a long record.
     longest: int  # Their greatest length.
     uncut: int  # A longer record is always cut.
@@ -32,17 +28,12 @@ class Tuning(NamedTuple):
 
 
 TUNING = {
-    "cpu": Tuning(
-        lanes=LANES, thread_slots=1, warp_slots=1, interleave=1,
-        shortest=512, longest=4096, uncut=16384, matrix_row_cost=1, launch_work=2e10,
-    ),
-    "cuda": Tuning(
-        lanes=1, thread_slots=1024, warp_slots=32, interleave=WARP,
-        shortest=1024, longest=4096, uncut=8192, matrix_row_cost=8, launch_work=2e12,
-    ),
-}  # fmt: skip
+    "cpu": Tuning(shortest=512, longest=4096, uncut=16384, matrix_row_cost=1, launch_work=2e10),
+    "cuda": Tuning(shortest=1024, longest=4096, uncut=8192, matrix_row_cost=8, launch_work=2e12),
+}
 _WORK_FOR_THREADS = 300_000  # Less work than this does not repay the waking of a second CPU thread.
 _LEAST_ROUNDS = 8  # A launch gives each lane at least this many chunks, so that the slots finish close together.
+_ALIGNED_CELLS = 16  # Each slot's scratch starts on a GPU's cache line.
 _LOG_MATRIX_SAVING = 5  # In LOG a transfer matrix costs this many times less, because most rows are made in SCALED.
 
 
@@ -52,9 +43,9 @@ def step_work(graph: Graph) -> int:
 
 
 class Scratch(NamedTuple):
-    """What an operation keeps for each node at each step of a chunk, and at some spare steps."""
+    """What an operation keeps at each step of a chunk, and at some spare steps: a row, or else backpointers."""
 
-    dtype: type
+    backpointers: bool = False
     spare_steps: int = 0
 
 
@@ -65,19 +56,34 @@ class Runner:
         self.xp, self.tuning, self._windows = device.xp, TUNING[device.kind], windows
         self.windows = windows(semiring != SCALED)
         self.start, self.end, _ = graph.endpoints(semiring)
-        self.team = team_for(graph.nodes, graph.emitting)
-        slots = self.tuning.warp_slots if self.team == WARP_TEAM else self.tuning.thread_slots
-        self.most_slots = device.workers * slots
-        self.width = self.most_slots * self.tuning.lanes  # The chunks that run in the time of one.
         matrix_rows = ceil_div(graph.emitting, _LOG_MATRIX_SAVING if semiring == LOG else 1)
         self.matrix_cost = matrix_rows * self.tuning.matrix_row_cost
-        self.edges = edges = graph.edge_lists(self.tuning.interleave)
-        weights = device.upload(semirings.from_probabilities(semiring, edges.probabilities))
-        firsts, degrees, sources = map(device.upload, edges[:3])
-        self._model = (
-            Edges(firsts, degrees, sources, weights, graph.emitting),
-            Numbering(device.upload(graph.node_states), device.upload(graph.state_nodes)),
-        )
+
+        firsts, degrees, sources, probabilities, _ = graph.edge_lists
+        edges = Edges(firsts, degrees, sources, semirings.from_probabilities(semiring, probabilities), graph.emitting)
+        self.layout, self.most_slots, packed = Layout(chunks=LANES), device.workers, Packed()
+        if device.kind == "cuda":
+            self.layout = layouts.layout_for(graph, semiring)
+            if semiring not in graph.kept:
+                graph.kept[semiring] = layouts.packed(self.layout, edges, semiring)
+            packed = graph.kept[semiring]
+            self.most_slots *= layouts.warps_that_fit(self.layout, packed.cells, device.shared_bytes)
+        self.width = self.most_slots * self.layout.chunks  # The chunks that run in the time of one.
+        self._model = [
+            self._uploaded(part) for part in (edges, packed, Numbering(graph.node_states, graph.state_nodes))
+        ]
+
+    def _uploaded(self, fields: Any) -> Any:
+        return fields._make(self.device.upload(field) if isinstance(field, np.ndarray) else field for field in fields)
+
+    def step_bytes(self, scratch: Scratch) -> int:
+        """What a slot keeps at each step. The CPU's loops pad their rows to an odd number of nodes."""
+        chunk_bytes = 8 * (self.graph.nodes | 1)
+        if scratch.backpointers and self.device.kind == "cpu":
+            chunk_bytes = 2 * self.graph.nodes
+        elif scratch.backpointers and self.layout.registers:
+            chunk_bytes = 4
+        return chunk_bytes * self.layout.chunks
 
     @cached_property
     def scaled(self) -> "Runner":
@@ -97,25 +103,31 @@ class Runner:
 
     def run(self, operation: Operation, schedule: Schedule, scratch: Scratch | None, *rest: Any, **flags: int) -> None:
         """Run an operation on some chunks. Its arguments are the model, the work, any scratch, and then `rest`."""
-        constants = flags | {"semiring": self.semiring, "states": self.team}
+        constants = (
+            flags
+            | {
+                "semiring": self.semiring,
+            }
+            | self.layout._asdict()
+        )
         for some, emissions in self.windows.cover(schedule, self.width):
             for work, own in self._launches(some, scratch):
                 self.device.run(operation, work.slots, *self._model, emissions, work, *own, *rest, **constants)
 
     def _launches(self, schedule: Schedule, scratch: Scratch | None) -> Iterator[tuple[Work, list[Array]]]:
         """The work of each launch, and its scratch if it has any."""
-        lanes, work = self.tuning.lanes, step_work(self.graph)
-        one_thread = lanes > 1 and int(schedule.lengths.sum()) * work < _WORK_FOR_THREADS
+        lanes, work = self.layout.chunks, step_work(self.graph)
+        one_thread = self.device.kind == "cpu" and int(schedule.lengths.sum()) * work < _WORK_FOR_THREADS
         first, memory, own = 0, None, []
         while first < len(schedule.ids):
             steps, left = int(schedule.lengths[first]), len(schedule.ids) - first
             slots = 1 if one_thread else min(self.most_slots, ceil_div(left, lanes))
             rounds = max(_LEAST_ROUNDS, int(self.tuning.launch_work / (work * steps * self.width)))
-            if scratch:  # The CPU's loops pad their rows to an odd number of nodes, and align them.
-                cells = (steps + scratch.spare_steps) * (self.graph.nodes | 1) * lanes + simd.CACHE_LINE // 2
+            if scratch:
+                cells = ((steps + scratch.spare_steps) * self.step_bytes(scratch) + simd.CACHE_LINE) // 8
+                cells = ceil_div(cells, _ALIGNED_CELLS) * _ALIGNED_CELLS
                 if memory is None:
-                    fitting = self.room // np.dtype(scratch.dtype).itemsize
-                    memory = self.xp.empty(max(cells, min(slots * cells, fitting)), scratch.dtype)
+                    memory = self.xp.empty(max(cells, min(slots * cells, self.room // 8)))
                 if slots * cells > len(memory):
                     slots, rounds = len(memory) // cells, 1  # The shorter chunks that follow get more slots.
                 own = [memory[: slots * cells]]

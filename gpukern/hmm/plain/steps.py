@@ -14,7 +14,7 @@ import numpy as np
 
 from gpukern.devices import inline, jit, simd
 from gpukern.devices.simd import bits, fma, full, get, keep_loops, lane, load, maximum, put, reinterpret, store, where
-from gpukern.hmm.plain import semirings
+from gpukern.hmm.plain import arguments, semirings
 from gpukern.hmm.plain.arguments import BEGIN, ENTRY, EXIT, FORWARD, LENGTH, Edges, Emissions
 from gpukern.hmm.plain.semirings import LANES, LOG, SCALED, exp_lanes, log_lanes, on_grid, times, zero
 
@@ -27,6 +27,8 @@ NODES = 6 * LANES  # The node that each traceback has reached.
 BAND_LANES = LANES if simd.HAS_AVX512 else LANES // 2  # So that the sums of four states stay in registers.
 _SMALL_TABLE = 24  # Up to this many observations, emissions are picked from registers. Protein has 21.
 _SAFE_BITS = np.float64(semirings.SAFE_SUM).view(np.uint64)
+
+one_way = jit(arguments.one_way)
 
 
 class Reader(NamedTuple):
@@ -53,14 +55,6 @@ def new_reader(semiring: int, emissions: Emissions) -> Reader:
         for observation in range(min(len(table), _SMALL_TABLE)):
             put(by_state, state * _SMALL_TABLE + observation, on_grid(semiring, get(table, (observation, state))))
     return Reader(group, observations, table, origin, by_state)
-
-
-@jit
-def one_way(graph: Edges, direction: int) -> Edges:
-    """The edges of the model's graph, or those of the reversed one."""
-    nodes = len(graph.firsts) // 2
-    side = slice(nodes, 2 * nodes) if direction == FORWARD else slice(0, nodes)
-    return Edges(graph.firsts[side], graph.degrees[side], graph.sources, graph.weights, graph.n_emitting)
 
 
 @inline

@@ -26,7 +26,7 @@ from gpukern.hmm.plain.viterbi_loop import HMM_VITERBI, Traceback
 from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import path_dtype
 
-_BACKPOINTERS = Scratch(np.uint16)
+_BACKPOINTERS = Scratch(backpointers=True)
 
 
 def best_paths(graph: Graph, data: Data) -> tuple[np.ndarray, np.ndarray]:
@@ -51,7 +51,7 @@ class _Viterbi:
 
     def __init__(self, runner: Runner, chain: Chain, paths: Array) -> None:
         self.runner, self.chain, self.device, self.paths = runner, chain, runner.device, as_bytes(paths)
-        self.log_weights = runner.device.upload(log(runner.edges.probabilities))
+        self.log_weights = runner.device.upload(log(runner.graph.edge_lists.probabilities))
         self.values = runner.values(boundaries.guess_vectors(runner, chain), chain)
         self.next_nodes, self.first_nodes = np.full(len(chain), -1, np.int32), runner.xp.zeros(len(chain), np.int32)
 

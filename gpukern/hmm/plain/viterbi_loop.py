@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import Array, Operation, every, inline, jit, simd
+from gpukern.devices import Array, Operation, inline, jit, simd
 from gpukern.devices.simd import bits, convert, fma, full, get, keep_loops, load, maximum, permute, put, store, where
 from gpukern.hmm.plain import steps
 from gpukern.hmm.plain.arguments import CONSTANTS, FORWARD, Edges
+from gpukern.hmm.plain.layouts import launch, variants
 from gpukern.hmm.plain.semirings import LANES, MAX, zero
 from gpukern.hmm.plain.steps import BEGINS, ENTRIES, LENGTHS, NODES, SPILL, Reader
-from gpukern.hmm.plain.teams import TEAMS, launch
 
 # In a dense model each state's best score is above −1024: the row's top is above −32, and no log weight is below
 # −745. Eleven bits below the grid of 2⁻³² are then spare. Each weight gets a tag there that falls as its source
@@ -110,7 +110,7 @@ def _trace_back_in_registers(reader: Reader, backpointers: Any, logs: Any, sums:
 
 @jit
 def _viterbi(
-    first: int, last: int, graph: Edges, numbering: Any, emissions: Any, work: Any, scratch: Any,
+    first: int, last: int, graph: Edges, packed: Any, numbering: Any, emissions: Any, work: Any, scratch: Any,
     values: Any, log_weights: Any, traceback: Traceback,
 ) -> None:  # fmt: skip
     keep_loops()
@@ -132,7 +132,7 @@ def _viterbi(
             put(logs, 16 * state + i, get(log_weights, get(firsts, state) + min(i, emitting - 1)))
             put(logs, 16 * state + 8 + i, get(log_emissions, (min(i, len(log_emissions) - 1), state)))
     for slot in range(first, last):
-        backpointers = simd.aligned(scratch[slot * (len(scratch) // slots) :])
+        backpointers = simd.aligned(scratch[slot * (len(scratch) // slots) :]).view(np.uint16)
         for turn in range(first_turn + slot * LANES, last_turn, slots * LANES):
             count = active = steps.open_group(chunks, schedule, turn, last_turn, group)
             steps.read_vectors(vectors, group, ENTRIES, closing, predicted)
@@ -198,6 +198,4 @@ def _viterbi(
                 put(first_nodes, get(schedule, turn + i), max(0, get(group, NODES + i)))
 
 
-HMM_VITERBI = Operation(
-    "hmm_viterbi", lambda semiring, states: _viterbi, launch, every(semiring=(MAX,), states=TEAMS), CONSTANTS
-)
+HMM_VITERBI = Operation("hmm_viterbi", _viterbi, launch, variants(MAX), CONSTANTS)
