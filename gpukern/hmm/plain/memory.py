@@ -1,5 +1,6 @@
 """Fitting a batch into the device's memory in parts, and bringing its results back in slabs."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -65,7 +66,11 @@ class Part:
         even = symbols // (runner.width * _CHUNKS_PER_LANE)
         step_bytes = device.workers * runner.step_bytes(scratch) if scratch else 0
         # The scratch grows with the chunks' length, and the boundaries with their number.
-        for_boundaries = symbols * boundary_bytes(graph.emitting) // self.room
+        # If there is no room for both, they take equal parts, with one slot's scratch.
+        all_boundaries = symbols * boundary_bytes(graph.emitting)
+        for_boundaries = min(
+            all_boundaries // self.room, math.isqrt(all_boundaries * device.workers // (step_bytes + 1))
+        )
         fitting = max(self.room // (step_bytes + 1) - _SPARE_STEPS, for_boundaries, _SHORTEST_FOR_ROOM)
         uncut = min(max(even, 2 * tuning.shortest), tuning.uncut, fitting)
         # A short chunk seldom underflows by itself, so its transfer matrix can be made from scaled values.

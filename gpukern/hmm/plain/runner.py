@@ -78,11 +78,10 @@ class Runner:
 
     def step_bytes(self, scratch: Scratch) -> int:
         """What a slot keeps at each step. The CPU's loops pad their rows to an odd number of nodes."""
-        chunk_bytes = 8 * (self.graph.nodes | 1)
-        if scratch.backpointers and self.device.kind == "cpu":
-            chunk_bytes = 2 * self.graph.nodes
-        elif scratch.backpointers and self.layout.registers:
-            chunk_bytes = 4
+        if self.device.kind == "cpu":
+            chunk_bytes = 2 * self.graph.nodes if scratch.backpointers else 8 * (self.graph.nodes | 1)
+        else:
+            chunk_bytes = 4 if scratch.backpointers and self.layout.registers else 8 * self.graph.nodes
         return chunk_bytes * self.layout.chunks
 
     @cached_property
