@@ -105,8 +105,8 @@ def test_more_silent_states_than_a_warp(emulated_cuda):
 
 def test_a_batch_is_cut_to_fit_the_device(emulated_cuda, monkeypatch):
     model = MODELS["underflows"]
-    batch = random_batch(8, model, [900, *[3, 60] * 400])
-    monkeypatch.setattr(memory, "capacity", memory.used[0] + 220_000)  # Half of the batch, and a warp's scratch.
+    batch = random_batch(8, model, [900, *[3, 60] * 1600])
+    monkeypatch.setattr(memory, "capacity", memory.used[0] + 480_000)
     assert_same(all_results(model, batch, emulated_gpu()), all_results(model, batch, "cpu"))
 
 
