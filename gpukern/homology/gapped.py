@@ -7,6 +7,7 @@ They are one recurrence in two semirings. Viterbi has (max, +) on 16-bit scores,
     D(i, k + 1) = M(i, k) ⊗ open_delete(k) ⊕ D(i, k) ⊗ extend_delete(k)
     J(i) = J(i − 1) ⊗ loop ⊕ (the ⊕ over k of M(i, k) ⊗ exit(k))       B(i) = (loopⁱ ⊕ J(i)) ⊗ move
 
+An exit includes the ½ for whether another alignment follows.
 The usual weights for entering a match state are absent, because `_weights` has moved them onto the other edges.
 
 A lane owns neighbouring columns, as in Farrar's striped layout. A deletion that comes from the lane before is known
@@ -152,7 +153,7 @@ SEARCH_GAPPED = Operation(
 )  # fmt: skip
 
 
-def _weights(columns: Columns, exits: np.ndarray, scaled: Callable[[Any], Any]) -> np.ndarray:
+def _weights(columns: Columns, exits: np.ndarray | float, scaled: Callable[[Any], Any]) -> np.ndarray:
     """Columns × weights, as logarithms in the units that `scaled` turns nats into.
 
     A state's value is made to include its step to the next match state, less the entry there, so that it can be
@@ -192,9 +193,7 @@ class _GappedFilter:
 
 class ViterbiFilter(_GappedFilter):
     def __init__(self, columns: Columns, device: Device) -> None:
-        weights = _weights(
-            columns, np.array(-_BIT), lambda nats: np.maximum(rounded(nats, _UNITS_PER_NAT), _LEAST_WORD)
-        )
+        weights = _weights(columns, -_BIT, lambda nats: np.maximum(rounded(nats, _UNITS_PER_NAT), _LEAST_WORD))
         super().__init__(columns, np.maximum(weights, _LEAST_WORD, out=weights).astype(np.int16), device)
 
     def reaches(self, pairs: Pairs, nats: np.ndarray) -> np.ndarray:

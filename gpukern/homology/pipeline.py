@@ -19,19 +19,22 @@ from gpukern.report import progress
 from gpukern.sequences import SequencesLike, grouped, offsets_of
 
 SHELF_COLUMNS = 1 << 15  # A shelf is the profiles that are filtered together.
-MOST_PAIRS = 1 << 22  # Of one job.
-_UNFILTERED_CELLS = 1 << 28  # Of one job that has no filters, for each thread.
+MOST_PAIRS = 1 << 22  # Of one tile.
+_UNFILTERED_CELLS = 1 << 28  # Of one tile that has no filters, for each thread.
 _CELL_SECONDS = 1.3e-11  # Of the filters, on one thread.
-# A device's drivers take turns on it. Meanwhile the others read, make tables, or score what a GPU has passed.
-_DRIVERS = {"cpu": 2, "cuda": 3}
+# A device's feeders are threads that take turns on it.
+# Meanwhile the others read, make tables, or score what a GPU has passed.
+_FEEDERS = {"cpu": 2, "cuda": 3}
 
 
-class _Job(NamedTuple):
+class _Tile(NamedTuple):
+    """The pairs that are filtered at once: a shelf, and some records of a batch."""
+
     shelf: int
     batch: Batch
     codes: np.ndarray  # Of the whole batch.
     records: slice
-    is_only: bool  # No other job has this shelf.
+    is_only: bool  # No other tile has this shelf.
 
 
 class _Search:
@@ -41,11 +44,11 @@ class _Search:
         order = np.argsort(-self._lengths, kind="stable")  # The longest profile of a shelf limits a GPU's occupancy.
         self._shelves = [order[run] for run in grouped(offsets_of(self._lengths[order]), SHELF_COLUMNS)]
         self._filters: dict[tuple[int, Device], Filters] = {}
-        self._jobs, self._reading, self._cpu = self._jobs_of(batches), threading.Lock(), threading.Lock()
+        self._tiles, self._reading, self._cpu = self._tiles_of(batches), threading.Lock(), threading.Lock()
         self._has_ended, self.n_records = False, 0
         self.bar = progress(None, "search", " cells")
 
-    def _jobs_of(self, batches: Iterator[Batch]) -> Iterator[_Job]:
+    def _tiles_of(self, batches: Iterator[Batch]) -> Iterator[_Tile]:
         cells = 0
         for batch in batches:
             codes, offsets = hmmer_codes(batch.sequences), batch.sequences.offsets
@@ -55,31 +58,32 @@ class _Search:
                 most = _UNFILTERED_CELLS * self._host.workers // self._lengths[profiles].sum()
                 runs = grouped(offsets, len(codes) if self._filtering else most, max(1, MOST_PAIRS // len(profiles)))
                 for records in runs:
-                    yield _Job(shelf, batch, codes, records, (batch.first, batch.share, len(runs)) == (0, 1, 1))
+                    yield _Tile(shelf, batch, codes, records, (batch.first, batch.share, len(runs)) == (0, 1, 1))
 
-    def drive(self, device: Device) -> None:
-        """Do one job after another, until there are no more or another driver has failed."""
+    def feed(self, device: Device) -> None:
+        """Do one tile after another, until there are no more or another feeder has failed."""
         try:
             while not self._has_ended:
                 with self._reading:
-                    job = next(self._jobs, None)
-                if job is None:
+                    tile = next(self._tiles, None)
+                if tile is None:
                     return
-                self._do(job, device)
+                self._do(tile, device)
         finally:
             self._has_ended = True
 
-    def _do(self, job: _Job, device: Device) -> None:
-        shelf, offsets = self._shelves[job.shelf], job.batch.sequences.offsets[job.records.start : job.records.stop + 1]
-        codes, offsets = job.codes[offsets[0] : offsets[-1]], offsets - offsets[0]
-        filters = self._filters.get((job.shelf, device))
+    def _do(self, tile: _Tile, device: Device) -> None:
+        shelf, first, last = self._shelves[tile.shelf], tile.records.start, tile.records.stop
+        offsets = tile.batch.sequences.offsets[first : last + 1]
+        codes, offsets = tile.codes[offsets[0] : offsets[-1]], offsets - offsets[0]
+        filters = self._filters.get((tile.shelf, device))
         if self._filtering and not filters:
             filters = Filters([self._scorer.profiles[profile] for profile in shelf], device)
-            if not job.is_only:
-                self._filters[job.shelf, device] = filters
+            if not tile.is_only:
+                self._filters[tile.shelf, device] = filters
         with self._cpu if device.kind == "cpu" else contextlib.nullcontext():
             profiles, records = filters.survivors(codes, offsets) if filters else every_pair(len(shelf), codes, offsets)
-            self._scorer.add(job.batch, job.codes, shelf[profiles], records + job.records.start)
+            self._scorer.add(tile.batch, tile.codes, shelf[profiles], records + first)
         self.bar.update(int(self._lengths[shelf].sum()) * len(codes))
 
 
@@ -116,9 +120,9 @@ def search(
     cells = len(first.sequences.codes) * sum(profile.M for profile in scorer.profiles) / (first.share or 1e-3)
     devices = choose_devices(device, threads, cells * _CELL_SECONDS * filters)
     devices = devices if filters else [host]
-    drivers = [chosen for chosen in devices for _ in range(min(_DRIVERS[chosen.kind], chosen.workers))]
+    feeders = [chosen for chosen in devices for _ in range(min(_FEEDERS[chosen.kind], chosen.workers))]
     running = _Search(scorer, itertools.chain([first], batches), filters, host)
     with running.bar:
-        CpuDevice(len(drivers)).each(running.drive, drivers)
+        CpuDevice(len(feeders)).each(running.feed, feeders)
     searched = len(scorer.profiles), running.n_records
     return Hits(scorer.top_hits(running.n_records), searched, ", ".join(map(repr, devices)))

@@ -30,7 +30,7 @@ class Scorer:
         self._lengths = np.array([profile.M for profile in profiles])
         self._options, self._local = {} if filters else _NO_FILTERS, threading.local()
         self._turns = threading.Semaphore(host.workers)  # Several threads may be adding pairs at once.
-        self._found = defaultdict[int, list[Any]](list)  # For each profile, its hits as pyhmmer pickles them.
+        self._found = defaultdict[int, list[Any]](list)  # For each profile, the pickled state of each task's hits.
 
     def add(self, batch: Batch, codes: np.ndarray, profiles: np.ndarray, records: np.ndarray) -> None:
         """Score these pairs, in which each profile's lie together. `codes` has the batch's letters."""
@@ -54,7 +54,8 @@ class Scorer:
             profile = int(profiles[task[0]])
             with self._turns, simd.without_denormals():  # hmmsearch does without them too, but not pyhmmer.
                 hits = self._search(profile, [proteins[record] for record in records[slice(*task)].tolist()], z)
-            self._found[profile].extend(hits["unsrt"])
+            if hits["unsrt"]:
+                self._found[profile].append(hits)
 
         cells = np.cumsum(self._lengths[profiles] * sequences.lengths[records])
         size = np.clip(cells[-1] / (_TASKS_PER_THREAD * self._host.workers), _LEAST_CELLS, _MOST_CELLS)
@@ -72,13 +73,14 @@ class Scorer:
 
     def top_hits(self, n_records: int) -> list[TopHits]:
         """The hits of each profile that has any, and of the first, as if it had met all the records in one search."""
-        found = []
-        for profile in sorted({0, *(profile for profile, hits in self._found.items() if hits)}):
-            # TopHits.merge cannot be told of the records that the filters discarded, but its pickled state can.
-            blank = self._search(profile, [], self._z or n_records)
-            hits, pickled = TopHits(self.profiles[profile]), self._found.pop(profile, [])
+        z, found = self._z or n_records, []
+        self._found[0].append(self._search(0, [], z))  # The first gives the tables their headers.
+        for profile in sorted(self._found):
+            # TopHits.merge cannot be told of the records that the filters discarded, but a pickled state can.
+            parts, hits = self._found.pop(profile), TopHits(self.profiles[profile])
+            pickled = [hit for part in parts for hit in part["unsrt"]]
             order = {"N": len(pickled), "hit": range(len(pickled)), "is_sorted_by_sortkey": False}
-            hits.__setstate__(blank | order | {"unsrt": pickled})
+            hits.__setstate__(parts[0] | order | {"unsrt": pickled, "pipeline": parts[0]["pipeline"] | {"Z": z}})
             hits.sort()
             found.append(hits.merge())  # This applies the thresholds anew.
         return found

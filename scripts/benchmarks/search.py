@@ -95,7 +95,7 @@ def file_row(job: str, profiles: list[Any], proteins: Sequences, device: Device)
 
 
 def ungapped_row(profiles: list[Any], proteins: Sequences, device: Device, target: str) -> Row:
-    """One job's worth on a GPU, with its scores brought to the host."""
+    """One tile's worth on a GPU, with its scores brought to the host."""
     profiles = profiles * (SHELF_COLUMNS // sum(profile.M for profile in profiles) if device.kind == "cuda" else 1)
     order = np.argsort(-proteins.lengths)
     with device.active():

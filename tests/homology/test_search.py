@@ -35,7 +35,7 @@ def by_pyhmmer(profiles, block, **options):
 
 
 @pytest.fixture
-def small_jobs(monkeypatch):
+def small_tiles(monkeypatch):
     monkeypatch.setattr(inputs, "BATCH_LETTERS", 1000)
     monkeypatch.setattr(pipeline, "SHELF_COLUMNS", 200)
     monkeypatch.setattr(pipeline, "MOST_PAIRS", 20)
@@ -43,13 +43,13 @@ def small_jobs(monkeypatch):
 
 
 @pytest.mark.parametrize(("ours", "theirs", "_"), OPTIONS)
-def test_the_hits_are_pyhmmers_however_the_job_is_cut(ours, theirs, _, small_jobs):
+def test_the_hits_are_pyhmmers_however_the_job_is_cut(ours, theirs, _, small_tiles):
     expected = by_pyhmmer(PROFILES, digital(PROTEINS), **theirs)
     assert len(expected) > 10
     assert tables(search(PROFILES, PROTEINS, threads=3, **ours).top_hits) == expected
 
 
-def test_a_file_streams_through_each_device(device, small_jobs, file):
+def test_a_file_streams_through_each_device(device, small_tiles, file):
     path = file(gzip.compress("".join(f">{i}\n{text}\n" for i, text in enumerate(PROTEINS, 1)).encode()))
     hits = search(PROFILES, path, device=device)
     assert tables(hits.top_hits) == by_pyhmmer(PROFILES, digital(PROTEINS))
@@ -57,13 +57,13 @@ def test_a_file_streams_through_each_device(device, small_jobs, file):
     assert (hits.n_profiles, hits.n_proteins, hits.device) == (4, len(PROTEINS), repr(device))
 
 
-def test_all_gpus_take_jobs(emulated_cuda, small_jobs, monkeypatch):
+def test_all_gpus_take_tiles(emulated_cuda, small_tiles, monkeypatch):
     used, do, both = set(), pipeline._Search._do, threading.Event()
 
-    def do_once_both_have_one(self, job, device):
+    def do_once_both_have_one(self, tile, device):
         used.add(device.name)
         both.set() if len(used) == 2 else both.wait(30)
-        do(self, job, device)
+        do(self, tile, device)
 
     monkeypatch.setattr(pipeline._Search, "_do", do_once_both_have_one)
     hits = search(PROFILES, PROTEINS[:30], device="cuda:all")
@@ -130,7 +130,7 @@ def test_a_protein_of_stops_alone(filters):
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
-def test_one_failure_stops_every_driver(error, small_jobs, monkeypatch):
+def test_one_failure_stops_every_feeder(error, small_tiles, monkeypatch):
     calls = []
 
     def fail_once(*arguments):
