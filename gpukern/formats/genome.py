@@ -18,8 +18,17 @@ from gpukern.formats.genbank import GENBANK
 from gpukern.formats.text import FilePath, display_name, naming_errors, read_pieces, refuse_format
 from gpukern.formats.two_bit import SIGNATURE, TwoBit
 from gpukern.report import counted, logger
-from gpukern.sequences import DNA, GAPS, Sequences, as_sequences, gather_spans, grouped, offsets_of, records_by_name
-from gpukern.sequences.regions import Regions
+from gpukern.sequences import (
+    DNA,
+    GAPS,
+    Regions,
+    Sequences,
+    as_sequences,
+    gather_spans,
+    grouped,
+    offsets_of,
+    records_by_name,
+)
 
 _BGZIP = re.compile(rb"\x1f\x8b\x08\x04.{8}BC", re.DOTALL)
 _NEAR = 1 << 13  # Reading this many letters takes as long as starting a new read.

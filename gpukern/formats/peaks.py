@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -11,15 +12,14 @@ from gpukern.checks import listed, whole_number
 from gpukern.errors import InputError, warn
 from gpukern.formats.columns import Texts, name_cells, write_rows
 from gpukern.formats.genome import Genome
-from gpukern.formats.tables import Columns, columns_of, guess_separator, table_lines
+from gpukern.formats.tables import Columns, columns_of, guess_separator, table_lines, whole_numbers
 from gpukern.formats.text import FilePath, display_name, naming_errors, read_text, refuse_format
 from gpukern.report import counted
-from gpukern.sequences.regions import Regions, numbered
+from gpukern.sequences import Regions, numbered
 
 _WIDEST = 2**30
 _HEAD = 1 << 16
-_COORDINATE = r"\d{1,15}(?:\.0+)?|\d(?:\.\d\d?)?e\+0\d"  # pandas may write 100.0, and R writes 1e+05.
-_ROW = re.compile(rf'(?m)^(?![#>@])(?:[^ \t,;\n]*[ \t,;]+){{1,2}}"?(?:{_COORDINATE})"?[ \t,;]+"?\d')
+_ROW = re.compile(r'(?im)^(?![#>@])([^ \t,;\n]*[ \t,;]+){1,2}"?(\d[\d.e+]*"?[ \t,;]+"?\d|\w*start"?[ \t,;]+"?\w*end)')
 _SETTING = re.compile(r"\s*(track|browser)\s+(?!\d+\s+\d+)")  # Of a genome browser.
 _BLOCK_STARTS = re.compile(r"0(,\d+)*,?")  # The last column of BED12.
 
@@ -33,7 +33,7 @@ class Peaks(NamedTuple):
 
 
 def holds_regions(text: str) -> bool:
-    """Whether an early line has a name and then two numbers."""
+    """Whether an early line has a name and then two numbers, or their titles."""
     return bool(_ROW.search(text, 0, _HEAD)) and not re.match(r"\s*[>@]", text)
 
 
@@ -56,19 +56,19 @@ def parse_peaks(text: str, origin: str) -> Peaks:
         number = 1 + text.split("\n").index(line)
         return InputError(f"line {number}: {cause}, in {line[:60]!r}")
 
-    starts, ends = (_whole_numbers(columns[column] if column < len(columns) else [""]) for column in (1, 2))
+    starts, ends = (whole_numbers(columns[column] if column < len(columns) else [""]) for column in (1, 2))
     for row in np.flatnonzero((starts < 0) | (ends < 0))[:1]:
         raise refuse(row, "expected a chromosome, then a start and an end of 0 or more")
     for row in np.flatnonzero(starts > ends)[:1]:
         raise refuse(row, "the end comes before the start")
-    if titles[3:4] in (["width"], ["length"]) and (_whole_numbers(columns[3]) == ends - starts + 1).all():
+    if titles[3:4] in (["width"], ["length"]) and (whole_numbers(columns[3]) == ends - starts + 1).all():
         raise InputError(f"its {titles[3]}s show that it counts from 1, but BED counts from 0; save the peaks as BED")
     regions = Regions(*numbered(columns[0]), starts, ends, _names(titles, columns))
     return Peaks(regions, _summits(columns), origin)
 
 
 def _separator(lines: list[str]) -> str | None:
-    if all(line.strip().count("\t") >= 2 for line in lines):
+    if min(map(str.count, map(str.strip, lines), repeat("\t"))) >= 2:
         return "\t"
     return " " if re.match(r'\s*([^\s,;]+\s+){2}"?\d', lines[-1]) else guess_separator(lines)
 
@@ -82,14 +82,6 @@ def _from_chromosome_on(columns: Columns) -> tuple[list[str], Columns]:
     return [], columns[len(top) > 3 and top[0].isdecimal() and not re.fullmatch(r"[-\d.e+]*", top[1]) :]
 
 
-def _whole_numbers(cells: list[str]) -> np.ndarray:
-    """A cell that is no whole number gives −1."""
-    try:
-        return np.array(list(map(int, cells)), np.int64).clip(-1, 10**15)
-    except (ValueError, OverflowError):
-        return np.array([float(cell) if re.fullmatch(_COORDINATE, cell) else -1 for cell in cells], np.int64)
-
-
 def _names(titles: list[str], columns: Columns) -> np.ndarray | None:
     if len(columns) < 4 or titles[3:4] in (["width"], ["length"], ["strand"]) or set(columns[3]) <= set(".+-"):
         return None
@@ -101,7 +93,7 @@ def _summits(columns: Columns) -> np.ndarray:
     is_bed12 = len(columns) >= 12 and all(map(_BLOCK_STARTS.fullmatch, columns[11]))
     if len(columns) < 10 or is_bed12 or not set(columns[5]) <= {*"+-.*", ""}:
         return np.full(len(columns[0]), -1)
-    return _whole_numbers(columns[9])
+    return whole_numbers(columns[9])
 
 
 def resized(peaks: Peaks, width: int | None) -> Regions:

@@ -122,7 +122,7 @@ def write_fasta(stream: BinaryIO, headers: Iterable[str], texts: Iterable[str]) 
 def write_sequences(stream: BinaryIO, batch: Sequences) -> None:
     """A batch as FASTA. An alphabet without letters gives numbers, with spaces between them."""
     if batch.alphabet.letters:
-        text = batch.alphabet.decode(batch.codes)
+        text = batch.alphabet.decode(batch.codes) if batch.text is None else batch.text.decode()
         write_fasta(stream, batch.names, (text[start:end] for start, end in pairwise(batch.offsets.tolist())))
     else:
         write_paths(stream, batch.names, Ragged(batch.codes, batch.offsets), list(map(str, range(batch.alphabet.size))))

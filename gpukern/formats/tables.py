@@ -6,6 +6,8 @@ from collections.abc import Container
 from dataclasses import replace
 from itertools import zip_longest
 
+import numpy as np
+
 from gpukern.errors import InputError
 from gpukern.formats.text import format_of
 from gpukern.sequences import (
@@ -25,6 +27,8 @@ from gpukern.sequences import (
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 SAMPLE = 200  # The lines that are enough to see how a file is laid out.
 
+# pandas may write 100.0, and R writes 1e+05. With more digits than these, a number may have been rounded.
+_POSITION = re.compile(r"\d{1,15}(\.00?)?|\d(\.\d\d?)?e\+0\d")
 _MOST_COLUMNS = 1000
 _MOST_HEADINGS = 20  # Rows above the titles, such as a caption.
 _FEW_CLASSES = 10
@@ -75,6 +79,14 @@ def columns_of(lines: list[str], separator: str | None) -> Columns:
     if lacks_one_title and lines[0].startswith('"') and lines[1].startswith('"'):
         rows[0] = ("", *rows[0])  # R quotes its row names, and writes no title above them.
     return [list(map(str.strip, column)) for column in zip_longest(*rows, fillvalue="")]
+
+
+def whole_numbers(cells: list[str]) -> np.ndarray:
+    """Positions, with −1 for a cell that is not one."""
+    try:
+        return np.array(list(map(int, cells)), np.int64).clip(-1, 10**15)
+    except (ValueError, OverflowError):
+        return np.array([float(cell) if _POSITION.fullmatch(cell) else -1 for cell in cells], np.int64)
 
 
 def sequence_column(text: str, column: ColumnChoice) -> Text | list[str]:

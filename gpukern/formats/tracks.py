@@ -12,7 +12,7 @@ import numpy as np
 
 from gpukern.errors import InputError, LimitError
 from gpukern.formats.columns import Texts, name_cells, write_rows
-from gpukern.sequences.regions import Regions
+from gpukern.sequences import Regions
 
 Track = Iterable[tuple[Regions, np.ndarray]]  # Parts of spans of one length, in order and apart, with their values.
 _LONGEST = 2**32 - 1

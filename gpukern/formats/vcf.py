@@ -9,6 +9,7 @@ import numpy as np
 
 from gpukern.errors import InputError
 from gpukern.formats.columns import Column, Texts, name_cells
+from gpukern.formats.tables import whole_numbers
 from gpukern.formats.text import FilePath, naming_errors, read_pieces, refuse_format
 from gpukern.report import progress
 
@@ -16,7 +17,7 @@ VCF_TITLES = ("chrom", "pos", "id", "ref", "alt")
 _TEXT_AT_ONCE = 1 << 21
 # The first five cells of a line that is neither blank nor part of the header, or else the whole line.
 _ROW = re.compile(r'(?m)^(?![\t ",;]*(?:#|$))((?:[^\t\n]*+\t){4}[^\t\n]*+|.+).*+')
-_TITLES = re.compile(r'(?im)^"?#?"?(chr|chrom|chromosome)"?\t.*')
+_TITLES = re.compile(r'(?im)^"?#?"?(chr|chrom|chromosome)"? *\t.*')
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,10 +66,7 @@ def read_variants(path: FilePath, rows: int) -> Iterator[Variants]:
             found = _ROW.findall(text)
             if not has_begun:
                 found, has_begun = _without_titles(found, text), bool(found)
-            try:
-                waiting.append(_variants(found))
-            except (ValueError, OverflowError):
-                raise _first_fault(text, found, lines_before) from None
+            waiting.append(_variants(found, text, lines_before))
             lines_before += text.count("\n")
             while sum(map(len, waiting)) >= rows:
                 joined = waiting[0] if len(waiting) == 1 else Variants.joined(waiting)
@@ -91,21 +89,26 @@ def _without_titles(rows: list[str], text: str) -> list[str]:
     return rows[1:] if rows and line[0].startswith(rows[0]) else rows
 
 
-def _variants(rows: list[str]) -> Variants:
-    cells = "\t".join(rows).replace('"', "").replace(" ", "").split("\t") if rows else []
+def _variants(rows: list[str], text: str, lines_before: int) -> Variants:
+    """From the rows of this text."""
+    joined = "\t".join(rows).replace('"', "")
+    cells = joined.split("\t") if rows else []
+    cells = list(map(str.strip, cells)) if " " in joined else cells
     if len(cells) != 5 * len(rows):
-        raise ValueError
+        raise _fault(next(row for row in rows if row.count("\t") != 4), text, lines_before)
+    if (positions := whole_numbers(cells[1::5])).min(initial=0) < 0:
+        raise _fault(rows[positions.argmin()], text, lines_before)
     chrom, ids, ref, alt = (np.array(cells[column::5], object) for column in (0, 2, 3, 4))
-    variants = Variants(chrom, np.array(list(map(int, cells[1::5])), np.int64), ids, ref, alt)
-    if len(alleles := ",".join(cells[4::5]).split(",")) <= len(rows) or not rows:
-        return variants
-    each = variants[np.repeat(np.arange(len(rows)), [cell.count(",") + 1 for cell in cells[4::5]])]
-    return Variants(each.chrom, each.pos, each.id, each.ref, np.array(alleles, object))
+    if "," not in joined:
+        return Variants(chrom, positions, ids, ref, alt)
+    each = np.repeat(np.arange(len(rows)), [cell.count(",") + 1 for cell in cells[4::5]])
+    alt = np.array(",".join(cells[4::5]).split(","), object)
+    return Variants(chrom[each], positions[each], ids[each], ref[each], alt)
 
 
-def _first_fault(text: str, rows: list[str], lines_before: int) -> InputError:
+def _fault(row: str, text: str, lines_before: int) -> InputError:
     if not lines_before:
         refuse_format(text, "a VCF file", "a VCF file")
-    row = next(row for row in rows if not re.fullmatch(r'[^\t]*\t[" ]*\d{1,18}[" ]*(\t[^\t]*){3}', row))
-    line = lines_before + 1 + text.count("\n", 0, ("\n" + text).index("\n" + row))
+    start = next(found.start() for found in _ROW.finditer(text) if found[1] == row)
+    line = lines_before + 1 + text.count("\n", 0, start)
     return InputError(f"line {line}: expected CHROM, a whole number as POS, ID, REF and ALT, not {row[:60]!r}")

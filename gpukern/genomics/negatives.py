@@ -17,19 +17,14 @@ from gpukern.checks import check_room, real_number, whole_number
 from gpukern.devices import Array, CpuDevice, inline, jit, simd
 from gpukern.errors import InputError, warn
 from gpukern.formats import FilePath, Genome, GenomeLike
-from gpukern.formats.peaks import write_regions
 from gpukern.report import counted, progress
-from gpukern.sequences import DNA, Sequences, offsets_of, slices
-from gpukern.sequences.regions import Regions
+from gpukern.sequences import DNA, Regions, Sequences, offsets_of, slices
 
 TOLERANCE = 0.02  # In each of the two shares, as in gkmSVM's genNullSeqs.
 
 # The flags of a letter. It is taken if it is unknown, or lies in a peak, a negative or an excluded region.
 _GC, _LOWER, _TAKEN = 1, 2, 4
-_FLAGS = bytes(
-    _GC * (letter in b"CGcg") + _LOWER * (letter in b"acgt") + _TAKEN * (letter not in b"ACGTacgt")
-    for letter in range(256)
-)
+_A, _C, _G, _T, _CASE_BIT = *b"ACGT", 32
 _LANES = 32
 _SIDE = 101  # Cells along each share, one for each per cent.
 _REACH = round(TOLERANCE * (_SIDE - 1))
@@ -55,11 +50,11 @@ class Negatives(Sequences):
             if formats.output_format(path, ".bed", ".fa") == ".fa":
                 formats.write_sequences(stream, self)
             else:
-                write_regions(stream, self.regions, self.peaks.names)
+                formats.write_regions(stream, self.regions, self.peaks.names)
 
     def write_unmatched(self, path: FilePath) -> None:
         with formats.writing(path, ".bed") as stream:
-            write_regions(stream, self.unmatched)
+            formats.write_regions(stream, self.unmatched)
 
 
 class _Wanted(NamedTuple):
@@ -129,8 +124,9 @@ def _excluded(path: FilePath, genome: Genome) -> Regions:
 
 def _shares(regions: Regions, genome: Genome) -> np.ndarray:
     """Of GC, and of lower case. They are NaN for a region without a known letter."""
-    flags, counts = genome.gather(regions).translate(_FLAGS) + bytes(_LANES), np.empty((3, len(regions)))
-    _count_each(np.frombuffer(flags, np.uint8), offsets_of(regions.lengths), counts)
+    flags, counts = np.frombuffer(genome.gather(regions) + bytes(_LANES), np.uint8), np.empty((3, len(regions)))
+    _to_flags(flags)
+    _count_each(flags, offsets_of(regions.lengths), counts)
     known = regions.lengths - counts[2]
     return counts[:2] / np.where(known > 0, known, np.nan)
 
@@ -163,7 +159,8 @@ def _flags(genome: Genome, chromosome: int, barred: list[Regions]) -> np.ndarray
     """Of each letter, and of enough taken ones after the end for a vector to read."""
     flags = np.empty(genome.lengths[chromosome] + _LANES, np.uint8)
     for span in slices(0, len(flags), _LETTERS_AT_ONCE):
-        flags[span] = np.frombuffer(genome.letters(chromosome, span.start, span.stop).translate(_FLAGS), np.uint8)
+        flags[span] = np.frombuffer(genome.letters(chromosome, span.start, span.stop), np.uint8)
+        _to_flags(flags[span])
     for regions in barred:
         here = regions.chromosomes == chromosome
         _take_each(flags, regions.starts[here].clip(0), regions.ends[here].clip(0))
@@ -173,8 +170,9 @@ def _flags(genome: Genome, chromosome: int, barred: list[Regions]) -> np.ndarray
 def _grid(flags: np.ndarray, stride: int, length: int, host: CpuDevice) -> _Grid:
     cells = np.empty(max(0, (len(flags) - _LANES - length) // stride + 1), np.uint16)
     host.split(_find_cells, len(cells), flags, stride, length, cells)
-    sizes = np.bincount(cells, minlength=_SIDE**2)
-    return _Grid(np.argsort(cells, kind="stable"), offsets_of(sizes), sizes, stride, length)
+    points, bounds = np.empty(len(cells), np.uint32), np.zeros(_SIDE**2 + 3, np.int64)
+    _sort_points(cells, points, bounds)
+    return _Grid(points, bounds, np.diff(bounds), stride, length)
 
 
 @inline
@@ -201,6 +199,14 @@ def _per_cent(share: float) -> int:
 
 
 @jit
+def _to_flags(letters: Array) -> None:
+    for i in range(len(letters)):
+        capital = np.uint8(letters[i] & ~_CASE_BIT)
+        is_gc, is_at = (capital == _C) | (capital == _G), (capital == _A) | (capital == _T)
+        letters[i] = _GC * is_gc + _LOWER * (capital != letters[i]) if is_gc | is_at else _TAKEN
+
+
+@jit
 def _count_each(flags: Array, offsets: Array, counts: Array) -> None:
     for i in range(len(offsets) - 1):
         counts[0, i], counts[1, i], counts[2, i] = _count(flags, offsets[i], offsets[i + 1] - offsets[i])
@@ -218,6 +224,19 @@ def _find_cells(first: int, last: int, flags: Array, stride: int, length: int, c
     for point in range(first, last):
         gc, lower, taken = _count(flags, point * stride, length)
         cells[point] = _SIDE**2 if taken else _per_cent(gc / length) * _SIDE + _per_cent(lower / length)
+
+
+@jit
+def _sort_points(cells: Array, points: Array, bounds: Array) -> None:
+    """A counting sort. Cell c's count goes to `bounds[c + 2]`, so that its start ends up in `bounds[c]`."""
+    for cell in cells:
+        bounds[cell + np.uint64(2)] += 1
+    for cell in range(1, len(bounds)):
+        bounds[cell] += bounds[cell - 1]
+    for point in range(len(cells)):
+        after = cells[point] + np.uint64(1)
+        points[np.uint64(bounds[after])] = point
+        bounds[after] += 1
 
 
 @jit

@@ -5,6 +5,9 @@ from .examples import Examples as Examples
 from .examples import join_examples as join_examples
 from .fisher import fisher_matrix as fisher_matrix
 from .fisher import fisher_scores as fisher_scores
+from .genome import VariantEffects as VariantEffects
+from .genome import write_scan as write_scan
+from .genome import write_variant_effects as write_variant_effects
 from .model import StringModel as StringModel
 from .outputs import write_letters as write_letters
 from .outputs import write_lmer_scores as write_lmer_scores

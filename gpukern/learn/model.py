@@ -10,6 +10,7 @@ from gpukern.devices import CpuDevice, Device, DeviceLike, choose_device
 from gpukern.errors import InputError, LimitError
 from gpukern.formats import (
     FilePath,
+    GenomeLike,
     naming_errors,
     output_format,
     read_bytes,
@@ -20,6 +21,7 @@ from gpukern.formats.lmer_tables import is_lmer_table, parse_lmer_table
 from gpukern.formats.lsgkm import is_lsgkm, parse_lsgkm, write_lsgkm
 from gpukern.learn import explaining
 from gpukern.learn.examples import class_index
+from gpukern.learn.genome import VariantEffects, scan, variant_effects
 from gpukern.learn.lmers import LmerWeights, distinct_lmers, from_lmer_table, lmer_norms, reverse_complements
 from gpukern.learn.lsgkm import from_lsgkm, to_lsgkm
 from gpukern.learn.scoring import RbfScorer, Scorer
@@ -111,6 +113,20 @@ class StringModel(StoredModel):
     ) -> np.ndarray:
         problem, scorer = self._prepare(sequences, device, threads)
         return self._squeezed(scorer(problem.x.batch) * problem.scales[0][:, None] + self.intercepts)
+
+    def scan(
+        self, sequences: SequencesLike, window: int, step: int = 1, *, device: DeviceLike = "auto",
+        threads: int | None = None,
+    ) -> Ragged:  # fmt: skip
+        """For each record, the scores of its windows, which begin `step` apart. One without a known l-mer has NaN."""
+        return scan(self, sequences, window, step, device, threads)
+
+    def variant_effects(
+        self, vcf: FilePath, genome: GenomeLike, window: int | None = None, *, device: DeviceLike = "auto",
+        threads: int | None = None,
+    ) -> VariantEffects:  # fmt: skip
+        """Alternative minus reference for each ALT: in deltaSVM's sum or, with `window`, in that window's score."""
+        return variant_effects(self, vcf, genome, window, device, threads)
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         """The class or number that each score stands for."""
