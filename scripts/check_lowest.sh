@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-grep -oE '"[a-z-]+>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/>=/==/' >"$scratch/lowest.txt"
+grep -oE '"[A-Za-z-]+>=[0-9.]+[";]' pyproject.toml | tr -d '";' | sed 's/>=/==/' >"$scratch/lowest.txt"
 "${PYTHON:-python3}" -m venv "$scratch/venv"
 "$scratch/venv/bin/python" -m pip install --quiet --no-compile --constraint "$scratch/lowest.txt" --editable ".[test]"
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpukern.checks import check_room, whole_number
-from gpukern.devices import Device, DeviceLike
+from gpukern.checks import whole_number
+from gpukern.devices import DeviceLike
 from gpukern.errors import InputError
 from gpukern.formats import FilePath, writing
 from gpukern.hmm import sampling, storage, textbook, training
@@ -17,9 +17,9 @@ from gpukern.hmm.engine import Engine, Trellis
 from gpukern.hmm.gaps import missing_positions
 from gpukern.hmm.labels import Labels, as_labels
 from gpukern.hmm.observations import ranked
-from gpukern.hmm.results import Decoding
+from gpukern.hmm.results import Counts, Decoding
 from gpukern.hmm.states import MAX_STATES, Chosen, with_copies
-from gpukern.sequences import Batch, Ragged, Sequences, Tracks, offsets_of
+from gpukern.sequences import Batch, Ragged, Sequences, Tracks, offsets_of, on_host
 
 Records = Any  # Sequences, or records of numbers: whatever the model's emissions take.
 
@@ -32,13 +32,14 @@ class Model(Engine):
     ) -> np.ndarray:
         """The natural logarithm of each record's probability."""
         with self._data(sequences, device, threads) as data:
-            return warn_of_impossible(data.batch, self._log_likelihood(data))
+            return data.result(warn_of_impossible(data.batch, self._log_likelihood(data)))
 
     def log_odds(
         self, sequences: Records, null: "Model", *, device: DeviceLike = "auto", threads: int | None = None
     ) -> np.ndarray:
         """Each record's log-likelihood less that under `null`, which pays for its length just what this model does."""
-        return self._against(null, self.batch_of(sequences), device, threads)["log_odds"]
+        with self._data(sequences, device, threads) as data:
+            return data.result(self._against(null, data.batch, data.device)["log_odds"])
 
     def viterbi(self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None) -> Decoding:
         """The most probable path of each record, and the log probability of the record with that path.
@@ -78,6 +79,23 @@ class Model(Engine):
         """
         return self._by_record("posterior", self._chosen(states), sequences, device, threads)
 
+    def expected_counts(
+        self, sequences: Records, per_record: bool = False, *, device: DeviceLike = "auto",
+        threads: int | None = None,
+    ) -> Counts:  # fmt: skip
+        """The expected uses of each probability, in all or by each record. Tied states count apart."""
+        with self._data(sequences, device, threads, passes=4) as data:
+            counts, log_likelihoods = self._counts(data, per_record)
+            warn_of_impossible(data.batch, log_likelihoods)
+            return counts
+
+    def edge_counts(self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None) -> Counts:
+        """Each record's expected counts, with transitions in the order of `np.nonzero(transitions)`."""
+        with self._data(sequences, device, threads, passes=4) as data:
+            counts, log_likelihoods = self._edge_counts(data)
+            warn_of_impossible(data.batch, log_likelihoods)
+            return counts
+
     def path_log_probability(
         self, sequences: Records, paths: Any, *, device: DeviceLike = "auto", threads: int | None = None
     ) -> np.ndarray:
@@ -86,11 +104,11 @@ class Model(Engine):
         What the paths leave open is summed over: silent states, gaps, and positions with a set of states or None.
         """
         with self._data(sequences, device, threads) as data:
-            labels = as_labels(paths, data.batch, self.states, self.silent)
+            labels = as_labels(on_host(paths), data.batch, self.states, self.silent)
             if isinstance(labels, Ragged):
                 used, indices = ranked(labels.values, len(self.states))
                 labels = Labels(Ragged(indices, labels.offsets), used[:, None] == np.arange(len(self.states)))
-            return self._log_likelihood(replace(data, weights=labels.weights(data.gaps, self._originals)))
+            return data.result(self._log_likelihood(replace(data, weights=labels.weights(data.gaps, self._originals))))
 
     def viterbi_table(self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None) -> Ragged:
         """For each record, [t, s] is log P(the symbols up to and including t, their best path that ends in s)."""
@@ -132,11 +150,11 @@ class Model(Engine):
         """
         options = training.Options(method, max_iter, tol, restarts, seed)
         prior = training.checked_prior(self, pseudocount, frozen)
-        return training.fit(prior, self.batch_of(sequences), labels, options, device, threads)
+        return training.fit(prior, self.batch_of(sequences), on_host(labels), options, device, threads)
 
     def aic(self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None) -> float:
         """Akaike's information criterion, 2 × `n_parameters` − 2 × the log-likelihood. Lower is better."""
-        return 2 * self.n_parameters - 2 * float(self.log_likelihood(sequences, device=device, threads=threads).sum())
+        return 2 * self.n_parameters - 2 * float(self._scores(sequences, device, threads).sum())
 
     def bic(self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None) -> float:
         """The Bayesian information criterion: as `aic`, but a parameter costs the log of the positions observed."""
@@ -144,16 +162,16 @@ class Model(Engine):
         codes, unknown = missing_positions(batch)
         if not (observed := np.count_nonzero(codes != unknown)):
             raise InputError("there are no symbols to judge the model by")
-        log_likelihood = self.log_likelihood(batch, device=device, threads=threads).sum()
+        log_likelihood = self._scores(batch, device, threads).sum()
         return float(np.log(observed) * self.n_parameters - 2 * log_likelihood)
 
     def log_emissions(self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None) -> Ragged:
         """For each record, [t, s] is the log probability or density with which state s emits what is at t."""
         with self._data(sequences, device, threads, result_bytes=8 * len(self.states)) as data:
-            check_room(data.device.host, 8 * data.positions * len(self.states), "the emissions", "give fewer records")
-            logs = np.empty((data.positions, len(self.states)))
+            data.check_room(8 * data.positions * len(self.states), "the emissions", "give fewer records")
+            logs = data.new_result(len(self.states))
             for window in self._emitted(data).windows():
-                logs[window] = data.device.download(self._log_emissions(data, window))
+                logs[window] = data.result(self._log_emissions(data, window))
             return Ragged(logs, data.batch.offsets)
 
     def sample(self, n: int, length: int | None = None, seed: int = 0) -> tuple[Any, Ragged]:
@@ -165,9 +183,8 @@ class Model(Engine):
         with writing(path, ".json") as stream:
             stream.write(storage.to_json(self).encode())
 
-    def choose_device(self, batch: Batch, device: DeviceLike, threads: int | None, passes: int) -> Device:
-        """The device for a job that costs about as much as `passes` forward passes over the batch."""
-        return self.cost().choose_device(device, threads, batch.lengths, passes)
+    def _scores(self, records: Records, device: DeviceLike, threads: int | None) -> np.ndarray:
+        return on_host(self.log_likelihood(records, device=device, threads=threads))
 
     def _against(
         self, null: "Model", batch: Batch, device: DeviceLike, threads: int | None = None
@@ -179,14 +196,14 @@ class Model(Engine):
         """
         if null.alphabet != self.alphabet:
             raise InputError(f"the two models have different alphabets, {self.alphabet} and {null.alphabet}")
-        scores, against = (model.log_likelihood(batch, device=device, threads=threads) for model in (self, null))
+        scores, against = (model._scores(batch, device, threads) for model in (self, null))
         if (self.end is None) != (null.end is None):
             with_end, sign = (self, 1) if null.end is None else (null, -1)
             possible = np.isfinite(scores) & np.isfinite(against)
             lengths, which = np.unique(batch.lengths[possible], return_inverse=True)
             # P(length) is the probability of a record of so many unknown letters.
             blank = with_end._blank(offsets_of(lengths))
-            against[possible] += sign * with_end.log_likelihood(blank, device=device, threads=threads)[which]
+            against[possible] += sign * with_end._scores(blank, device, threads)[which]
         with np.errstate(invalid="ignore"):  # The odds of a record that neither model can emit are NaN.
             return {"log_likelihood": scores, "against": against, "log_odds": scores - against}
 
@@ -207,8 +224,9 @@ class Model(Engine):
     def _decoding(self, data: Data, paths: np.ndarray, log_probs: np.ndarray) -> Decoding:
         offsets, possible = data.batch.offsets, warn_of_impossible(data.batch, log_probs) > -np.inf
         if not possible.all():
-            paths = paths[np.repeat(possible, data.batch.lengths)]
+            paths = on_host(paths)[np.repeat(possible, data.batch.lengths)]
             offsets = offsets_of(data.batch.lengths * possible)
+        paths, log_probs = data.result(paths), data.result(log_probs)
         return Decoding(Ragged(paths, offsets), log_probs, self.states, self.tied, data.batch, repr(data.device))
 
     def _chosen(self, states: Chosen | None) -> np.ndarray | None:
@@ -230,10 +248,8 @@ class Model(Engine):
     def _trellis_or_track(
         self, data: Data, trellis: Trellis, chosen: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The whole trellis, or the posterior track of the chosen states, if the host's memory can hold it."""
+        """The whole trellis, or the posterior track of the chosen states, if the memory can hold it."""
         advice = "give fewer or shorter records" + ", or choose states" * (trellis == "posterior" and chosen is None)
-        check_room(data.device.host, 8 * data.positions * self._columns(chosen), f"the {trellis} values", advice)
+        data.check_room(8 * data.positions * self._columns(chosen), f"the {trellis} values", advice)
         values, log_likelihoods = self._trellis(data, trellis, chosen)
-        if trellis != "posterior":
-            self._emitted(data).unshift(values, forward=trellis == "forward")
-        return values, log_likelihoods
+        return self._unshifted(data, data.result(values), trellis), log_likelihoods

@@ -95,7 +95,7 @@ def fit_model(
 
 
 def _family_for(batch: Tracks) -> str:
-    if batch.extremes.least < 0 or (batch.values.dtype.kind == "f" and (batch.values % 1 > 0).any()):
+    if batch.extremes.least < 0 or (batch.values.dtype.kind == "f" and (np.floor(batch.values) < batch.values).any()):
         return "gaussian"
     return "bernoulli" if batch.extremes.greatest <= 1 else "gamma-poisson"
 
@@ -109,7 +109,7 @@ def write_scores(
     device = model.choose_device(batch, device, threads, passes=1)
     with writing(path, *formats.TABLES) as stream:
         if null is None:
-            scores = {"log_likelihood": model.log_likelihood(batch, device=device)}
+            scores = {"log_likelihood": model._scores(batch, device, threads)}
         else:
             scores = model._against(null, batch, device)
         formats.write_header(stream, "name", "length", *scores, separator=separator)
@@ -127,7 +127,7 @@ def write_posteriors(
     batch, chosen = model.batch_of(sequences), model._chosen(states)
     columns = model._columns(chosen)
     at_once = _VALUES_AT_ONCE // columns
-    device = model.cost().choose_device(device, threads, batch.lengths, 3, 8 * columns, at_once)
+    batch, device = batch.to("cpu"), model.choose_device(batch, device, threads, 3, 8 * columns)
     posteriors = _posteriors(model, batch, chosen, device, at_once)
     bins = getattr(batch, "bins", None)
     if states is None:

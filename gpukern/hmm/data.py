@@ -1,11 +1,14 @@
 """A batch as the engines take it, and the records in it that a model cannot emit."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.cached import cached_property
+from gpukern.checks import check_room
 from gpukern.devices import Array, Device
 from gpukern.errors import warn
 from gpukern.hmm.gaps import LEAST_GAP, Gaps, gaps_of
@@ -20,7 +23,7 @@ from gpukern.hmm.observations import (
     ranked,
 )
 from gpukern.report import counted
-from gpukern.sequences import Batch, Sequences, Tracks, offsets_of, ranges, spans_of
+from gpukern.sequences import Batch, Residence, Sequences, Tracks, offsets_of, ranges, spans_of
 
 
 class Weights(NamedTuple):
@@ -63,6 +66,44 @@ class Data:
     least_gap: int = LEAST_GAP
     weights: Weights | None = None
     kept: dict[str, Any] = field(default_factory=dict)  # What an engine prepares once for the batch.
+    keeps_results: bool = False  # Whether results for each position stay on the device.
+
+    @cached_property
+    def residence(self) -> Residence | None:
+        """The batch's, if that is on this device."""
+        home, own = self.batch.residence, self.batch.values if isinstance(self.batch, Tracks) else self.batch.codes
+        return (
+            home if home and home.source is own and home.device.name == self.device.name and not self.weights else None
+        )
+
+    def resident(self, array: Array) -> Array:
+        """One of this object's arrays for each position: on the device if the batch stays there, or else as it is."""
+        return self.residence.copy_of(array) if self.residence else array
+
+    @contextmanager
+    def remembered(self) -> Iterator[None]:
+        """What the block works out from a batch that stays on the device is there for later jobs too."""
+        prepared = self.residence.prepared.setdefault(self.order, {}) if self.residence else {}
+        vars(self).update(prepared)
+        try:
+            yield
+        finally:
+            prepared.update({name: value for name, value in vars(self).items() if name not in self.__match_args__})
+            prepared.pop("residence", None)  # It would refer to itself, and so keep the GPU's memory for longer.
+
+    def check_room(self, n_bytes: float, what: str, advice: str) -> None:
+        """Refuse a result that is too large for where it is wanted."""
+        check_room(self.device if self.keeps_results else self.device.host, n_bytes, what, advice)
+
+    def new_result(self, *columns: int, dtype: Any = np.float64) -> Array:
+        """An array with a row for each position, where the results are wanted."""
+        return (self.device.xp if self.keeps_results else np).empty((self.positions, *columns), dtype)
+
+    def result(self, array: Array) -> Array:
+        """An array of the host or of the device, where the results are wanted."""
+        if self.keeps_results:
+            return self.device.upload(array)
+        return array if isinstance(array, np.ndarray) else self.device.download(array)
 
     @property
     def positions(self) -> int:
@@ -114,10 +155,6 @@ class Data:
     @property
     def host_observations(self) -> np.ndarray:
         return self.observed.observations
-
-    @cached_property
-    def observations(self) -> Array:
-        return self.device.upload(self.host_observations)
 
     def spans(self, starts: np.ndarray, lengths: np.ndarray, further: Weights | None = None) -> "Data":
         """These spans of positions as records, with their weights and any `further` ones."""

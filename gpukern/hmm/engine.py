@@ -3,16 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
-from gpukern.devices import Array, DeviceLike
+from gpukern.devices import Array, Device, DeviceLike
 from gpukern.hmm.costs import Cost
 from gpukern.hmm.data import Data
 from gpukern.hmm.emissions import Emitted
 from gpukern.hmm.parameters import Parameters
 from gpukern.hmm.results import Counts
+from gpukern.sequences import Batch, Residence, Tracks, gpu_of
 
 Trellis = Literal["forward", "backward", "posterior"]
 
@@ -21,21 +23,44 @@ _CPU_SECONDS, _WARP_INSTRUCTIONS, _EXP_WORK = 2e-10, 0.5, 6
 
 
 class Engine(Parameters, ABC):
-    """The methods take and give host arrays, with the records laid end to end as in the batch.
+    """The methods give host arrays or, if the data `keeps_results`, perhaps the device's; records lie end to end.
 
     Where one gives a pair, the second is each record's log probability, or −inf if the model cannot emit it.
     The posterior of such a record is zero.
     """
 
+    def batch_of(self, records: Any) -> Any:
+        """The records as `Sequences` or as `Tracks`, checked to be what the model emits.
+
+        Arrays that are on a GPU give a batch that stays there, with its results.
+        """
+        if (gpu := gpu_of(records)) is None:
+            return self.family.batch_of(records)
+        with gpu.active():
+            batch = self.family.batch_of(records)
+        source = batch.values if isinstance(batch, Tracks) else batch.codes
+        is_home = batch.residence and batch.residence.source is source
+        return batch if is_home else replace(batch, residence=Residence(gpu, source, keeps_results=True))
+
+    def choose_device(
+        self, batch: Batch, device: DeviceLike, threads: int | None, passes: float, result_bytes: int = 0
+    ) -> Device:
+        """The device for a job that is described as for `Cost.choose_device`. `auto` takes that of the batch."""
+        device = batch.residence.device if batch.residence and device == "auto" else device
+        return self.cost().choose_device(device, threads, batch.lengths, passes, result_bytes)
+
     @contextmanager
     def _data(
         self, records: Any, device: DeviceLike, threads: int | None, passes: int = 1, result_bytes: int = 0
     ) -> Iterator[Data]:
-        """The batch on the device that suits the job, which is described as for `Cost.choose_device`."""
+        """The batch on the device that suits the job."""
         batch = self.batch_of(records)
-        chosen = self.cost().choose_device(device, threads, batch.lengths, passes, result_bytes)
-        with chosen.active():
-            yield Data(batch, self.order, chosen)
+        chosen = self.choose_device(batch, device, threads, passes, result_bytes)
+        if batch.residence and batch.residence.device.name != chosen.name:
+            batch = batch.to("cpu")
+        data = Data(batch, self.order, chosen, keeps_results=bool(batch.residence and batch.residence.keeps_results))
+        with chosen.active(), data.remembered():
+            yield data
 
     def _emitted(self, data: Data) -> Emitted:
         return self.family.emitted(data, self._emitters)
@@ -48,6 +73,15 @@ class Engine(Parameters, ABC):
         widened = data.device.xp.full((len(logs), len(self.states)), -np.inf)
         widened[:, self._emitters] = logs
         return widened
+
+    def _unshifted(self, data: Data, values: Array, trellis: Trellis) -> Array:
+        """What `_trellis` gave, with the emissions' shifts put back. It is overwritten."""
+        if trellis != "posterior" and (emitted := self._emitted(data)).is_shifted:
+            sums = values if isinstance(values, np.ndarray) else np.zeros((len(values), 1))
+            emitted.unshift(sums, forward=trellis == "forward")
+            if sums is not values:
+                values += data.device.upload(sums)
+        return values
 
     def cost(self) -> Cost:
         """What a forward pass costs on each device."""
@@ -85,8 +119,12 @@ class Engine(Parameters, ABC):
         """The most probable state at each position, where a state's copies count for it."""
 
     @abstractmethod
-    def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
-        """The E step of Baum-Welch, summed over the records."""
+    def _counts(self, data: Data, per_record: bool) -> tuple[Counts, np.ndarray]:
+        """The E step of Baum-Welch: summed over the records, or along a first axis."""
+
+    @abstractmethod
+    def _edge_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
+        """The same for each record, with only the transitions that are not zero."""
 
     @abstractmethod
     def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:

@@ -133,10 +133,6 @@ class Parameters:
             arguments |= {"alphabet": None, "order": 0}
         return type(self)(**(arguments | changes))
 
-    def batch_of(self, records: Any) -> Any:
-        """The records as `Sequences` or as `Tracks`, checked to be what the model emits."""
-        return self.family.batch_of(records)
-
     def _arguments(self) -> dict[str, Any]:
         """The constructor's arguments. Those that a model does without are left out."""
         optional = {"end": self.end, "silent": self.silent or None, "tied": self.tied or None}

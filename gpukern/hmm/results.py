@@ -12,7 +12,7 @@ from gpukern.formats import FilePath, bed_names, write_bed, write_paths, writing
 from gpukern.hmm.gaps import NO_STATE, Gaps, gaps_of
 from gpukern.hmm.states import Chosen, Tied, first_tied, originals_of, with_copies
 from gpukern.report import counted
-from gpukern.sequences import Batch, Ragged, Segments, segments_of
+from gpukern.sequences import Batch, Ragged, Segments, on_host, segments_of
 
 # Posteriors this near the best tie with it, so that rounding, which differs between devices, settles nothing.
 NEAR_TIE = 1 - 1e-9
@@ -59,7 +59,7 @@ class Decoding:
         return len(self.paths)
 
     def __repr__(self) -> str:
-        return f"<Decoding: {counted(len(self), 'record')}, log probability {self.log_probs.sum():.6f} in all>"
+        return f"<Decoding: {counted(len(self), 'record')}, log probability {float(self.log_probs.sum()):.6f} in all>"
 
     @cached_property
     def gaps(self) -> Gaps:
@@ -84,11 +84,11 @@ class Decoding:
     def write_paths(self, path: FilePath | None = None) -> None:
         """The name of each symbol's state, as `read_labels` reads it."""
         with writing(path, *PATH_FORMATS) as stream:
-            write_paths(stream, self.sequences.names, self.paths, self.states)
+            write_paths(stream, self.sequences.names, on_host(self.paths), self.states)
 
     def _tracks(self, states: Chosen | None, join_tied: bool) -> tuple[Ragged, Sequence[str]]:
         """The paths with each state as its segment's value or NO_STATE, and each value's label in BED."""
-        own, labels, paths = np.arange(len(self.states)), self.states, self.paths
+        own, labels, paths = np.arange(len(self.states)), self.states, on_host(self.paths)
         originals = originals_of(self.states, self.tied)
         values = originals[first_tied(self.tied, len(own))] if join_tied else originals
         if states is not None:

@@ -17,7 +17,7 @@ from gpukern.hmm.labels import Labels, along_copies, as_labels
 from gpukern.hmm.parameters import Prior
 from gpukern.hmm.results import Counts
 from gpukern.report import counted, logger, progress
-from gpukern.sequences import Batch, Ragged, Tracks
+from gpukern.sequences import Batch, Ragged, Tracks, on_host
 
 AnyModel = TypeVar("AnyModel", bound=Engine)
 
@@ -135,9 +135,11 @@ def _run(model: AnyModel, data: Data, options: Options, prior: Prior, title: str
 
 def _expectation(model: Engine, data: Data, method: str) -> tuple[Counts, float]:
     """The E step: the counts over all paths or along the best ones, and the log probability of those paths."""
-    found, log_probs = model._viterbi(data) if method == "viterbi" else model._expected_counts(data)
+    found, log_probs = model._viterbi(data) if method == "viterbi" else model._counts(data, per_record=False)
     if named := impossible_records(data.batch, log_probs):
         raise InputError(f"cannot train: the model cannot emit {named}{' with its labels' * bool(data.weights)}")
     if not isinstance(found, Counts):
-        found = model._path_counts(data, data.gaps.blanked(Ragged(found, data.batch.offsets)).values, labelled=False)
+        found = model._path_counts(
+            data, data.gaps.blanked(Ragged(on_host(found), data.batch.offsets)).values, labelled=False
+        )
     return found, float(log_probs.sum())

@@ -29,6 +29,9 @@ from .regions import Regions as Regions
 from .regions import chromosomes_of as chromosomes_of
 from .regions import numbered as numbered
 from .regions import regions_of as regions_of
+from .residence import Residence as Residence
+from .residence import gpu_of as gpu_of
+from .residence import on_host as on_host
 from .titles import LABEL_TITLES as LABEL_TITLES
 from .titles import NAME_TITLES as NAME_TITLES
 from .titles import SEQUENCE_TITLES as SEQUENCE_TITLES

@@ -1,15 +1,17 @@
 """The packed batch that every job works on."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import numpy as np
 
 from gpukern.cached import cached_property
+from gpukern.devices import DeviceLike
 from gpukern.report import counted
 from gpukern.sequences.alphabet import Alphabet
 from gpukern.sequences.ragged import gather_spans, offsets_of
+from gpukern.sequences.residence import Residence
 
 
 def record_label(names: Sequence[str] | None, record: int) -> str:
@@ -30,6 +32,7 @@ class Sequences:
     text: bytes | bytearray | None = None  # The letters as they were written, one for each code.
     guessed: bool = False  # A guessed alphabet gives way to that of a model or of other inputs.
     circular: np.ndarray | None = None  # Whether each record is a circle, if its file says.
+    residence: Residence | None = None
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -63,6 +66,10 @@ class Sequences:
         text = None if self.text is None else taken(np.frombuffer(self.text, np.uint8)).tobytes()
         circular = None if self.circular is None else self.circular[records]
         return Sequences(taken(self.codes), offsets, self.alphabet, names, text, self.guessed, circular)
+
+    def to(self, device: DeviceLike) -> "Sequences":
+        """The batch, kept on a GPU for every HMM that runs on it. Results still come to the host."""
+        return replace(self, residence=Residence.on(device, self.codes))
 
     @property
     def shape(self) -> tuple[int]:

@@ -11,6 +11,7 @@ from gpukern.sequences.alphabet import DNA, PROTEIN, Alphabet, AlphabetLike, as_
 from gpukern.sequences.batch import Sequences
 from gpukern.sequences.objects import as_records
 from gpukern.sequences.records import ASK_FOR_ALPHABET, Integers, Text
+from gpukern.sequences.residence import on_host
 
 _JUDGED_RECORDS, _JUDGED_LETTERS = 100, 1000
 _SURELY_DNA = 10  # So many bases in a row are hardly a peptide.
@@ -21,7 +22,7 @@ SequencesLike: TypeAlias = Sequences | Iterable[Any] | Mapping[Any, Any] | np.nd
 def as_batches(*inputs: SequencesLike | Text, alphabet: AlphabetLike | None = None) -> list[Sequences]:
     """The inputs as batches over one alphabet, which is chosen from all of them if not given."""
     given = None if alphabet is None else as_alphabet(alphabet)
-    items = [item if isinstance(item, Sequences | Text) else as_records(item, given) for item in inputs]
+    items = [item if isinstance(item, Sequences | Text) else as_records(on_host(item), given) for item in inputs]
     chosen, guessed = (given, False) if given else _choose_alphabet(items)
     return [
         _in_alphabet(item, chosen) if isinstance(item, Sequences) else item.encode(chosen, guessed) for item in items

@@ -8,12 +8,13 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.checks import listed
-from gpukern.devices import Array, jit, simd
+from gpukern.devices import Array, DeviceLike, jit, simd
 from gpukern.errors import InputError
 from gpukern.report import counted
 from gpukern.sequences.batch import Sequences, record_label
 from gpukern.sequences.bins import Bins
 from gpukern.sequences.ragged import Ragged, gather_spans, offsets_of, ranges, record_at
+from gpukern.sequences.residence import Residence, native, on_host
 
 _DTYPES = tuple(map(np.dtype, (np.uint8, np.int32, np.int64, np.float32, np.float64)))
 _LANES = 16
@@ -56,6 +57,7 @@ class Tracks:
     given_names: Sequence[str] | None = None
     titles: tuple[str, ...] | None = None  # Of the tracks.
     bins: Bins | None = None
+    residence: Residence | None = None
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -73,6 +75,11 @@ class Tracks:
         names = None if self.given_names is None else [self.given_names[i] for i in records.tolist()]
         bins = None if self.bins is None else self.bins[records]
         return replace(spans_of(self, self.offsets[records], self.lengths[records]), given_names=names, bins=bins)
+
+    def to(self, device: DeviceLike) -> "Tracks":
+        """The batch, kept on a GPU for every HMM that runs on it. Results still come to the host."""
+        values = on_host(self.values)
+        return replace(self, values=values, residence=Residence.on(device, values))
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -137,9 +144,10 @@ def as_tracks(records: Any, tracks: int | None = None, titles: Sequence[str] | N
     A record is an array or a data frame of length × tracks, or is 1-D for one track. `tracks` is how many there must
     be. Where the records have the same `titles`, their tracks are taken in that order.
     """
+    records = native(records)
     batch = records if isinstance(records, Tracks) else _packed(records, tracks, titles)
     if titles and batch.titles and (columns := _columns(batch.titles, titles)):
-        batch = replace(batch, values=np.ascontiguousarray(batch.values[:, columns]), titles=tuple(titles))
+        batch = replace(batch, values=batch.values[:, columns].copy(order="C"), titles=tuple(titles))
     if tracks not in (None, found := batch.values.shape[1]):
         raise InputError(f"the records have {counted(found, 'track')}, not {tracks}; a record is length × tracks")
     if not found:
@@ -166,7 +174,9 @@ def _packed(given: Any, tracks: int | None, titles: Sequence[str] | None) -> Tra
         return _from_array(_numbers(given, "the array"), _titles_of(given), tracks)
     names = list(map(str, given)) if isinstance(given, Mapping) else None
     records = list(given.values() if isinstance(given, Mapping) else given)
-    if records and not isinstance(records[0], Iterable):  # The numbers of one record.
+    if records and not (
+        isinstance(records[0], Iterable) or getattr(records[0], "ndim", 0)
+    ):  # The numbers of one record.
         return _from_array(_numbers(records, "the list"), None, tracks)
     arrays = [_numbers(record, record_label(names, i)) for i, record in enumerate(records)]
     if tracks != 1 and arrays and all(array.shape == (tracks,) for array in arrays):  # The rows of one record.
@@ -184,7 +194,7 @@ def _packed(given: Any, tracks: int | None, titles: Sequence[str] | None) -> Tra
             found, first = counted(array.shape[1], "track"), filled[0].shape[1]
             raise InputError(f"{record_label(names, i)} has {found}, but those before it have {first}")
     values = np.concatenate(filled) if len(filled) > 1 else filled[0]
-    return Tracks(np.ascontiguousarray(values), offsets_of(map(len, arrays)), names, first_titles)
+    return Tracks(values.astype(values.dtype, order="C", copy=False), offsets_of(map(len, arrays)), names, first_titles)
 
 
 def _from_array(array: Array, titles: tuple[str, ...] | None, tracks: int | None) -> Tracks:

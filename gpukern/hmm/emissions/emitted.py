@@ -148,8 +148,8 @@ class Rows(Emitted):
         if "values" not in data.kept:
             if device.kind == "cpu":  # Numba would compile again for a writable array.
                 values = np.broadcast_to(upload(values), values.shape)
-            elif device.owns(values) or values.nbytes < device.free_memory() // 4:
-                values = upload(values)
+            elif data.residence or device.owns(values) or values.nbytes < device.free_memory() // 4:
+                values = upload(data.resident(values))
             data.kept["values"] = values
         self._values = data.kept["values"]
         self.formula = Formula._make(None if array is None else upload(array) for array in formula)

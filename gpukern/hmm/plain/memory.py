@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -45,7 +44,7 @@ class Part:
 
     @cached_property
     def observations(self) -> Array:
-        return self._data.device.upload(self._data.host_observations[self.places])
+        return self._data.device.upload(self._data.resident(self._data.host_observations)[self.places])
 
     def runner(self, graph: Graph, semiring: int) -> Runner:
         device, emissions = self._data.device, graph.emissions
@@ -103,9 +102,7 @@ def parts_of(graph: Graph, data: Data) -> Iterator[Part]:
     yield data.kept[key]
 
 
-def new_result(data: Data, *columns: int, dtype: Any = np.float64) -> Array:
-    """An array with a row for each position of the batch. Nothing is copied to the host if it is the device's."""
-    return np.empty((int(data.batch.offsets[-1]), *columns), dtype)
+new_result = Data.new_result
 
 
 def copy_rows(device: Device, source: np.ndarray, target: np.ndarray) -> None:

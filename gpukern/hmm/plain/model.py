@@ -8,12 +8,11 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.checks import check_room, whole_number
-from gpukern.devices import CpuDevice, DeviceLike
 from gpukern.errors import InputError
 from gpukern.formats import FilePath
 from gpukern.hmm.base import Model, Records
 from gpukern.hmm.costs import Cost
-from gpukern.hmm.data import Data, warn_of_impossible
+from gpukern.hmm.data import Data
 from gpukern.hmm.emissions import Categorical, Emitted, Moments, Numeric
 from gpukern.hmm.engine import Trellis
 from gpukern.hmm.parameters import Prior
@@ -27,7 +26,7 @@ from gpukern.hmm.plain.profile import profile_arguments
 from gpukern.hmm.probabilities import distributions, numbers_array
 from gpukern.hmm.results import Counts
 from gpukern.hmm.states import MAX_STATES, StateLike
-from gpukern.sequences import AlphabetLike, as_alphabet
+from gpukern.sequences import AlphabetLike, as_alphabet, on_host
 
 _STAY = 0.9  # In a model that starts from data. The rest is shared among all states.
 
@@ -84,17 +83,6 @@ class HMM(Model):
         row = np.trim_zeros(distributions(row, lambda: "the length probabilities"), "b")
         return self.replace(**duration_arguments(self, state, hazards=row / row[::-1].cumsum()[::-1], loops=False))
 
-    def expected_counts(
-        self, sequences: Records, per_record: bool = False, *, device: DeviceLike = "auto",
-        threads: int | None = None,
-    ) -> Counts:  # fmt: skip
-        """The expected uses of each probability, in all or by each record. Tied states count apart."""
-        return self._with_matrices(self._edge_counts(sequences, per_record, device, threads), per_record)
-
-    def edge_counts(self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None) -> Counts:
-        """Each record's expected counts, with transitions in the order of `np.nonzero(transitions)`."""
-        return self._edge_counts(sequences, True, device, threads)
-
     def _cost_of_states(self) -> Cost:
         return cost_of(self._graph, observation_bytes=4 if self.order else 1)
 
@@ -127,35 +115,25 @@ class HMM(Model):
     def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         return self._solve(forward_backward.posterior_paths, data, self._originals)
 
-    def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
-        found, log_likelihoods = self._counts(data, per_record=False)
-        return self._with_matrices(found, per_record=False), log_likelihoods
-
     def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
         moves, emitted = count_paths(self, data, paths, labelled)
         return dataclasses.replace(counts.path_counts(self._graph, moves, labelled), emissions=emitted)
 
     def _counts(self, data: Data, per_record: bool) -> tuple[Counts, np.ndarray]:
-        """The counts have a row for each record, or else one row, which the emissions do without."""
+        found, log_likelihoods = self._edge_counts(data, per_record)
+        check_room(data.device.host, len(found.start) * self.transitions.nbytes, "the counts", "use edge_counts")
+        transitions = np.zeros((len(found.start), *self.transitions.shape))
+        transitions[:, self._graph.sources, self._graph.targets] = found.transitions
+        rows = slice(None) if per_record else 0
+        return Counts(found.start[rows], transitions[rows], found.emissions, found.end[rows]), log_likelihoods
+
+    def _edge_counts(self, data: Data, per_record: bool = True) -> tuple[Counts, np.ndarray]:
+        """Unless they are `per_record`, the counts have one row, which the emissions do without."""
         emitted = self._emitted(data)
         found, log_likelihoods = counts.expected_counts(self._graph.with_emissions(emitted), data, per_record)
         if per_record and isinstance(self.family, Numeric):
-            emissions = Moments.by_record(data.tracks, self._trellis(data, "posterior", None)[0])
+            emissions = Moments.by_record(data.tracks, on_host(self._trellis(data, "posterior", None)[0]))
         else:
             sums = emitted.by_state(found.emissions if per_record else found.emissions[0], len(self.states))
             emissions = self.family.counts(data, sums)
         return dataclasses.replace(found, emissions=emissions), log_likelihoods + emitted.record_shifts()
-
-    def _edge_counts(self, records: Records, per_record: bool, device: DeviceLike, threads: int | None) -> Counts:
-        with self._data(records, device, threads, passes=4) as data:
-            found, log_likelihoods = self._counts(data, per_record)
-            warn_of_impossible(data.batch, log_likelihoods)
-            return found
-
-    def _with_matrices(self, found: Counts, per_record: bool) -> Counts:
-        """The counts with the edges laid out as states × states, and with a first axis only if `per_record`."""
-        check_room(CpuDevice(), len(found.start) * self.transitions.nbytes, "the counts", "use edge_counts")
-        transitions = np.zeros((len(found.start), *self.transitions.shape))
-        transitions[:, self._graph.sources, self._graph.targets] = found.transitions
-        rows = slice(None) if per_record else 0
-        return Counts(found.start[rows], transitions[rows], found.emissions, found.end[rows])

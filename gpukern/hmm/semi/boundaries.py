@@ -38,6 +38,8 @@ class Algorithm(NamedTuple):
     slot_bytes: int
     tolerance: float  # How far the logarithms in two copies of a boundary may differ.
     sums: list[Array] | None = None  # What the launches add to. It is emptied, and all chunks are run, at each attempt.
+    result: Array | None = None  # What they write, with a row for each site.
+    apart: bool = False  # Whether each chunk needs a slot of its own.
 
 
 class Outcome(NamedTuple):
@@ -57,9 +59,10 @@ def run_in_chunks(device: Device, grammar: Grammar, sites: Sites, algorithm: Alg
     def run(chunks: Chunk, boundaries: Array) -> tuple[np.ndarray, np.ndarray]:
         for array in algorithm.sums or ():
             array.fill(0)
-        for some, window in windows(device, sites, chunks):
-            schedule = scheduled(device, some, algorithm.site_bytes, algorithm.slot_bytes, boundaries, log_probs)
-            algorithm.launch(schedule, window)
+        for some, window in windows(device, sites, chunks, algorithm.result):
+            needs = algorithm.site_bytes, algorithm.slot_bytes, algorithm.apart
+            for schedule in scheduled(device, some, *needs, boundaries, log_probs):
+                algorithm.launch(schedule, window)
         return _compare(device, boundaries, algorithm.tolerance)
 
     while True:

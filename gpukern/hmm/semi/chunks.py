@@ -1,5 +1,6 @@
 """Cutting long records into chunks, and sharing those among slots. A slot is a thread or block with its scratch."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from gpukern.checks import SURELY_FITS, check_room
 from gpukern.devices import Array, Device, Launch, ceil_div, inline
 from gpukern.hmm.chunks import longest_first
 from gpukern.hmm.semi.lattice import LANES, MAX_STATES, PROBABILITY, SURVIVAL, Grammar, Sites
-from gpukern.sequences import cut, offsets_of
+from gpukern.sequences import cut, offsets_of, slices
 
 FORWARD, BACKWARD = 0, 1
 MAX_THREADS = 256
@@ -54,6 +55,7 @@ class Window(NamedTuple):
     places: slice
     observations: Array | None
     rows: Array | None
+    result: Array | None  # Its part of the paths or of the trellis.
 
 
 CONSTANTS = {field.upper(): column for column, field in enumerate(Chunk._fields)}  # What semi.cuh needs.
@@ -100,36 +102,64 @@ def joined(chunks: Chunk, to_previous: np.ndarray) -> tuple[Chunk, np.ndarray]:
     return chunks.where(firsts)._replace(keep_to=last.keep_to, run_to=last.run_to, right=last.right), lasts > firsts
 
 
-def windows(device: Device, sites: Sites, chunks: Chunk) -> Iterator[tuple[Chunk, Window]]:
-    """The chunks, in runs whose rows of emissions fit the memory. Observations need only one."""
-    if (rows := sites.rows) is None:
-        yield chunks, Window(slice(None), sites.observations, None)
+def new_result(device: Device, sites: Sites, *columns: int, dtype: Any = np.float64) -> Array:
+    """Zeros, with a row for each site: on the device, unless they would crowd it."""
+    shape = (int(sites.offsets[-1]), *columns)
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    fits = sites.keeps_results or 3 * n_bytes < device.free_memory()
+    return (device.xp if fits else np).zeros(shape, dtype)
+
+
+def windows(device: Device, sites: Sites, chunks: Chunk, result: Array | None) -> Iterator[tuple[Chunk, Window]]:
+    """The chunks, in runs for which the device can hold what it lacks: observations, rows of emissions or results."""
+    rows, first = sites.rows, 0
+    site_bytes = 0 if result is None or device.owns(result) else result[:1].nbytes
+    if rows is not None:
+        site_bytes += 16 * len(rows.states) + rows.position_bytes  # With a row of gamma.
+    elif not device.owns(sites.observations):
+        site_bytes += 4 + sites.observations.itemsize
+    elif not site_bytes:
+        yield chunks, Window(slice(None), sites.observations, None, result)
         return
-    states, first = len(rows.states), 0
-    site_bytes = 16 * states + rows.position_bytes  # With a row of gamma.
     most = min(device.workers * _WINDOW_BYTES_PER_WORKER, device.free_memory() // 4) // site_bytes
     while first < len(chunks.record):
         origin = int(chunks.run_from[first])
         last = max(first + 1, int(np.searchsorted(chunks.run_to, origin + most, "right")))
         size, some = int(chunks.run_to[last - 1]) - origin, chunks.where(slice(first, last))
         check_room(device, size * site_bytes, _UNSPLIT.format(size), "give shorter records")
-        logs = device.xp.empty(size * states + LANES)[:-LANES].reshape(size, states)  # The CPU reads whole vectors.
-        rows.fill(places := slice(origin, origin + size), True, logs)
-        yield Chunk._make([*(field - origin for field in some[:4]), *some[4:]]), Window(places, None, logs)
+        places, observations, logs = slice(origin, origin + size), None, None
+        if rows is None:
+            observations = device.upload(sites.observations[places]).astype(np.int32, copy=False)
+        else:  # The CPU reads whole vectors.
+            logs = device.xp.empty(size * len(rows.states) + LANES)[:-LANES].reshape(size, -1)
+            rows.fill(places, True, logs)
+        window = Window(places, observations, logs, None if result is None else device.upload(result[places]))
+        yield Chunk._make([*(field - origin for field in some[:4]), *some[4:]]), window
+        if result is not None and not device.owns(result):
+            result[places] = device.download(window.result)
         first = last
 
 
-def scheduled(device: Device, chunks: Chunk, site_bytes: int, slot_bytes: int, *outputs: Array) -> Schedule:
-    """In as many slots as have room for their scratch. The `outputs` are the boundaries and the log probabilities."""
+def scheduled(
+    device: Device, chunks: Chunk, site_bytes: int, slot_bytes: int, apart: bool, *outputs: Array
+) -> Iterator[Schedule]:
+    """In as many slots as have room for their scratch. The `outputs` are the boundaries and the log probabilities.
+
+    It is one launch, unless the chunks must run `apart`, each in a slot of its own.
+    """
     lengths = chunks.run_to - chunks.run_from
     ranking = longest_first(lengths)  # A slot's first chunk is then its longest.
-    offsets = offsets_of(lengths[ranking][: device.workers * _SLOTS_PER_WORKER[device.kind]] + 1)
+    slots = device.workers * _SLOTS_PER_WORKER[device.kind]
+    slots = max(slots, SURELY_FITS // (slot_bytes + site_bytes * lengths.max(initial=1))) if apart else slots
+    offsets = offsets_of(lengths[ranking][:slots] + 1)
     needs = offsets * site_bytes + np.arange(len(offsets)) * slot_bytes
     if needs[-1] > SURELY_FITS:
         check_room(device, needs[1], _UNSPLIT.format(lengths.max()), "give shorter records")
         offsets = offsets[: max(2, int(np.searchsorted(needs, device.free_memory() // 2)))]
     rows = device.upload(np.column_stack(chunks)[ranking])
-    return Schedule(rows, len(offsets) - 1, device.upload(offsets), int(offsets[-1]), *outputs)
+    for some in slices(0, len(rows), len(offsets) - 1) if apart and len(rows) else [slice(None)]:
+        slots = min(len(rows[some]), len(offsets) - 1)
+        yield Schedule(rows[some], slots, device.upload(offsets), int(offsets[slots]), *outputs)
 
 
 def block_per_slot(slots: int, states: int, width: int) -> Launch:

@@ -22,12 +22,14 @@ import math
 
 import numpy as np
 
+from gpukern.checks import check_room
 from gpukern.devices import Array, Device
 from gpukern.hmm.semi import wide
 from gpukern.hmm.semi.boundaries import Algorithm, Outcome, run_in_chunks
-from gpukern.hmm.semi.chunks import BACKWARD, FORWARD, Schedule, Window
+from gpukern.hmm.semi.chunks import BACKWARD, FORWARD, Chunk, Schedule, Window, new_result
 from gpukern.hmm.semi.forward_backward_loop import FORWARD_BACKWARD, ExpectedCounts, Outputs, WideGrammar
 from gpukern.hmm.semi.lattice import SURVIVAL, Grammar, Sites, padded, upload_aligned
+from gpukern.sequences import on_host
 
 _TOLERANCE = 1e-11  # Between the copies of a boundary.
 _LEAST_GAMMA = 1e-10  # A smaller one may be only rounding, which an outlier would magnify in a variance.
@@ -40,26 +42,27 @@ def log_likelihood(device: Device, grammar: Grammar, sites: Sites) -> np.ndarray
 def trellis(
     device: Device, grammar: Grammar, sites: Sites, name: str, chosen: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Sites × states on the host, or one column for the `chosen` states' posterior; and the log-likelihoods."""
-    values = device.xp.empty((int(sites.offsets[-1]), grammar.states if chosen is None else 1))
+    """Sites × states, or one column for the `chosen` states' posterior; and the log-likelihoods."""
+    values = new_result(device, sites, grammar.states if chosen is None else 1)
     outcome, _ = _run(device, grammar, sites, name, values, None if chosen is None else device.upload(chosen))
-    values = device.download(values)
+    values = values if sites.keeps_results else on_host(values)
     if name == "posterior":
         for record in np.flatnonzero(outcome.log_probs == -np.inf):
             values[sites.offsets[record] : sites.offsets[record + 1]] = 0
     elif outcome.shifts.any():
-        values += np.repeat(outcome.shifts[FORWARD if name == "forward" else BACKWARD], outcome.kept)[:, None]
+        shifts = np.repeat(outcome.shifts[FORWARD if name == "forward" else BACKWARD], outcome.kept)[:, None]
+        values += device.upload(shifts) if sites.keeps_results else shifts
     return values, outcome.log_probs
 
 
 def expected_counts(
-    device: Device, grammar: Grammar, sites: Sites
+    device: Device, grammar: Grammar, sites: Sites, per_record: bool
 ) -> tuple[ExpectedCounts, np.ndarray | None, np.ndarray]:
-    """On the host: the counts, summed over the records; the statistics of any rows; and the log-likelihoods."""
-    outcome, (durations, *others) = _run(device, grammar, sites, "counts")
+    """On the host: the counts, in all or along a first axis; the summed statistics of any rows; the log-likelihoods."""
+    outcome, (durations, *others) = _run(device, grammar, sites, "counts of each" if per_record else "counts")
     by_state = [device.download(counts)[..., : grammar.states] for counts in others]
     counts = ExpectedCounts(device.download(durations), *(counts.clip(0) for counts in by_state[:3]))
-    return counts, by_state[3] if sites.rows else None, outcome.log_probs
+    return counts, next(iter(by_state[3:]), None), outcome.log_probs
 
 
 def _run(
@@ -67,27 +70,34 @@ def _run(
 ) -> tuple[Outcome, list[Array]]:
     """The outcome and, if the job is to count, the expected counts and then the statistics of any rows."""
     xp, widened, states, columns = device.xp, _widened(device, grammar), grammar.states, len(padded(grammar.start))
-    last_pass, needs_xi = FORWARD if job in ("likelihood", "forward") else BACKWARD, job in ("posterior", "counts")
+    counting, each = job.startswith("counts"), job == "counts of each"
+    last_pass, needs_xi = FORWARD if job in ("likelihood", "forward") else BACKWARD, counting or job == "posterior"
     shapes = [grammar.log_durations.shape[1:], (states + 1, columns), (len(grammar.emissions), columns), (2, columns)]
-    shapes, queues = shapes if job == "counts" else [], (states, 3, grammar.queue_size)
-    counted_rows = sites.rows if job == "counts" else None
-    sums = [xp.zeros(shape) for shape in shapes + ([counted_rows.statistics_shape] if counted_rows else [])]
+    shapes, queues = shapes if counting else [], (states, 3, grammar.queue_size)
+    counted_rows, records = sites.rows if job == "counts" else None, (len(sites.offsets) - 1,) * each
+    check_room(device, 8 * math.prod(records) * sum(map(math.prod, shapes)), "the counts", "give fewer records")
+    sums = [xp.zeros((*records, *shape)) for shape in shapes]
+    sums += [xp.zeros(counted_rows.statistics_shape)] if counted_rows else []
 
     def launch(schedule: Schedule, window: Window) -> None:
         counts = [device.aligned_empty((schedule.slots, *shape), np.float64) for shape in shapes]
         for array in counts:
             array.fill(0)
         alphas = xp.empty((schedule.scratch_sites, 2, states)) if needs_xi else None
-        written = xp.zeros_like(window.rows) if counted_rows else None if trellis is None else trellis[window.places]
+        written = xp.zeros_like(window.rows) if counted_rows else window.result
         out, scratch = Outputs(last_pass, written, chosen, alphas, ExpectedCounts(*counts)), (schedule.slots, *queues)
-        device.run(FORWARD_BACKWARD, schedule.slots, schedule, *window[1:], widened, xp.empty(scratch), out)
+        inputs = window.observations, window.rows, widened
+        device.run(FORWARD_BACKWARD, schedule.slots, schedule, *inputs, xp.empty(scratch), out)
         for total, by_slot in zip(sums, counts, strict=False):
-            total += by_slot.sum(axis=0)
+            if each:
+                xp.add.at(total, schedule.chunks[:, Chunk._fields.index("record")], by_slot)
+            else:
+                total += by_slot.sum(axis=0)
         if counted_rows:
             sums[-1] += counted_rows.statistics(window.places, written, _LEAST_GAMMA)
 
     slot_bytes = 8 * sum(map(math.prod, [queues, *shapes]))
-    algorithm = Algorithm(launch, 16 * states * needs_xi, slot_bytes, _TOLERANCE, sums)
+    algorithm = Algorithm(launch, 16 * states * needs_xi, slot_bytes, _TOLERANCE, sums, trellis, apart=each)
     return run_in_chunks(device, grammar, sites, algorithm), sums
 
 

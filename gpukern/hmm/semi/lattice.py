@@ -39,6 +39,7 @@ class Sites:
     spacing: float = 1.0  # The usual distance between sites.
     # For each record, on the host: False if it may begin within a segment of any state and age. None is all True.
     opens: np.ndarray | None = None
+    keeps_results: bool = False  # Whether paths and trellises stay on the device.
     rows: Rows | None = None
 
 

@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.checks import check_room, whole_number
+from gpukern.checks import whole_number
 from gpukern.devices import Device
 from gpukern.errors import InputError, LimitError
 from gpukern.hmm.base import Model, Records
 from gpukern.hmm.costs import Cost
 from gpukern.hmm.data import Data
-from gpukern.hmm.emissions import Emitted, Rows, Table
+from gpukern.hmm.emissions import Emitted, Moments, Rows, Table
 from gpukern.hmm.engine import Trellis
 from gpukern.hmm.gaps import NO_STATE
 from gpukern.hmm.parameters import Prior
@@ -24,10 +24,11 @@ from gpukern.hmm.results import Counts, most_probable
 from gpukern.hmm.semi import forward_backward
 from gpukern.hmm.semi.chunks import block_per_slot, first_warm_up
 from gpukern.hmm.semi.durations import DurationCounts, DurationPrior, LengthTable, NegativeBinomial, as_durations
+from gpukern.hmm.semi.forward_backward_loop import ExpectedCounts
 from gpukern.hmm.semi.lattice import MAX_STATES, Grammar, Sites
 from gpukern.hmm.semi.viterbi import best_paths
 from gpukern.hmm.states import StateLike
-from gpukern.sequences import AlphabetLike, Ragged, segments_of
+from gpukern.sequences import AlphabetLike, Ragged, on_host, segments_of
 
 _ROUNDING = 1e-9  # Posteriors are running differences, so a smaller part of a state's counts is only rounding.
 _FIRST_LENGTH = 10  # The mean duration in a model that starts from data.
@@ -103,17 +104,21 @@ class SemiHMM(Model):
             warps=threads / 32,
             chunk=6 * first_warm_up(self.grammar) if self.grammar.forgets else np.inf,  # With its two warm-ups.
             device_bytes=5,
-            holds_batch=True,
+            holds_batch=False,
         )
 
     def _problem(self, emitted: Emitted) -> tuple[Device, Grammar, Sites]:
         """What the engine takes."""
         data = emitted.data
-        if isinstance(emitted, Table):
-            sites = Sites(data.observations.astype(np.int32, copy=False), data.batch.offsets)
-            return data.device, self.grammar.with_emissions(emitted.logs), sites
-        assert isinstance(emitted, Rows)
-        return data.device, self.grammar, Sites(None, data.batch.offsets, rows=emitted)
+        device, sites = data.device, Sites(None, data.batch.offsets, keeps_results=data.keeps_results)
+        if isinstance(emitted, Rows):
+            return device, self.grammar, replace(sites, rows=emitted)
+        assert isinstance(emitted, Table)
+        if "observations" not in data.kept:
+            found = data.resident(data.host_observations)
+            fits = device.owns(found) or 20 * data.positions < device.free_memory()  # With room for all else.
+            data.kept["observations"] = device.upload(found).astype(np.int32, copy=False) if fits else found
+        return device, self.grammar.with_emissions(emitted.logs), replace(sites, observations=data.kept["observations"])
 
     def _log_likelihood(self, data: Data) -> np.ndarray:
         emitted = self._emitted(data)
@@ -139,33 +144,42 @@ class SemiHMM(Model):
 
     def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         n_bytes = (9 * len(self.states) + 17) * data.positions  # With what choosing each state takes.
-        check_room(data.device.host, n_bytes, "the posteriors", "give fewer records at a time, or use Viterbi")
+        data.check_room(n_bytes, "the posteriors", "give fewer records at a time, or use Viterbi")
         gamma, log_probs = self._trellis(data, "posterior", None)
         return most_probable(gamma, self._originals).astype(np.int8), log_probs
 
-    def _expected_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
-        emitted = self._emitted(data)
-        counts, statistics, log_probs = forward_backward.expected_counts(*self._problem(emitted))
-        in_tails, overhangs = counts.tails
-        covered, durations = counts.emissions.sum(axis=0) + overhangs, []  # The whole length of each state's segments.
-        for s, (width, in_tail) in enumerate(zip(self.grammar.widths, in_tails, strict=True)):
-            lengths, weights = np.arange(1, width + 1), counts.durations[s, :width]
-            tail_length = width + self.durations[s].tail_mean
-            if in_tail > _ROUNDING * covered[s] / tail_length:  # The tail's segments cover what the others do not.
-                tail_length = max((covered[s] - lengths @ weights) / in_tail, width + 1)
-            # No segment is censored, since each last one is already shared among its possible durations.
-            durations.append(DurationCounts(np.append(lengths, tail_length), np.append(weights, in_tail), lengths[:0]))
-        emissions = self.family.counts(
-            data, emitted.by_state(counts.emissions, len(covered)) if statistics is None else statistics
-        )
+    def _counts(self, data: Data, per_record: bool) -> tuple[Counts, np.ndarray]:
+        emitted, states = self._emitted(data), len(self.states)
+        counts, statistics, log_probs = forward_backward.expected_counts(*self._problem(emitted), per_record)
+        if per_record and not self.alphabet:
+            emissions = Moments.by_record(data.tracks, on_host(self._trellis(data, "posterior", None)[0]))
+        else:
+            sums = emitted.by_state(counts.emissions, states) if statistics is None else statistics
+            emissions = self.family.counts(data, sums)
         if self.alphabet:
-            rows = emissions.reshape(len(emissions), -1, self.alphabet.size).sum(axis=2)
-            emissions = emissions * (rows > _ROUNDING * rows.sum(axis=1, keepdims=True)).reshape(
-                *emissions.shape[:-1], 1
-            )
-        moves = counts.transitions
-        found = SegmentCounts(moves[-1], moves[:-1], emissions, np.zeros(len(durations)), durations)
+            rows = emissions.sum(axis=-1, keepdims=True)
+            emissions = emissions * (rows > _ROUNDING * rows.sum(axis=-2 if self.order else -1, keepdims=True))
+        start, moves = counts.transitions[..., -1, :], counts.transitions[..., :-1, :]
+        durations = [self._duration_counts(counts, state) for state in range(states)]
+        found = SegmentCounts(start, moves, emissions, np.zeros_like(start), durations)
         return found, log_probs + emitted.record_shifts()
+
+    def _edge_counts(self, data: Data) -> tuple[Counts, np.ndarray]:
+        found, log_probs = self._counts(data, per_record=True)
+        return replace(found, transitions=found.transitions[:, self.transitions > 0]), log_probs
+
+    def _duration_counts(self, counts: ExpectedCounts, state: int) -> DurationCounts:
+        """No segment is censored, since each last one is already shared among its possible durations."""
+        width, (in_tail, overhang) = self.grammar.widths[state], counts.tails[..., state].T
+        lengths, weights = np.arange(1, width + 1), counts.durations[..., state, :width]
+        covered = counts.emissions[..., state].sum(axis=-1) + overhang  # The whole length of the state's segments.
+        usual = width + self.durations[state].tail_mean
+        is_used = in_tail > _ROUNDING * covered / usual  # The tail's segments then cover what the others do not.
+        tail = np.where(
+            is_used, np.maximum((covered - weights @ lengths) / np.where(is_used, in_tail, 1), width + 1), usual
+        )
+        lengths = np.concatenate([np.broadcast_to(lengths, weights.shape), tail[..., None]], axis=-1)
+        return DurationCounts(lengths, np.concatenate([weights, in_tail[..., None]], axis=-1), np.zeros(0, np.int64))
 
     def _path_counts(self, data: Data, paths: np.ndarray, labelled: bool) -> Counts:
         pairs, emitted = count_paths(self, data, paths, labelled)

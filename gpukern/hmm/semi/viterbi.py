@@ -19,9 +19,10 @@ import numpy as np
 
 from gpukern.devices import Array, Device
 from gpukern.hmm.semi.boundaries import Algorithm, run_in_chunks
-from gpukern.hmm.semi.chunks import Schedule, Window
+from gpukern.hmm.semi.chunks import Schedule, Window, new_result
 from gpukern.hmm.semi.lattice import MAY_BEGIN, MAY_END, Grammar, Sites, padded, upload_aligned
 from gpukern.hmm.semi.viterbi_loop import UNIT, VITERBI, LogGrammar, Scratch
+from gpukern.sequences import on_host
 
 
 def _rounded(scores: Array) -> Array:
@@ -36,13 +37,15 @@ def best_paths(device: Device, grammar: Grammar, sites: Sites) -> tuple[np.ndarr
     logs = grammar.start, padded(grammar.transitions), grammar.emissions, grammar.log_durations, grammar.log_stay
     rounded = LogGrammar._make(upload_aligned(device, a) for a in (*map(_rounded, logs), grammar.widths, allowed))
     inputs = sites.positions, None if sites.scores is None else _rounded(sites.scores), rounded
-    path = xp.zeros(int(sites.offsets[-1]), np.int8)
+    path = new_result(device, sites, dtype=np.int8)
 
     def launch(schedule: Schedule, window: Window) -> None:
         queues, backpointers = (schedule.slots, states, grammar.queue_size), (schedule.scratch_sites, states)
         scratch = Scratch(xp.empty(queues), xp.empty(queues, np.int64), xp.empty(backpointers, np.int64))
-        device.run(VITERBI, schedule.slots, schedule, *window[1:], *inputs, scratch, path[window.places])
+        device.run(VITERBI, schedule.slots, schedule, window.observations, window.rows, *inputs, scratch, window.result)
 
-    algorithm = Algorithm(launch, site_bytes=8 * states, slot_bytes=16 * states * grammar.queue_size, tolerance=0.0)
+    algorithm = Algorithm(
+        launch, site_bytes=8 * states, slot_bytes=16 * states * grammar.queue_size, tolerance=0.0, result=path
+    )
     log_probs = run_in_chunks(device, grammar, sites, algorithm).log_probs
-    return device.download(path), log_probs
+    return path if sites.keeps_results else on_host(path), log_probs

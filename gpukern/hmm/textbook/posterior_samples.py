@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.checks import check_room
 from gpukern.devices import Array, Launch, Operation, ceil_div, every, inline, jit
 from gpukern.hmm.data import Data, warn_of_impossible
 from gpukern.hmm.engine import Engine
@@ -122,15 +121,15 @@ SAMPLE_PATHS = Operation(
 def sample_paths(model: Engine, data: Data, n: int, seed: int) -> list[Array]:
     """Paths × length for each record."""
     device, rng, log_likelihoods = data.device, np.random.default_rng(seed), np.zeros(len(data.batch))
-    check_room(device.host, n * (2 * data.positions + 8 * len(data.batch)), "the paths", "ask for fewer")
+    data.check_room(n * (2 * data.positions + 8 * len(data.batch)), "the paths", "ask for fewer")
     chain = edges_of(model, device, inward=False), durations_of(model, device)
-    result = np.empty((n, data.positions), path_dtype(len(model.states)))
+    result = data.new_result(n, dtype=path_dtype(len(model.states))).reshape(n, data.positions)
     for records, places, part in parts_with_tables(data, 2 * len(model.states) + ceil_div(n, 4)):
         evidence, log_likelihoods[records] = _evidence(model, part)
         seeds = device.upload(rng.integers(2**64, size=n * len(part.batch), dtype=np.uint64))
         paths = device.xp.zeros((n, part.positions), result.dtype)
         device.run(SAMPLE_PATHS, len(seeds), *chain, evidence, seeds, paths)
-        result[:, places] = device.download(paths)
+        result[:, places] = data.result(paths)
     lengths = data.batch.lengths * (warn_of_impossible(data.batch, log_likelihoods) > -np.inf)
     return [result[:, first : first + length] for first, length in zip(data.batch.offsets, lengths, strict=False)]
 
@@ -139,8 +138,7 @@ def _evidence(model: Engine, data: Data) -> tuple[Evidence, np.ndarray]:
     """It also gives the records' log-likelihoods."""
     xp, emissions = data.device.xp, model._log_emissions(data)
     betas, log_likelihoods = model._trellis(data, "backward", None)
-    model._emitted(data).unshift(betas, forward=False)
-    begins = data.device.upload(betas)
+    begins = model._unshifted(data, data.device.upload(betas), "backward")
     begins += emissions
     for state in reversed(model._silent_order):  # A silent state's segment is empty, and then the next one begins.
         for target in np.flatnonzero(model.transitions[state]).tolist():

@@ -4,6 +4,7 @@ The nodes are the states, and then the start, which emits nothing. `hmm_segments
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -65,8 +66,5 @@ def parts_with_tables(data: Data, columns: int) -> Iterator[tuple[slice, slice, 
     what = f"the tables for a record of {data.batch.lengths.max(initial=0):,} positions"
     check_room(device, 12 * columns * int(data.batch.lengths.max(initial=0)), what, "give shorter records")
     for records in grouped(offsets, min(_BYTES_AT_ONCE[device.kind], device.free_memory() // 4) // (8 * columns)):
-        yield (
-            records,
-            slice(offsets[records.start], offsets[records.stop]),
-            data.spans(offsets[records], data.batch.lengths[records]),
-        )
+        part = replace(data.spans(offsets[records], data.batch.lengths[records]), keeps_results=True)
+        yield records, slice(offsets[records.start], offsets[records.stop]), part

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.checks import check_room
 from gpukern.devices import Array, Launch, Operation, inline, jit
 from gpukern.hmm.data import Data
 from gpukern.hmm.engine import Engine
@@ -71,12 +70,12 @@ VITERBI_TABLE = Operation(
 def viterbi_table(model: Engine, data: Data) -> Array:
     """Delta, as positions × states."""
     device, states = data.device, len(model.states)
-    check_room(device.host, 8 * data.positions * states, "the Viterbi table", "give fewer or shorter records")
+    data.check_room(8 * data.positions * states, "the Viterbi table", "give fewer or shorter records")
     chain = edges_of(model, device, inward=True), durations_of(model, device)
-    silent, result = device.upload(np.array(model._silent_order, np.int64)), np.empty((data.positions, states))
+    silent, result = device.upload(np.array(model._silent_order, np.int64)), data.new_result(states)
     for _, places, part in parts_with_tables(data, states):
         slots, table = min(len(part.batch), _SLOTS_PER_WORKER * device.workers), model._log_emissions(part)
         scratch = device.xp.empty((slots, 2 * states + 1 + len(chain[1].survival)))
         device.run(VITERBI_TABLE, slots, *chain, silent, device.upload(part.batch.offsets), scratch, table)
-        result[places] = device.download(table)
+        result[places] = data.result(table)
     return result
