@@ -142,5 +142,7 @@ class TrieMethod(WindowMethod):
         windows = rows.n_records * max(1, self.problem.x.n_windows // len(self.problem.x))
         rounds = ceil_div(windows, self.device.workers * _COSTS[self.device.kind].band_windows)
         bands = min(rounds * self.device.workers, rows.n_records)
-        form = {"bare": self.bare, "packed": isinstance(self.parts, Cover), "counted": self.merges_rows}
+        packed = isinstance(self.parts, Cover)
+        form = {"bare": self.bare, "packed": packed, "counted": self.merges_rows}
+        form["weighted"] = packed and self.problem.is_weighted
         self.device.run(TRIE_DOT, bands, rows, bands, index, self._search, target, **form)

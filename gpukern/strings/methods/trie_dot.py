@@ -82,20 +82,27 @@ def mismatch_pattern(differences: Any) -> Any:
 
 
 @inline
-def _add_packed_matches(matches: Array, times: Array, n_matches: Any, by_rest: Array, sums: Array) -> None:
-    """A match is a packed posting whose rest has been XORed with the window's."""
+def _add_packed_matches(matches: Array, times: Array | None, n_matches: Any, by_rest: Array, sums: Array) -> None:
+    """A match is a packed posting whose rest has been XORed with the window's. Without `times`, all counts are 1."""
     for i in range(n_matches):
         match = np.uint64(matches[i])
-        count = np.int64(np.uint8(match >> np.uint64(COUNT_SHIFT))) * times[i]
+        count = 1 if times is None else np.int64(np.uint8(match >> np.uint64(COUNT_SHIFT))) * times[i]
         sums[match >> np.uint64(RECORD_SHIFT)] += by_rest[match & np.uint64((1 << COUNT_SHIFT) - 1)] * count
 
 
 @jit
 def _add_packed(
-    postings: Array, found: _Found, batch: Any, limit: int, belonging: int, by_rest: Array, matches: Array, sums: Array
+    postings: Array,
+    found: _Found,
+    batch: Any,
+    limit: int,
+    tables: Any,
+    matches: Array,
+    times: Array | None,
+    sums: Array,
 ) -> None:
     """`batch` has the rests, and all counts with the place of its first. As a call, this gets all the registers."""
-    (rests, counts, start, times), n_matches = batch, np.uint64(0)
+    (rests, counts, start), (belonging, by_rest), n_matches = batch, tables, np.uint64(0)
     belongs = simd.full(_PACKED_LANES, belonging, np.uint32)
     lane_numbers = simd.convert(simd.load(_LANE_NUMBERS, 0, belongs), np.uint32)
     for i in range(len(found.places)):
@@ -103,12 +110,13 @@ def _add_packed(
         for line in range(_LINES_AHEAD):
             simd.prefetch(postings, min(found.begins[ahead] + np.uint64(line * _PACKED_LANES), found.ends[ahead]))
         at, end, rest = found.begins[i], found.ends[i], rests[found.places[i]]
-        own_times = simd.full(_PACKED_LANES, weight_at(counts, np.uint64(start) + found.places[i]), times)
+        own_times = simd.full(_PACKED_LANES, weight_at(counts, np.uint64(start) + found.places[i]), np.uint8)
         while at < end and np.int64(postings[at] >> RECORD_SHIFT) < limit:
             some = simd.load(postings, at, belongs) ^ rest
             # The top bit says whether a pair belongs here, and whether a lane is before the end.
             wanted = belongs << mismatch_pattern(some) & lane_numbers - (end - at)
-            simd.store(times, n_matches, own_times)
+            if times is not None:
+                simd.store(times, n_matches, own_times)
             n_matches = simd.append(matches, n_matches, simd.reinterpret(wanted, np.int32) < 0, some)
             at += np.uint64(_PACKED_LANES)
             if n_matches >= _MATCHES:
@@ -134,7 +142,7 @@ def _add_matches(matches: Array, n_matches: Any, weights: Array, sums: Array) ->
 
 
 @functools.cache
-def _loop(bare: bool, packed: bool, counted: bool) -> Any:
+def _loop(bare: bool, packed: bool, counted: bool, weighted: bool) -> Any:
     @inline
     def add_found(
         forest: Forest, search: Search, trie: int, found: _Found, batch: Any, limit: int, matches: Array, sums: Array
@@ -169,7 +177,7 @@ def _loop(bare: bool, packed: bool, counted: bool) -> Any:
         words, rests = np.empty(_BATCH, rows.keys.dtype), np.empty(_BATCH, rows.keys.dtype)
         begins, ends, places = np.empty(_BATCH, np.uint64), np.empty(_BATCH, np.uint64), np.empty(_BATCH, np.uint64)
         matches = np.empty(_MATCHES + _LANES, np.uint16 if bare and not counted else np.uint32)
-        times = np.empty(len(matches), np.uint8)  # The count of each packed match's window.
+        times = np.empty(len(matches), np.uint8) if weighted else None  # The count of each packed match's window.
         for item in range(first * len(search.fields), last * len(search.fields)):
             band, trie = divmod(item, len(search.fields))
             columns, fields, rest_fields = forest.postings.records[trie], search.fields[trie], search.rest_fields[trie]
@@ -193,9 +201,9 @@ def _loop(bare: bool, packed: bool, counted: bool) -> Any:
                     if not bare:
                         spell(rows.keys, start, size, rest_fields, rests)
                     if packed:
-                        postings, batch = forest.postings.rests[trie], (rests, rows.counts, start, times)
-                        belonging, by_rest = search.belonging[trie, 0], search.by_rest[trie]
-                        _add_packed(postings, found, batch, limit, belonging, by_rest, matches, sums)
+                        postings, batch = forest.postings.rests[trie], (rests, rows.counts, start)
+                        tables = search.belonging[trie, 0], search.by_rest[trie]
+                        _add_packed(postings, found, batch, limit, tables, matches, times, sums)
                     elif bare and counted:
                         _add_counted(forest, trie, found, rows.counts[start:], limit, search.weights[0], sums)
                     elif bare:
