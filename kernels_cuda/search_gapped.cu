@@ -34,7 +34,7 @@ extern "C" __global__ void __launch_bounds__(WARP)
     const i64 pair = blockIdx.x, profile = pairs.profiles[pair], end = pairs.ends[pair];
     const int vectors = tables.offsets[profile + 1] - tables.offsets[profile];
     const Weight* weights = &tables.weights[tables.offsets[profile] * WEIGHTS * WARP + lane_id()];
-    const auto weight = [&](int vector, int kind) -> Value { return __ldg(weights + (vector * WEIGHTS + kind) * WARP); };
+    const auto weight = [&](int vector, int kind) { return __ldg(weights + (vector * WEIGHTS + kind) * WARP); };
     Cell* row = dynamic_shared<Cell>() + lane_id();
 
     Value to_last = ONE, across = ONE;  // Of a deletion up to this lane's last column, and past it.
