@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -112,14 +112,14 @@ def new_result(device: Device, sites: Sites, *columns: int, dtype: Any = np.floa
 
 def windows(device: Device, sites: Sites, chunks: Chunk, result: Array | None) -> Iterator[tuple[Chunk, Window]]:
     """The chunks, in runs for which the device can hold what it lacks: observations, rows of emissions or results."""
-    rows, first = sites.rows, 0
+    rows, first, all_observations = sites.rows, 0, cast(Array, sites.observations)
     site_bytes = 0 if result is None or device.owns(result) else result[:1].nbytes
     if rows is not None:
         site_bytes += 16 * len(rows.states) + rows.position_bytes  # With a row of gamma.
-    elif not device.owns(sites.observations):
-        site_bytes += 4 + sites.observations.itemsize
+    elif not device.owns(all_observations):
+        site_bytes += 4 + all_observations.itemsize
     elif not site_bytes:
-        yield chunks, Window(slice(None), sites.observations, None, result)
+        yield chunks, Window(slice(None), all_observations, None, result)
         return
     most = min(device.workers * _WINDOW_BYTES_PER_WORKER, device.free_memory() // 4) // site_bytes
     while first < len(chunks.record):
@@ -129,7 +129,7 @@ def windows(device: Device, sites: Sites, chunks: Chunk, result: Array | None) -
         check_room(device, size * site_bytes, _UNSPLIT.format(size), "give shorter records")
         places, observations, logs = slice(origin, origin + size), None, None
         if rows is None:
-            observations = device.upload(sites.observations[places]).astype(np.int32, copy=False)
+            observations = device.upload(all_observations[places]).astype(np.int32, copy=False)
         else:  # The CPU reads whole vectors.
             logs = device.xp.empty(size * len(rows.states) + LANES)[:-LANES].reshape(size, -1)
             rows.fill(places, True, logs)

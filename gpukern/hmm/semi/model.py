@@ -152,11 +152,11 @@ class SemiHMM(Model):
         emitted, states = self._emitted(data), len(self.states)
         counts, statistics, log_probs = forward_backward.expected_counts(*self._problem(emitted), per_record)
         if per_record and not self.alphabet:
-            emissions = Moments.by_record(data.tracks, on_host(self._trellis(data, "posterior", None)[0]))
+            emissions: Any = Moments.by_record(data.tracks, on_host(self._trellis(data, "posterior", None)[0]))
         else:
             sums = emitted.by_state(counts.emissions, states) if statistics is None else statistics
             emissions = self.family.counts(data, sums)
-        if self.alphabet:
+        if isinstance(emissions, np.ndarray):
             rows = emissions.sum(axis=-1, keepdims=True)
             emissions = emissions * (rows > _ROUNDING * rows.sum(axis=-2 if self.order else -1, keepdims=True))
         start, moves = counts.transitions[..., -1, :], counts.transitions[..., :-1, :]
