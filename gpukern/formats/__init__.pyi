@@ -4,6 +4,7 @@ from .bed_writing import bed_names as bed_names
 from .bed_writing import bedgraph_steps as bedgraph_steps
 from .bed_writing import write_bed as write_bed
 from .bed_writing import write_bin_rows as write_bin_rows
+from .chromhmm import parse_chromhmm_model as parse_chromhmm_model
 from .columns import Column as Column
 from .columns import Decimals as Decimals
 from .columns import Texts as Texts
@@ -68,4 +69,5 @@ from .versions import GENE_FORMAT as GENE_FORMAT
 from .versions import HMM_FORMAT as HMM_FORMAT
 from .versions import MATRIX_FORMAT as MATRIX_FORMAT
 from .versions import SVM_FORMAT as SVM_FORMAT
+from .versions import parse_json as parse_json
 from .versions import read_json as read_json

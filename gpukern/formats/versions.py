@@ -64,15 +64,18 @@ MATRIX_FORMAT = StoredFormat("matrix", "format_version")  # Its document is the 
 def read_json(source: FilePath, build: Callable[[Any], _Built]) -> _Built:
     """`build(document)` for the JSON in a file, with errors that name the file."""
     with naming_errors(source):
-        text = read_text(source)
-        try:
-            return build(json.loads(text, object_pairs_hook=_without_repeats))
-        except json.JSONDecodeError as error:
-            refuse_format(text, "a JSON model file", "a JSON file")
-            cause = f"{error.msg}, on line {error.lineno}, column {error.colno}"
-            raise InputError(f"this is not a JSON model file ({cause})") from None
-        except RecursionError:
-            raise InputError("the JSON is nested too deeply to be a model") from None
+        return parse_json(read_text(source), build)
+
+
+def parse_json(text: str, build: Callable[[Any], _Built]) -> _Built:
+    try:
+        return build(json.loads(text, object_pairs_hook=_without_repeats))
+    except json.JSONDecodeError as error:
+        refuse_format(text, "a JSON model file", "a JSON file")
+        cause = f"{error.msg}, on line {error.lineno}, column {error.colno}"
+        raise InputError(f"this is not a JSON model file ({cause})") from None
+    except RecursionError:
+        raise InputError("the JSON is nested too deeply to be a model") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Document:

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from gpukern.errors import InputError
-from gpukern.formats import FilePath, read_json
+from gpukern.formats import FilePath, naming_errors, parse_chromhmm_model, parse_json, read_text
 from gpukern.hmm import plain, semi, storage
 from gpukern.hmm.base import Model
+from gpukern.hmm.emissions import Bernoulli
 from gpukern.sequences import DNA, PROTEIN, Alphabet
 
 # From Durbin, Eddy, Krogh and Mitchison: the next base (A, C, G, T) after each, inside islands and outside.
@@ -78,9 +79,14 @@ KINDS: dict[str, Callable[[], type[Model]]] = {"hmm": lambda: plain.HMM, "semi-m
 
 
 def load_model(source: FilePath) -> Model:
-    """The model in a JSON file, or the built-in model of that name."""
+    """The model in a JSON file or one of ChromHMM's, or the built-in model of that name."""
     if isinstance(source, str) and source in BUILT_IN and not os.path.isfile(source):
         return BUILT_IN[source]()
     if source != "-" and not os.path.exists(source):
         raise InputError(f"{source}: no such file, and the built-in models are {', '.join(BUILT_IN)}")
-    return read_json(source, lambda document: storage.from_document(document, KINDS))
+    with naming_errors(source):
+        if found := parse_chromhmm_model(text := read_text(source)):
+            return plain.HMM(
+                found.start, found.transitions, Bernoulli(found.presence, found.marks), states=found.states
+            )
+        return parse_json(text, lambda document: storage.from_document(document, KINDS))

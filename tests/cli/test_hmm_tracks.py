@@ -102,3 +102,16 @@ def test_a_model_of_one_cell_type_segments_another(cli, data):
     segments = table(cli("hmm", "decode", "model.json", second, "--method", "posterior"), header=None)
     assert (set(segments[0]), segments[2].iloc[-1], segments[3].nunique()) == ({"chr11"}, 200 * 672_261, 4)
     assert_array_equal(segments[1][1:], segments[2][:-1])
+
+
+def test_chromhmms_own_model(cli):
+    lines = ["2\t2\tE\t-12.5\t8", "probinit\t1\t1.0", "probinit\t2\t0.0"]
+    lines += [f"transitionprobs\t{i + 1}\t{j + 1}\t{STAY[i][j]}" for i in (0, 1) for j in (0, 1)]
+    for state, row in (1, [1e-3, 0.02]), (2, [0.9, 1e-3]):
+        for mark, p in enumerate(row):
+            lines += [f"emissionprobs\t{state}\t{mark}\t{'AB'[mark]}\t{v}\t{p if v else 1 - p:E}" for v in (0, 1)]
+    Path("model_2.txt").write_text("\n".join(lines))
+    Path("x_binary.txt").write_text("K562\tchr1\nB\tA\n" + "0\t0\n" * 3 + "0\t1\n" * 2)
+    assert cli("hmm", "decode", "model_2.txt", "x_binary.txt").stdout == "chr1\t0\t600\tE1\nchr1\t600\t1000\tE2\n"
+    Path("model_2.txt").write_text("\n".join(lines[:-1]))
+    assert "cut off" in cli("hmm", "decode", "model_2.txt", "x_binary.txt").stderr
