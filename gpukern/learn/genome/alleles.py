@@ -8,11 +8,13 @@ import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.checks import listed, whole_number
+from gpukern.devices import Device
 from gpukern.errors import InputError, warn
 from gpukern.formats import FilePath, Genome, GenomeLike, Variants, as_genome, display_name, read_variants
 from gpukern.learn.genome.models import LONGEST_WINDOW
 from gpukern.report import counted, logger
 from gpukern.sequences import DNA, Ragged, Regions, Sequences, gather_spans, numbered, offsets_of, record_at
+from gpukern.strings import Kernel, Problem, row_norms
 
 _SYMBOLIC, _NO_CHROMOSOME, _WRONG_REF = "symbolic allele", "unknown chromosome", "REF disagrees with the genome"
 _LONGEST_LMER = 32
@@ -51,7 +53,7 @@ class Alleles:
         self._codes = np.concatenate([around, alt.values])
         self._starts = np.stack([places[kept], len(around) + alt.offsets[:-1][kept]], axis=1)
         self._lengths = np.stack([lengths[kept], np.diff(alt.offsets)[kept]], axis=1)
-        self._contexts: dict[int, Sequences] = {}
+        self._contexts, self._norms = dict[int, Sequences](), dict[Kernel, np.ndarray]()
 
     def contexts(self, length: int) -> Sequences:
         """Each variant's reference and then its alternative, with just the l-mers that touch the allele."""
@@ -60,14 +62,20 @@ class Alleles:
         return self._contexts[length]
 
     @cached_property
-    def windows(self) -> np.ndarray:
-        """The same as rows of `window` letters. Only the middle of a longer allele is in them."""
+    def windows(self) -> Sequences:
+        """The same with `window` letters each. Only the middle of a longer allele is in them."""
         assert self.window
         left = self.window // 2 - self._lengths // 2
         skipped, left = np.maximum(-left, 0), np.maximum(left, 0)
         lengths = np.minimum(self._lengths - skipped, self.window - left)
         right = self.window - left - lengths
-        return self._between(left, self._starts + skipped, lengths, right).codes.reshape(-1, self.window)
+        return self._between(left, self._starts + skipped, lengths, right)
+
+    def norms(self, kernel: Kernel, device: Device) -> np.ndarray:
+        """Of the windows. They are most of a model's work, and all models with one string kernel share them."""
+        if kernel not in self._norms:
+            self._norms[kernel] = row_norms(Problem.of(kernel, self.windows, None, device.host), device)
+        return self._norms[kernel]
 
     def _between(self, left: Any, starts: np.ndarray, lengths: np.ndarray, right: Any) -> Sequences:
         """These spans, each between so many letters of its reference's flanks."""

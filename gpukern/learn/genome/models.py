@@ -43,6 +43,11 @@ def titles_of(model: Model, title: str) -> list[str]:
     return [title] if len(model.intercepts) == 1 else [f"{title}_{name}" for name in model.class_names]
 
 
+def is_plain_sum(model: Model) -> bool:
+    """Whether an l-mer adds the same wherever it is. With centre weights or an RBF it does not."""
+    return model.gamma is None and model.kernel.center_weights is None
+
+
 def table_pays(model: Model, n_lmers: float) -> bool:
     """Whether a table of all l-mers of DNA fits, and is quicker than scoring so many of them."""
     entries = 4**model.kernel.window

@@ -8,7 +8,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gpukern.checks import check_room, whole_number
 from gpukern.devices import Array, DeviceLike, choose_device
 from gpukern.errors import InputError
-from gpukern.learn.genome.models import LONGEST_WINDOW, Model, checked_window, row_scores, table_pays, uploaded
+from gpukern.learn.genome.models import (
+    LONGEST_WINDOW,
+    Model,
+    checked_window,
+    is_plain_sum,
+    row_scores,
+    table_pays,
+    uploaded,
+)
 from gpukern.learn.genome.sliding import sliding_sums
 from gpukern.report import progress
 from gpukern.sequences import (
@@ -45,9 +53,8 @@ class Scan:
         if (longest := spans.lengths.max(initial=0)) < window:
             raise InputError(f"every record is shorter than the window of {window} letters; the longest has {longest}")
         total = int(self.counts(spans).sum())
-        # Centre weights and an RBF give an l-mer another worth in each window, so those are scored one by one.
-        is_a_sum = model.gamma is None and model.kernel.center_weights is None
-        self._slides = is_a_sum and step <= min(window // 2, _LONGEST_SLIDE) and table_pays(model, total * window)
+        overlaps = step <= min(window // 2, _LONGEST_SLIDE)
+        self._slides = overlaps and is_plain_sum(model) and table_pays(model, total * window)
         self._cost = max(_LEAST_COST, step, 0 if self._slides else window)  # A window's, in letters.
         self.device = choose_device(device, threads, total * self._cost * _LETTER_SECONDS)
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gpukern.devices import Array, Device, DeviceLike, choose_device
+from gpukern.devices import Device, DeviceLike, choose_device
 from gpukern.errors import InputError
 from gpukern.formats import FilePath, GenomeLike, Variants
 from gpukern.learn.genome.alleles import Alleles, read_alleles
-from gpukern.learn.genome.models import Model, checked_window, row_scores, table_pays, uploaded
+from gpukern.learn.genome.models import Model, checked_window, is_plain_sum, row_scores, table_pays, uploaded
 from gpukern.sequences import DNA, Sequences, offsets_of, ranges
 from gpukern.strings import Problem, Spectrum
 from gpukern.strings.operator import window_lists
@@ -39,33 +39,34 @@ class Effects:
     def __init__(self, model: Model, first: Alleles, device: DeviceLike, threads: int | None) -> None:
         if model.alphabet != DNA:
             raise InputError(f"variants need a model of DNA, but this one's alphabet is {model.alphabet}")
-        length, n = model.kernel.window, 2 * len(first.variants)
-        letters = n * (checked_window(model, first.window) if first.window else length)
-        self.model, self.device = model, choose_device(device, threads, letters * _LETTER_SECONDS)
-        is_tabled = not first.window and table_pays(model, n * length)
-        self._tables = uploaded(model.lmer_scores(device=self.device), self.device) if is_tabled else []
+        self.model, length, window = model, model.kernel.window, first.window and checked_window(model, first.window)
+        n_lmers = 2 * len(first.variants) * (window or length)
+        self.device, self._tables = choose_device(device, threads, n_lmers * _LETTER_SECONDS), []
+        if table_pays(model, n_lmers) and (is_plain_sum(model) or not window):
+            table = (model.lmer_weights if window else model.lmer_scores)(device=self.device)
+            self._tables = uploaded(table, self.device)
 
     def __call__(self, alleles: Alleles) -> np.ndarray:
         model, device = self.model, self.device
         if not len(alleles.variants):
             return np.zeros((0, len(model.intercepts)))
+        records = alleles.windows if alleles.window else alleles.contexts(model.kernel.window)
         with device.active():
-            if alleles.window:
-                scores = row_scores(model, alleles.windows, device)
-            elif self._tables:
-                scores = _table_sums(alleles.contexts(model.kernel.window), model, self._tables, device)
+            if self._tables:
+                (lists,) = window_lists(Problem.of(Spectrum(model.kernel.window), records, None, device.host).x, device)
+                scores = np.stack([device.download(lists.gather(table)) for table in self._tables], axis=1)
+                if alleles.window and model.normalize:  # The intercept cancels.
+                    scores /= np.sqrt(alleles.norms(model.kernel, device))[:, None]
+            elif alleles.window:
+                scores = row_scores(model, records.codes.reshape(-1, alleles.window), device)
+                scores = np.where(np.isnan(scores), model.intercepts, scores)
             else:
-                scores = _lmer_sums(alleles.contexts(model.kernel.window), model, device)
+                scores = _lmer_sums(records, model, device)
         return scores[1::2] - scores[::2]
 
 
-def _table_sums(contexts: Sequences, model: Model, tables: list[Array], device: Device) -> np.ndarray:
-    (lists,) = window_lists(Problem.of(Spectrum(model.kernel.window), contexts, None, device.host).x, device)
-    return np.stack([device.download(lists.gather(table)) for table in tables], axis=1)
-
-
 def _lmer_sums(contexts: Sequences, model: Model, device: Device) -> np.ndarray:
-    """The same by scoring each l-mer as a record."""
+    """Without a table, each l-mer is scored as a record."""
     counts = contexts.lengths - model.kernel.window + 1
     lmers = sliding_window_view(contexts.codes, model.kernel.window)[ranges(contexts.offsets[:-1], counts)]
     return np.add.reduceat(np.nan_to_num(row_scores(model, lmers, device)), offsets_of(counts)[:-1])

@@ -40,6 +40,7 @@ ALTS = st.lists(st.text("ACGT", min_size=1, max_size=3) | st.just(dna(45)), min_
 MODELS = {
     "linear": MODEL,
     "three classes": model_of(gk.Mismatch(5, 1), outputs=3),
+    "not normalised": model_of(normalize=False),
     "RBF": model_of(gk.Gapped(5, 3), gamma=2.0),
     "centre weights": model_of(gk.Gapped(5, 3, center_weights=(50, 10))),
 }
@@ -59,10 +60,12 @@ def test_effects_are_as_defined(device, file, monkeypatch, kind, window, drawn):
     assert_allclose(found, [by_definition(MODELS[kind], *row, window) for row in each], rtol=1e-8, atol=1e-8)
 
 
-def test_without_a_table_the_lmers_are_scored(file, monkeypatch):
-    expected = MODEL.variant_effects(file(ROWS), GENOME)
+@pytest.mark.parametrize("window", [None, 9, 30])
+def test_without_a_table_the_effects_are_the_same(file, monkeypatch, window):
+    genome = {"chr1": "ACGTACGTAC"} if window != 9 else {"chr1": "ACGTACGNNN"}  # The deletion leaves no l-mer.
+    expected = MODEL.variant_effects(file(ROWS), genome, window)
     monkeypatch.setattr(variants, "table_pays", lambda *_: False)
-    assert_allclose(MODEL.variant_effects(file(ROWS), GENOME), expected)
+    assert_allclose(MODEL.variant_effects(file(ROWS), genome, window), expected)
 
 
 @pytest.mark.parametrize(
