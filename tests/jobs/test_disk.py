@@ -235,6 +235,10 @@ def test_everything_that_settles_a_value_is_in_the_fingerprint(tmp_path, monkeyp
         {"alphabet": "protein"},
         {"dtype": "float64"},
         {"normalize": True},
+        {"gamma": 1},
+        {"gamma": 2},
+        {"kernel": gk.Spectrum(3, center_weights=(50, 50))},
+        {"kernel": gk.Spectrum(3, center_weights=(50, 2))},
         {"threads": 1, "method": "trie"},
     ):
         gk.kernel_matrix(**{"x": x, "kernel": KERNEL, "out": tmp_path / "K.npy"} | changed)

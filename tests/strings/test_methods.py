@@ -83,7 +83,8 @@ def test_each_cut_of_the_window_finds_each_pair_once(device, k, radius, letters)
 def test_each_cover_finds_each_pair_once(device, k, radius, letters):
     x, weights = related_strings(0, 5, k + 12, letters, changed=0.2), [1000, -100, 10, 1][: radius + 1]
     problem = make_problem(x, None, k, weights, letters)
-    assert (covers := list(Cover.choices(problem.x.form, radius)))
+    covers = list(Cover.choices(problem.x.form, radius))
+    assert covers
     for cover in covers:
         forest = TrieMethod(problem, device)
         forest.parts, forest.merges_rows = cover, False

@@ -10,9 +10,10 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 import gpukern as gk
 from gpukern.devices import CpuDevice
-from gpukern.jobs import worker
+from gpukern.jobs import tile_values, worker
 from gpukern.sequences import as_sequences
 from gpukern.strings import Problem
+from gpukern.strings.operator import explicit
 from gpukern.strings.operator.planner import WAYS, cheapest
 from tests.learn.reference import matrix, random_records
 
@@ -80,6 +81,19 @@ def test_the_explicit_matrix_in_small_tiles(device, method, monkeypatch):
     x, kernel = random_records(9), CASES[1][1]
     op = gk.kernel_operator(x, kernel=kernel, device=device, method=method)
     assert (op @ np.eye(9) == matrix(x, x, kernel)).all()
+
+
+@pytest.mark.parametrize("room", [0, 200, 10_000])
+def test_tiles_that_fit_the_room_are_not_made_again(device, room, monkeypatch):
+    monkeypatch.setitem(worker._TILE_VALUES, device.kind, 20)
+    x, kernel, made = random_records(9), CASES[1][1], []
+    monkeypatch.setattr(explicit, "tile_values", lambda *arguments: made.append(1) or tile_values(*arguments))
+    with device.active():
+        product = explicit.TileProduct(Problem.of(kernel, as_sequences(x, "dna"), None, device.host), device, room)
+        for _ in range(2):
+            made.clear()
+            assert (device.download(product.times(device.upload(np.eye(9)))) == matrix(x, x, kernel)).all()
+    assert len(made) == {0: 5, 200: 4, 10_000: 0}[room]  # A tile of two rows has 144 bytes.
 
 
 @given(

@@ -1,4 +1,4 @@
-"""Products with the explicit matrix: kept in memory, or made again tile by tile for each product."""
+"""Products with the explicit matrix: kept in memory, or made tile by tile for each product."""
 
 import functools
 import math
@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.devices import Array, Device
-from gpukern.jobs import Sink, Team, Tile, Worker, fill_array, tile_values
+from gpukern.jobs import Sink, Tile, Worker, fill_array, tile_values
+from gpukern.report import progress
 from gpukern.strings.operator.base import Product
 from gpukern.strings.planner import plan
 from gpukern.strings.problem import Problem
@@ -50,38 +51,60 @@ def _making_seconds(problem: Problem, device: Device, rival: float) -> float:
 
 
 class _Multiplier(Sink):
-    """Adds each tile's values times `vectors` to `totals`; with `lower`, its mirror image's too."""
+    """Adds each tile's values times `vectors` to `totals`; with `lower`, its mirror image's too.
 
-    def __init__(self, vectors: Array, totals: Array, lower: bool) -> None:
-        self.vectors, self.totals, self.lower = vectors, totals, lower
+    It keeps the first tiles that it meets, until they fill `room` bytes.
+    """
 
-    def add(self, worker: Worker, tile: Tile) -> None:
+    vectors: Array
+    totals: Array
+
+    def __init__(self, lower: bool, room: int) -> None:
+        self.lower, self.room, self._kept = lower, room, dict[tuple[int, ...], Array]()
+
+    def _values(self, worker: Worker, tile: Tile) -> Array:
         xp, (rows, columns) = worker.device.xp, tile
+        if (key := (rows.start, columns.start, *tile.shape)) in self._kept:
+            return self._kept[key]
         values = tile_values(worker, tile, self.lower)
         if self.lower and rows.start < columns.stop:
             values = xp.tril(values, rows.start - columns.start)
             on_diagonal = xp.arange(rows.start, min(rows.stop, columns.stop))
             values[on_diagonal - rows.start, on_diagonal - columns.start] *= 0.5  # The mirror image adds the rest.
-        straight = values @ self.vectors[columns]
+        if values.nbytes <= self.room:
+            self._kept[key], self.room = values, self.room - values.nbytes
+        return values
+
+    def add(self, worker: Worker, tile: Tile) -> None:
+        values = self._values(worker, tile)
+        straight = values @ self.vectors[tile.columns]
         if self.lower:  # Both products are made before either is added, in case memory runs out.
-            self.totals[columns] += values.T @ self.vectors[rows]
-        self.totals[rows] += straight
+            self.totals[tile.columns] += values.T @ self.vectors[tile.rows]
+        self.totals[tile.rows] += straight
 
 
 class TileProduct(Product):
+    """The tiles that fit `room` bytes are kept for the next product, and the others are made again."""
+
     name = "tiles"
     shares_columns = has_values = True
+
+    def __init__(self, problem: Problem, device: Device, room: int = 0) -> None:
+        super().__init__(problem, device)
+        self._worker, self._sink = Worker(_raw_matrix(problem), device), _Multiplier(problem.symmetric, room)
 
     @staticmethod
     def seconds(problem: Problem, device: Device, products: int, rival: float) -> float:
         return products * _making_seconds(problem, device, rival)
 
     def _raw_times(self, vectors: Array) -> Array:
-        matrix = _raw_matrix(self.problem)
-        totals = self.device.xp.zeros((matrix.shape[0], *vectors.shape[1:]))
-        with blas_threads(1), Team(matrix, [self.device]) as team:  # Idle BLAS threads would spin beside ours.
-            team.scan(matrix.whole, _Multiplier(vectors, totals, matrix.symmetric))
-        return totals
+        sink, whole = self._sink, self._worker.matrix.whole
+        sink.vectors, sink.totals = vectors, self.device.xp.zeros((whole.shape[0], *vectors.shape[1:]))
+        # Idle BLAS threads would spin beside ours.
+        with blas_threads(1), progress(whole.n_computed(sink.lower), "matrix", " values") as bar:
+            self._worker.advance = bar.update
+            self._worker.scan(whole, sink)
+        return sink.totals
 
 
 class MatrixProduct(Product):

@@ -69,14 +69,13 @@ def prepare_product(problem: Problem, choice: Choice, normalize: bool = False, g
     with device.active():
         way, seconds = cheapest(problem, device, products, choice.method)
         logger.debug("products on %s: by %s, about %.2g s for %d", device.name, way.name, seconds, products)
-        if way is TileProduct and products > 1 and seconds > _LONG_SECONDS:
-            lack, remedy = (
-                ("and an RBF needs its values", "no gamma")
-                if gamma
-                else ("nor does a table of all windows", "a shorter window")
-            )
+        if way is not TileProduct or products == 1:
+            return way(problem, device)
+        room = device.free_memory() // 2 if choice.method == "auto" else 0
+        if (seconds := seconds * (1 - room / (8 * problem.size * problem.share))) > _LONG_SECONDS:
+            remedy = "no gamma" if problem.gamma else "a window short enough for a table"
             warn(
-                f"the matrix does not fit in memory, {lack}, so each product takes about "
-                f"{seconds / products:,.0f} s; {remedy} or fewer records would be far quicker"
+                f"the matrix does not fit in memory, so each product takes about {seconds / products:,.0f} s; "
+                f"fewer records or {remedy} would be far quicker"
             )
-        return way(problem, device)
+        return TileProduct(problem, device, room)
