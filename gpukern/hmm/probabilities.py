@@ -35,9 +35,12 @@ def exp_lanes(x: Any) -> Any:
     """exp of a vector that is below 600, as 2ⁿ exp(rest). It is as accurate as x's own rounding. NaN gives zero."""
     rounded = fma(x, 1 / _LN2, _ROUNDER)
     rest = fma(rounded - _ROUNDER, -_LN2, x)
-    series = fma(rest, _SMALL_SERIES[0], _SMALL_SERIES[1])
-    for coefficient in _SMALL_SERIES[2:]:
-        series = fma(series, rest, coefficient)
+    square, terms = rest * rest, _SMALL_SERIES  # The even and the odd powers need not wait for each other.
+    even, odd = fma(square, terms[0], terms[2]), fma(square, terms[1], terms[3])
+    even, odd = fma(square, even, terms[4]), fma(square, odd, terms[5])
+    even, odd = fma(square, even, terms[6]), fma(square, odd, terms[7])
+    even, odd = fma(square, even, terms[8]), fma(square, odd, terms[9])
+    series = fma(odd, rest, fma(square, even, terms[10]))
     return where(x > -746.0, series * reinterpret(reinterpret(rounded, np.int64) << 52, x), 0.0)
 
 

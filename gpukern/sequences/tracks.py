@@ -168,7 +168,7 @@ def _columns(given: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
 def _packed(given: Any, tracks: int | None, titles: Sequence[str] | None) -> Tracks:
     if isinstance(given, Ragged):
         return Tracks(_as_rows(_numbers(given.values, "the batch"), "the batch"), given.offsets)
-    if isinstance(given, str | bytes | Sequences) or not (isinstance(given, Iterable) or getattr(given, "ndim", 0)):
+    if isinstance(given, str | bytes | Sequences) or not (isinstance(given, Iterable) or getattr(given, "ndim", 0) > 0):
         raise InputError(f"expected records of numbers, as arrays of length × tracks, not {repr(given)[:60]}")
     if hasattr(given, "shape") and getattr(given, "dtype", None) != np.dtype(object):
         return _from_array(_numbers(given, "the array"), _titles_of(given), tracks)

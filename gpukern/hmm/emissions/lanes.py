@@ -44,6 +44,7 @@ class Lanes(NamedTuple):
     transposed: Any  # The values, as [step, track].
     value_mask: int
     shifts: Any  # [step of the block]
+    spare: Any  # A row to work in.
     sums: Any  # The statistics, with BAND lanes each for a quadratic formula. For a lookup they are like it.
 
 
@@ -61,7 +62,8 @@ def new_lanes(source: Source, states: int, kept_steps: int, counting: bool) -> L
         values, quadratic, lookup, columns, states, adds_shifts,
         simd.scratch((steps * states + BAND) * LANES, np.float64), -1 if steps > BLOCK else BLOCK - 1,
         simd.scratch(value_steps * tracks * LANES, np.float64), -1 if value_steps > BLOCK else BLOCK - 1,
-        simd.scratch(BLOCK * LANES, np.float64), sums,
+        simd.scratch(BLOCK * LANES, np.float64), simd.scratch((states + BAND) * LANES, np.float64),
+        sums,
     )  # fmt: skip
 
 
@@ -72,11 +74,11 @@ def _transposed(a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @inline
-def _store_transposed(array: Any, at: int, a: Any, b: Any, c: Any, d: Any) -> None:
-    """Four lanes of four neighbouring vectors, from what each of the lanes is to hold."""
+def _store_transposed(array: Any, at: int, a: Any, b: Any, c: Any, d: Any, apart: int = LANES) -> None:
+    """The first lanes of the four go to `array[at:]`, the second lanes `apart` further on, and so on."""
     for vector in _transposed(a, b, c, d):
         store(array, at, vector)
-        at += LANES
+        at += apart
 
 
 @inline
@@ -118,14 +120,13 @@ def _transpose_values(values: Any, chunks: Any, step: int, forward: bool, out: A
 def _look_up(lanes: Lanes, chunks: Any, step: int, forward: bool, row: int) -> None:
     """The padding of the last band is overwritten by the next row."""
     keep_loops()
-    values, lookup = lanes.values, lanes.lookup
+    values, lookup, (positions, tracks) = lanes.values, lanes.lookup, lanes.values.shape
     for first in range(0, LANES, BAND):
-        p, q = _place(chunks, first, step, forward, len(values)), _place(chunks, first + 1, step, forward, len(values))
-        r = _place(chunks, first + 2, step, forward, len(values))
-        s = _place(chunks, first + 3, step, forward, len(values))
+        p, q = _place(chunks, first, step, forward, positions), _place(chunks, first + 1, step, forward, positions)
+        r, s = _place(chunks, first + 2, step, forward, positions), _place(chunks, first + 3, step, forward, positions)
         for state in range(0, lanes.states, BAND):
             a = b = c = d = full(BAND, 0.0, lookup)
-            for track in range(values.shape[1]):
+            for track in range(tracks):
                 a += load(lookup, (track, get(values, (p, track)), state), BAND)
                 b += load(lookup, (track, get(values, (q, track)), state), BAND)
                 c += load(lookup, (track, get(values, (r, track)), state), BAND)
@@ -134,24 +135,34 @@ def _look_up(lanes: Lanes, chunks: Any, step: int, forward: bool, row: int) -> N
 
 
 @inline
+def _quadratic(quadratic: Any, x: Any, at: int, state: int, some_missing: bool) -> Any:
+    keep_loops()
+    total = full(LANES, 0.0, x)
+    for track in range(len(quadratic)):
+        distance = load(x, at + track * LANES, LANES) - get(quadratic, (track, 2, state))
+        term = fma(distance * get(quadratic, (track, 1, state)), distance, get(quadratic, (track, 0, state)))
+        total += where(term == term, term, 0.0) if some_missing else term
+    return total
+
+
+@inline
 def _log_row(lanes: Lanes, at: int, row: int) -> Any:
     """Write a step's logarithms from its transposed values, unless they were looked up. Gives the largest."""
     keep_loops()
-    rows, x, tracks = lanes.rows, lanes.transposed, lanes.values.shape[1]
-    top = full(LANES, -np.inf, rows)
-    check = full(LANES, 0.0, rows)  # It becomes NaN if any precomputed value is.
-    if lanes.columns is not None:
-        for track in range(tracks):
-            check += load(x, at + track * LANES, LANES)
+    rows, x = lanes.rows, lanes.transposed
+    top, check = full(LANES, -np.inf, rows), full(LANES, 0.0, rows)  # `check` becomes NaN if any value is.
+    for track in range(lanes.values.shape[1] if lanes.lookup is None else 0):
+        check += load(x, at + track * LANES, LANES)
+    some_missing = simd.bits(check != check) != 0
     for state in range(lanes.states):
         total = full(LANES, 0.0, rows)
-        if lanes.quadratic is not None:
-            for track in range(tracks):
-                distance = load(x, at + track * LANES, LANES) - get(lanes.quadratic, (track, 2, state))
-                scaled = distance * get(lanes.quadratic, (track, 1, state))
-                total += where(
-                    distance == distance, fma(scaled, distance, get(lanes.quadratic, (track, 0, state))), 0.0
-                )
+        if lanes.quadratic is not None:  # Each call is compiled for its own case.
+            quadratic = lanes.quadratic
+            total = (
+                _quadratic(quadratic, x, at, state, True)
+                if some_missing
+                else _quadratic(quadratic, x, at, state, False)
+            )
         if lanes.columns is not None:
             total = load(x, at + get(lanes.columns, state) * LANES, LANES)
             total = where(check == check, where(total > -np.inf, maximum(total, LEAST_LOG), total), 0.0)
@@ -184,14 +195,12 @@ def compute_block(lanes: Lanes, chunks: Any, step: int, forward: bool, logs: boo
         shift = where(top > -np.inf, top, 0.0)
         store(lanes.shifts, within * LANES, shift * np.float64(lanes.adds_shifts))
         for place in range(row, row + lanes.states * LANES, LANES):
-            store(rows, place, load(rows, place, LANES) - shift)
-    for place in range(row_of(lanes, step), 0 if logs else row_of(lanes, step) + BLOCK * lanes.states * LANES, LANES):
-        value = load(rows, place, LANES)
-        store(
-            rows,
-            place,
-            exp_lanes(value) if lanes.quadratic is not None else where(value > -np.inf, exp_lanes(value), -0.0),
-        )
+            value = load(rows, place, LANES) - shift
+            if not logs:  # A Gaussian has no true zeros.
+                value = (
+                    exp_lanes(value) if lanes.quadratic is not None else where(value > -np.inf, exp_lanes(value), -0.0)
+                )
+            store(rows, place, value)
 
 
 @inline
@@ -234,7 +243,7 @@ def _add_quarters(sums: Any, at: int, v: Any) -> None:
 def add_statistics(lanes: Lanes, chunks: Any, step: int, gamma: Any) -> None:
     """Add those of a step of a forward run, for the lanes whose chunks have it."""
     keep_loops()
-    values, states, tracks = lanes.values, lanes.states, lanes.values.shape[1]
+    states, tracks = lanes.states, lanes.values.shape[1]
     if lanes.quadratic is not None:
         inside = load(chunks, LANES, LANES) > step
         for track in range(tracks):
@@ -250,18 +259,18 @@ def add_statistics(lanes: Lanes, chunks: Any, step: int, gamma: Any) -> None:
                 _add_quarters(lanes.sums, at + (states + state) * BAND, weight * distance)
                 _add_quarters(lanes.sums, at + (2 * states + state) * BAND, weight * distance * distance)
     if lanes.lookup is not None:
-        _, levels, padded = lanes.lookup.shape
+        (_, levels, padded), by_lane = lanes.lookup.shape, lanes.spare
         for first in range(0, LANES, BAND):
             for state in range(0, states, BAND):
                 at, last = state * LANES + first, (states - 1) * LANES + first
                 a, b = load(gamma, at, BAND), load(gamma, min(at + LANES, last), BAND)
                 c, d = load(gamma, min(at + 2 * LANES, last), BAND), load(gamma, min(at + 3 * LANES, last), BAND)
-                i = first
-                for weights in _transposed(a, b, c, d):
-                    for track in range(tracks if get(chunks, LANES + i) > step else 0):
-                        level = get(values, (get(chunks, i) + step, track))
-                        _add(lanes.sums, (track * levels + level) * padded + state, weights)
-                    i += 1
+                _store_transposed(by_lane, first * padded + state, a, b, c, d, padded)
+        for i in range(LANES):
+            for track in range(tracks if get(chunks, LANES + i) > step else 0):
+                at = (track * levels + get(lanes.values, (get(chunks, i) + step, track))) * padded
+                for state in range(0, states, BAND):
+                    _add(lanes.sums, at + state, load(by_lane, i * padded + state, BAND))
 
 
 @inline

@@ -11,8 +11,9 @@ import numpy as np
 
 from gpukern.devices import Array, Operation, inline, jit, simd
 from gpukern.devices.simd import bits, fma, full, get, keep_loops, lane, load, maximum, put, store, where
+from gpukern.hmm.emissions import lanes
 from gpukern.hmm.plain import steps
-from gpukern.hmm.plain.arguments import BACKWARD, CONSTANTS, FORWARD, XI_STEPS, Edges
+from gpukern.hmm.plain.arguments import BACKWARD, CONSTANTS, FORWARD, LENGTH, XI_STEPS, Edges
 from gpukern.hmm.plain.layouts import launch, variants
 from gpukern.hmm.plain.semirings import LANES, LOG, SCALED, exp_lanes, times, zero
 from gpukern.hmm.plain.steps import BAND_LANES, BEGINS, ENTRIES, EXITS, LENGTHS, SPILL, Reader
@@ -95,12 +96,25 @@ def _count_edges(
 
 
 @inline
+def _counted_rows(reader: Reader) -> int:
+    return 0 if reader.observations is None and reader.computed is None else len(reader.table)
+
+
+@inline
+def _finish_counts(reader: Reader, row: Any) -> None:
+    if reader.computed is not None:
+        lanes.move_statistics(reader.computed, row[EMISSION_COUNTS * reader.table.shape[1] :])
+
+
+@inline
 def _count_states(gamma: Any, reader: Reader, observed: Any, step: int, counts: _Counts, output: Any) -> None:
     """Count the emissions of a step, and the states at a record's first and last symbol."""
     keep_loops()
-    (rows, first, per_chunk, lanes, _), group, emitting = counts, reader.group, reader.table.shape[1]
+    (rows, first, per_chunk, active, _), group, emitting = counts, reader.group, reader.table.shape[1]
     store(group, SPILL, (observed + EMISSION_COUNTS) * emitting)
-    for i in range(lanes):
+    if reader.computed is not None:
+        lanes.add_statistics(reader.computed, group, step, gamma)
+    for i in range(active if reader.computed is None else 0):
         if get(group, LENGTHS + i) > step:
             column, place = get(group, SPILL + i), get(group, BEGINS + i) + step - output.origin
             for state in range(emitting):
@@ -109,7 +123,7 @@ def _count_states(gamma: Any, reader: Reader, observed: Any, step: int, counts: 
                 if reader.observations is not None:
                     _add(rows, first + i * per_chunk, column + state, get(gamma, state * LANES + i))
     if step == 0 or bits(load(group, LENGTHS, LANES) == step + 1):
-        for i in range(lanes):
+        for i in range(active):
             is_first = step == 0 and get(group, ENTRIES + i) == 0
             is_last = step + 1 == get(group, LENGTHS + i) and get(group, EXITS + i) < 0
             for state in range(emitting):
@@ -156,8 +170,9 @@ def _loop(semiring: int, counting: int) -> Any:
         keep_loops()
         (chunks, schedule, first_turn, last_turn, slots), (vectors, closing, scores) = work, values
         forward, backward = steps.one_way(graph, FORWARD), steps.one_way(graph, BACKWARD)
-        reader, nodes, emitting = steps.new_reader(semiring, emissions), len(forward.firsts), graph.n_emitting
-        group, observations = reader.group, 0 if emissions.observations is None else len(reader.table)
+        reader = steps.new_reader(semiring, emissions, chunks[schedule[first_turn], LENGTH] + 1, bool(counting))
+        nodes, emitting = len(forward.firsts), graph.n_emitting
+        group, observations = reader.group, _counted_rows(reader)
         first_edge = (EMISSION_COUNTS + observations) * emitting
         predicted, last_beta, gamma = steps.new_row(emitting), steps.new_row(emitting), steps.new_row(nodes)
         stride = (nodes | 1) * LANES  # Rows a power of two apart would evict each other from the cache.
@@ -179,7 +194,7 @@ def _loop(semiring: int, counting: int) -> Any:
                 # Forward, keeping every row of alpha.
                 (scale, least), held, score = steps.start_scaling(), -1, zero(LOG)
                 for step in range(length):
-                    observed, held = steps.observe(reader, FORWARD, step, held)
+                    observed, held = steps.observe(semiring, reader, FORWARD, step, held)
                     row = step * stride
                     scale, least = steps.emit(semiring, reader, observed, predicted, alphas, row, scale, least)
                     least = steps.predict(semiring, forward, alphas, row, predicted, least)
@@ -208,7 +223,7 @@ def _loop(semiring: int, counting: int) -> Any:
                         value = times(semiring, value, load(alphas, row + state * LANES, LANES))
                         value = value + 0.0 if semiring == SCALED else exp_lanes(value)  # Adding 0 undoes a −0.0.
                         store(gamma, state * LANES, value)
-                    observed, held = steps.observe(reader, FORWARD, step, held)
+                    observed, held = steps.observe_again(reader, FORWARD, step, held)
                     if counting:
                         _count_states(gamma, reader, observed, step, counts, output)
                         for node in range(nodes):
@@ -226,6 +241,8 @@ def _loop(semiring: int, counting: int) -> Any:
                 score = where(score > -np.inf, steps.nan_if_underflow(least, score), score)
                 for i in range(count):
                     put(scores, get(schedule, turn + i), lane(score, i))
+            if counting:
+                _finish_counts(reader, output.rows[0 if output.per_chunk else slot])
 
     return forward_backward
 

@@ -36,7 +36,7 @@ def _loop(semiring: int) -> Any:
     ) -> None:  # fmt: skip
         keep_loops()
         (chunks, schedule, first_turn, last_turn, slots), (vectors, closing, scores) = work, values
-        edges, reader = steps.one_way(graph, direction), steps.new_reader(semiring, emissions)
+        edges, reader = steps.one_way(graph, direction), steps.new_reader(semiring, emissions, 0, False)
         state_nodes, emitting, group = numbering.state_nodes, edges.n_emitting, reader.group
         row, predicted, last_row = steps.new_row(len(state_nodes)), steps.new_row(emitting), steps.new_row(emitting)
         (out, origin, log_scales), logs = trellis, steps.new_row(emitting)
@@ -48,7 +48,7 @@ def _loop(semiring: int) -> Any:
                 steps.read_vectors(vectors, group, ENTRIES, closing, predicted)
                 (scale, least), held = steps.start_scaling(), -1
                 for step in range(get(group, LENGTHS)):
-                    observed, held = steps.observe(reader, direction, step, held)
+                    observed, held = steps.observe(semiring, reader, direction, step, held)
                     scale_before = scale
                     scale, least = steps.emit(semiring, reader, observed, predicted, row, 0, scale, least)
                     if trellis.rows is not None:  # Alpha is the row, and beta is what was predicted.

@@ -8,12 +8,12 @@ import numpy as np
 from gpukern.cached import cached_property
 from gpukern.devices import Array, Device
 from gpukern.hmm.data import Data
-from gpukern.hmm.emissions import Table
+from gpukern.hmm.emissions import InLanes, Table
 from gpukern.hmm.plain.chunks import Chain, Schedule
 from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.runner import Runner, Scratch
 from gpukern.hmm.plain.semirings import LOG
-from gpukern.hmm.plain.windows import RowWindows, TableWindows
+from gpukern.hmm.plain.windows import LaneWindows, RowWindows, TableWindows
 from gpukern.sequences import grouped
 
 SLAB_BYTES = 1 << 28  # Small enough that copying one to the host overlaps with making the next.
@@ -50,6 +50,8 @@ class Part:
         device, emissions = self._data.device, graph.emissions
 
         def windows(logs: bool) -> TableWindows | RowWindows:
+            if isinstance(emissions, InLanes):
+                return LaneWindows(emissions)
             if isinstance(emissions, Table):
                 return TableWindows(device, emissions, logs, self.observations)
             buffers = self._buffers[logs]

@@ -90,12 +90,15 @@ class HMM(Model):
     def _graph(self) -> Graph:
         return Graph(self.start, self.transitions, self.end, self._silent_order)
 
+    def _quickest(self, data: Data) -> Emitted:
+        return self._emitted(data).in_lanes()
+
     def _solve(self, algorithm: Callable[..., Any], data: Data, *arguments: Any) -> tuple[np.ndarray, np.ndarray]:
-        found, log_probs = algorithm(self._graph.with_emissions(emitted := self._emitted(data)), data, *arguments)
+        found, log_probs = algorithm(self._graph.with_emissions(emitted := self._quickest(data)), data, *arguments)
         return found, log_probs + emitted.record_shifts()
 
     def _log_likelihood(self, data: Data) -> np.ndarray:
-        emitted = self._emitted(data)
+        emitted = self._quickest(data)
         return forward.log_likelihoods(self._graph.with_emissions(emitted), data) + emitted.record_shifts()
 
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
@@ -103,14 +106,16 @@ class HMM(Model):
             graph = self._graph if opens is None else self._graph.open_ended()
             return viterbi.best_paths(graph.with_emissions(emitted), emitted.data)
 
-        return contigs.best_paths(contigs.Decoder(self._graph, self._originals, self._emitted, decode), data)
+        return contigs.best_paths(contigs.Decoder(self._graph, self._originals, self._quickest, decode), data)
 
     def _trellis(self, data: Data, trellis: Trellis, chosen: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         if chosen is not None:
             return self._solve(forward_backward.posterior_track, data, chosen)
         if trellis == "posterior":
             return self._solve(forward_backward.posteriors, data)
-        return self._solve(forward.log_trellis, data, FORWARD if trellis == "forward" else BACKWARD)
+        emitted, direction = self._emitted(data), FORWARD if trellis == "forward" else BACKWARD
+        values, log_likelihoods = forward.log_trellis(self._graph.with_emissions(emitted), data, direction)
+        return values, log_likelihoods + emitted.record_shifts()
 
     def _posterior_paths(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         return self._solve(forward_backward.posterior_paths, data, self._originals)
@@ -129,7 +134,7 @@ class HMM(Model):
 
     def _edge_counts(self, data: Data, per_record: bool = True) -> tuple[Counts, np.ndarray]:
         """Unless they are `per_record`, the counts have one row, which the emissions do without."""
-        emitted = self._emitted(data)
+        emitted = self._emitted(data) if per_record else self._quickest(data)
         found, log_likelihoods = counts.expected_counts(self._graph.with_emissions(emitted), data, per_record)
         if per_record and isinstance(self.family, Numeric):
             emissions = Moments.by_record(data.tracks, on_host(self._trellis(data, "posterior", None)[0]))

@@ -14,6 +14,7 @@ import numpy as np
 
 from gpukern.devices import inline, jit, simd
 from gpukern.devices.simd import bits, fma, full, get, keep_loops, lane, load, maximum, put, reinterpret, store, where
+from gpukern.hmm.emissions import lanes
 from gpukern.hmm.plain import arguments, semirings
 from gpukern.hmm.plain.arguments import BEGIN, ENTRY, EXIT, FORWARD, LENGTH, Edges, Emissions
 from gpukern.hmm.plain.semirings import LANES, LOG, SCALED, exp_lanes, log_lanes, on_grid, times, zero
@@ -39,6 +40,7 @@ class Reader(NamedTuple):
     table: Any
     origin: int
     by_state: Any  # The table transposed, if it is small.
+    computed: Any  # The `lanes.Lanes` that stand in for the observations and the table, or None.
 
 
 @jit
@@ -47,14 +49,26 @@ def new_row(nodes: int) -> Any:
 
 
 @jit
-def new_reader(semiring: int, emissions: Emissions) -> Reader:
+def _new_lanes(source: Any, origin: Any, states: int, kept_steps: int, counting: bool) -> Any:
+    """One of the first two is None. Numba then drops its branch, and the result is of one type."""
+    if source is not None:
+        computed = lanes.new_lanes(source, states, kept_steps, counting)
+    if origin is not None:
+        computed = None
+    return computed
+
+
+@jit
+def new_reader(semiring: int, emissions: Emissions, kept_steps: int, counting: bool) -> Reader:
+    """If rows are computed, those of `kept_steps` stay for `observe_again`."""
     keep_loops()
-    observations, table, origin = emissions
+    observations, table, origin = emissions.observations, emissions.table, emissions.origin
+    computed = _new_lanes(getattr(emissions, "source", None), origin, table.shape[1], kept_steps, counting)
     group, by_state = new_row(NODES // LANES + 1).view(np.int64), new_row(2 * table.shape[1])
     for state in range(table.shape[1]):
         for observation in range(min(len(table), _SMALL_TABLE)):
             put(by_state, state * _SMALL_TABLE + observation, on_grid(semiring, get(table, (observation, state))))
-    return Reader(group, observations, table, origin, by_state)
+    return Reader(group, observations, table, origin, by_state, computed)
 
 
 @inline
@@ -94,13 +108,23 @@ def write_exit(semiring: int, predicted: Any, group: Any, i: int, top: float, ve
 
 
 @inline
-def observe(reader: Reader, direction: int, step: int, held: int) -> Any:
+def observe(semiring: int, reader: Reader, direction: int, step: int, held: int) -> Any:
+    """As `observe_again`, for a pass that takes the steps in order from 0, and so computes any rows."""
+    if reader.computed is not None and step % lanes.BLOCK == 0:
+        lanes.compute_block(reader.computed, reader.group, step, direction == FORWARD, semiring != SCALED)
+    return observe_again(reader, direction, step, held)
+
+
+@inline
+def observe_again(reader: Reader, direction: int, step: int, held: int) -> Any:
     """Each lane's observation at `step`. They are read a word at a time, so it also gives the word now `held`.
 
-    A lane past the end of its chunk sees some other valid observation.
+    A lane past the end of its chunk sees some other valid observation. For computed rows the observation is the step.
     """
     keep_loops()
-    group, data, table, origin, _ = reader
+    group, data, table, origin, _, _ = reader
+    if origin is None:
+        return full(LANES, step, group), held
     if data is None:
         within = full(LANES, step, group) if direction == FORWARD else load(group, LENGTHS, LANES) - (step + 1)
         return simd.minimum(maximum(load(group, BEGINS, LANES) + within - origin, 0), len(table) - 1), held
@@ -131,17 +155,24 @@ def emit(
 ) -> Any:
     """Make the emitting nodes of the row that begins at `rows[row]`. Gives the new `scale` and `least`."""
     keep_loops()
-    group, data, table, _, by_state = reader
+    group, data, table, _, by_state, computed = reader
     observations, emitting = table.shape
     gathers = data is None or observations > _SMALL_TABLE
-    if gathers:
+    if computed is not None:
+        scale = fma(
+            lanes.shift_of(computed, lane(observed, 0)), 1 / semirings.LN2 if semiring == SCALED else 1.0, scale
+        )
+    elif gathers:
         store(group, SPILL, observed * emitting)
         for state in range(emitting):
             for i in range(LANES):  # The table is contiguous, so its first row runs on into the others.
                 put(rows, row + state * LANES + i, get(table, (0, get(group, SPILL + i) + state)))
     top = zero(semiring)
     for state in range(emitting):
-        if gathers:
+        if computed is not None:
+            at = lanes.row_of(computed, lane(observed, 0)) + state * LANES
+            emission = on_grid(semiring, load(computed.rows, at, LANES))
+        elif gathers:
             emission = on_grid(semiring, load(rows, row + state * LANES, LANES))
         else:
             at = state * _SMALL_TABLE

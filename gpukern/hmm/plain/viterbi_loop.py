@@ -11,6 +11,7 @@ import numpy as np
 
 from gpukern.devices import Array, Operation, inline, jit, simd
 from gpukern.devices.simd import bits, convert, fma, full, get, keep_loops, load, maximum, permute, put, store, where
+from gpukern.hmm.emissions import lanes
 from gpukern.hmm.plain import steps
 from gpukern.hmm.plain.arguments import CONSTANTS, FORWARD, Edges
 from gpukern.hmm.plain.layouts import launch, variants
@@ -75,6 +76,14 @@ def _step_back(exact: Edges, tagged: bool, backpointers: Any, at: int, node: Any
 
 
 @inline
+def _log_emission(reader: Reader, i: int, step: int, node: int) -> float:
+    """That of lane i, whose observation has been spilled."""
+    if reader.computed is not None:
+        return lanes.log_emission(reader.computed, get(reader.group, BEGINS + i) + step, node)
+    return get(reader.table, (get(reader.group, SPILL + i), node))
+
+
+@inline
 def _trace_back_in_registers(reader: Reader, backpointers: Any, logs: Any, sums: Any, paths: Any, writes: bool) -> None:
     """The traceback of all lanes at once, for a dense model of up to eight states and eight observations.
 
@@ -85,7 +94,7 @@ def _trace_back_in_registers(reader: Reader, backpointers: Any, logs: Any, sums:
     lengths, node, total = load(group, LENGTHS, LANES), load(group, NODES, LANES), load(sums, 0, LANES)
     held, eight_states = -1, full(LANES, 0, group)
     for step in range(get(group, LENGTHS) - 1, -1, -1):
-        observed, held = steps.observe(reader, FORWARD, step, held)
+        observed, held = steps.observe_again(reader, FORWARD, step, held)
         eight_states = eight_states << 8 | maximum(node, 0)
         if step & 7 == 0 and writes:
             store(group, SPILL, eight_states)
@@ -116,7 +125,11 @@ def _viterbi(
     keep_loops()
     (chunks, schedule, first_turn, last_turn, slots), (vectors, closing, scores) = work, values
     log_emissions, (next_nodes, first_nodes, paths, writes_paths) = emissions.table, traceback
-    edges, reader, node_states = steps.one_way(graph, FORWARD), steps.new_reader(MAX, emissions), numbering.node_states
+    edges, reader, node_states = (
+        steps.one_way(graph, FORWARD),
+        steps.new_reader(MAX, emissions, 0, False),
+        numbering.node_states,
+    )
     firsts, degrees, sources, weights, emitting = edges
     nodes, group, exact = len(firsts), reader.group, Edges(firsts, degrees, sources, log_weights, emitting)
     delta, predicted, sums = steps.new_row(nodes), steps.new_row(emitting), steps.new_row(1)
@@ -140,7 +153,7 @@ def _viterbi(
 
             # The recurrence.
             for step in range(length):
-                observed, held = steps.observe(reader, FORWARD, step, held)
+                observed, held = steps.observe(MAX, reader, FORWARD, step, held)
                 scale, least = steps.emit(MAX, reader, observed, predicted, delta, 0, scale, least)
                 at = step * nodes * LANES
                 if tagged:
@@ -180,13 +193,13 @@ def _viterbi(
             for step in range(-1 if in_registers else length - 1, -1, -1):
                 while active < count and get(group, LENGTHS + active) > step:
                     active += 1
-                observed, held = steps.observe(reader, FORWARD, step, held)
+                observed, held = steps.observe_again(reader, FORWARD, step, held)
                 store(group, SPILL, observed)
                 at = (step - 1) * nodes * LANES
                 for i in range(active):
                     node = get(group, NODES + i)
                     if node >= 0:
-                        total = get(sums, i) + get(log_emissions, (get(group, SPILL + i), node))
+                        total = get(sums, i) + _log_emission(reader, i, step, node)
                         if writes_paths:
                             steps.write_state(paths, get(group, BEGINS + i) + step, get(node_states, node))
                         if step:
