@@ -1,4 +1,5 @@
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -109,7 +110,8 @@ def test_the_model_runs_on_all_that_is_near_a_rich_window(texts, window, flank):
             c, g, cpg = map(letters[start : start + window].count, ("C", "G", "CG"))
             if c + g >= window / 2 and cpg * window > 0.6 * (c * g):
                 expected |= {(record, i) for i in range(max(start - flank, low), min(start + window + flank, high))}
-    found = composition.near_rich_windows(CpuDevice(), batch.codes, contigs, window, flank)
+    with mock.patch.object(composition, "_CHUNK_LENGTH", 16):
+        found = composition.near_rich_windows(CpuDevice(), batch.codes, contigs, window, flank)
     assert [(r, i) for r, low, high in zip(*found, strict=True) for i in range(low, high)] == sorted(expected)
 
 

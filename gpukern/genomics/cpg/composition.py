@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukern.devices import CpuDevice, inline, jit
 from gpukern.genomics.contigs import Contigs
-from gpukern.sequences import DNA, Ragged, cut, record_at, segments_of
+from gpukern.sequences import DNA, cut, offsets_of, record_at
 
 _LEAST_GC, _LEAST_RATIO = 0.5, 0.6
 _C, _G = map(DNA.letters.index, "CG")
@@ -52,27 +52,35 @@ def composition(codes: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Comp
 
 
 @jit
-def _mark_rich_windows(first: int, last: int, codes: Any, lows: Any, highs: Any, window: int, marks: Any) -> None:
+def _find_rich_windows(first: int, last: int, codes: Any, chunks: Any, window: int, reach: int, found: Any) -> None:
+    """Note where the first and the last rich window of each cluster begin. Clusters are `reach` or more apart."""
+    lows, highs, slots = chunks
     for chunk in range(first, last):
-        oldest, newest, own = codes[lows[chunk] :], codes[lows[chunk] + window - 2 :], marks[lows[chunk] : highs[chunk]]
+        low, slot, latest = lows[chunk], slots[chunk] - 1, -reach
+        oldest, newest = codes[low:], codes[low + window - 2 :]
         c, g, cpg = _counts(oldest[: window - 1])
-        for i in range(len(own)):
+        for i in range(highs[chunk] - low):
             c, g = c + (newest[i + 1] == _C), g + (newest[i + 1] == _G)
             cpg += (newest[i] == _C) & (newest[i + 1] == _G)
-            own[i] = _is_rich(c, g, cpg, window)
+            if _is_rich(c, g, cpg, window):
+                if i - latest >= reach:
+                    slot += 1
+                    found[0, slot] = low + i
+                found[1, slot], latest = low + i, i
             c, g = c - (oldest[i] == _C), g - (oldest[i] == _G)
             cpg -= (oldest[i] == _C) & (oldest[i + 1] == _G)
 
 
 def near_rich_windows(host: CpuDevice, codes: np.ndarray, contigs: Contigs, window: int, flank: int) -> Contigs:
     """The parts of the contigs that lie within `flank` letters of a window that meets the criteria."""
-    _, lows, highs = cut(contigs.starts, contigs.ends - window + 1, most=_CHUNK_LENGTH)
-    marks = np.zeros(len(codes), bool)  # At each such window's first letter.
-    host.split(_mark_rich_windows, len(lows), np.broadcast_to(codes, codes.shape), lows, highs, window, marks)
-    _, starts, ends, is_marked = segments_of(Ragged(marks, np.array([0, len(codes)])))
-    owners = record_at(contigs.starts, starts[is_marked])
-    starts = np.maximum(starts[is_marked] - flank, contigs.starts[owners])
-    ends = np.minimum(ends[is_marked] - 1 + window + flank, contigs.ends[owners])
-    is_apart = np.ones(len(starts) + 1, bool)
+    (_, lows, highs), reach = cut(contigs.starts, contigs.ends - window + 1, most=_CHUNK_LENGTH), window + 2 * flank
+    slots = offsets_of((highs - lows) // reach + 1)
+    found, codes = np.full((2, slots[-1]), -1), np.broadcast_to(codes, codes.shape)
+    host.split(_find_rich_windows, len(lows), codes, (lows, highs, slots), window, reach, found)
+    firsts, lasts = found[:, found[0] >= 0]
+    owners = record_at(contigs.starts, firsts)
+    starts = np.maximum(firsts - flank, contigs.starts[owners])
+    ends = np.minimum(lasts + window + flank, contigs.ends[owners])
+    is_apart = np.ones(len(starts) + 1, bool)  # A cluster may go on in the next chunk.
     is_apart[1:-1] = starts[1:] >= ends[:-1]
     return Contigs(contigs.records[owners[is_apart[:-1]]], starts[is_apart[:-1]], ends[is_apart[1:]])

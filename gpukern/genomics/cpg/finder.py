@@ -14,12 +14,22 @@ from gpukern.genomics.cpg.results import Islands
 from gpukern.genomics.cpg.training import ISLAND, train
 from gpukern.hmm import Model, load_model
 from gpukern.report import progress
-from gpukern.sequences import DNA, Ragged, SequencesLike, as_sequences, gather_spans, grouped, offsets_of, segments_of
+from gpukern.sequences import (
+    DNA,
+    Ragged,
+    SequencesLike,
+    as_sequences,
+    gather_spans,
+    grouped,
+    offsets_of,
+    segments_of,
+    slices,
+)
 
 _LEAST_GAP = 100  # An island may bridge fewer masked or unknown letters than this, as missing observations.
 _WINDOW, _FLANK = 200, 500  # The model runs only this near to a window that is rich enough to be part of an island.
 _LEAST_DOUBT = 0.005  # The threshold is raised no closer to 1 than this.
-_LETTERS_AT_ONCE = 1 << 24
+_LETTERS_AT_ONCE = 1 << 23
 _HOST_SECONDS_PER_LETTER = 1e-8  # Gathering the letters, and the runs of their posteriors.
 
 
@@ -67,7 +77,9 @@ def find_cpg_islands(
     columns = list(map(np.concatenate, zip(*found, strict=True)))
     records, starts, ends, *measures = (column[np.argsort(columns[1])] for column in columns)
     fields: list[Any] = [records, starts - batch.offsets[records], ends - batch.offsets[records], *measures]
-    fields += batch.names, int(np.count_nonzero(searched.codes == DNA.size)), model, repr(chosen)
+    parts = slices(0, len(batch.codes), _LETTERS_AT_ONCE)
+    skipped = sum(int(np.count_nonzero(searched.codes[part] == DNA.size)) for part in parts)
+    fields += batch.names, skipped, model, repr(chosen)
     return Islands(*fields)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import Array, Device, Launch, Operation, ceil_div, inline, jit
+from gpukern.devices import Array, Device, Launch, Operation, ceil_div, inline, jit, simd
 from gpukern.genomics.contigs import Contigs
 from gpukern.genomics.genes.codons import UNKNOWN, codon_number, stop_codons
 from gpukern.sequences import cut, offsets_of
@@ -17,6 +17,8 @@ SHORTEST, SHORTEST_PARTIAL = 90, 60  # Letters of a gene, with its stop codon. A
 PADDING = 64  # Unknown codons before each strand, so that a look upstream needs no bounds.
 
 _START, _STOP = 1, 2
+_WINDOW = 63  # The CPU tests this many places at once, with a bit for each.
+_IN_FRAME = np.uint64(sum(1 << place for place in range(0, _WINDOW, 3)))
 _CHUNK_LENGTH = {"cpu": 1 << 18, "cuda": 1 << 12}  # In codons.
 
 
@@ -120,23 +122,54 @@ def _after_stop(codons: Any, roles: Any, low: int, high: int) -> int:
     return high
 
 
+@inline
+def _with_role(roles: Any, role: int) -> tuple[int, int, int]:
+    """The codons that have it, which are at most three. A number that is no codon fills the rest."""
+    a = b = c = 255
+    for codon in range(len(roles)):
+        if roles[codon] == role:
+            a, b, c = codon, a, b
+    return a, b, c
+
+
+@inline
+def _places_of(window: Any, wanted: Any) -> Any:
+    """A bit for each of the window's codons that is in frame, and one of those `wanted`."""
+    return simd.bits((window == wanted[0]) | (window == wanted[1]) | (window == wanted[2])) & _IN_FRAME
+
+
+@inline
+def _bits_below(count: int) -> Any:
+    return (np.uint64(1) << np.uint64(min(max(count, 0), _WINDOW))) - np.uint64(1)
+
+
 @jit
 def _list_genes(first: int, last: int, codons: Any, frames: Any, listed: Any, counts: Any) -> None:
-    """Walk each chunk backwards. With nothing upstream, a frame's first codon begins a partial gene."""
+    """Walk each chunk backwards. With nothing upstream, a frame's first codon begins a partial gene.
+
+    A window is shorter than a whole gene, so only the starts after its last stop count, and they all have one end.
+    """
     lows, highs, frame_lows, frame_highs, roles, partial = frames
+    starts, stops = _with_role(roles, _START), _with_role(roles, _STOP)
     for chunk in range(first, last):
         low, high, count = lows[chunk], highs[chunk], 0
         high = high if high == frame_highs[chunk] else _after_stop(codons, roles, low, high)
         low = low if high == low else _after_stop(codons, roles, frame_lows[chunk], low)
         end, is_open = -high if partial else 0, partial and low == frame_lows[chunk] < high
-        latest = abs(end) - SHORTEST_PARTIAL  # The last place where a gene with this end can start.
-        slot, full = (0, 0) if listed.firsts is None else (listed.firsts[chunk], counts[chunk])
-        for place in range(high - 3, low - 1 + is_open, -3):
-            role = roles[codons[np.uint64(place)]]
-            end, latest = (place + 3, place + 3 - SHORTEST) if role == _STOP else (end, latest)
-            if listed.starts is not None and count < full:  # Kept only if `count` moves on.
-                listed.starts[np.uint64(slot + count)], listed.ends[np.uint64(slot + count)] = place, end
-            count += (role == _START) & (place <= latest)
+        slot = 0 if listed.firsts is None else listed.firsts[chunk]
+        for base in range(high - _WINDOW, low - _WINDOW, -_WINDOW):
+            window, outside = simd.load(codons, base, 64), _bits_below(low + is_open - base)
+            at_stops = to_last_stop = _places_of(window, stops) & ~outside
+            for shift in 3, 6, 12, 24, 48:
+                to_last_stop |= to_last_stop >> np.uint64(shift)
+            long_enough = _bits_below(abs(end) - (SHORTEST_PARTIAL if end < 0 else SHORTEST) + 1 - base)
+            genes = _places_of(window, starts) & long_enough & ~(to_last_stop | outside)
+            count += np.int64(simd.popcount(genes))
+            at = slot + count
+            while listed.starts is not None and genes:
+                at, place, genes = at - 1, base + np.int64(simd.lowest_bit(genes)), genes & (genes - np.uint64(1))
+                listed.starts[np.uint64(at)], listed.ends[np.uint64(at)] = place, end
+            end = base + np.int64(simd.lowest_bit(at_stops)) + 3 if at_stops else end
         if is_open and roles[codons[low]] != _STOP and abs(end) - low >= SHORTEST_PARTIAL:
             if listed.starts is not None:
                 listed.starts[slot + count], listed.ends[slot + count] = -low, end

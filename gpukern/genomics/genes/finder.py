@@ -106,7 +106,10 @@ def _circles(batch: Sequences, circular: bool | Sequence[bool] | None) -> np.nda
 
 def _in_groups(device: Device, records: Unrolled, calls_of: Callable[[Device, Unrolled], Calls]) -> Calls:
     """Records are independent. On the CPU a thread takes a whole group, unless there are too few for all threads."""
-    groups, found = grouped(records.batch.offsets, _GROUP_LETTERS[device.kind]) or [slice(0, 0)], {}
+    offsets, most = records.batch.offsets, _GROUP_LETTERS[device.kind]
+    if device.kind == "cpu":  # A little over an even share, so that whole records leave no group over.
+        most = min(most, max(int(1.05 * offsets[-1] / device.workers), most // 4))
+    groups, found = grouped(offsets, most) or [slice(0, 0)], {}
     is_shared = device.kind == "cpu" and len(groups) >= device.workers
     worker, runner = (CpuDevice(1), device.host) if is_shared else (device, CpuDevice(1))
 
