@@ -164,7 +164,7 @@ def _list_genes(first: int, last: int, codons: Any, frames: Any, listed: Any, co
                 to_last_stop |= to_last_stop >> np.uint64(shift)
             long_enough = _bits_below(abs(end) - (SHORTEST_PARTIAL if end < 0 else SHORTEST) + 1 - base)
             genes = _places_of(window, starts) & long_enough & ~(to_last_stop | outside)
-            count += np.int64(simd.popcount(genes))
+            count += int(np.int64(simd.popcount(genes)))
             at = slot + count
             while listed.starts is not None and genes:
                 at, place, genes = at - 1, base + np.int64(simd.lowest_bit(genes)), genes & (genes - np.uint64(1))

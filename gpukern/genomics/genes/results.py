@@ -4,24 +4,20 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.devices import jit
 from gpukern.formats import FilePath, gff_names, write_cds, write_fasta, writing
 from gpukern.genomics.features import Features
-from gpukern.genomics.genes.codons import CODONS, REASSIGNED, UNKNOWN, amino_acids, codon_letters
+from gpukern.genomics.genes.codons import CODONS, REASSIGNED, UNKNOWN, codon_letters
 from gpukern.genomics.genes.model import GeneModel
 from gpukern.genomics.genes.search import Calls
+from gpukern.genomics.genes.spelling import Places, codon_numbers, spelled, translated
 from gpukern.report import counted
-from gpukern.sequences import DNA, Sequences, offsets_of
+from gpukern.sequences import Ragged, Sequences
 
-_LETTERS, _COMPLEMENTS = b"ACGTUMKRYBVDH", b"TGCAAKMYRVBHD"
-# What a byte of the text, or a code where there is no text, reads as on each strand. RNA reads as DNA.
-_CAPITALS = (b"ACGTN" + bytes(range(5, 256))).upper().replace(b"U", b"T")
-_READINGS = np.array([bytearray(_CAPITALS), bytearray(_CAPITALS.translate(bytes.maketrans(_LETTERS, _COMPLEMENTS)))])
 _START_CODONS = np.array([*map(codon_letters, range(CODONS)), ""])
 # The attributes that describe a gene's ends, by its start codon and whether it has a stop.
 _ENDS = {(codon, True): f";start_codon={codon}" for codon in _START_CODONS}
@@ -37,35 +33,6 @@ class Gene(NamedTuple):
     score: float  # Natural log odds against intergenic sequence.
     has_start: bool
     has_stop: bool
-
-
-@jit
-def _spell(letters: Any, record_offsets: Any, genes: Any, offsets: Any, out: Any) -> None:
-    """The first letters of each gene, on its own strand. One across the origin is read in two parts."""
-    for gene, (record, start, end, reverse) in enumerate(zip(*genes)):  # noqa: B905
-        own, target = (
-            letters[record_offsets[record] : record_offsets[record + 1]],
-            out[offsets[gene] : offsets[gene + 1]],
-        )
-        position, step = ((end - 1) % len(own), -1) if reverse else (start, 1)
-        before_origin, reading = min(position + 1 if reverse else len(own) - position, len(target)), _READINGS[reverse]
-        for i in range(before_origin):
-            target[i] = reading[own[np.uint64(position + step * i)]]
-        for i in range(before_origin, len(target)):
-            target[i] = reading[own[(position + step * i) % len(own)]]
-
-
-@jit
-def _translate(letters: Any, offsets: Any, tables: Any, codes: Any, by_codon: Any, out: Any) -> None:
-    for gene, table in enumerate(tables):
-        own, target, values = (
-            letters[offsets[gene] :],
-            out[offsets[gene] // 3 : offsets[gene + 1] // 3],
-            by_codon[table],
-        )
-        for i in range(len(target)):
-            a, b, c = codes[own[np.uint64(3 * i)]], codes[own[np.uint64(3 * i + 1)]], codes[own[np.uint64(3 * i + 2)]]
-            target[i] = values[np.uint64(UNKNOWN if (a | b | c) > 3 else a << 4 | b << 2 | c)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,36 +81,21 @@ class Genes(Features[Gene]):
     @cached_property
     def start_codons(self) -> np.ndarray:
         """Such as "ATG"; empty for a gene without a start."""
-        codons, _ = self._by_codon(np.full(len(self), 3), np.arange(CODONS + 1, dtype=np.uint8))
+        codons = codon_numbers(self._spelled(np.full(len(self), 3))).values
         return _START_CODONS[np.where(self.has_start, codons, UNKNOWN)]
 
     def nucleotides(self) -> list[str]:
         """Each gene's letters in upper case, on its own strand and with its stop codon."""
-        return _texts(*self._letters(self.ends - self.starts))
+        return _texts(self._spelled(self.ends - self.starts))
 
     def proteins(self) -> list[str]:
         """Each gene's translation, without its stop. Every start codon reads as M."""
-        acids = np.array([amino_acids(code if code in REASSIGNED else 11) for code in range(max(REASSIGNED) + 1)])
-        letters, offsets = self._by_codon(self.ends - self.starts - 3 * self.has_stop, acids)
-        letters[offsets[:-1][self.has_start]] = ord("M")
-        return _texts(letters, offsets)
+        acids = translated(self._spelled(self.ends - self.starts - 3 * self.has_stop), self.tables)
+        acids.values[acids.offsets[:-1][self.has_start]] = ord("M")
+        return _texts(acids)
 
-    def _letters(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        batch, offsets = self.sequences, offsets_of(lengths)
-        letters = batch.codes if batch.text is None else np.frombuffer(batch.text, np.uint8)
-        genes, out = (
-            (self.records, self.starts, self.ends, np.int64(self.strands == "-")),
-            np.empty(offsets[-1], np.uint8),
-        )
-        _spell(np.broadcast_to(letters, letters.shape), batch.offsets, genes, offsets, out)
-        return out, offsets
-
-    def _by_codon(self, lengths: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A byte for each codon in the genes' first letters. The `values` are by genetic code and codon."""
-        (letters, offsets), out = self._letters(lengths), np.empty(lengths.sum() // 3, np.uint8)
-        values = np.broadcast_to(values, (max(REASSIGNED) + 1, CODONS + 1)).copy()
-        _translate(letters, offsets, self.tables, DNA.encode(bytes(range(256))), values, out)
-        return out, offsets // 3
+    def _spelled(self, lengths: np.ndarray) -> Ragged:
+        return spelled(self.sequences, Places(self.records, self.starts, self.ends, self.strands == "-"), lengths)
 
     def write_gff(self, path: FilePath | None = None) -> None:
         """GFF3 with a CDS row for each gene, to a file or standard output."""
@@ -167,6 +119,7 @@ class Genes(Features[Gene]):
         return [f"{name} {start}..{end} {strand}" for name, start, end, strand in zip(*columns, strict=True)]
 
     def add_gff(self, stream: BinaryIO, opens_file: bool) -> None:
+        """Write the rows, to a file that may hold those of earlier batches."""
         columns = self.ids, self.tables.tolist(), self.start_codons.tolist(), self.has_stop.tolist()
         attributes = [
             f"ID={name};transl_table={table}{_ENDS[codon, has_stop]}"
@@ -174,9 +127,8 @@ class Genes(Features[Gene]):
         ]
         by_record = self.sequences.lengths, self.circular, np.bincount(self.records, minlength=len(self.sequences))
         regions = zip(self._record_ids, *map(np.ndarray.tolist, by_record), strict=True)
-        rows = zip(
-            *map(np.ndarray.tolist, (self.starts, self.ends, self.scores, self.strands)), attributes, strict=True
-        )
+        by_gene = self.starts, self.ends, self.scores, self.strands
+        rows = zip(*map(np.ndarray.tolist, by_gene), attributes, strict=True)
         write_cds(stream, regions, rows, opens_file)
 
 
@@ -189,6 +141,6 @@ def summary_of(counts: Counter[int | str]) -> str:
     return text + "".join(f", genetic code {code}" for code, _ in by_code)
 
 
-def _texts(letters: np.ndarray, offsets: np.ndarray) -> list[str]:
-    text = str(letters.data, "ascii")
-    return [text[low:high] for low, high in pairwise(offsets.tolist())]
+def _texts(letters: Ragged) -> list[str]:
+    text = str(letters.values.data, "ascii")
+    return [text[low:high] for low, high in pairwise(letters.offsets.tolist())]
