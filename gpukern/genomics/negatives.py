@@ -31,8 +31,10 @@ _REACH = round(TOLERANCE * (_SIDE - 1))
 _NEARBY = np.array(sorted(np.argwhere(np.ones((2 * _REACH + 1,) * 2)) - _REACH, key=lambda step: step @ step))
 _TRIES = 32  # In one cell.
 _ALIKE = 1.25  # Peaks whose lengths are within this factor share a grid.
-_GRID_POINTS, _POINTS_A_WINDOW = 1 << 22, 8  # A grid has about the first in all, but at least the second.
-_LETTERS_AT_ONCE = 1 << 22
+# A grid's points to a window's length: for a first look at a peak's own chromosome, and for the search of them all.
+_COARSE, _FINE = 1, 8
+_FEW_POINTS, _MOST_POINTS = 1 << 21, 1 << 24  # A small genome gets at least these in all; no chromosome gets more.
+_LETTERS_AT_ONCE = 1 << 20
 _WANT_BYTES = 400  # For each negative, beside its letters.
 
 
@@ -138,16 +140,18 @@ def _search(
     found = Regions(genome.names, homes.copy(), np.full(len(homes), -1), np.zeros(len(homes), np.int64))
     chromosomes, classes = np.unique(homes), (np.log(wanted.lengths.clip(1)) / math.log(_ALIKE)).astype(int)
     n_letters, can_match = int(genome.lengths[chromosomes].sum()), ~np.isnan(wanted.gc)
-    visits = [(chromosome, True) for chromosome in chromosomes] + [(c, False) for c in rng.permutation(chromosomes)]
+    visits = [(each, _COARSE) for each in chromosomes] + [(each, _FINE) for each in rng.permutation(chromosomes)]
+    flags, flagged = np.zeros(0, np.uint8), -1
     with progress(2 * n_letters, "matching", " letters") as bar:
-        for chromosome, is_home in visits:
-            waiting = np.flatnonzero(can_match & (found.starts < 0) & ((homes == chromosome) == is_home))
-            flags = None  # The last chromosome's go first.
+        for chromosome, density in visits:
+            waiting = np.flatnonzero(can_match & (found.starts < 0) & ((homes == chromosome) | (density == _FINE)))
+            if len(waiting) and flagged != chromosome:
+                del flags
+                flags, flagged = _flags(genome, chromosome, [*barred, found[found.starts >= 0]]), chromosome
             for kind in np.unique(classes[waiting])[::-1]:  # Long ones are the hardest to place.
-                flags = _flags(genome, chromosome, [*barred, found[found.starts >= 0]]) if flags is None else flags
                 some = waiting[classes[waiting] == kind]
                 length = int(wanted.lengths[some].min())
-                stride = max(1, min(n_letters // _GRID_POINTS, length // _POINTS_A_WINDOW))
+                stride = max(min(n_letters // _FEW_POINTS, length // density), len(flags) // _MOST_POINTS + 1)
                 starts = _draw(flags, _grid(flags, stride, length, host), wanted.of(some))
                 found.chromosomes[some], found.starts[some] = chromosome, starts
                 found.ends[some] = starts + wanted.lengths[some]
@@ -221,8 +225,14 @@ def _take_each(flags: Array, starts: Array, ends: Array) -> None:
 @jit
 def _find_cells(first: int, last: int, flags: Array, stride: int, length: int, cells: Array) -> None:
     """A window that is taken gets a cell past all the others."""
+    gc = lower = taken = 0
     for point in range(first, last):
-        gc, lower, taken = _count(flags, point * stride, length)
+        start = point * stride
+        if point == first or 2 * stride > length:
+            gc, lower, taken = _count(flags, start, length)
+        else:
+            more, less = _count(flags, start + length - stride, stride), _count(flags, start - stride, stride)
+            gc, lower, taken = gc + more[0] - less[0], lower + more[1] - less[1], taken + more[2] - less[2]
         cells[point] = _SIDE**2 if taken else _per_cent(gc / length) * _SIDE + _per_cent(lower / length)
 
 
