@@ -129,7 +129,7 @@ class Data:
 
     @cached_property
     def levels(self) -> Levels:
-        return levels_of(self.tracks)
+        return levels_of(self.tracks, self.device.host)
 
     @cached_property
     def distinct_rows(self) -> DistinctRows | None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.devices import jit
-from gpukern.sequences import Batch, Ragged, Sequences, spans_of
+from gpukern.sequences import Batch, Ragged, Sequences, on_host, spans_of
 
 LEAST_GAP = 10
 NO_STATE = -1  # In a path, it marks the positions that counts, segments and tracks leave out.
@@ -73,8 +73,7 @@ def missing_positions(batch: Batch) -> tuple[np.ndarray, int]:
     """A code for each position, and the one that it has if nothing is known there."""
     if isinstance(batch, Sequences):
         return batch.codes, batch.alphabet.size
-    missing = np.isnan(batch.values).all(axis=1)
-    return (missing if isinstance(missing, np.ndarray) else missing.get()).view(np.uint8), 1
+    return on_host(np.isnan(batch.values).all(axis=1)).view(np.uint8), 1
 
 
 def gaps_of(batch: Batch, least: int = LEAST_GAP) -> Gaps:

@@ -16,7 +16,7 @@ import numpy as np
 
 from gpukern.devices import Array, CpuDevice, ceil_div, jit
 from gpukern.errors import InputError
-from gpukern.sequences import Sequences, Tracks
+from gpukern.sequences import Sequences, Tracks, on_host
 
 _MOST_DIRECT_LEVELS = 4096  # Up to here every count has a level. Beyond, only those that occur have.
 _MOST_KEYS = 1 << 24  # Rows are numbered through a table with this many entries at most.
@@ -76,17 +76,36 @@ class Levels(NamedTuple):
     indices: Array  # Positions × tracks, where the values are.
 
 
-def levels_of(batch: Tracks) -> Levels:
+@jit
+def _as_levels(first: int, last: int, values: Any, missing: int, levels: Any, has_fractions: Any) -> None:
+    fractions = False
+    for place in range(np.uint64(first), np.uint64(last)):
+        value = values[place]
+        level = np.int32(value if value == value else missing)
+        levels[place], fractions = level, fractions | (value > level)
+    if fractions:
+        has_fractions[0] = True
+
+
+def levels_of(batch: Tracks, host: CpuDevice) -> Levels:
     """The values must not be negative, and are refused here unless they are whole."""
     values, (_, greatest, has_missing) = batch.values, batch.extremes
-    if values.dtype.kind == "f" and (fractions := np.floor(values) < values).any():
-        raise InputError(f"{batch.first_of(fractions)}, which is not a count; round the values, or use a Gaussian")
-    if greatest < _MOST_DIRECT_LEVELS:
+    has_fractions = np.array([values.dtype.kind == "f"])  # Until it is known better.
+    if greatest >= _MOST_DIRECT_LEVELS:
+        distinct = np.unique(np.where(np.isnan(values), 0, values) if has_missing else values)
+        counts, indices = on_host(distinct).astype(np.float64), np.searchsorted(distinct, values)
+    elif isinstance(values, np.ndarray) and values.dtype != np.uint8:
+        counts, has_fractions[0] = np.arange(greatest + 1), False
+        indices, flat = (
+            np.empty(values.shape, index_dtype(len(counts) + 1)),
+            np.broadcast_to(values.ravel(), values.size),
+        )
+        host.split(_as_levels, values.size, flat, len(counts), indices.ravel(), has_fractions)
+    else:
         counts = np.arange(greatest + 1)
         indices = np.where(np.isnan(values), len(counts), values) if has_missing else values
-    else:
-        distinct = np.unique(np.where(np.isnan(values), 0, values) if has_missing else values)
-        counts, indices = np.array(distinct.tolist(), np.float64), np.searchsorted(distinct, values)
+    if has_fractions[0] and (fractions := np.floor(values) < values).any():
+        raise InputError(f"{batch.first_of(fractions)}, which is not a count; round the values, or use a Gaussian")
     return Levels(counts, indices.astype(index_dtype(len(counts) + 1), copy=False))
 
 

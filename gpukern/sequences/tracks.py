@@ -1,6 +1,7 @@
 """Records of numbers, such as read depths or chromatin marks, and the Python objects in which users hold them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -145,11 +146,15 @@ def as_tracks(records: Any, tracks: int | None = None, titles: Sequence[str] | N
     be. Where the records have the same `titles`, their tracks are taken in that order.
     """
     records = native(records)
-    batch = records if isinstance(records, Tracks) else _packed(records, tracks, titles)
+    if not isinstance(records, Tracks):
+        batch = _packed(records, tracks, titles)
+    else:  # The user may have written to the values since their extremes were found.
+        batch = records if records.residence else replace(records)
     if titles and batch.titles and (columns := _columns(batch.titles, titles)):
         batch = replace(batch, values=batch.values[:, columns].copy(order="C"), titles=tuple(titles))
     if tracks not in (None, found := batch.values.shape[1]):
-        raise InputError(f"the records have {counted(found, 'track')}, not {tracks}; a record is length × tracks")
+        advice = "a 2-D array is one record of length × tracks" + ", and list(array) makes each row one" * (tracks == 1)
+        raise InputError(f"the records have {counted(found, 'track')}, not {tracks}; {advice}")
     if not found:
         raise InputError("the records have no tracks")
     return batch
@@ -168,19 +173,33 @@ def _columns(given: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
 def _packed(given: Any, tracks: int | None, titles: Sequence[str] | None) -> Tracks:
     if isinstance(given, Ragged):
         return Tracks(_as_rows(_numbers(given.values, "the batch"), "the batch"), given.offsets)
-    if isinstance(given, str | bytes | Sequences) or not (isinstance(given, Iterable) or getattr(given, "ndim", 0) > 0):
+    if isinstance(given, str | bytes | Sequences) or not _has_items(given):
         raise InputError(f"expected records of numbers, as arrays of length × tracks, not {repr(given)[:60]}")
     if hasattr(given, "shape") and getattr(given, "dtype", None) != np.dtype(object):
-        return _from_array(_numbers(given, "the array"), _titles_of(given), tracks)
-    names = list(map(str, given)) if isinstance(given, Mapping) else None
-    records = list(given.values() if isinstance(given, Mapping) else given)
-    if records and not (
-        isinstance(records[0], Iterable) or getattr(records[0], "ndim", 0)
-    ):  # The numbers of one record.
-        return _from_array(_numbers(records, "the list"), None, tracks)
+        return _from_array(_numbers(given, "the array"), _titles_of(given))
+    if isinstance(given, Mapping):
+        return _from_records(list(given.values()), list(map(str, given)), tracks, titles)
+    records = list(given)
+    # The list may be one record: of numbers or, if a 1-D record would have too few tracks, of rows.
+    if records and not _has_items(records[0]):
+        return _from_array(_numbers(records, "the list"), _titles_of(given))
+    if records and tracks != 1 and _numbers(records[0], record_label(None, 0)).shape == (tracks,):
+        return _from_array(_numbers(records, "the list"), None)
+    return _from_records(records, None, tracks, titles)
+
+
+def _has_items(given: Any) -> bool:
+    return given.ndim > 0 if hasattr(given, "ndim") else isinstance(given, Iterable)
+
+
+def _from_records(
+    records: list[Any], names: list[str] | None, tracks: int | None, titles: Sequence[str] | None
+) -> Tracks:
+    if set(map(type, records)) == {np.ndarray}:  # Which is usual, and needs no look at each record.
+        with suppress(ValueError, TypeError, InputError):
+            values = _as_rows(_numbers(np.concatenate(records) if len(records) > 1 else records[0], ""), "")
+            return Tracks(values, offsets_of(map(len, records)), names)
     arrays = [_numbers(record, record_label(names, i)) for i, record in enumerate(records)]
-    if tracks != 1 and arrays and all(array.shape == (tracks,) for array in arrays):  # The rows of one record.
-        return _from_array(np.stack(arrays), None, tracks)
     arrays = [_as_rows(array, record_label(names, i)) for i, array in enumerate(arrays)]
     first_titles = _titles_of(records[0]) if records else None
     if first_titles and titles and set(titles) <= set(first_titles):
@@ -197,9 +216,7 @@ def _packed(given: Any, tracks: int | None, titles: Sequence[str] | None) -> Tra
     return Tracks(values.astype(values.dtype, order="C", copy=False), offsets_of(map(len, arrays)), names, first_titles)
 
 
-def _from_array(array: Array, titles: tuple[str, ...] | None, tracks: int | None) -> Tracks:
-    if array.ndim == 2 and tracks == 1 and array.shape[1] > 1 and not titles:  # Records × length.
-        array = array[..., None]
+def _from_array(array: Array, titles: tuple[str, ...] | None) -> Tracks:
     if array.ndim != 3:
         array = _as_rows(array, "the array")[None]
     records, length, columns = array.shape

@@ -16,6 +16,7 @@ from gpukern.genomics import GeneModel
 from gpukern.hmm import Geometric, LengthTable, NegativeBinomial, Smoothed
 from gpukern.learn import KernelClassifier, KernelRegressor, StringModel
 from tests.genomics.reference import simulated_genome
+from tests.hmm.emissions import reference as numbers
 from tests.hmm.reference import random_model
 from tests.learn.reference import planted
 
@@ -52,6 +53,12 @@ def write_matrix(records, name, folder):
     gk.kernel_matrix(records, kernel=KERNELS[name], normalize=name == "gapped", out=folder / f"matrix-{name}.zarr")
 
 
+def write_models_of_numbers(folder):
+    for name, kind in ("gaussian", gk.HMM), ("gamma-poisson", gk.SemiHMM):
+        model = numbers.random_model(name, tracks=1, kind=kind)
+        model.replace(emissions=model.emissions.replace(titles=["depth"])).save(folder / f"hmm-{name}.json")
+
+
 def write_samples(folder):
     """The files, and for each kind of them some records to try."""
     random_model(0, 5, symbols=4, silent=1, end=True, order=1, tied=True).save(folder / "hmm-plain.json")
@@ -59,6 +66,7 @@ def write_samples(folder):
     emissions = np.random.default_rng(0).dirichlet(np.ones(4), 4)
     semi = gk.SemiHMM([0.25] * 4, (1 - np.eye(4)) / 3, emissions, lengths, alphabet=4, states=list("abcd"))
     semi.save(folder / "hmm-semi.json")
+    write_models_of_numbers(folder)
 
     genome = simulated_genome(60)[0]
     for design in "standard", "textbook":

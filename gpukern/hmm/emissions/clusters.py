@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukern.errors import InputError
 from gpukern.hmm.emissions.moments import Moments
-from gpukern.sequences import Tracks
+from gpukern.sequences import Tracks, on_host
 
 _SAMPLE, _LEAST_FOR_EACH = 10_000, 50  # Rows, in all and for each cluster.
 _ITERATIONS = 20
@@ -39,7 +39,7 @@ def _sample(batch: Tracks, size: int, rng: np.random.Generator) -> np.ndarray:
     if not len(values):
         raise InputError("there are no values to start a model from")
     rows = values[rng.choice(len(values), min(size, len(values)), replace=False)]
-    return (rows if isinstance(rows, np.ndarray) else rows.get()).astype(np.float64)
+    return on_host(rows).astype(np.float64)
 
 
 def _k_means(points: np.ndarray, clusters: int, rng: np.random.Generator) -> tuple[float, np.ndarray, np.ndarray]:

@@ -22,7 +22,7 @@ from gpukern.hmm.probabilities import log
 _MOST_COUNT = 1e15  # Every whole number up to here is a float.
 _LEAST_START = 1e-3  # Of a mean that comes from a sample, so that nothing is impossible.
 _LEAST_DISPERSION, _MOST_DISPERSION = 1e-8, 1e6  # The range that is searched.
-_BISECTIONS = 40
+_BISECTIONS, _INTERPOLATIONS = 11, 5  # Each of the second gains about two digits.
 
 
 def _times_log(factors: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -137,7 +137,10 @@ class GammaPoisson(Discrete):
         return {"means": means, "dispersions": self._likeliest_dispersions(means, moments, pseudo)}
 
     def _likeliest_dispersions(self, means: np.ndarray, moments: Moments, pseudo: Moments) -> np.ndarray:
-        """By bisection on the sign of the likelihood's slope in the shape. Without counts above 0 they stay."""
+        """Where the likelihood's slope in the shape is zero, by bisection and then regula falsi.
+
+        Without counts above 0 they stay as they are.
+        """
         from scipy.special import digamma  # Slow to import.
 
         assert moments.histogram is not None and moments.counts is not None
@@ -145,8 +148,9 @@ class GammaPoisson(Discrete):
         cells, levels = np.nonzero((histogram > 1e-14 * moments.weights.reshape(-1, 1)) & (moments.counts > 0))
         weights, counts = histogram[cells, levels], moments.counts[levels]
         low, high = (np.full(means.shape, math.log(bound)) for bound in (_LEAST_DISPERSION, _MOST_DISPERSION))
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
+        at_low, at_high = -np.ones(means.shape), np.ones(means.shape)  # The slopes, or at first their signs.
+        for step in range(_BISECTIONS + _INTERPOLATIONS):
+            middle = low + (high - low) * (0.5 if step < _BISECTIONS else at_low / (at_low - at_high))
             shapes = np.exp(-middle)
             at_zero = digamma(shapes)
             terms = weights * (digamma(counts + shapes.ravel()[cells]) - at_zero.ravel()[cells])
@@ -154,9 +158,10 @@ class GammaPoisson(Discrete):
             slopes = slopes + pseudo.weights * (digamma(pseudo.means + shapes) - at_zero)
             slopes += moments.weights * ((means - moments.means) / (shapes + means) - np.log1p(means / shapes))
             low, high = np.where(slopes > 0, low, middle), np.where(slopes > 0, middle, high)
+            at_low, at_high = np.where(slopes > 0, at_low, slopes), np.where(slopes > 0, slopes, at_high)
         # The likeliest is 0 unless the counts vary more than Poisson's would. The pseudo-sample is all at its mean.
         excess = moments.weights * (moments.variances + (moments.means - means) ** 2 - moments.means)
-        found = np.where(excess > pseudo.weights * pseudo.variances, np.exp(low), 0)
+        found = np.where(excess > pseudo.weights * pseudo.variances, np.minimum(shapes**-1, _MOST_DISPERSION), 0)
         return np.where(np.bincount(cells, minlength=means.size).reshape(means.shape) > 0, found, self.dispersions)
 
     def _draw(self, rng: np.random.Generator, states: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukern.hmm.states import Tied
-from gpukern.sequences import Tracks
+from gpukern.sequences import Tracks, on_host
 
 
 class Moments(NamedTuple):
@@ -29,7 +29,7 @@ class Moments(NamedTuple):
     @classmethod
     def by_record(cls, batch: Tracks, gamma: np.ndarray) -> "Moments":
         """Each record's, along a further, first axis. `gamma` is positions × states."""
-        values = batch.values if isinstance(batch.values, np.ndarray) else batch.values.get()
+        values = on_host(batch.values)
         found = np.zeros((3, len(batch), gamma.shape[1], values.shape[1]))
         for record, span in enumerate(map(slice, batch.offsets[:-1], batch.offsets[1:])):
             for track, column in enumerate(values[span].T):

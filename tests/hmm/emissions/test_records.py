@@ -48,13 +48,19 @@ def test_one_record_or_one_track():
         assert_array_equal(TITLED.log_likelihood(record), TWO.log_likelihood(VALUES)[:1])
     for record in [1, 2, 3], np.array([[1], [2], [3]]), pd.Series([1, 2, 3]), [[1, 2, 3]]:
         assert_array_equal(ONE.log_likelihood(record), ONE.log_likelihood(np.array([1, 2, 3])))
-    assert_array_equal(ONE.log_likelihood(VALUES[0]), ONE.log_likelihood(list(VALUES[0])))  # Records × length.
     assert ONE.log_likelihood([]).size == 0 and TWO.log_likelihood([[], np.zeros((0, 2))]).tolist() == [0, 0]
 
 
 def test_each_form_of_a_missing_value():
     for record in [1, None, 3], np.ma.masked_equal([1, -9, 3], -9), pd.Series([1, None, 3], dtype="Int64"):
         assert_array_equal(ONE.log_likelihood(record), ONE.log_likelihood([1, np.nan, 3]))
+
+
+def test_a_batch_may_be_written_to_between_calls():
+    batch, _ = TWO.sample(1, 30)
+    TWO.log_likelihood(batch)
+    batch.values[3] = 900
+    assert_array_equal(TWO.log_likelihood(batch), TWO.log_likelihood(batch.values.copy()))
 
 
 def test_gaps_are_left_out_of_segments(tmp_path):
@@ -66,6 +72,8 @@ def test_gaps_are_left_out_of_segments(tmp_path):
 @pytest.mark.parametrize(
     ("model", "records", "message"),
     [
+        (ONE, np.ones((4, 3)), r"have 3 tracks, not 1; .* list\(array\) makes each row one"),
+        (TWO, {"a": [1, 2], "b": [3, 4]}, "have 1 track, not 2"),
         (TWO, np.ones((4, 3)), "have 3 tracks, not 2"),
         (TWO, [np.ones((4, 2)), np.ones((4, 3))], "record 2 has 3 tracks, but those before it have 2"),
         (TWO, np.ones((1, 1, 4, 2)), r"has the shape \(1, 1, 4, 2\)"),
