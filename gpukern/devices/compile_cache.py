@@ -80,6 +80,11 @@ class CompileCache(caching.NullCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._is_cacheable = function.__module__ in sys.modules  # Loading imports the module. exec() has none.
+        # Numba names machine code by the function's name and a counter of this process. Variants of one closure that
+        # were cached by different processes could so share a name, and the first to be loaded would stand for both.
+        if constants := [cell.cell_contents for cell in function.__closure__ or ()]:
+            variant = repr(list(_ingredients(constants, {"gpukern", function.__module__.partition(".")[0]}, set())))
+            function.__qualname__ += f"_{hashlib.sha256(variant.encode()).hexdigest()[:12]}"
 
     def _file_name(self, arguments: Any, codegen: Any) -> str:
         function = self._function

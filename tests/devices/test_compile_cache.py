@@ -9,7 +9,7 @@ import numba
 import numpy as np
 import pytest
 
-from gpukern.devices import compile_cache
+from gpukern.devices import compile_cache, jit
 
 HELPER = """
 from gpukern.devices import inline
@@ -117,3 +117,11 @@ def test_swapping_the_fields_of_a_nested_tuple_takes_effect(package, tmp_path):
     for fields, expected in ("a b", 12), ("b a", 13):
         (tmp_path / "little/loop.py").write_text(source.format(fields))
         assert package()((sys.modules["little.loop"].Pair(1, 2),)) == expected
+
+
+def test_variants_of_a_closure_have_machine_code_of_different_names():
+    def variant(step):
+        return jit(lambda x: x + step)
+
+    first, again, other = (variant(step).py_func.__qualname__ for step in (1, 1, 2))
+    assert first == again != other
