@@ -13,7 +13,7 @@ from gpukern.devices import inline, simd
 U = np.uint64
 MOST_CHARACTERS = 25  # Of one value and its separator.
 SPILL = 32  # Stores are whole words, and may touch this many bytes past the text.
-_LEAST_POWER, _MOST_POWER = -292, 324  # The powers of ten that a float64 can need.
+LEAST_POWER, _MOST_POWER = -292, 324  # The powers of ten that a float64 can need.
 _ZEROS = U(0x3030303030303030)  # Eight times "0".
 _MINUS, _PLUS, _POINT, _E, _ZERO = b"-+.e0"
 
@@ -78,7 +78,7 @@ def put_decimal(text: np.ndarray, at: int, number: Any, unit: Any) -> int:
 def powers_of_ten() -> np.ndarray:
     """The leading 128 bits of each power of ten, rounded up, as a high and a low word."""
     words = []
-    for exponent in range(_LEAST_POWER, _MOST_POWER + 1):
+    for exponent in range(LEAST_POWER, _MOST_POWER + 1):
         top, bottom = (10**exponent, 1) if exponent >= 0 else (1, 10**-exponent)
         shift = 127 - (exponent * 1741647 >> 19)  # 1741647 / 2**19 is log2(10).
         words.append(divmod(-(-(top << max(shift, 0)) // (bottom << max(-shift, 0))), 2**64))
@@ -98,7 +98,7 @@ def _shortest(whole: Any, twos: int, narrow_below: bool, powers: np.ndarray) -> 
     """Digits and a power of ten for `whole × 2**twos`. Below a power of two, floats lie twice as close."""
     tens = (twos * 1262611 - 524031 * narrow_below) >> 22  # log10 of the floats' spacing.
     shift, odd = U(twos + (-tens * 1741647 >> 19) + 1), whole & U(1)
-    high, low = powers[U(-tens - _LEAST_POWER), 0], powers[U(-tens - _LEAST_POWER), 1]
+    high, low = powers[U(-tens - LEAST_POWER), 0], powers[U(-tens - LEAST_POWER), 1]
     # In quarters of the last digit: the value, and the ends of the range that reads back as it.
     value = _scaled(high, low, whole * U(4) << shift)
     least = _scaled(high, low, whole * U(4) - U(2) + U(narrow_below) << shift) + odd

@@ -127,9 +127,9 @@ def _roles(titles: list[str] | None, rows: Rows, is_numeric: list[bool], is_bedg
     if titles:
         name = titled(titles, _NAMES) or ([] if is_numeric[0] or titled(titles[:1], ("state", *LABEL_TITLES)) else [0])
         span = titled(titles, _STARTS)[:1] + titled(titles, _ENDS)[:1]
-        if not name:
+        if not name or name[0] in span:
             return None, []
-        return name[0], span if len(span) == 2 else titled(titles, _POSITIONS)[:1]
+        return name[0], span if len(span) == 2 else [c for c in titled(titles, _POSITIONS)[:1] if c != name[0]]
     whole = [[int(cell) for cell in cells[1:3] if cell.isdecimal()] for cells in rows if any(cells)]
     neighbours = [a[0] < b[0] for a, b in pairwise(whole) if a and b]
     rises = sum(neighbours) >= max(0.8 * len(neighbours), _TELLING_ROWS * is_numeric[0])

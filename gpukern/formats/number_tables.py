@@ -1,24 +1,33 @@
 """Reading one table of numbers: TSV, CSV, bedGraph or ChromHMM's binary file. It is read a piece at a time."""
 
 import math
-import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain, count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpukern.errors import InputError
+from gpukern.formats.digits import powers_of_ten
 from gpukern.formats.number_layout import MISSING, NO_ROW, Layout, cells_of, layout_of
+from gpukern.formats.number_parser import (
+    LAST_PLACE,
+    NAME,
+    NEW_NAME,
+    PLACE,
+    SAME_NAME,
+    UNUSED,
+    VALUE,
+    Dialect,
+    Lines,
+    parse_lines,
+)
 from gpukern.formats.suffixes import split_suffix
 from gpukern.formats.text import FilePath, naming_errors, read_pieces, refuse_format
 from gpukern.report import counted, logger
 
 _PIECE = 1 << 20  # Characters.
-_LAST_PLACE = 2**53  # Up to here a float64 holds every whole number.
-
-Converters = dict[Any, Callable[[str], float]]  # For the columns that hold no numbers.
 
 
 class NumberTable(NamedTuple):
@@ -54,9 +63,8 @@ def read_number_table(path: FilePath, tracks: Sequence[str | int] | None = None)
         layout, names = _layout(path, head, tracks), defaultdict[str, int](count().__next__)
         line, parts = layout.first_line, []
         for text in chain([head.split("\n", line)[-1]], texts):
-            lines = text.removesuffix("\n").split("\n")
-            parts.append(_parse(lines, line + 1, layout, names))
-            line += len(lines)
+            parts.append(_parse(text, line + 1, layout, names))
+            line += text.count("\n")
         values, owners, places, is_filled = map(np.concatenate, zip(*parts, strict=True))
         end = len(is_filled) - is_filled[::-1].argmax()  # A spreadsheet's empty rows at the end are no positions.
         if layout.width == 1 and not is_filled[:end].all():
@@ -64,73 +72,76 @@ def read_number_table(path: FilePath, tracks: Sequence[str | int] | None = None)
     used = {layout.name, *layout.places, *layout.tracks}
     if tracks is None and (others := [title for c, title in enumerate(layout.titles or []) if title and c not in used]):
         logger.info("left out the %s %s", counted(len(others), "column"), ", ".join(others))
-    return NumberTable(layout, values[:end], [name.strip() for name in names], owners[:end], places[:end])
+    return NumberTable(layout, values[:end], list(names), owners[:end], places[:end])
 
 
-def _parse(lines: list[str], first: int, layout: Layout, names: dict[str, int]) -> tuple[np.ndarray, ...]:
+def _parse(text: str, first: int, layout: Layout, names: dict[str, int]) -> tuple[np.ndarray, ...]:
     """The values, owners and places of the lines from number `first` on, and whether each row has any cell filled."""
-    converters: Converters = dict.fromkeys(range(layout.width), len)
-    converters |= {} if layout.name is None else {layout.name: names.__getitem__}
-    for column in *layout.places, *layout.tracks:
-        converters.pop(column, None)
-    cells = None if layout.decimal_comma else _plain_cells(lines, layout, converters)
-    if cells is None:
-        cells, is_filled = _any_cells(lines, first, layout, converters)
-    else:
-        is_filled = np.ones(len(cells), bool)
-    owners = np.zeros(len(cells), np.int8) if layout.name is None else cells[:, layout.name].astype(np.int32)
-    return narrowed(cells[:, layout.tracks]), owners, cells[:, layout.places].astype(np.int64), is_filled
+    columns = np.full(layout.width, UNUSED, np.uint8)
+    columns[layout.tracks], columns[layout.places], columns[[layout.name] * (layout.name is not None)] = (
+        VALUE,
+        PLACE,
+        NAME,
+    )
+    data = (text.removesuffix("\n") + "\n").encode()
+    n = data.count(b"\n")
+    kinds, cells, spans = lines = Lines(np.empty(n, np.uint8), np.empty((n, layout.width)), np.empty((n, 2), np.int64))
+    dialect = Dialect(columns, ord(layout.separator or " "), ord(",."[not layout.decimal_comma]), powers_of_ten())
+    parse_lines(np.frombuffer(data, np.uint8), dialect, lines)
+
+    changes, owners, is_row, is_filled = (
+        np.flatnonzero(kinds != SAME_NAME),
+        np.zeros(n, np.int32),
+        *np.ones((2, n), bool),
+    )
+    for line, kind, (start, end) in zip(
+        changes.tolist(), kinds[changes].tolist(), spans[changes].tolist(), strict=True
+    ):
+        content = data[start:end].decode()
+        if kind == NEW_NAME:
+            owners[line] = names[content]
+        elif (row := _odd_cells(content, first + line, layout)) is None:
+            is_row[line] = False
+        else:
+            cells[line] = [_number(*pair, first + line, layout) for pair in zip(row, columns.tolist(), strict=True)]
+            owners[line] = 0 if layout.name is None else names[row[layout.name]]
+            is_filled[line] = any(row) or '"' in content  # pandas writes a lone missing value as "".
+    if layout.name is not None:
+        owners = np.repeat(owners[changes], np.diff(changes, append=n))
+    rows = slice(None) if is_row.all() else is_row
+    values, places = narrowed(cells[rows].take(layout.tracks, 1)), cells[rows].take(layout.places, 1).astype(np.int64)
+    return values, owners[rows], places, is_filled[rows]
 
 
-def _plain_cells(lines: list[str], layout: Layout, converters: Converters) -> np.ndarray | None:
-    """The cells by NumPy's quick parser, if every line is a row and every number is written plainly."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Of lines that are all blank.
-            cells = np.loadtxt(
-                lines, delimiter=layout.separator, comments=None, quotechar='"', converters=converters, ndmin=2
-            )
-    except ValueError:
+def _odd_cells(line: str, number: int, layout: Layout) -> list[str] | None:
+    """The cells of a line that the compiled parser has left, or None if it is no row."""
+    if NO_ROW.match(line) and (line.strip() or not (layout.width == 1 or "\t" in line)):
         return None
-    is_whole = cells.shape == (len(lines), layout.width) and _are_places(cells[:, layout.places]).all()
-    return cells if is_whole and not any(line.startswith("#") for line in lines) else None
+    cells = cells_of(line, layout.separator)
+    if not any(cells) and (layout.name is not None or len(cells) != layout.width):
+        return [""] if layout.width == 1 else None
+    if cells == layout.titles:  # Files that were joined.
+        return None
+    if len(cells) != layout.width:
+        raise InputError(f"line {number} has {counted(len(cells), 'cell')}, and the others have {layout.width}")
+    return cells
 
 
-def _are_places(values: np.ndarray) -> np.ndarray:
-    return (values >= 0) & (values <= _LAST_PLACE) & (values == np.floor(values))
-
-
-def _any_cells(lines: list[str], first: int, layout: Layout, converters: Converters) -> tuple[np.ndarray, np.ndarray]:
-    """The cells of lines with comments, missing values or decimal commas, or an error that names the line."""
-
-    def number(cell: str) -> float:
-        plain = cell.replace("−", "-")
-        try:  # Beside decimal commas, a point may mark thousands.
-            return float(plain.replace(".", "?").replace(",", ".") if layout.decimal_comma else plain)
-        except ValueError:
-            if cell.lower() in MISSING:
-                return math.nan
-            advice = "write one such as -1234.5" if any(map(str.isdecimal, cell)) else "write NA for a missing value"
-            raise InputError(f"line {at}: {cell[:40]!r} is not a plain number; {advice}") from None
-
-    readers, rows, is_filled = [converters.get(column, number) for column in range(layout.width)], [], []
-    for at, line in enumerate(lines, first):
-        if NO_ROW.match(line) and (line.strip() or not (layout.width == 1 or "\t" in line)):
-            continue
-        cells = cells_of(line, layout.separator) if '"' in line else list(map(str.strip, line.split(layout.separator)))
-        if not any(cells) and (layout.name is not None or layout.width == 1 or len(cells) != layout.width):
-            if layout.width > 1:
-                continue
-            cells = [""]
-        if layout.titles and cells == layout.titles:  # Files that were joined.
-            continue
-        if len(cells) != layout.width:
-            raise InputError(f"line {at} has {counted(len(cells), 'cell')}, and the others have {layout.width}")
-        rows.append([read(cell) for read, cell in zip(readers, cells, strict=True)])
-        is_filled.append(any(cells) or '"' in line)  # pandas writes a lone missing value as "".
-        for column in layout.places:
-            if not (0 <= rows[-1][column] <= _LAST_PLACE and rows[-1][column].is_integer()):
-                raise InputError(f"line {at}: {cells[column][:40]!r} is no place in a genome")
-    return np.array(rows, np.float64).reshape(-1, layout.width), np.array(is_filled, bool)
+def _number(cell: str, role: int, line: int, layout: Layout) -> float:
+    plain = cell.replace("−", "-")
+    try:  # Beside decimal commas, a point may mark thousands.
+        is_missing = role in (UNUSED, NAME) or cell.lower() in MISSING
+        value = (
+            math.nan
+            if is_missing
+            else float(plain.replace(".", "?").replace(",", ".") if layout.decimal_comma else plain)
+        )
+    except ValueError:
+        advice = "write one such as -1234.5" if any(map(str.isdecimal, cell)) else "write NA for a missing value"
+        raise InputError(f"line {line}: {cell[:40]!r} is not a plain number; {advice}") from None
+    if role == PLACE and not (0 <= value <= LAST_PLACE and value.is_integer()):
+        raise InputError(f"line {line}: {cell[:40]!r} is no place in a genome")
+    return value
 
 
 def narrowed(values: np.ndarray) -> np.ndarray:

@@ -225,3 +225,11 @@ def test_any_text_is_read_or_refused_in_our_own_words(file, rows, separator, opt
     with suppress(gk.GpukernError):
         batch = gk.read_tracks(file("\n".join(map(separator.join, rows))), **options)
         assert batch.offsets[-1] == len(batch.values) > 0
+
+
+@pytest.mark.parametrize("spelling", ["{!r}", "{:.18e}", "{:+.3f}", "{:.25f}", "{:.16G}"])
+def test_numbers_are_those_that_python_reads(file, spelling):
+    rng = np.random.default_rng(0)
+    values = np.append(rng.normal(size=3000) * 10.0 ** rng.integers(-30, 30, 3000), [0, 5e-324, 1e308, 2.0**53 + 2])
+    cells = [*map(spelling.format, values.tolist()), "9007199254740993", "1e23", "-0", "5.", "1e+5", "00.10"]
+    assert gk.read_tracks(file("x\n" + "\n".join(cells))).values.ravel().tolist() == list(map(float, cells))
