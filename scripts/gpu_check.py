@@ -29,12 +29,13 @@ from scripts.steps import Result, run_together  # noqa: E402
 
 FAILED, NO_DEVICE, FINDING = 1, 3, 4
 SANITIZERS = ("memcheck", "racecheck")
+BENCHMARKS = {"strings": 10, "hmm": 4, "search": 2, "learn": 3, "regions": 2, "jobs": 2, "semi": 2, "genomics": 2}
 # The steps in order, each with its share of the time that is left. Those of one key run side by side.
 PARTS = {
     "checks": {("tests",): 3, SANITIZERS: 2},
-    "benchmarks": {("strings",): 10, ("hmm",): 4, ("learn",): 3, ("jobs",): 2, ("semi",): 2, ("genomics",): 2},
+    "benchmarks": {(name,): share for name, share in BENCHMARKS.items()},
 }
-FIRST_TESTS = ("devices", "strings", "jobs", "hmm")
+FIRST_TESTS = ("devices", "strings", "jobs", "hmm", "homology")
 DEVICES = [sys.executable, "-m", "gpukern", "devices"]
 _WARM_UP_SCALE, _WARM_UP_SHARE = 0.01, 0.12
 _SPARE_SHARE = 0.02  # For starting and stopping.
