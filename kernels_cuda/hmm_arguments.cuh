@@ -62,9 +62,9 @@ struct Chunk {
     int length;
 
     __device__ __forceinline__ Chunk(const Work& work, i64 turn)
-        : id(work.schedule[min(turn, work.last_turn - 1)]), begin(work.chunks(id, BEGIN)),
-          entry(work.chunks(id, ENTRY)), exit(work.chunks(id, EXIT)),
-          length(turn < work.last_turn ? int(work.chunks(id, LENGTH)) : 0) {}
+        : id(work.schedule[min(turn, work.last_turn - 1)]), begin(work.chunks(BEGIN, id)),
+          entry(work.chunks(ENTRY, id)), exit(work.chunks(EXIT, id)),
+          length(turn < work.last_turn ? int(work.chunks(LENGTH, id)) : 0) {}
 };
 
 // Gives the rows of emissions of the positions from `first` on, in one direction. A warp's chunks lie far apart, so

@@ -28,26 +28,24 @@ class Cost(NamedTuple):
     warps: float  # How many warps run them. It is below 1 if a warp works on several chunks.
     chunk: float  # A record longer than this is cut into chunks, which run side by side.
     device_bytes: int  # Of the GPU's memory.
-    holds_batch: bool  # Whether the whole batch and its result are there at once, and not just a record.
     shared_bytes: int = 0  # Of a block's shared memory, whatever the number of symbols.
 
     def choose_device(
         self, device: DeviceLike, threads: int | None, lengths: np.ndarray, passes: float, result_bytes: int = 0,
-        at_once: float = math.inf, host_seconds: float = 0.0,
+        host_seconds: float = 0.0,
     ) -> Device:  # fmt: skip
         """The device for `passes` forward passes over records of these lengths. A GPU that is too small is refused.
 
-        The result has `result_bytes` for each symbol. The job takes records of up to `at_once` symbols together, and
-        spends `host_seconds` on the host whatever the device.
+        The result has `result_bytes` for each symbol. The job spends `host_seconds` on the host whatever the device.
         """
 
         def gpu_seconds(gpu: Device) -> float:
-            if self.shared_bytes > gpu.shared_bytes or self._lack_of_room(gpu, lengths, result_bytes, at_once):
+            if self.shared_bytes > gpu.shared_bytes or self._lack_of_room(gpu, lengths):
                 return math.inf
             return host_seconds + self._gpu_seconds(gpu, lengths, passes, result_bytes)
 
         chosen = choose_device(device, threads, host_seconds + passes * lengths.sum() * self.cpu_seconds, gpu_seconds)
-        if passes and chosen.kind == "cuda" and (lack := self._lack_of_room(chosen, lengths, result_bytes, at_once)):
+        if passes and chosen.kind == "cuda" and (lack := self._lack_of_room(chosen, lengths)):
             raise LimitError(lack)
         logger.debug("running on %r", chosen)
         return chosen
@@ -61,15 +59,12 @@ class Cost(NamedTuple):
         # An instruction takes as long as all the warps need for it, or as the longest chunk's steps take in turn.
         return passes * self.instructions * max(busy, waiting) + copying
 
-    def _lack_of_room(self, gpu: Device, lengths: np.ndarray, result_bytes: int, at_once: float) -> str:
-        """Why the GPU cannot hold the job; empty if it can."""
+    def _lack_of_room(self, gpu: Device, lengths: np.ndarray) -> str:
+        """Why the GPU cannot hold the longest record; empty if it can."""
         longest = int(lengths.max(initial=0))
-        symbols = int(max(longest, min(lengths.sum(), at_once))) if self.holds_batch else longest
-        needed = symbols * (self.device_bytes + result_bytes * self.holds_batch) / _USABLE_MEMORY
-        if needed <= (free := gpu.free_memory()):
+        if (needed := longest * self.device_bytes / _USABLE_MEMORY) <= (free := gpu.free_memory()):
             return ""
-        what, advice = ("a record", "shorter records") if symbols == longest else ("a batch", "fewer records")
         return (
-            f"{what} of {symbols:,} symbols needs {size_text(needed)} on {gpu.name}, and {size_text(free)} is free. "
-            f"Use the CPU, or give {advice}"
+            f"a record of {longest:,} symbols needs {size_text(needed)} on {gpu.name}, and {size_text(free)} is free. "
+            "Use the CPU, or give shorter records"
         )

@@ -29,6 +29,7 @@ class Ledger:
     def reset(self) -> None:
         self.serial = self.parallel = self.serial_alone = self.parallel_alone = self.shared_out = 0.0
         self.uploaded = self.waits = self.waited_for = 0
+        self.mappings: list[mmap.mmap] = []  # Unmapping is the stand-in's own work, so it waits for the next reset.
         self.launches: Counter[str] = Counter()
         self.threads, self._since = 1, time.process_time()
 
@@ -71,6 +72,7 @@ def empty(shape: Any, dtype: Any = float) -> "ndarray":
     with ledger.shared_by(0):
         form = np.broadcast_to(np.empty((), dtype), shape)
         pages = mmap.mmap(-1, form.nbytes + 1, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+        ledger.mappings.append(pages)
         return ndarray(np.ndarray(form.shape, dtype, pages))
 
 
@@ -138,7 +140,11 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def get(self, stream: Any = None, out: np.ndarray | None = None, blocking: bool = True) -> np.ndarray:
         if blocking:
             ledger.wait()
-        return self.values.copy() if out is None else out
+        if out is not None:
+            return out
+        with ledger.shared_by(0):  # A first read of its pages is the stand-in's own work, and the copy is the host's.
+            self.values.any()
+        return self.values.copy()
 
     def set(self, array: np.ndarray) -> None:
         ledger.uploaded += array.nbytes

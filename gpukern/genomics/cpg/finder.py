@@ -65,7 +65,7 @@ def find_cpg_islands(
     contigs = near_rich_windows(CpuDevice(threads), batch.codes, contigs, min(min_length, _WINDOW), _FLANK)
     on_host = _HOST_SECONDS_PER_LETTER * contigs.lengths.sum()
     chosen = model.cost().choose_device(
-        device, threads, contigs.lengths, passes=3, result_bytes=8, at_once=_LETTERS_AT_ONCE, host_seconds=on_host
+        device, threads, contigs.lengths, passes=3, result_bytes=8, host_seconds=on_host
     )
     found = []
     with progress(contigs.lengths.sum(), "islands", "letter") as bar:

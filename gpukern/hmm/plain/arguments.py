@@ -13,8 +13,8 @@ WARP = 32
 TILE = 4  # In CUDA's matrix product, a lane sums this many targets for this many chunks.
 TAPE_ROUND = 3  # A tape is played this many slices at a time.
 
-# The columns of `Work.chunks`. A chunk starts from row ENTRY of the vectors, and leaves in row EXIT the vector that
-# follows it. A record's first chunk has ENTRY 0, and its last has EXIT −1.
+# `Work.chunks` has these rows, and a column for each chunk. A chunk starts from vector ENTRY, and leaves the one that
+# follows it as vector EXIT. A record's first chunk has ENTRY 0, and its last has EXIT −1.
 BEGIN, LENGTH, ENTRY, EXIT = range(4)
 
 CONSTANTS = NUMERICS | {

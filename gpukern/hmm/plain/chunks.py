@@ -1,27 +1,41 @@
 """Records cut into chunks, which run side by side. `boundaries.py` makes that give the uncut result."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, ceil_div, jit
 from gpukern.hmm.chunks import longest_first
-from gpukern.hmm.plain.arguments import BACKWARD, BEGIN, ENTRY, EXIT, FORWARD
-from gpukern.sequences import cut, offsets_of, ranges
+from gpukern.hmm.plain.arguments import BACKWARD, FORWARD
+from gpukern.sequences import offsets_of, ranges
 
 
-class Schedule(NamedTuple):
+class Schedule:
     """Some chunks to run, longest first."""
 
-    ids: np.ndarray
-    lengths: np.ndarray
-    device_ids: Array
-    chunks: "Chunks"  # Which the ids index.
+    def __init__(self, chunks: "Chunks", order: np.ndarray | slice) -> None:
+        """A slice stands for all the chunks as they come, which the host then never lists."""
+        self.chunks, self.lengths, self._order = chunks, chunks.lengths[order], order
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        return np.arange(len(self)) if isinstance(self._order, slice) else self._order
+
+    @cached_property
+    def device_ids(self) -> Array:
+        device = self.chunks.device
+        return device.xp.arange(len(self)) if isinstance(self._order, slice) else device.upload(self._order)
 
     def by_position(self, most: int) -> Iterator[tuple["Schedule", slice]]:
         """The chunks in runs that span at most `most` positions, or else are one chunk; and each run's span."""
+        if 0 < len(self) == len(self.chunks) and (places := self.chunks.span).stop - places.start <= most:
+            yield self, places
+            return
         ids = self.ids[np.argsort(self.chunks.begins[self.ids], kind="stable")]
         begins = self.chunks.begins[ids]
         ends, first = np.maximum.accumulate(begins + self.chunks.lengths[ids]), 0
@@ -35,29 +49,36 @@ class Schedule(NamedTuple):
 class Chunks:
     """Spans of the observations, with the rows of the vectors that they start from and leave."""
 
-    def __init__(self, device: Device, begins: Any, lengths: np.ndarray, entries: Any, exits: Any) -> None:
-        self.device, self.lengths = device, lengths
-        self.rows = np.empty((len(lengths), 4), np.int64)
-        for column, values in enumerate((begins, lengths, entries, exits)):
-            self.rows[:, column] = values
-        self.begins, self.entries = self.rows[:, BEGIN], self.rows[:, ENTRY]
+    def __init__(self, device: Device, begins: np.ndarray, lengths: np.ndarray, entries: Any, exits: Any) -> None:
+        """The entries and the exits are each an array, or one number for all."""
+        self.device, self.begins, self.lengths, self._links = device, begins, lengths, (entries, exits)
+        self.entries = np.broadcast_to(entries, len(lengths))
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.lengths)
 
     @cached_property
-    def device_rows(self) -> Array:
-        return self.device.upload(self.rows)
+    def span(self) -> slice:
+        return slice(int(self.begins.min()), int((self.begins + self.lengths).max()))
+
+    @cached_property
+    def device_columns(self) -> Array:
+        """`Work.chunks`. The device puts it together, which spares a GPU's host from writing it."""
+        columns = self.device.xp.empty((4, len(self)), np.int64)
+        for column, values in enumerate((self.begins, self.lengths, *self._links)):
+            columns[column] = values if isinstance(values, int) else self.device.upload(values)
+        return columns
 
     def schedule(self, ids: np.ndarray) -> Schedule:
-        lengths = self.lengths[ids]
-        ranking = longest_first(lengths)
-        ids = ids[ranking]
-        return Schedule(ids, lengths[ranking], self.device.upload(ids), self)
+        return Schedule(self, ids[longest_first(self.lengths[ids])])
 
     @cached_property
+    def _ranking(self) -> np.ndarray | slice:
+        return longest_first(self.lengths)
+
+    @property
     def schedule_of_all(self) -> Schedule:
-        return self.schedule(np.arange(len(self)))
+        return Schedule(self, self._ranking)
 
 
 class Chain(Chunks):
@@ -68,32 +89,44 @@ class Chain(Chunks):
     """
 
     def __init__(
-        self,
-        device: Device,
-        direction: int,
-        records: np.ndarray,
-        counts: np.ndarray,
-        begins: np.ndarray,
+        self, device: Device, direction: int, records: np.ndarray, counts: np.ndarray, begins: np.ndarray,
         lengths: np.ndarray,
-    ) -> None:
-        super().__init__(device, begins, lengths, entries=0, exits=-1)
+    ) -> None:  # fmt: skip
         self.direction, self.records, self.counts = direction, records, counts
-        self._offsets = offsets_of(counts)
-        several = np.flatnonzero(counts > 1)
-        self.before = ranges(self._offsets[several], counts[several] - 1)
-        self.after, self.boundaries = self.before + 1, len(self.before)
-        self.owners = np.repeat(several, counts[several] - 1)  # For each boundary, its record's place in `records`.
-        self.rows[self.after, ENTRY] = 1 + np.arange(self.boundaries)
-        self.rows[self.before, EXIT] = 1 + self.boundaries + np.arange(self.boundaries)
+        self.boundaries = len(lengths) - len(records)
+        self.before = self.after = self.owners = np.zeros(0, np.int64)
+        entries: Any = 0
+        exits: Any = -1
+        if self.boundaries:
+            several, numbers = np.flatnonzero(counts > 1), np.arange(1, 1 + self.boundaries)
+            self.owners = np.repeat(several, counts[several] - 1)  # For each boundary, its record's place in `records`.
+            self.after = self.owners + numbers
+            self.before = self.after - 1
+            entries, exits = np.zeros(len(lengths), np.int32), np.full(len(lengths), -1, np.int32)
+            entries[self.after], exits[self.before] = numbers, self.boundaries + numbers
+        super().__init__(device, begins, lengths, entries, exits)
 
     @classmethod
-    def of(cls, device: Device, offsets: np.ndarray, records: np.ndarray, uncut: int, length: int) -> "Chain":
+    def of(
+        cls, device: Device, records: np.ndarray, begins: np.ndarray, lengths: np.ndarray, uncut: int, length: int
+    ) -> "Chain":
         """The records, which are not empty. Those longer than `uncut` are cut evenly, to at most `length`."""
-        begins, ends, counts = offsets[records], offsets[records + 1], np.ones(len(records), np.int64)
-        if (lengths := ends - begins).max(initial=0) > uncut:
-            counts = np.where(lengths > uncut, ceil_div(lengths, length), 1)
-            _, begins, ends = cut(begins, ends, counts)
-        return cls(device, FORWARD, records, counts, begins, ends - begins)
+        if lengths.max(initial=0) <= uncut:
+            return cls(device, FORWARD, records, np.broadcast_to(1, len(records)), begins, lengths)
+        long, counts = np.flatnonzero(lengths > uncut), np.ones(len(records), np.int64)
+        counts[long] = parts = ceil_div(lengths[long], length)
+        # A record's chunks that are one symbol longer come first, so that those of one record need no sorting.
+        size, longer = np.divmod(lengths[long], parts)
+        chunks = ranges(long + offsets_of(parts - 1)[:-1], parts)
+        sizes, begins = np.repeat(lengths, counts), np.repeat(begins, counts)
+        sizes[chunks] = cut = np.repeat(np.c_[size + 1, size], np.c_[longer, parts - longer].ravel())
+        begins[chunks] += offsets_of(cut)[:-1] - np.repeat(offsets_of(lengths[long])[:-1], parts)
+        return cls(device, FORWARD, records, counts, begins, sizes)
+
+    @cached_property
+    def _firsts(self) -> np.ndarray:
+        """Each record's first chunk."""
+        return offsets_of(self.counts)[:-1]
 
     def cut_at(self, places: np.ndarray) -> "Chain":
         """The same records, with a further boundary before each of these positions that lies in one."""
@@ -102,7 +135,7 @@ class Chain(Chunks):
         limits = (self.begins + self.lengths)[parents]
         lengths = np.minimum(np.append(begins[1:], limits[-1]), limits) - begins
         inside = lengths > 0
-        counts = np.add.reduceat(np.bincount(parents[inside]), self._offsets[:-1])
+        counts = np.add.reduceat(np.bincount(parents[inside]), self._firsts)
         return Chain(self.device, FORWARD, self.records, counts, begins[inside], lengths[inside])
 
     def reversed(self, shift: int) -> "Chain":
@@ -122,17 +155,16 @@ class Chain(Chunks):
         """The chunks of the records where this mask is true."""
         return self.schedule_of_all if records.all() else self.schedule(np.flatnonzero(np.repeat(records, self.counts)))
 
-    @cached_property
-    def warm_ups(self) -> Chunks:
+    def warm_ups(self, length: int) -> Chunks:
         """The last symbols before each boundary. Each leaves its vector as the entry of the chunk after."""
         whole = self.lengths[self.before]
-        lengths = warm_up_lengths(whole)
+        lengths = np.minimum(whole, length)
         begins = self.begins[self.before] + (whole - lengths) * (self.direction == FORWARD)
         return Chunks(self.device, begins, lengths, entries=0, exits=self.entries[self.after])
 
     def totals(self, scores: np.ndarray) -> np.ndarray:
         """For each record, the sum over its chunks."""
-        return np.add.reduceat(scores, self._offsets[:-1]) if self.boundaries else scores
+        return np.add.reduceat(scores, self._firsts) if self.boundaries else scores
 
     def sums_before(self, scores: np.ndarray) -> np.ndarray:
         """For each chunk, the sum over the earlier chunks of its record."""
@@ -146,7 +178,3 @@ class Chain(Chunks):
 def _add_up(scores: Any, before: Any, sums: Any) -> None:
     for chunk in before:
         sums[chunk + 1] = sums[chunk] + scores[chunk]
-
-
-def warm_up_lengths(chunk_lengths: np.ndarray) -> np.ndarray:
-    return chunk_lengths // 8 + 1

@@ -5,11 +5,10 @@ import numpy as np
 from gpukern.hmm.costs import Cost
 from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.layouts import layout_for
-from gpukern.hmm.plain.memory import boundary_bytes
+from gpukern.hmm.plain.memory import PATH_BYTES, boundary_bytes
 from gpukern.hmm.plain.runner import TUNING, step_work
 
 _CPU_SECONDS, _CPU_SECONDS_PER_EDGE = 1e-9, 5e-11  # For a symbol, on one thread.
-_PATH_BYTES = 2
 
 
 def cost_of(graph: Graph, observation_bytes: int) -> Cost:
@@ -19,7 +18,6 @@ def cost_of(graph: Graph, observation_bytes: int) -> Cost:
         instructions=layout.instructions(graph),
         warps=1 / layout.chunks,
         chunk=np.inf if graph.silent else gpu.uncut,  # A profile's chunks have to run in turn.
-        device_bytes=observation_bytes + _PATH_BYTES + boundary_bytes(graph.emitting) // gpu.longest,
-        holds_batch=False,
+        device_bytes=observation_bytes + PATH_BYTES + boundary_bytes(graph.emitting) // gpu.longest,
         shared_bytes=layout.shared_bytes(graph),
     )

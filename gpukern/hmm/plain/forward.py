@@ -24,7 +24,7 @@ from gpukern.hmm.plain.arguments import FORWARD
 from gpukern.hmm.plain.chunks import Chain, Schedule
 from gpukern.hmm.plain.forward_loop import LogTrellis
 from gpukern.hmm.plain.graph import Graph
-from gpukern.hmm.plain.memory import Part, fill, new_result, parts_of
+from gpukern.hmm.plain.memory import Part, fill, parts_of
 from gpukern.hmm.plain.runner import Runner, Scratch
 from gpukern.hmm.plain.semirings import LOG, SCALED
 from gpukern.report import counted, logger
@@ -40,7 +40,7 @@ def log_likelihoods(graph: Graph, data: Data) -> np.ndarray:
 
 def log_trellis(graph: Graph, data: Data, direction: int) -> tuple[np.ndarray, np.ndarray]:
     """Log alpha or log beta, as symbols × states, and the records' log-likelihoods."""
-    out = new_result(data, graph.nodes)
+    out = data.new_result(graph.nodes)
 
     def job(runner: Runner, chain: Chain, part: Part) -> np.ndarray:
         chain = chain if direction == FORWARD else chain.backward

@@ -22,7 +22,7 @@ from gpukern.hmm.plain.chunks import Chain, Schedule
 from gpukern.hmm.plain.forward import scaled_or_in_logs, totals_of_both_runs
 from gpukern.hmm.plain.forward_backward_loop import HMM_FORWARD_BACKWARD, Output
 from gpukern.hmm.plain.graph import Graph
-from gpukern.hmm.plain.memory import Part, fill, new_result
+from gpukern.hmm.plain.memory import Part, fill
 from gpukern.hmm.plain.runner import Runner, Scratch
 from gpukern.hmm.results import most_probable, path_dtype
 from gpukern.sequences import ranges
@@ -56,7 +56,7 @@ def posteriors(graph: Graph, data: Data) -> tuple[np.ndarray, np.ndarray]:
     def write(solved: ForwardBackward, schedule: Schedule, origin: int, slab: Array) -> None:
         solved.run(schedule, Output(origin, rows=slab))
 
-    return _filled(graph, data, new_result(data, graph.nodes), write)
+    return _filled(graph, data, data.new_result(graph.nodes), write)
 
 
 def posterior_track(graph: Graph, data: Data, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +66,7 @@ def posterior_track(graph: Graph, data: Data, chosen: np.ndarray) -> tuple[np.nd
     def write(solved: ForwardBackward, schedule: Schedule, origin: int, slab: Array) -> None:
         solved.run(schedule, Output(origin, rows=slab.reshape(-1, 1), chosen=chosen))
 
-    return _filled(graph, data, new_result(data), write)
+    return _filled(graph, data, data.new_result(), write)
 
 
 def posterior_paths(graph: Graph, data: Data, originals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -80,7 +80,7 @@ def posterior_paths(graph: Graph, data: Data, originals: np.ndarray) -> tuple[np
         solved.run(schedule, Output(origin, rows=gamma))
         slab[:] = xp.where(gamma.any(axis=1), most_probable(gamma, originals), slab)  # Other records' rows stay zero.
 
-    paths = new_result(data, dtype=path_dtype(graph.nodes))
+    paths = data.new_result(dtype=path_dtype(graph.nodes))
     return _filled(graph, data, paths, write, work_bytes=10 * graph.nodes if has_copies else 0)
 
 

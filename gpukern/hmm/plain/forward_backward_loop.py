@@ -15,8 +15,9 @@ from gpukern.hmm.emissions import lanes
 from gpukern.hmm.plain import steps
 from gpukern.hmm.plain.arguments import BACKWARD, CONSTANTS, FORWARD, LENGTH, XI_STEPS, Edges
 from gpukern.hmm.plain.layouts import launch, variants
-from gpukern.hmm.plain.semirings import LANES, LOG, SCALED, exp_lanes, times, zero
+from gpukern.hmm.plain.semirings import LANES, LOG, SCALED, times, zero
 from gpukern.hmm.plain.steps import BAND_LANES, BEGINS, ENTRIES, EXITS, LENGTHS, SPILL, Reader
+from gpukern.hmm.probabilities import exp_lanes
 from gpukern.hmm.results import NEAR_TIE
 
 # A row of counts has a count of each emitting node at a record's first symbol, at its last symbol, and then at each
@@ -170,7 +171,7 @@ def _loop(semiring: int, counting: int) -> Any:
         keep_loops()
         (chunks, schedule, first_turn, last_turn, slots), (vectors, closing, scores) = work, values
         forward, backward = steps.one_way(graph, FORWARD), steps.one_way(graph, BACKWARD)
-        reader = steps.new_reader(semiring, emissions, chunks[schedule[first_turn], LENGTH] + 1, bool(counting))
+        reader = steps.new_reader(semiring, emissions, chunks[LENGTH, schedule[first_turn]] + 1, bool(counting))
         nodes, emitting = len(forward.firsts), graph.n_emitting
         group, observations = reader.group, _counted_rows(reader)
         first_edge = (EMISSION_COUNTS + observations) * emitting

@@ -12,6 +12,8 @@ from gpukern.hmm.plain.silent import Routes
 from gpukern.hmm.probabilities import log
 from gpukern.sequences import offsets_of
 
+_MIXING_STEPS = 5
+
 
 class EdgeLists(NamedTuple):
     """The edges into each node: first for all nodes of the reversed graph, then for those of the model's.
@@ -95,6 +97,21 @@ class Graph:
         return Endpoint(logs, semirings.from_logs(semiring, logs[self.node_states] - top), top)
 
     @property
+    def forgetting(self) -> float:
+        """In nats a step, about how fast the transitions alone wipe out a difference between states."""
+        if "forgetting" not in self.kept:
+            totals = np.bincount(self.sources, self.probabilities, self.nodes)
+            values, spreads = np.sin(np.arange(self.nodes) ** 2), []  # Any irregular values would do.
+            for _ in range(2 * _MIXING_STEPS):
+                values -= values.min()
+                sums = np.bincount(self.sources, self.probabilities * values[self.targets], self.nodes)
+                values = np.divide(sums, totals, out=values, where=totals > 0)
+                spreads.append(np.ptp(values))
+            earlier, later = spreads[_MIXING_STEPS - 1], spreads[-1]
+            self.kept["forgetting"] = np.log(earlier / later) / _MIXING_STEPS if later else np.inf
+        return self.kept["forgetting"]
+
+    @property
     def edge_lists(self) -> EdgeLists:
         if "edge lists" not in self.kept:
             nodes = self.state_nodes
@@ -105,7 +122,7 @@ class Graph:
             order = np.argsort(into.astype(np.int64) * self.nodes + out_of, kind="stable")
             degrees, places = np.bincount(into, minlength=2 * self.nodes), np.empty(len(into), np.int64)
             places[order] = np.arange(len(into))
-            firsts, degrees, sources = (a.astype(np.int32) for a in (offsets_of(degrees)[:-1], degrees, out_of[order]))
+            firsts, counts, sources = (a.astype(np.int32) for a in (offsets_of(degrees)[:-1], degrees, out_of[order]))
             probabilities = np.tile(self.probabilities, 2)[order]
-            self.kept["edge lists"] = EdgeLists(firsts, degrees, sources, probabilities, places[: len(self.sources)])
+            self.kept["edge lists"] = EdgeLists(firsts, counts, sources, probabilities, places[: len(self.sources)])
         return self.kept["edge lists"]

@@ -18,7 +18,7 @@ from gpukern.hmm.plain.arguments import BACKWARD, FORWARD, TILE, WARP, Edges, Pa
 from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.semirings import LOG, SCALED
 
-_MOST_WARPS = 16  # On a multiprocessor, which has registers for about so many.
+_BUSY_WARPS = 8  # A multiprocessor always has registers for so many, and they about keep it busy.
 _BLOCK_BYTES = 1024  # The shared memory that the driver takes for each block.
 
 
@@ -80,7 +80,7 @@ def variants(*semirings: int) -> list[dict[str, int]]:
 
 def warps_that_fit(layout: Layout, cells: int, shared_bytes: float) -> int:
     """On one multiprocessor, of which a block can have these bytes."""
-    return int(max(1, min(_MOST_WARPS, shared_bytes // (8 * layout.chunks * cells + _BLOCK_BYTES))))
+    return int(max(1, min(_BUSY_WARPS, shared_bytes // (8 * layout.chunks * cells + _BLOCK_BYTES))))
 
 
 def packed(layout: Layout, edges: Edges, semiring: int) -> Packed:
@@ -91,7 +91,8 @@ def packed(layout: Layout, edges: Edges, semiring: int) -> Packed:
         unit = 1 if layout.chunks == 1 else 8 * layout.chunks  # Bytes save an instruction, where they fit 16 bits.
         return Packed(tapes[0].packed(unit), tapes[1].packed(unit), max(one.cells for one in tapes))
     if layout.registers:
-        return Packed(*(_matrix(one, semiring, layout.registers, layout.registers).ravel() for one in both))
+        forward, backward = (_matrix(one, semiring, layout.registers, layout.registers).ravel() for one in both)
+        return Packed(forward, backward)
     nodes, emitting, targets = len(both[0].firsts), edges.n_emitting, layout.targets(edges.n_emitting)
     if semiring == LOG:  # Its sums come from the lists of edges.
         return Packed(cells=nodes + emitting)

@@ -19,9 +19,12 @@ from gpukern.sequences import grouped
 SLAB_BYTES = 1 << 28  # Small enough that copying one to the host overlaps with making the next.
 _ROOM_PER_THREAD, _MOST_HOST_ROOM, _MOST_GPU_ROOM = 1 << 28, 1 << 31, 1 << 33
 _CHUNKS_PER_LANE = 8  # Enough to even out the threads.
+_WARM_UPS = 8  # A chunk should be as long as this many warm-ups.
+_SLACK = 1.02  # So that the chunks do not just outnumber the lanes.
+_LONGER, _LONG_NODES = 8, 512  # Without scratch, chunks may be this much longer, up to a trellis of so many nodes.
 _SHORTEST_FOR_ROOM = 16  # Lack of room never makes chunks shorter than this.
 _SPARE_STEPS = 64  # More than any operation's scratch has beyond its chunk.
-_BYTES_PER_RECORD = 80
+PATH_BYTES, _BYTES_PER_RECORD = 2, 80
 
 
 def boundary_bytes(emitting: int) -> int:
@@ -37,7 +40,8 @@ class Part:
         self.records, self.room, self._data = records, room, data
         self.places = slice(int(offsets[0]), int(offsets[-1]))
         self.offsets = offsets - offsets[0] if records.start else offsets
-        self.non_empty = np.flatnonzero(data.batch.lengths[records])
+        self._lengths = data.batch.lengths[records]
+        self.non_empty = np.arange(len(self._lengths)) if self._lengths.all() else np.flatnonzero(self._lengths)
         self.underflows = np.zeros(len(offsets) - 1, bool)  # Kept from one EM step to the next, as the chains are.
         self._chains: dict[tuple[int, int], Chain] = {}
         self._buffers: tuple[dict[str, Array], ...] = {}, {}  # For the rows of probabilities, and of logarithms.
@@ -60,27 +64,37 @@ class Part:
         return Runner(graph, device, windows, semiring, self.room)
 
     def chain(self, runner: Runner, records: np.ndarray, scratch: Scratch | None) -> Chain:
-        """These records, in chunks that are short enough to keep the device busy and for the scratch to fit."""
-        device, graph, tuning, offsets = runner.device, runner.graph, runner.tuning, self.offsets
-        everything = len(records) == len(self.non_empty)
-        symbols = int(offsets[-1] if everything else (offsets[records + 1] - offsets[records]).sum())
-        even = symbols // (runner.width * _CHUNKS_PER_LANE)
-        step_bytes = device.workers * runner.step_bytes(scratch) if scratch else 0
-        # The scratch grows with the chunks' length, and the boundaries with their number.
-        # If there is no room for both, they take equal parts, with one slot's scratch.
-        all_boundaries = symbols * boundary_bytes(graph.emitting)
-        for_boundaries = min(
-            all_boundaries // self.room, math.isqrt(all_boundaries * device.workers // (step_bytes + 1))
-        )
-        fitting = max(self.room // (step_bytes + 1) - _SPARE_STEPS, for_boundaries, _SHORTEST_FOR_ROOM)
-        uncut = min(max(even, 2 * tuning.shortest), tuning.uncut, fitting)
-        # A short chunk seldom underflows by itself, so its transfer matrix can be made from scaled values.
-        longest = min(tuning.longest, 2 * tuning.shortest) if runner.semiring == LOG else tuning.longest
-        length = min(max(even, tuning.shortest), longest, fitting)
-        kept = self._chains if everything else {}
-        if (uncut, length) not in kept:
-            kept[uncut, length] = Chain.of(device, offsets, records, uncut, length)
-        return kept[uncut, length]
+        """These records in chunks."""
+        chosen = slice(None) if len(records) == len(self._lengths) else records
+        begins, lengths = self.offsets[:-1][chosen], self._lengths[chosen]
+        limits, kept = _chunk_limits(runner, lengths, scratch), self._chains if records is self.non_empty else {}
+        if limits not in kept:
+            kept.clear()  # A model that changes in training may ask for another length at each step.
+            kept[limits] = Chain.of(runner.device, records, begins, lengths, *limits)
+        return kept[limits]
+
+
+def _chunk_limits(runner: Runner, lengths: np.ndarray, scratch: Scratch | None) -> tuple[int, int]:
+    """The longest record that is not cut, and the longest chunk of one that is."""
+    graph, tuning, workers, symbols = runner.graph, runner.tuning, runner.device.workers, int(lengths.sum())
+
+    # The scratch grows with the chunks' length, and the boundaries with their number. If there is no room for both,
+    # the boundaries take as much as one slot's scratch.
+    step_bytes, boundaries = runner.step_bytes(scratch) if scratch else 1, symbols * boundary_bytes(graph.emitting)
+    for_boundaries = min(boundaries // runner.room, math.isqrt(boundaries // step_bytes))
+    for_scratch = runner.room // (step_bytes * workers) - _SPARE_STEPS if scratch else runner.room
+    fitting = max(for_scratch, for_boundaries, _SHORTEST_FOR_ROOM)
+
+    # Short chunks keep all lanes busy to the end. Long ones, down to one for each lane, spend less on warming up.
+    even = symbols // (runner.width * _CHUNKS_PER_LANE)
+    uncut = min(max(even, 2 * tuning.shortest), tuning.uncut, fitting)
+    if lengths.max(initial=0) <= uncut:
+        return uncut, uncut
+    wanted = max(even, tuning.shortest, int(min(_WARM_UPS * runner.memory_length, symbols / runner.width * _SLACK)))
+    longest = tuning.longest * (1 if scratch else min(max(_LONG_NODES // graph.nodes, 1), _LONGER))
+    if runner.semiring == LOG:  # A short chunk seldom underflows by itself, so SCALED can make its transfer matrix.
+        longest = min(longest, 2 * tuning.shortest)
+    return uncut, min(wanted, longest, fitting)
 
 
 def parts_of(graph: Graph, data: Data) -> Iterator[Part]:
@@ -90,21 +104,16 @@ def parts_of(graph: Graph, data: Data) -> Iterator[Part]:
         device, offsets, records = data.device, data.batch.offsets, len(data.batch)
         spans, room = [slice(0, records)], min(_ROOM_PER_THREAD * device.workers, _MOST_HOST_ROOM)
         if not device.owns(offsets):
-            free, symbol_bytes = (
-                device.free_memory(),
-                2 + (has_table and data.host_observations.itemsize),
-            )  # With a path.
-            sizes = offsets * symbol_bytes + np.arange(records + 1) * _BYTES_PER_RECORD
+            free, symbol_bytes = device.free_memory(), PATH_BYTES + (has_table and data.host_observations.itemsize)
             # Two parts may be there at once. The last third holds the scratch, the boundaries, two slabs and any rows.
-            spans, room = grouped(sizes, free // 3), min(free // (12 if has_table else 20), _MOST_GPU_ROOM)
+            room = min(free // (12 if has_table else 20), _MOST_GPU_ROOM)
+            if not 0 < offsets[-1] * symbol_bytes + records * _BYTES_PER_RECORD <= free // 3:
+                spans = grouped(offsets * symbol_bytes + np.arange(records + 1) * _BYTES_PER_RECORD, free // 3)
         if len(spans) != 1:
             yield from (Part(data, span, room) for span in spans)
             return
         data.kept[key] = Part(data, spans[0], room)
     yield data.kept[key]
-
-
-new_result = Data.new_result
 
 
 def copy_rows(device: Device, source: np.ndarray, target: np.ndarray) -> None:

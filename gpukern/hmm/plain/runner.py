@@ -22,17 +22,20 @@ from gpukern.hmm.plain.semirings import LANES, LOG, SCALED
 class Tuning(NamedTuple):
     shortest: int  # The least length of the chunks of a long record.
     longest: int  # Their greatest length.
+    warm_up: int  # A model that forgets slowly warms up for this long, or for an eighth of a chunk if that is more.
     uncut: int  # A longer record is always cut.
+    waves: int  # A launch has up to this many times the slots that are sure to run at once.
     matrix_row_cost: int  # A row of a transfer matrix, in runs of its chunk. The host multiplies the matrices.
     launch_work: float  # Symbols × `step_work` in one launch. Ctrl-C is heard between launches.
 
 
 TUNING = {
-    "cpu": Tuning(shortest=512, longest=4096, uncut=16384, matrix_row_cost=1, launch_work=2e10),
-    "cuda": Tuning(shortest=1024, longest=4096, uncut=8192, matrix_row_cost=8, launch_work=2e12),
+    "cpu": Tuning(shortest=512, longest=4096, warm_up=512, uncut=16384, waves=1, matrix_row_cost=1, launch_work=2e10),
+    "cuda": Tuning(shortest=1024, longest=4096, warm_up=1024, uncut=8192, waves=4, matrix_row_cost=8, launch_work=2e12),
 }
 _WORK_FOR_THREADS = 300_000  # Less work than this does not repay the waking of a second CPU thread.
 _LEAST_ROUNDS = 8  # A launch gives each lane at least this many chunks, so that the slots finish close together.
+_LEAST_WARM_UP, _WARM_UP_NATS = 16, 40  # Guesses are to be right to 28 nats, and this leaves a margin.
 _ALIGNED_CELLS = 16  # Each slot's scratch starts on a GPU's cache line.
 _LOG_MATRIX_SAVING = 5  # In LOG a transfer matrix costs this many times less, because most rows are made in SCALED.
 
@@ -61,14 +64,15 @@ class Runner:
 
         firsts, degrees, sources, probabilities, _ = graph.edge_lists
         edges = Edges(firsts, degrees, sources, semirings.from_probabilities(semiring, probabilities), graph.emitting)
-        self.layout, self.most_slots, packed = Layout(chunks=LANES), device.workers, Packed()
+        self.layout, busy, packed = Layout(chunks=LANES), device.workers, Packed()
         if device.kind == "cuda":
             self.layout = layouts.layout_for(graph, semiring)
             if semiring not in graph.kept:
                 graph.kept[semiring] = layouts.packed(self.layout, edges, semiring)
             packed = graph.kept[semiring]
-            self.most_slots *= layouts.warps_that_fit(self.layout, packed.cells, device.shared_bytes)
-        self.width = self.most_slots * self.layout.chunks  # The chunks that run in the time of one.
+            busy *= layouts.warps_that_fit(self.layout, packed.cells, device.shared_bytes)
+        self.width = busy * self.layout.chunks  # The chunks that run in the time of one.
+        self.most_slots = busy * self.tuning.waves
         self._model = [
             self._uploaded(part) for part in (edges, packed, Numbering(graph.node_states, graph.state_nodes))
         ]
@@ -85,8 +89,17 @@ class Runner:
         return chunk_bytes * self.layout.chunks
 
     @cached_property
-    def scaled(self) -> "Runner":
-        return Runner(self.graph, self.device, self._windows, SCALED, self.room)
+    def other_sums(self) -> "Runner":
+        """The same in LOG if this is in SCALED, and the reverse."""
+        return Runner(self.graph, self.device, self._windows, SCALED + LOG - self.semiring, self.room)
+
+    @property
+    def memory_length(self) -> float:
+        """After about how many symbols the values no longer depend on where they began. Emissions may shorten it."""
+        return _LEAST_WARM_UP + _WARM_UP_NATS / max(self.graph.forgetting, 1e-9)
+
+    def warm_up(self, chunks: Chunks) -> int:
+        return int(min(self.memory_length, max(self.tuning.warm_up, chunks.lengths.max() // 8)))
 
     def opening(self, direction: int) -> Endpoint:
         """What a record's pass in this direction starts from."""
@@ -118,8 +131,8 @@ class Runner:
         lanes, work = self.layout.chunks, step_work(self.graph)
         one_thread = self.device.kind == "cpu" and int(schedule.lengths.sum()) * work < _WORK_FOR_THREADS
         first, memory, own = 0, None, []
-        while first < len(schedule.ids):
-            steps, left = int(schedule.lengths[first]), len(schedule.ids) - first
+        while first < len(schedule):
+            steps, left = int(schedule.lengths[first]), len(schedule) - first
             slots = 1 if one_thread else min(self.most_slots, ceil_div(left, lanes))
             rounds = max(_LEAST_ROUNDS, int(self.tuning.launch_work / (work * steps * self.width)))
             if scratch:
@@ -131,5 +144,5 @@ class Runner:
                     slots, rounds = len(memory) // cells, 1  # The shorter chunks that follow get more slots.
                 own = [memory[: slots * cells]]
             last = first + min(left, rounds * slots * lanes)
-            yield Work(schedule.chunks.device_rows, schedule.device_ids, first, last, slots), own
+            yield Work(schedule.chunks.device_columns, schedule.device_ids, first, last, slots), own
             first = last

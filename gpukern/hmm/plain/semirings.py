@@ -37,9 +37,6 @@ LN2 = math.log(2)
 NUMERICS = {"SCALED": SCALED, "LOG": LOG, "MAX": MAX, "LN2": LN2, "SAFE_SUM": SAFE_SUM, "SAFE_TOP": SAFE_TOP}
 NUMERICS |= {"GRID_ROUNDER": GRID_ROUNDER, "RESCALE_BELOW": RESCALE_BELOW, "SHIFT_BELOW": SHIFT_BELOW}
 
-_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # Their sum is LN2, with extra digits.
-_ROUNDER = 1.5 * 2.0**52 + 1023  # Adding it rounds to an integer, and leaves that plus 1023 in the low bits.
-_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(12, -1, -1))
 _ATANH_SERIES = tuple(2 / n for n in range(19, 0, -2))
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
@@ -56,18 +53,6 @@ def from_logs(semiring: int, logs: np.ndarray) -> np.ndarray:
 
 def to_logs(semiring: int, values: np.ndarray) -> np.ndarray:
     return log(values) if semiring == SCALED else values
-
-
-@inline
-def exp_lanes(x: Any) -> Any:
-    """exp(x) as 2ⁿ exp(rest), to within two units in the last place. It is zero below −708, and for NaN."""
-    rounded = fma(x, 1 / LN2, _ROUNDER)
-    n = rounded - _ROUNDER
-    rest = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    series = full(LANES, 0.0, x)
-    for coefficient in _EXP_SERIES:
-        series = fma(series, rest, coefficient)
-    return where(x > -708.0, series * reinterpret(reinterpret(rounded, np.int64) << 52, x), 0.0)
 
 
 @inline

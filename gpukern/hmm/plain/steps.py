@@ -17,7 +17,8 @@ from gpukern.devices.simd import bits, fma, full, get, keep_loops, lane, load, m
 from gpukern.hmm.emissions import lanes
 from gpukern.hmm.plain import arguments, semirings
 from gpukern.hmm.plain.arguments import BEGIN, ENTRY, EXIT, FORWARD, LENGTH, Edges, Emissions
-from gpukern.hmm.plain.semirings import LANES, LOG, SCALED, exp_lanes, log_lanes, on_grid, times, zero
+from gpukern.hmm.plain.semirings import LANES, LOG, SCALED, log_lanes, on_grid, times, zero
+from gpukern.hmm.probabilities import exp_lanes
 
 # Where each vector lies in a group: first the columns of its chunks, and then room to work in.
 BEGINS, LENGTHS, ENTRIES, EXITS = (column * LANES for column in (BEGIN, LENGTH, ENTRY, EXIT))
@@ -79,7 +80,7 @@ def open_group(chunks: Any, schedule: Any, turn: int, last_turn: int, group: Any
     for i in range(LANES):
         chunk = get(schedule, turn + min(i, count - 1))
         for column in range(4):
-            put(group, column * LANES + i, get(chunks, (chunk, column)))
+            put(group, column * LANES + i, get(chunks, (column, chunk)))
         if i >= count:
             put(group, LENGTHS + i, 0)
     return count

@@ -42,7 +42,8 @@ class _Sums:
 
     def __init__(self, edges: Edges, semiring: int) -> None:
         nodes, self.emitting = len(edges.firsts), edges.n_emitting
-        self.times, self.one = (np.multiply, 1.0) if semiring == SCALED else (np.add, 0.0)
+        self.times: np.ufunc = np.multiply if semiring == SCALED else np.add
+        self.one = float(self.times.identity)
         self.zero_cell = nodes + self.emitting
         self.cells = self.zero_cell + 1 + WARP  # Each lane has a cell to write when it is idle.
         self.firsts, self.degrees = offsets_of(edges.degrees)[:-1], edges.degrees

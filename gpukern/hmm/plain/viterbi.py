@@ -17,9 +17,9 @@ from gpukern.devices import Array
 from gpukern.hmm.data import Data
 from gpukern.hmm.plain import boundaries
 from gpukern.hmm.plain.arguments import Values, as_bytes
-from gpukern.hmm.plain.chunks import Chain, Chunks, Schedule, warm_up_lengths
+from gpukern.hmm.plain.chunks import Chain, Chunks, Schedule
 from gpukern.hmm.plain.graph import Graph
-from gpukern.hmm.plain.memory import copy_rows, new_result, parts_of
+from gpukern.hmm.plain.memory import copy_rows, parts_of
 from gpukern.hmm.plain.runner import Runner, Scratch
 from gpukern.hmm.plain.semirings import MAX
 from gpukern.hmm.plain.viterbi_loop import HMM_VITERBI, Traceback
@@ -31,7 +31,7 @@ _BACKPOINTERS = Scratch(backpointers=True)
 
 def best_paths(graph: Graph, data: Data) -> tuple[np.ndarray, np.ndarray]:
     """The paths, and the log probability of each record with its path."""
-    paths = new_result(data, dtype=path_dtype(graph.nodes))
+    paths = data.new_result(dtype=path_dtype(graph.nodes))
     device, log_probs = data.device, np.full(len(data.batch), graph.endpoints(MAX).log_empty)
     for part in parts_of(graph, data):
         runner, out = part.runner(graph, MAX), paths[part.places]
@@ -59,7 +59,10 @@ class _Viterbi:
         """Write the paths. Gives each record's score, without the start and the end."""
         chain = self.chain
         if chain.boundaries:  # Guess each next node from the best path over the first symbols of the chunk after.
-            lengths, no_next = warm_up_lengths(chain.lengths[chain.after]), np.full(chain.boundaries, -1)
+            lengths, no_next = (
+                np.minimum(chain.lengths[chain.after], self.runner.warm_up(chain)),
+                np.full(chain.boundaries, -1),
+            )
             anywhere = self.runner.xp.zeros(self.runner.graph.emitting)
             self.next_nodes[chain.before] = self._try(chain.after, lengths, no_next, closing=anywhere)
         self._run(chain.schedule_of_all)

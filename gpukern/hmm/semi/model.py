@@ -104,7 +104,6 @@ class SemiHMM(Model):
             warps=threads / 32,
             chunk=6 * first_warm_up(self.grammar) if self.grammar.forgets else np.inf,  # With its two warm-ups.
             device_bytes=5,
-            holds_batch=False,
         )
 
     def _problem(self, emitted: Emitted) -> tuple[Device, Grammar, Sites]:
