@@ -5,7 +5,6 @@ import gzip
 import os
 import re
 import shutil
-import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.errors import InputError, warn
-from gpukern.formats.saving import writing
+from gpukern.formats.saving import temporary_folder, writing
 from gpukern.report import logger
 
 _CHECKED_RECORDS = 32
@@ -42,7 +41,7 @@ def open_indexed(path: str, is_bgzip: bool) -> Any | None:
             return pysam.FastaFile(path, *usual)
         if os.path.getsize(path) > _QUIET_BYTES:
             logger.info("indexing %s", path)
-        with tempfile.TemporaryDirectory() as folder:
+        with temporary_folder() as folder:
             fresh = index_at(os.path.join(folder, "index"))
             with contextlib.suppress(pysam.SamtoolsError):
                 pysam.faidx(path, "--fai-idx", fresh.records, *["--gzi-idx", fresh.blocks] if fresh.blocks else [])

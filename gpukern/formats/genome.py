@@ -17,6 +17,7 @@ from gpukern.formats.fasta import parse_records
 from gpukern.formats.genbank import GENBANK
 from gpukern.formats.text import FilePath, display_name, naming_errors, read_pieces, refuse_format
 from gpukern.formats.two_bit import SIGNATURE, TwoBit
+from gpukern.process import ProcessLock
 from gpukern.report import counted, logger
 from gpukern.sequences import (
     DNA,
@@ -49,13 +50,20 @@ class Genome:
     """
 
     def __init__(self, source: FilePath | Sequences | Mapping[str, Any]) -> None:
-        if isinstance(source, str | os.PathLike):
-            self.origin = display_name(source)
-            with naming_errors(source):
-                found = _open(os.fspath(source))
-        else:
-            self.origin, found = "the genome", _in_memory(as_sequences(source, DNA))
-        self.names, self.lengths, self._fetch = found.names, np.array(found.lengths, np.int64), found.fetch
+        self.origin = display_name(source) if isinstance(source, str | os.PathLike) else "the genome"
+        self._source = os.fspath(source) if isinstance(source, os.PathLike) else source
+        # A file has one position for all who share it. So threads take turns, and a forked child opens it again.
+        self._lock, self._opened = ProcessLock(), dict[int, _Source]()
+        self.names, self.lengths = self._own().names, np.array(self._own().lengths, np.int64)
+
+    def _own(self) -> _Source:
+        if (process := os.getpid()) not in self._opened:
+            with naming_errors(self.origin):
+                self._opened[process] = _open(self._source) if isinstance(self._source, str) else _held(self._source)
+        return self._opened[process]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Genome, (self._source,)
 
     def __repr__(self) -> str:
         return f"<Genome: {self.origin}, {counted(len(self.names), 'chromosome')}, {self.lengths.sum():,} letters>"
@@ -74,7 +82,8 @@ class Genome:
         if first >= last:
             return b"N" * (end - start)
         try:
-            found = self._fetch(chromosome, first, last)
+            with self._lock:
+                found = self._own().fetch(chromosome, first, last)
         except (OSError, ValueError, RuntimeError):
             found = b""
         if len(found) != last - first:
@@ -136,7 +145,8 @@ def _bare(name: str) -> str:
     return "M" if bare == "MT" else bare
 
 
-def _in_memory(batch: Sequences) -> _Source:
+def _held(chromosomes: Sequences | Mapping[str, Any]) -> _Source:
+    batch = as_sequences(chromosomes, DNA)
     text, offsets = batch.text or DNA.decode(batch.codes).encode(), batch.offsets
     return _Source(batch.names, batch.lengths, lambda i, start, end: text[offsets[i] + start : offsets[i] + end])
 

@@ -4,8 +4,10 @@ import contextlib
 import itertools
 import os
 import re
+import shutil
 import stat
 import sys
+import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -102,6 +104,14 @@ def _replacing(path: FilePath) -> Iterator[BinaryIO]:
         if sys.platform == "win32":
             locked.close()
         draft.replace(target)
+
+
+@contextlib.contextmanager
+def temporary_folder() -> Iterator[str]:
+    """It is removed even if a signal ends the command."""
+    folder = tempfile.mkdtemp(prefix="gpukern-")
+    with cleaning_up(lambda: shutil.rmtree(folder, ignore_errors=True)):
+        yield folder
 
 
 def _opened(path: FilePath) -> contextlib.AbstractContextManager[BinaryIO]:

@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import BinaryIO
@@ -12,6 +11,7 @@ import numpy as np
 
 from gpukern.errors import InputError, LimitError
 from gpukern.formats.columns import Texts, name_cells, write_rows
+from gpukern.formats.saving import temporary_folder
 from gpukern.sequences import Regions
 
 Track = Iterable[tuple[Regions, np.ndarray]]  # Parts of spans of one length, in order and apart, with their values.
@@ -35,7 +35,7 @@ def write_bigwig(stream: BinaryIO, track: Track, lengths: dict[str, int], step: 
         raise LimitError("bigWig needs Linux or macOS, and chromosomes of under 2³² letters; write bedGraph")
     import pyBigWig
 
-    with tempfile.TemporaryDirectory() as folder:  # The library needs a file of its own.
+    with temporary_folder() as folder:  # The library needs a file of its own.
         file = pyBigWig.open(path := os.path.join(folder, "track.bw"), "w")
         try:
             file.addHeader(list(lengths.items()))

@@ -34,10 +34,10 @@ class Variants:
         return len(self.pos)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {len(self):,}>"
+        return f"<{type(self).__name__}: {self.pos.size:,}>"
 
     def __getitem__(self, key: Any) -> "Variants":
-        return Variants(*(column[key] for column in self.columns().values()))
+        return Variants(*(getattr(self, title)[key] for title in VCF_TITLES))
 
     def columns(self) -> dict[str, np.ndarray]:
         """As pandas' DataFrame takes them."""

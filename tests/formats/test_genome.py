@@ -2,8 +2,11 @@
 
 import gzip
 import lzma
+import multiprocessing
 import os
+import pickle
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
 import numpy as np
@@ -239,3 +242,20 @@ def test_commands_take_regions_beside_sequences(cli, tmp_path):
     (tmp_path / "x.fa").write_text(f">chr1:150-250\n{CHROMOSOMES['chr1'][150:250]}\n")
     result = cli("matrix", "x.bed", "--against", "x.fa", "--genome", "g.fa", "--width", 100, "-k", 2, "-m", 0)
     assert result.stdout == cli("matrix", "x.fa", "-k", 2, "-m", 0).stdout != ""
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("form", ["plain", "gzip", "2bit"])
+def test_threads_and_processes_may_share_a_genome(tmp_path, form):
+    def read_often(shared):
+        for start in list(range(400)) * 3:
+            assert shared.letters(0, start, start + 99).decode() == CHROMOSOMES["chr1"][start : start + 99]
+
+    (tmp_path / "genome").write_bytes(FORMS[form])
+    shared = Genome(tmp_path / "genome")
+    child = multiprocessing.get_context("fork").Process(target=read_often, args=[shared])
+    child.start()
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(read_often, [shared, shared, pickle.loads(pickle.dumps(shared))]))
+    child.join()
+    assert child.exitcode == 0

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gpukern.devices import Device, DeviceLike, choose_device
+from gpukern.devices import Array, Device, DeviceLike, choose_device
 from gpukern.errors import InputError
 from gpukern.formats import FilePath, GenomeLike, Variants
 from gpukern.learn.genome.alleles import Alleles, read_alleles
@@ -29,6 +29,14 @@ class VariantEffects(Variants):
     effects: np.ndarray
     left_out: dict[str, Variants]
 
+    def __getitem__(self, key: Any) -> "VariantEffects":
+        return VariantEffects(**super().__getitem__(key).columns(), effects=self.effects[key], left_out=self.left_out)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        if self.effects.ndim == 1:
+            return super().columns() | {"effect": self.effects}
+        return super().columns() | {f"effect_{output}": column for output, column in enumerate(self.effects.T)}
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.effects, dtype, copy=copy)
 
@@ -39,29 +47,30 @@ class Effects:
     def __init__(self, model: Model, first: Alleles, device: DeviceLike, threads: int | None) -> None:
         if model.alphabet != DNA:
             raise InputError(f"variants need a model of DNA, but this one's alphabet is {model.alphabet}")
-        self.model, length, window = model, model.kernel.window, first.window and checked_window(model, first.window)
-        n_lmers = 2 * len(first.variants) * (window or length)
-        self.device, self._tables = choose_device(device, threads, n_lmers * _LETTER_SECONDS), []
+        self._kernel, self._normalize, self._intercepts = model.kernel, model.normalize, model.intercepts
+        window = first.window and checked_window(model, first.window)
+        n_lmers = 2 * len(first.variants) * (window or model.kernel.window)
+        self.device = device = choose_device(device, threads, n_lmers * _LETTER_SECONDS)
+        self._scorer: Model | list[Array] = model  # Where tables will do, the model is let go.
         if table_pays(model, n_lmers) and (is_plain_sum(model) or not window):
-            table = (model.lmer_weights if window else model.lmer_scores)(device=self.device)
-            self._tables = uploaded(table, self.device)
+            self._scorer = uploaded((model.lmer_weights if window else model.lmer_scores)(device=device), device)
 
     def __call__(self, alleles: Alleles) -> np.ndarray:
-        model, device = self.model, self.device
+        scorer, length, device = self._scorer, self._kernel.window, self.device
         if not len(alleles.variants):
-            return np.zeros((0, len(model.intercepts)))
-        records = alleles.windows if alleles.window else alleles.contexts(model.kernel.window)
+            return np.zeros((0, len(self._intercepts)))
+        records = alleles.windows if alleles.window else alleles.contexts(length)
         with device.active():
-            if self._tables:
-                (lists,) = window_lists(Problem.of(Spectrum(model.kernel.window), records, None, device.host).x, device)
-                scores = np.stack([device.download(lists.gather(table)) for table in self._tables], axis=1)
-                if alleles.window and model.normalize:  # The intercept cancels.
-                    scores /= np.sqrt(alleles.norms(model.kernel, device))[:, None]
+            if isinstance(scorer, list):
+                (lists,) = window_lists(Problem.of(Spectrum(length), records, None, device.host).x, device)
+                scores = np.stack([device.download(lists.gather(table)) for table in scorer], axis=1)
+                if alleles.window and self._normalize:  # The intercept cancels.
+                    scores /= np.sqrt(alleles.norms(self._kernel, device))[:, None]
             elif alleles.window:
-                scores = row_scores(model, records.codes.reshape(-1, alleles.window), device)
-                scores = np.where(np.isnan(scores), model.intercepts, scores)
+                scores = row_scores(scorer, records.codes.reshape(-1, alleles.window), device)
+                scores = np.where(np.isnan(scores), self._intercepts, scores)
             else:
-                scores = _lmer_sums(records, model, device)
+                scores = _lmer_sums(records, scorer, device)
         return scores[1::2] - scores[::2]
 
 

@@ -141,3 +141,10 @@ def test_what_a_track_cannot_hold_is_refused(tmp_path):
     (tmp_path / "x.fa").write_text(f">a\n{RECORD}\n" * 2)
     with pytest.raises(gk.InputError, match="several records are on 'a'"):
         write_scan(MODEL, tmp_path / "x.fa", tmp_path / "s.bw", 50)
+
+
+def test_a_scan_of_nothing_but_n_is_an_empty_track(tmp_path):
+    import pyBigWig
+
+    write_scan(MODEL, {"gap": "N" * 99}, tmp_path / "s.bw", 50)
+    assert pyBigWig.open(str(tmp_path / "s.bw")).header()["nBasesCovered"] == 0

@@ -106,6 +106,7 @@ def test_what_cannot_be_scored_is_left_out_and_reported(file, caplog):
     assert found.effects.tolist() == MODEL.variant_effects(file(ROWS), GENOME).effects.tolist()
     assert {why: len(some) for why, some in found.left_out.items()} == {why: len(r) for why, r in BAD_ROWS.items()}
     assert "left out 3 variants: REF disagrees with the genome, such as chr1:1 C>A" in str(said[2].message)
+    assert found[found.pos == 5].columns()["effect"].tolist() == found.effects[1:].tolist()
     assert "left out 4 variants: symbolic allele" in caplog.text
 
 
