@@ -85,30 +85,21 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) trie_dot(
 
         const Key skipped_lows = search.belonging(trie, 0), skipped_tops = search.belonging(trie, !PACKED);
         const auto scan = [&](u32 from, u32 to, u32 offset, u32 step, Key probe, i32 probe_times) {
-            if constexpr (PACKED) {
-                for (u32 at = from / AT_ONCE * AT_ONCE + offset; at < to; at += step) {
-                    const auto some = forest.postings.rests.wide<const Several<Rest>>(trie, at);
-#pragma unroll
-                    for (int i = 0; i < AT_ONCE; ++i) {
-                        const u32 match = some.each[i] ^ probe, column = match >> RECORD_SHIFT;
-                        if (at + i - from >= to - from || column >= limit) continue;
-                        const Sum weight = __ldg(&search.by_rest(trie, match % (1 << COUNT_SHIFT)));
-                        const u32 pairs = (match % (1 << RECORD_SHIFT) >> COUNT_SHIFT) * probe_times;
-                        if (weight) add_in_shared(&row_sums[column], Sum(u64(weight) * pairs));
-                    }
-                    if (some.each[AT_ONCE - 1] >> RECORD_SHIFT >= limit) break;
-                }
-                return;
-            }
             for (u32 at = from / AT_ONCE * AT_ONCE + offset; at < to; at += step) {
-                const auto columns = forest.postings.records.wide<const Several<u16>>(trie, at);
+                Several<u16> columns;
                 Several<Rest> others;
+                if constexpr (!PACKED) columns = forest.postings.records.wide<const Several<u16>>(trie, at);
                 if constexpr (!BARE) others = forest.postings.rests.wide<const Several<Rest>>(trie, at);
 #pragma unroll
                 for (int i = 0; i < AT_ONCE; ++i) {
+                    if constexpr (PACKED) columns.each[i] = u32(others.each[i]) >> RECORD_SHIFT;
                     bool wanted = at + i - from < to - from && columns.each[i] < limit;
                     Sum worth = first_weight;
-                    if constexpr (!BARE) {
+                    if constexpr (PACKED) {
+                        const u32 match = others.each[i] ^ probe, count = u8(match >> COUNT_SHIFT);
+                        worth = u64(__ldg(&search.by_rest(trie, match % (1 << COUNT_SHIFT)))) * (count * probe_times);
+                        wanted &= worth != 0;
+                    } else if constexpr (!BARE) {
                         const Key difference = others.each[i] ^ probe;
                         const int distance = hamming(difference, lows, tops);
                         wanted &= distance < n_weights;
