@@ -2,15 +2,22 @@
 //
 // A block owns a record. A thread owns one window at a time and meets all the others, which are staged in
 // shared memory and read by broadcast. COUNTED windows each stand for several.
+// If the pairs are mirrored, a window meets itself once, the earlier ones twice, and the later ones not.
 #include "windows.cuh"
 
 constexpr int STAGED = 512;
 
+struct Pairs {
+    Windows rows, columns;
+    i32 mirrored;
+};
+
 extern "C" __global__ void __launch_bounds__(THREADS) record_pairs(
-    i64 items, Windows rows, Windows columns, KeyFormat form, Array<const i64> weights, Array<i64> sums) {
+    i64 items, Pairs pairs, KeyFormat form, Array<const i64> weights, Array<i64> sums) {
     __shared__ Key staged_keys[STAGED];
     __shared__ i32 staged_counts[COUNTED ? STAGED : 1];
     __shared__ i64 weight_of[WARP + 1], total;
+    const auto& [rows, columns, mirrored] = pairs;
     const i64 record = blockIdx.x, end = rows.ends[record], other_end = columns.ends[record];
     const int n_weights = weights.shape[0];
     if (threadIdx.x < n_weights) weight_of[threadIdx.x] = weights[threadIdx.x];
@@ -27,11 +34,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) record_pairs(
         __syncthreads();
         for (i64 i = rows.starts[record] + threadIdx.x; i < end; i += THREADS) {
             const Key key = rows.keys[i];
-            i64 sum = 0;
-            for (int j = 0; j < staged; ++j) {
-                const int distance = hamming(key ^ staged_keys[j], Key(form.lows), Key(form.tops));
-                if (distance < n_weights) sum += weight_of[distance] * (COUNTED ? staged_counts[j] : 1);
-            }
+            const auto weigh = [&](int from, int to) {
+                i64 sum = 0;
+                for (int j = max(from, 0); j < min(to, staged); ++j) {
+                    const int distance = hamming(key ^ staged_keys[j], Key(form.lows), Key(form.tops));
+                    if (distance < n_weights) sum += weight_of[distance] * (COUNTED ? staged_counts[j] : 1);
+                }
+                return sum;
+            };
+            const int own = (i - rows.starts[record]) * mirrored - (begin - columns.starts[record]);
+            const i64 sum = mirrored ? 2 * weigh(0, own) + weigh(own, own + mirrored) : weigh(0, staged);
             own_total += sum * (COUNTED ? rows.counts[i] : 1);
         }
     }

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,17 +32,23 @@ _WORDS = 8  # Of the bit planes, on the CPU.
 _THREADS = 128  # Of a CUDA block.
 _CHUNK = 1 << 24  # More windows at once could overflow the bit planes' 32-bit counters.
 _PART_LETTERS = {"cpu": 1 << 21, "cuda": 1 << 26}  # Records are taken in parts, which bounds the memory.
-_PAIR_SECONDS = {"cpu": 1.5e-11, "cuda": 8e-11}  # To compare two windows, on one worker.
+_PAIR_SECONDS = {"cpu": 1e-11, "cuda": 4e-11}  # For a pair of one record's windows, on one worker.
 _INDEXING_SECONDS = 5e-4  # What indexing a record costs before any of the work is done.
 
 
+class _Pairs(NamedTuple):
+    """Each record of the rows, with the same one of the columns."""
+
+    rows: Windows
+    columns: Windows
+    mirrored: int  # 0, or the columns' strands if they are the rows again. Then windows i and j score as j and i do.
+
+
 @inline
-def _weigh_counted(
-    rows: Any, record: int, columns: Any, begin: int, strip: Any, form: KeyFormat, weights: Array
-) -> Any:
+def _weigh_counted(rows: Any, span: Any, columns: Any, begin: int, strip: Any, form: KeyFormat, weights: Array) -> Any:
     """For windows with counts, the planes only find the near pairs. Those are added up one by one."""
-    (planes, found, positions, classes), total, end = strip, 0, rows.ends[record]
-    for first in range(rows.starts[record], end, len(found) // _WORDS):
+    (planes, found, positions, classes), total, (start, end) = strip, 0, span
+    for first in range(start, end, len(found) // _WORDS):
         nonzero = np.uint64(0)  # A bit for each word of `found`. One loop over several keys' is mispredicted less.
         for i in range(min(len(found) // _WORDS, end - first)):
             near = near_bits(rows.keys[np.uint64(first + i)], planes, form, positions, classes)
@@ -62,22 +68,26 @@ def _weigh_counted(
 @functools.cache
 def _loop(window: int, classes: int, counted: bool) -> Any:
     @jit
-    def window_pairs(
-        first: int, last: int, rows: Windows, columns: Windows, form: KeyFormat, weights: Array, sums: Array
-    ) -> None:
+    def window_pairs(first: int, last: int, pairs: _Pairs, form: KeyFormat, weights: Array, sums: Array) -> None:
+        rows, columns, mirrored = pairs
         planes, zero = np.empty((window * form.size + 1, _WORDS), np.uint32), simd.full(_WORDS, 0, np.uint32)
         shape, found = (simd.repeat(zero, window), simd.repeat(zero, classes)), np.empty(64, np.uint32)
         for record in range(first, last):
-            keys, end, sums[record] = rows.keys[rows.starts[record] : rows.ends[record]], columns.ends[record], 0
+            start, stop, end, sums[record] = rows.starts[record], rows.ends[record], columns.ends[record], 0
             for begin in range(columns.starts[record], end, _WORDS * WORD):
                 for word in range(_WORDS):
                     fill_word(columns.keys, min(begin + word * WORD, end), end, form, planes, word)
-                if counted:
-                    strip = planes, found, shape[0], shape[1]
-                    sums[record] += _weigh_counted(rows, record, columns, begin, strip, form, weights)
-                else:
-                    for at in range(0, len(keys), _CHUNK):
-                        sums[record] += simd.total(weigh(keys[at : at + _CHUNK], planes, form, weights, *shape, 0))
+                # If mirrored, the strip meets its own windows once, the later ones twice, and the earlier ones not.
+                later = min(start + _WORDS * WORD // mirrored, stop) if mirrored else stop
+                for times, span in (1, (start, later)), (2, (later, stop)):
+                    if counted:
+                        strip = planes, found, shape[0], shape[1]
+                        sums[record] += times * _weigh_counted(rows, span, columns, begin, strip, form, weights)
+                    else:
+                        for at in range(span[0], span[1], _CHUNK):
+                            keys = rows.keys[at : min(at + _CHUNK, span[1])]
+                            sums[record] += times * simd.total(weigh(keys, planes, form, weights, *shape, 0))
+                start = later if mirrored else start
 
     return window_pairs
 
@@ -91,17 +101,20 @@ RECORD_PAIRS = Operation(
 )
 
 
-def _compare_windows(problem: Problem, partners: slice | np.ndarray, device: Device) -> np.ndarray:
-    """For integer weights, each row's sum with its partner among the columns, by comparing all their windows."""
+def _compare_windows(problem: Problem, partners: np.ndarray | None, device: Device) -> np.ndarray:
+    """For integer weights, each row's sum with its partner among the columns, or with itself if there are none."""
     x, counted = problem.x, problem.is_weighted
     rows, columns = (
         each._replace(counts=device.xp.ones(len(each.keys), np.int32)) if counted and each.counts is None else each
         for each in (x.listed_on(device), problem.columns.listed_on(device))
     )
-    columns = columns.of(partners if isinstance(partners, slice) else device.upload(partners))
+    if partners is None:
+        pairs = _Pairs(rows, columns, problem.strands)
+    else:
+        pairs = _Pairs(rows, columns.of(device.upload(partners)), 0)
     sums, weights = device.xp.empty(len(x), np.int64), device.upload(np.array(problem.weights, np.int64))
     shape = {"window": x.window, "classes": len(weights), "counted": counted}
-    device.run(RECORD_PAIRS, len(x), rows, columns, x.form, weights, sums, **shape)
+    device.run(RECORD_PAIRS, len(x), pairs, x.form, weights, sums, **shape)
     return device.download(sums)
 
 
@@ -139,7 +152,7 @@ def _integer_diagonal(problem: Problem, device: Device) -> np.ndarray:
     short = np.flatnonzero(~indexed)
     for records in (short[run] for run in grouped(offsets_of(side.batch.lengths[short]), _PART_LETTERS[device.kind])):
         part = side if len(records) == len(side) else side[records]
-        sums[records] = _compare_windows(problem.between(part, part), slice(None), device)
+        sums[records] = _compare_windows(problem.between(part, part), None, device)
     return sums
 
 
