@@ -22,8 +22,8 @@ from gpukern.sequences import DNA, Sequences, SequencesLike, as_sequences, group
 # What a parse takes for each letter: on one thread, and with a GPU. Counting for training stays on the host.
 _CPU_SECONDS, _GPU_SECONDS, _COUNTING_SECONDS = 1.2e-8, 6e-10, 4e-9
 _GPU_WAIT_SECONDS = 0.01  # Estimated from instruction counts: a block runs a chunk's 3,600 sites in turn.
-# Letters that are parsed together: few enough for a thread's cache, and enough for thousands of CUDA blocks.
-_GROUP_LETTERS = {"cpu": 1 << 20, "cuda": 1 << 26}
+# Letters that are parsed together: enough to outweigh Python's work for a group, and for thousands of CUDA blocks.
+_GROUP_LETTERS = {"cpu": 1 << 21, "cuda": 1 << 26}
 
 
 def find_genes(
@@ -107,8 +107,9 @@ def _circles(batch: Sequences, circular: bool | Sequence[bool] | None) -> np.nda
 def _in_groups(device: Device, records: Unrolled, calls_of: Callable[[Device, Unrolled], Calls]) -> Calls:
     """Records are independent. On the CPU a thread takes a whole group, unless there are too few for all threads."""
     offsets, most = records.batch.offsets, _GROUP_LETTERS[device.kind]
-    if device.kind == "cpu":  # A little over an even share, so that whole records leave no group over.
-        most = min(most, max(int(1.05 * offsets[-1] / device.workers), most // 4))
+    if device.kind == "cpu":  # As many groups for each thread. Whole records need a little more than an even share.
+        count = device.workers * (1 + offsets[-1] // (most * device.workers))
+        most = max(int(1.05 * offsets[-1] / count), most // 8)
     groups, found = grouped(offsets, most) or [slice(0, 0)], {}
     is_shared = device.kind == "cpu" and len(groups) >= device.workers
     worker, runner = (CpuDevice(1), device.host) if is_shared else (device, CpuDevice(1))
