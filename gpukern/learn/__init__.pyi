@@ -11,6 +11,7 @@ from .genome import write_variant_effects as write_variant_effects
 from .model import StringModel as StringModel
 from .outputs import write_letters as write_letters
 from .outputs import write_lmer_scores as write_lmer_scores
+from .outputs import write_modisco as write_modisco
 from .outputs import write_scores as write_scores
 from .selection import cross_validate as cross_validate
 from .selection import train_model as train_model

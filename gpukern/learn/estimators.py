@@ -115,6 +115,7 @@ class _Machine(_SequenceEstimator):
         return self.model_.predictions(scores)
 
     contributions = partialmethod(_ask, StringModel.contributions)
+    hypothetical = partialmethod(_ask, StringModel.hypothetical)
     letter_effects = partialmethod(_ask, StringModel.letter_effects)
     lmer_weights = partialmethod(_ask, StringModel.lmer_weights)
     lmer_scores = partialmethod(_ask, StringModel.lmer_scores)

@@ -1,7 +1,9 @@
 """A trained model: its scores and their explanations."""
 
 import codecs
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any, BinaryIO, Self
 
 import numpy as np
@@ -46,17 +48,16 @@ class StringModel(StoredModel):
     """
 
     _scorers: dict[str, Scorer | RbfScorer] = field(default_factory=dict, init=False)  # One for each device.
+    _explainers: dict[str, Any] = field(default_factory=dict, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, each.name) for each in fields(self) if each.init)
 
     def __repr__(self) -> str:
         task = "regression" if self.classes is None else f"{len(self.classes)} classes"
-        normalised = ", normalised" * self.normalize + (
-            "" if self.gamma is None else f", RBF with gamma {self.gamma:g}"
-        )
+        form = ", normalised" * self.normalize if self.gamma is None else f", RBF with gamma {self.gamma:g}"
         support = counted(len(self.support), "weighted sequence")
-        return f"<StringModel: {task}, {self.kernel!r}{normalised}, alphabet {self.alphabet}, {support}>"
+        return f"<StringModel: {task}, {self.kernel!r}{form}, alphabet {self.alphabet}, {support}>"
 
     @classmethod
     def load(cls, path: FilePath, *, threads: int | None = None) -> Self:
@@ -145,15 +146,22 @@ class StringModel(StoredModel):
         A pair of windows shares its weight equally among the letters in which it agrees, as in GkmExplain. Each
         array sums to the score less the intercept, and an unknown letter has no share.
         """
-        problem, scorer = self._prepare(sequences, device, threads, explaining=True)
-        return Ragged(self._squeezed(explaining.contributions(problem, scorer)), problem.x.batch.offsets)
+        return self._explain(partial(explaining.letter_shares, hypothetical=False), sequences, device, threads)
+
+    def hypothetical(
+        self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
+    ) -> Ragged:
+        """For each record, an array of length × letters: the share that each letter would have there.
+
+        These are GkmExplain's hypothetical scores, which TF-MoDISco takes. The letter there has its contribution.
+        """
+        return self._explain(partial(explaining.letter_shares, hypothetical=True), sequences, device, threads)
 
     def letter_effects(
         self, sequences: SequencesLike, *, device: DeviceLike = "auto", threads: int | None = None
     ) -> Ragged:
         """For each record, an array of length × letters: the score with that one letter there, minus the score."""
-        problem, scorer = self._prepare(sequences, device, threads, explaining=True)
-        return Ragged(self._squeezed(explaining.letter_effects(problem, scorer)), problem.x.batch.offsets)
+        return self._explain(explaining.letter_effects, sequences, device, threads)
 
     def lmer_weights(self, *, device: DeviceLike = "auto", threads: int | None = None) -> LmerWeights:
         """The weight of every possible window. Their sum over a record is its score before the norm and intercept.
@@ -165,10 +173,9 @@ class StringModel(StoredModel):
             raise InputError("the score of an RBF is no sum over windows; lmer_scores gives each one's own score")
         if (tables := scorer.tables()) is None:
             raise LimitError(f"the l-mer weights do not fit in the memory of {scorer.device!r}")
+        entries = self.alphabet.size**self.kernel.window
         with scorer.device.active():
-            weights = np.stack(
-                [scorer.device.download(table)[: self.alphabet.size**self.kernel.window] for table in tables], axis=1
-            )
+            weights = np.stack([scorer.device.download(table)[:entries] for table in tables], axis=1)
         return LmerWeights(self._squeezed(weights), self.kernel.window, self.alphabet)
 
     def lmer_scores(self, *, device: DeviceLike = "auto", threads: int | None = None) -> LmerWeights:
@@ -202,9 +209,7 @@ class StringModel(StoredModel):
         """For scoring or explaining a batch, or for weighing every l-mer if that is None."""
         host, window, size, seconds = CpuDevice(threads), self.kernel.window, self.alphabet.size, 0.0
         if batch is None:
-            seconds = (
-                min(size**window, MAX_LMERS) * (window if self.gamma is None else len(self.support)) * _LMER_SECONDS
-            )
+            seconds = min(size**window, MAX_LMERS) * _LMER_SECONDS * (len(self.support) if self.gamma else window)
         elif device == "auto" and len(batch):
             norms = self.normalize * len(batch.codes) * _NORM_SECONDS
             seconds = (self._scorer(host).seconds(batch) * host.workers + norms) * (window * size if explaining else 1)
@@ -227,8 +232,16 @@ class StringModel(StoredModel):
         batch = as_sequences(sequences, self.alphabet)
         chosen = self.choose_device(batch, device, threads, explaining)
         problem = Problem.from_user(self.kernel, batch, None, self.alphabet, chosen.host)
-        needs_norms = self.normalize and self.gamma is None  # An RBF's scorer has its own.
+        needs_norms = self.normalize if self.gamma is None else explaining  # An RBF's scorer has its own.
         return normalized(problem, chosen) if needs_norms else problem, self._scorer(chosen)
+
+    def _explain(
+        self, explain: Callable[..., np.ndarray], sequences: SequencesLike, device: DeviceLike, threads: int | None
+    ) -> Ragged:
+        problem, scorer = self._prepare(sequences, device, threads, explaining=True)
+        fresh = explaining.LetterSums(scorer.support, self.coefficients, scorer.device)
+        sums = self._explainers.setdefault(repr(scorer.device), fresh)
+        return Ragged(self._squeezed(explain(problem, scorer, sums)), problem.x.batch.offsets)
 
     def _squeezed(self, values: np.ndarray) -> np.ndarray:
         return values[..., 0] if len(self.intercepts) == 1 else values

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.errors import warn
+from gpukern.errors import InputError, warn
 from gpukern.formats import (
     TABLES,
     Column,
@@ -21,15 +21,16 @@ from gpukern.formats import (
     write_rows,
     writing,
 )
+from gpukern.formats.modisco import writing_modisco
 from gpukern.learn.lmers import LmerWeights, distinct_lmers
 from gpukern.learn.model import StringModel
 from gpukern.report import counted, logger
-from gpukern.sequences import DNA, SequencesLike, as_sequences, slices
+from gpukern.sequences import DNA, SequencesLike, as_sequences, grouped, slices
 from gpukern.strings.operator import windows_at
 
 _DIGITS = 9  # Significant ones, in the largest value of a table.
 _MOST_PLACES = 18  # That `Decimals` can write.
-_LMERS_AT_ONCE = 1 << 20
+_LMERS_AT_ONCE, _LETTERS_AT_ONCE = 1 << 20, 1 << 18
 
 
 def _rounding(values: np.ndarray) -> Callable[[np.ndarray], Column]:
@@ -66,26 +67,55 @@ def write_letters(
     model: StringModel,
     sequences: SequencesLike,
     out: FilePath,
+    what: str = "contributions",
     *,
-    effects: bool = False,
     label: Any = None,
     **where: Any,
 ) -> None:
-    """A row for each letter, with its contribution to the class `label`, or the effect of each other letter."""
+    """A row for each letter, for the class `label`. `what` is "contributions", "hypothetical" or "letter_effects"."""
+    if what not in (methods := ("contributions", "hypothetical", "letter_effects")):
+        raise InputError(f"what to write must be one of {', '.join(methods)}, not {what!r}")
     model, batch, separator = model.for_class(label), as_sequences(sequences, model.alphabet), separator_of(out)
     chosen = model.choose_device(batch, explaining=True, **where)
     letters = [model.alphabet.decode(np.array([code])) for code in range(model.alphabet.size + 1)]
     with writing(out, *TABLES) as stream:
-        values = (model.letter_effects if effects else model.contributions)(batch, device=chosen).values
+        values = getattr(model, what)(batch, device=chosen).values
         cells, rounded = name_cells(letters, separator), _rounding(values)
 
         def columns(span: slice) -> list[Column]:
             return [Texts(cells, batch.codes[span]), rounded(values[span])]
 
-        titles = letters[:-1] if effects else ["contribution"]
+        titles = letters[:-1] if values.ndim == 2 else ["contribution"]
         write_header(stream, "name", "position", "letter", *titles, separator=separator)
         write_letter_rows(stream, batch.names, batch.offsets, columns, separator, chosen.host.workers)
     logger.info("explained %s, on %r%s", batch.summary(), chosen, _sign_note(model, label))
+
+
+def write_modisco(
+    model: StringModel, sequences: SequencesLike, prefix: FilePath, *, label: Any = None, **where: Any
+) -> None:
+    """PREFIX.onehot.npz and PREFIX.hypothetical.npz, for `modisco motifs`. The records must have one length."""
+    model, batch = model.for_class(label), as_sequences(sequences, model.alphabet)
+    if model.alphabet != DNA:
+        raise InputError(f"TF-MoDISco is for DNA, but the model's alphabet is {model.alphabet}")
+    if len(lengths := np.unique(batch.lengths).tolist()) != 1:
+        found = f"these have from {lengths[0]:,} to {lengths[-1]:,} letters" if lengths else "there are none"
+        raise InputError(f"TF-MoDISco needs records of one length, but {found}; for regions, give --width")
+    chosen, shape = model.choose_device(batch, explaining=True, **where), (len(batch), DNA.size, lengths[0])
+    names, one_hot = (
+        [f"{prefix}.{part}.npz" for part in ("onehot", "hypothetical")],
+        np.eye(DNA.size + 1, DNA.size, dtype=np.int8),
+    )
+    with (
+        writing_modisco(names[0], shape, np.int8) as add_letters,
+        writing_modisco(names[1], shape, np.float32) as add_scores,
+    ):
+        scores = model.hypothetical(batch, device=chosen).values
+        for records in grouped(batch.offsets, _LETTERS_AT_ONCE):
+            letters = slice(batch.offsets[records.start], batch.offsets[records.stop])
+            add_letters(one_hot.take(batch.codes[letters], axis=0))
+            add_scores(scores[letters])
+    logger.info("explained %s, on %r, in %s and %s%s", batch.summary(), chosen, *names, _sign_note(model, label))
 
 
 def _lmer_cells(table: LmerWeights, places: np.ndarray, separator: str) -> Any:

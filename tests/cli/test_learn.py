@@ -70,6 +70,18 @@ def test_effects_are_alternative_minus_reference(cli, trained):
     assert alternative < reference and found[4][6] == "0"
 
 
+def test_hypothetical_scores_are_written_for_modisco_and_as_a_table(cli, trained):
+    fasta("new.fa", records := ["TTGATTACATT", "ACGNCGTCCAT"])
+    expected = np.array(list(trained.hypothetical(records)))
+    header, *found = rows(cli("explain", "model.npz", "new.fa", "--hypothetical"))
+    assert header == ["name", "position", "letter", *"ACGT"]
+    np.testing.assert_allclose(np.array([row[3:] for row in found], float), expected.reshape(-1, 4), atol=1e-8)
+    assert rows(cli("explain", "model.npz", "new.fa", "--modisco", "m")) == []
+    letters, scores = (np.load(f"m.{part}.npz")["arr_0"] for part in ("onehot", "hypothetical"))
+    assert letters.tolist() == [[[letter == base for letter in record] for base in "ACGT"] for record in records]
+    np.testing.assert_allclose(scores, expected.transpose(0, 2, 1), rtol=1e-6)
+
+
 def test_weights_are_the_scores_of_one_of_each_pair_of_strands(cli, trained):
     header, *found = rows(cli("explain", "model.npz", "--weights"))
     assert header == ["#lmer", "weight"]
@@ -134,7 +146,7 @@ def test_python_gives_what_the_commands_do(cli, trained):
     found = cross_validate(trainer, examples.folds(3, seed=2)).measures["auc"][0]
     assert found == pytest.approx([float(fold[1]) for fold in folds], abs=1e-6)
     write_scores(model := trainer.fit(), batch, "scores.tsv")
-    write_letters(model, batch, "effects.tsv", effects=True, label=1)
+    write_letters(model, batch, "effects.tsv", "letter_effects", label=1)
     write_lmer_scores(model, "weights.tsv")
     assert Path("scores.tsv").read_text() == cli("predict", "m.npz", "all.fa").stdout
     assert Path("effects.tsv").read_text() == cli("explain", "m.npz", "all.fa", "--effects", "--class", 1).stdout
@@ -231,6 +243,8 @@ def test_stopping_early_warns(cli, trained):
         ("predict model.npz all.fa -o out.npy", "end the name in .tsv or .csv"),
         ("predict all.fa model.npz -o out", "all.fa: this is a FASTA file, not a model"),
         ("predict missing all.fa -o out", "missing: No such file"),
+        ("explain model.npz all.fa --modisco out", "records of one length"),
+        ("explain model.npz all.fa --effects --hypothetical -o out", "at most one of"),
         ("explain model.npz -o out", "Give either SEQUENCES"),
         ("explain model.npz all.fa --class 7 -o out", "the classes are 0, 1"),
     ],

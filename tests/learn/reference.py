@@ -40,13 +40,22 @@ def weights_of(kernel, alphabet):
     return np.pad(weights, (0, kernel.window + 1 - len(weights)))
 
 
+def weighted_windows(record, kernel, alphabet, both_strands=False):
+    """As `windows`, and each one's weight, which it keeps on the other strand."""
+    starts, letters = windows(record, kernel.window, alphabet, both_strands)
+    forward, n = len(windows(record, kernel.window, alphabet)[0]), len(record) - kernel.window + 1
+    places = np.array([*starts[:forward], *(n - 1 - start for start in starts[forward:])])
+    peak, half_life = kernel.center_weights or (1, 1)
+    return starts, letters, np.minimum(peak, np.floor(peak * 2.0 ** (-abs(n // 2 - places) / half_life)) + 1)
+
+
 def matrix(x, y, kernel, alphabet="dna", normalize=False):
     weights = weights_of(kernel, alphabet)
-    rows = {record: windows(record, kernel.window, alphabet)[1] for record in [*x, *y]}
-    columns = {record: windows(record, kernel.window, alphabet, kernel.both_strands)[1] for record in rows}
+    rows = {record: weighted_windows(record, kernel, alphabet)[1:] for record in [*x, *y]}
+    columns = {record: weighted_windows(record, kernel, alphabet, kernel.both_strands)[1:] for record in rows}
 
     def value(a, b):
-        return weights[(rows[a][:, None] != columns[b]).sum(axis=2)].sum()
+        return rows[a][1] @ weights[(rows[a][0][:, None] != columns[b][0]).sum(axis=2)] @ columns[b][1]
 
     values = np.array([[value(a, b) for b in y] for a in x])
     if normalize:

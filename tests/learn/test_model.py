@@ -5,13 +5,14 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpukern as gk
-from gpukern.learn import StringModel, explaining, scoring
+from gpukern.learn import StringModel, scoring
+from gpukern.learn.explaining import effects, norms, pairs, sums
 from gpukern.sequences import as_sequences
-from tests.learn.reference import matrix, random_records, weights_of, windows
+from tests.learn.reference import matrix, random_records, weighted_windows, weights_of
 
 CASES = [
     ("dna", gk.Gapped(4, 2, both_strands=True)),
@@ -21,14 +22,16 @@ CASES = [
     ("dna", gk.Gapped(16, 9, both_strands=True)),
     ("protein", gk.Mismatch(2, 1)),
     ("protein", gk.Gapped(12, 1)),
+    ("dna", gk.Gapped(6, 3, max_mismatches=1, center_weights=(7, 3))),
 ]
+WEIGHTED = gk.EstimatedLmer(5, 3, max_mismatches=2, both_strands=True, center_weights=(9, 2.5))
 
 
-def make_model(kernel=CASES[0][1], alphabet="dna", normalize=True, classes=(0, 1)):
+def make_model(kernel=CASES[0][1], alphabet="dna", normalize=True, classes=(0, 1), gamma=None):
     outputs, rng = 1 if len(classes) == 2 else len(classes), np.random.default_rng(0)
     support = as_sequences(random_records(4, alphabet, (18, 24), unknown=0), alphabet)
     return StringModel(
-        kernel, normalize, support, rng.normal(size=(4, outputs)), rng.normal(size=outputs), np.array(classes)
+        kernel, normalize, support, rng.normal(size=(4, outputs)), rng.normal(size=outputs), np.array(classes), gamma
     )
 
 
@@ -43,52 +46,95 @@ def scale(model, record):
 
 
 def scores_by_definition(model, x):
-    sums = matrix(x, list(model.support), model.kernel, model.alphabet) @ model.coefficients[:, 0]
-    return sums * [scale(model, record) for record in x] + model.intercepts[0]
+    values = matrix(x, list(model.support), model.kernel, model.alphabet, normalize=bool(model.gamma))
+    if model.gamma:
+        return np.exp(model.gamma * (values - 1)) @ model.coefficients[:, 0] + model.intercepts[0]
+    return values @ model.coefficients[:, 0] * [scale(model, record) for record in x] + model.intercepts[0]
 
 
-def contributions_by_definition(model, record):
-    length, shares, weights = (model.kernel.window, np.zeros(len(record)), weights_of(model.kernel, model.alphabet))
+def hypothetical_by_definition(model, record):
+    """Each letter's share of each pair of windows if it stood in each column, for the pairs within the cut."""
+    kernel, alphabet, length = model.kernel, model.alphabet, model.kernel.window
+    shares, weights = np.zeros((len(record), alphabet.size)), weights_of(kernel, alphabet)
+    letters, cut = np.frombuffer(alphabet.letters.encode(), np.uint8), getattr(kernel, "max_mismatches", None)
     for other, coefficient in zip(model.support, model.coefficients[:, 0], strict=True):
-        others = windows(other, length, model.alphabet, model.kernel.both_strands)[1]
-        for start, own in zip(*windows(record, length, model.alphabet), strict=True):
-            for same in others == own:
-                sharing = same if same.any() else ~same
-                shares[start : start + length] += coefficient * weights[(~same).sum()] * sharing / sharing.sum()
+        if model.gamma:
+            c = matrix([record], [other], kernel, alphabet, normalize=True).item()
+            rise = np.exp(model.gamma * (c - 1)) - np.exp(-model.gamma)
+            coefficient *= scale(model, other) * rise / c if c > 0 else 0
+        _, others, other_weights = weighted_windows(other, kernel, alphabet, kernel.both_strands)
+        for start, own, weight in zip(*weighted_windows(record, kernel, alphabet), strict=True):
+            differs, agrees = others != own, others[:, :, None] == letters  # Pairs × columns (× letters).
+            distances = (differs.sum(axis=1, keepdims=True) - differs)[:, :, None] + ~agrees
+            each = np.where(distances == length, 1 / length, agrees / np.maximum(length - distances, 1))
+            counts = other_weights * (differs.sum(axis=1) <= (length if cut is None else cut))
+            shares[start : start + length] += coefficient * weight * np.tensordot(counts, each * weights[distances], 1)
     return shares * scale(model, record)
 
 
 def check_explanations(model, x, **where):
-    scores = model.scores(x, **where)
+    scores, letters = model.scores(x, **where), model.alphabet.letters
     np.testing.assert_allclose(scores, scores_by_definition(model, x), rtol=1e-8)
     close = {"rtol": 0, "atol": 1e-8 * np.abs(scores).max()}
-    found = zip(x, scores, model.contributions(x, **where), model.letter_effects(x, **where), strict=True)
-    for record, score, shares, effects in found:
-        np.testing.assert_allclose(shares, contributions_by_definition(model, record), **close)
-        np.testing.assert_allclose(shares.sum(), score - model.intercepts[0], **close)
-        changed = [
-            record[:i] + letter + record[i + 1 :] for i in range(len(record)) for letter in model.alphabet.letters
-        ]
-        np.testing.assert_allclose(effects.ravel(), scores_by_definition(model, changed) - score, **close)
-        assert not effects.ravel()[[variant == record for variant in changed]].any()
+    found = (method(x, **where) for method in (model.contributions, model.hypothetical, model.letter_effects))
+    for record, score, shares, hypothetical, changes in zip(x, scores, *found, strict=True):
+        expected = hypothetical_by_definition(model, record)
+        observed = np.array([[letter == other for other in letters] for letter in record]).reshape(expected.shape)
+        np.testing.assert_allclose(hypothetical, expected, **close)
+        np.testing.assert_allclose(shares, (expected * observed).sum(axis=1), **close)
+        if not model.gamma:
+            np.testing.assert_allclose(shares.sum(), score - model.intercepts[0], **close)
+        changed = [record[:i] + letter + record[i + 1 :] for i in range(len(record)) for letter in letters]
+        np.testing.assert_allclose(changes.ravel(), changed and scores_by_definition(model, changed) - score, **close)
+        assert not changes[observed > 0].any()
 
 
-def test_explanations_on_every_device(device):
-    model = make_model()
+@pytest.fixture(params=["tables", "pairs", "buckets"])
+def way(request, monkeypatch):
+    """Forces one way to the letter sums, wherever it can be taken."""
+    monkeypatch.setattr(sums, "_INDEX_SECONDS", 1e-4 if request.param == "tables" else -1)
+    if request.param == "buckets":
+        monkeypatch.setattr(pairs, "best_part", lambda form, *_: 8 // form.bits)
+
+
+def test_explanations_on_every_device(device, way):
+    model = make_model(WEIGHTED)
     check_explanations(model, queries(model), device=device)
 
 
-@pytest.mark.parametrize("normalize", [False, True])
+def test_explanations_of_an_rbf_and_of_long_windows_on_every_device(device):
+    for model in make_model(WEIGHTED, gamma=2.0), make_model(gk.Gapped(18, 15)):
+        check_explanations(model, [model.support[1][:9] + "A" + model.support[1][9:]], device=device)
+
+
+@pytest.mark.parametrize(("normalize", "gamma"), [(False, None), (True, None), (True, 1.5)])
 @pytest.mark.parametrize(("alphabet", "kernel"), CASES, ids=str)
-def test_explanations_of_every_kind_of_kernel(alphabet, kernel, normalize):
-    model = make_model(kernel, alphabet, normalize)
+def test_explanations_of_every_kind_of_kernel(alphabet, kernel, normalize, gamma, way):
+    model = make_model(kernel, alphabet, normalize, gamma=gamma)
     check_explanations(model, queries(model)[: 2 if alphabet == "dna" else 1])
 
 
-def test_long_records_in_parts(monkeypatch):
-    monkeypatch.setattr(explaining, "_LONG_RECORD", 12)
-    monkeypatch.setitem(scoring._PART_LETTERS, "cpu", 50)
-    check_explanations(model := make_model(), ["ACGTAC", *queries(model), "GGGTTT", "CATCATG"])
+@pytest.mark.parametrize("gamma", [None, 2.0])
+@pytest.mark.parametrize("kernel", [CASES[0][1], WEIGHTED], ids=str)
+def test_long_records_in_parts(monkeypatch, way, kernel, gamma):
+    monkeypatch.setattr(norms, "_LONG_RECORD", 7)
+    for sizes, size in (
+        (sums._SPAN_VALUES, 60),
+        (sums._INDEX_LETTERS, 13),
+        (effects._VARIANTS, 36),
+        (effects._SUPPORT, 3),
+    ):
+        monkeypatch.setitem(sizes, "cpu", size)
+    check_explanations(
+        model := make_model(kernel, gamma=gamma), ["ACGTAC", *queries(model), "GGGTTT", "CATCATG", "ACGTTAGCA"]
+    )
+
+
+@given(st.lists(st.text("ACGTN", max_size=12), max_size=3), st.sampled_from([None, 2.0]))
+@settings(max_examples=25)
+@pytest.mark.filterwarnings("ignore:.*without 5 known letters")
+def test_explanations_of_any_records(records, gamma):
+    check_explanations(make_model(WEIGHTED, gamma=gamma), [*records, "ACGTNA", *records[:1]])
 
 
 @pytest.mark.filterwarnings("ignore:.*without 4 known letters")
@@ -114,7 +160,9 @@ def test_lmer_weights_are_what_windows_score(tables, monkeypatch):
 
 @pytest.mark.parametrize("normalize", [False, True])
 @pytest.mark.parametrize(
-    ("alphabet", "kernel"), [*CASES[:3], CASES[5], ("dna", gk.Gapped(3, 2, both_strands=True))], ids=str
+    ("alphabet", "kernel"),
+    [*CASES[:3], CASES[5], ("dna", gk.Gapped(3, 2, both_strands=True)), ("dna", WEIGHTED)],
+    ids=str,
 )
 def test_lmer_scores_are_what_windows_score_as_records(alphabet, kernel, normalize):
     model = make_model(kernel, alphabet, normalize)
@@ -122,23 +170,13 @@ def test_lmer_scores_are_what_windows_score_as_records(alphabet, kernel, normali
     np.testing.assert_allclose(table.weights, scores_by_definition(model, table.lmers().tolist()), atol=1e-10)
 
 
-def ls_gkm_model(path):
-    """LS-GKM's default kernel, with the support vectors of one of its model files."""
-    header, _, rows = path.read_text().partition("SV\n")
-    coefficients, records = zip(*map(str.split, rows.splitlines()), strict=True)
-    kernel, support = gk.EstimatedLmer(11, 7, max_mismatches=3, both_strands=True), as_sequences(records, "dna")
-    coefficients = np.array(coefficients, float) / np.sqrt(gk.kernel_matrix(support, kernel=kernel).diagonal())
-    rho = float(dict(line.split(" ", 1) for line in header.splitlines())["rho"])
-    return StringModel(kernel, True, support, coefficients[:, None], np.array([-rho]), np.array([0, 1]))
-
-
-def test_contributions_are_gkmexplains(data):
-    model, records = ls_gkm_model(data / "lsgkm/t2.model.txt"), gk.read_sequences(data / "lsgkm/explain.fa")
-    rows = [line.split("\t") for line in (data / "lsgkm/t2.explain_m0.txt").read_text().splitlines()]
-    np.testing.assert_allclose(model.scores(records), [float(row[1]) for row in rows], atol=1e-5)
-    for shares, (_, _, letters) in zip(model.contributions(records), rows, strict=True):
-        expected = np.array([letter.split(",") for letter in letters.split(";")], float).sum(axis=1)
-        np.testing.assert_allclose(shares, expected, rtol=1e-5, atol=1e-9)
+@pytest.mark.parametrize("name", ["t2", "t3", "t4", "t5"])
+def test_explanations_are_gkmexplains(data, name, way):
+    model, records = StringModel.load(data / f"lsgkm/{name}.model.txt"), gk.read_sequences(data / "lsgkm/explain.fa")
+    for mode, method in enumerate([model.contributions, model.hypothetical]):
+        rows = [line.split("\t")[2] for line in (data / f"lsgkm/{name}.explain_m{mode}.txt").read_text().splitlines()]
+        expected = np.array([letter.split(",") for letter in ";".join(rows).split(";")], float)
+        np.testing.assert_allclose(method(records).values, expected if mode else expected.sum(axis=1), 1e-5, 1e-9)
 
 
 def test_each_class_has_its_own_explanation():
@@ -146,6 +184,7 @@ def test_each_class_has_its_own_explanation():
     x, second = queries(model), model.for_class("b")
     assert (model.scores(x)[:, 1] == second.scores(x)).all()
     assert (model.contributions(x)[1][:, 1] == second.contributions(x)[1]).all()
+    assert (model.hypothetical(x)[0][:, :, 1] == second.hypothetical(x)[0]).all()
     assert (model.letter_effects(x)[0][:, :, 1] == second.letter_effects(x)[0]).all()
     assert (model.lmer_weights().weights[:, 1] == second.lmer_weights().weights).all()
     assert (model.lmer_scores().weights[:, 1] == second.lmer_scores().weights).all()

@@ -1,0 +1,11 @@
+"""What each letter adds to a score, and what changing it would do.
+
+Both are *letter sums*: for a position p of a record and a letter x, a sum over the record's windows that cover p and
+over the support's windows. What a pair of windows adds depends on whether the support's has x there, and on the number
+g of their mismatches in the other columns. A `Rule` states those amounts. The sums come from tables of all possible
+windows, at a cost that does not grow with the support, or else from the pairs of windows that are near each other.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # The names are in __init__.pyi.

@@ -1,0 +1,214 @@
+"""Letter sums from the pairs of windows that are near each other, where each record may weigh the support differently.
+
+The pairs are found by the pigeonhole principle. Take two parts of the window, and radii r and s with r + s + 1 equal to
+the largest distance. A near pair differs in at most r letters of the first part, or else in at most s of the second.
+The support's windows are sorted into buckets by each part, and a window scans the buckets near its own.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukern.devices import Array, Device, Launch, Operation, ceil_div, every, inline, jit, simd
+from gpukern.learn.explaining.rules import Rule
+from gpukern.learn.explaining.windows import Covering, Span, uploaded
+from gpukern.sequences import offsets_of
+from gpukern.strings.windows import KeyFormat, nonzero_fields
+
+_PART_BITS = 16  # NumPy sorts keys of up to this size by radix.
+_LANES = 32  # Candidates that the CPU compares at once.
+_CHUNK = 256  # The letters of an item on the CPU.
+_WARPS, _SHARED_DOUBLES = 4, 4096  # The most of a CUDA block.
+# On one CPU thread: for a window, for each bucket, for each window in it, and for each pair that is near.
+_WINDOW_SECONDS, _BUCKET_SECONDS, _CANDIDATE_SECONDS, _PAIR_SECONDS = 1e-7, 2e-8, 2e-10, 7e-9
+
+
+class Index(NamedTuple):
+    """The support's windows in buckets: bucket i has those from `starts[i]` up to `starts[i + 1]`."""
+
+    keys: Array
+    weights: Array
+    owners: Array
+    starts: Array
+    first_part: np.uint64  # Its bits in a key.
+    by_record: bool  # Whether the buckets are the records themselves, each of which scans only its own.
+
+
+# With its probes, each a row of (shift, mask, flip, first, least). A window with the key k scans the bucket
+# first + ((k >> shift & mask) ^ flip). Pairs with under `least` mismatches in the first part have been found before.
+Indexed = tuple[Index, Array]
+
+
+class Amounts(NamedTuple):
+    """For a pair at each distance up to the largest: what a column adds to the support's letter."""
+
+    agreeing: Array
+    differing: Array
+
+
+class Factors(NamedTuple):
+    """A window's pair with a window of the support's record s is multiplied by `values[its row, s]`."""
+
+    rows: Array  # Each window's record. All share the values if those have just one row.
+    values: Array
+
+
+def _ball(letters: int, radius: int, size: int) -> int:
+    """How many words of this many letters lie within the radius of one."""
+    return sum(math.comb(letters, h) * (size - 1) ** h for h in range(radius + 1))
+
+
+def _parts(form: KeyFormat, radius: int, longest: int) -> list[tuple[int, int]]:
+    """The letters and the radius of each part. The second is not needed if the first finds every pair."""
+    first = min(longest, ceil_div(form.window, 2))
+    second = [(min(longest, form.window - first), (radius - 1) // 2)] if radius and radius // 2 < first else []
+    return [(first, radius // 2), *second]
+
+
+def window_seconds(form: KeyFormat, radius: int, candidates: float, longest: int = 0) -> float:
+    """An estimate for one window among this many of the support's. Parts of 0 letters mean comparing with them all."""
+    near = _ball(form.window, radius, form.size) / form.size**form.window
+    seconds = _WINDOW_SECONDS + candidates * near * _PAIR_SECONDS
+    for letters, reach in _parts(form, radius, longest):
+        seconds += _ball(letters, reach, 1 << form.bits) * _BUCKET_SECONDS
+        seconds += _ball(letters, reach, form.size) / form.size**letters * candidates * _CANDIDATE_SECONDS
+    return seconds
+
+
+def best_part(form: KeyFormat, radius: int, candidates: float) -> int:
+    """The quickest number of letters for a part."""
+    return min(range(_PART_BITS // form.bits + 1), key=functools.partial(window_seconds, form, radius, candidates))
+
+
+def _listed(span: Span, kept: np.ndarray) -> list[np.ndarray]:
+    """The keys, weights and records of some of a span's windows, on each strand. One with a hole weighs nothing."""
+    (_, holes, weights), strands = span.packed, span.problem.strands
+    weights, owners = (weights * (holes == 0))[kept], span.window_owners[kept]
+    return [span.strands[kept].ravel(), weights.repeat(strands), owners.repeat(strands)]
+
+
+def _index(listed: list[np.ndarray], starts: np.ndarray, first_part: int, by_record: bool, device: Device) -> Index:
+    padded = [device.upload(np.pad(each, (0, _LANES))) for each in listed]
+    return Index(padded[0], padded[1], padded[2], device.upload(starts), np.uint64(first_part), by_record)
+
+
+def index_support(span: Span, radius: int, device: Device) -> Indexed:
+    """For the windows that end in a span of the support."""
+    (_, holes, weights), form = span.packed, span.problem.x.form
+    listed = _listed(span, np.flatnonzero((weights[: len(span)] > 0) & (holes[: len(span)] == 0)))
+    parts = _parts(form, radius, best_part(form, radius, len(listed[0])))
+    rankings, sizes, probes, shift = [], list[np.ndarray](), list[tuple[int, ...]](), 0
+    for letters, reach in parts:
+        count, first = 1 << form.bits * letters, sum(map(len, sizes))
+        words = (listed[0] >> shift & count - 1).astype(np.uint16)
+        flips = np.flatnonzero(form.distances(np.arange(count, dtype=np.uint64)) <= reach).tolist()
+        probes += [(shift, count - 1, flip, first, parts[0][1] + 1 if first else 0) for flip in flips]
+        rankings.append(np.argsort(words, kind="stable"))
+        sizes.append(np.bincount(words, minlength=count))
+        shift += form.bits * letters
+    ranking, starts = np.concatenate(rankings), offsets_of(np.concatenate(sizes))
+    index = _index([each[ranking] for each in listed], starts, len(sizes[0]) - 1, False, device)
+    return index, device.upload(np.array(probes, np.int64))
+
+
+def index_records(span: Span, device: Device) -> Indexed:
+    """For comparing the windows of each of a span's whole records with each other."""
+    keys, weights, owners = _listed(span, np.arange(len(span)))
+    index = _index([keys, weights, np.zeros_like(owners)], span.bounds * span.problem.strands, 0, True, device)
+    return index, device.xp.zeros((1, 5), np.int64)
+
+
+@inline
+def _scan(
+    key: int, bucket: int, least: int, index: Index, form: KeyFormat, amounts: Amounts, factors: Array, found: Array
+) -> float:
+    """Gives what the near pairs of a bucket add to every column, and keeps in `found` how their mismatches differ.
+
+    `found[bit, flip]` is for the column whose field ends at this bit, and for the letter that this flip gives.
+    """
+    total, radius, end = 0.0, len(amounts.agreeing) - 1, index.starts[bucket + 1]
+    letter_mask, below = np.uint64((1 << form.bits) - 1), np.uint64(form.bits - 1)
+    for at in range(index.starts[bucket], end, _LANES):
+        distances = simd.popcount(nonzero_fields(simd.load(index.keys, at, _LANES) ^ key, form.lows, form.tops))
+        near = simd.bits(distances <= radius) & np.uint64((1 << min(end - at, _LANES)) - 1)
+        while near:
+            other, near = at + np.int64(simd.lowest_bit(near)), near & near - np.uint64(1)
+            flips = np.uint64(simd.get(index.keys, other) ^ key)
+            mismatches = nonzero_fields(flips, form.lows, form.tops)
+            is_new, distance = simd.popcount(mismatches & index.first_part) >= least, simd.popcount(mismatches)
+            value = simd.get(factors, simd.get(index.owners, other)) * (simd.get(index.weights, other) * is_new)
+            agreeing, differing = value * amounts.agreeing[distance], value * amounts.differing[distance]
+            total += agreeing
+            while mismatches:
+                bit, mismatches = simd.lowest_bit(mismatches), mismatches & mismatches - np.uint64(1)
+                found[bit, flips >> bit - below & letter_mask] += differing
+                found[bit, 0] -= agreeing
+    return total
+
+
+@jit
+def _explain_pairs(
+    first: int, last: int, windows: Covering, index: Index, probes: Array, form: KeyFormat, amounts: Amounts,
+    factors: Factors, sums: Array,
+) -> None:  # fmt: skip
+    """An item is a chunk of letters, which takes all the windows that cover it."""
+    window, start, stop = form.window, first * _CHUNK, min(last * _CHUNK, len(sums))
+    found = np.zeros((window * form.bits, 1 << form.bits))
+    for w in range(start, stop + window - 1):
+        key, holes, row = windows.keys[w], np.int64(windows.holes[w]), factors.rows[w]
+        if not windows.weights[w] or holes & holes - 1:
+            continue
+        total, own_factors = 0.0, factors.values[min(row, len(factors.values) - 1)]
+        for shift, mask, flip, first_bucket, least in probes:
+            bucket = row if index.by_record else first_bucket + (np.int64(key >> np.uint64(shift)) & mask ^ flip)
+            total += _scan(key, bucket, least, index, form, amounts, own_factors, found)
+        for i in range(window):  # The columns, from the last to the first.
+            letter, bit = np.int64(key >> np.uint64(i * form.bits)) & (1 << form.bits) - 1, (i + 1) * form.bits - 1
+            found[bit, 0] += total
+            if start <= w - i < stop and not holes & ~(1 << window - 1 - i):
+                for x in range(form.size):
+                    sums[np.uint64(w - i), x] += windows.weights[w] * found[np.uint64(bit), np.uint64(x ^ letter)]
+            for flip in range(found.shape[1]):
+                found[np.uint64(bit), flip] = 0
+
+
+def _launch(call: Any) -> Launch:
+    doubles = call.form.window * call.form.size
+    warps = min(_WARPS, _SHARED_DOUBLES // doubles)
+    return Launch(ceil_div(len(call.windows.keys), warps), 32 * warps, shared_bytes=8 * warps * doubles)
+
+
+EXPLAIN_PAIRS = Operation(
+    "explain_pairs", _explain_pairs, _launch, every(Key=[np.uint32, np.uint64]), {"THREADS": 32 * _WARPS}
+)
+
+
+class PairSums:
+    """Adds up the letter sums of one span."""
+
+    def __init__(self, span: Span, rule: Rule, device: Device) -> None:
+        self.form, self.device, self.length = span.problem.x.form, device, len(span)
+        self.windows, self.rows = uploaded(span.packed, device), device.upload(span.window_owners)
+        self.passes = [self._amounts(each) for each in passes_of(rule)]
+
+    def _amounts(self, rule: Rule) -> Amounts:
+        by_distance = (*rule.agreeing, 0), (0, *rule.differing)
+        return Amounts(*(self.device.upload(np.array(each[: rule.radius + 1], float)) for each in by_distance))
+
+    def add(self, indexed: Indexed, factors: np.ndarray, sums: Array) -> None:
+        """`factors` is the span's records, or one row for all, × the index's records."""
+        device, weighing = self.device, Factors(self.rows, self.device.upload(factors))
+        for is_common, amounts in enumerate(self.passes):
+            part = device.xp.zeros_like(sums) if is_common else sums
+            device.run(
+                EXPLAIN_PAIRS, ceil_div(self.length, _CHUNK), self.windows, *indexed, self.form, amounts, weighing, part
+            )
+            if is_common:
+                sums += part.sum(axis=1, keepdims=True)
+
+
+def passes_of(rule: Rule) -> list[Rule]:
+    """What every letter gets takes a second pass, which gives it to the support's letter alone and is then summed."""
+    return [rule, *[Rule(rule.common, rule.common, ())] * any(rule.common)]

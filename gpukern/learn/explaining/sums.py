@@ -1,0 +1,88 @@
+"""Letter sums against one weighted support, by whichever way is quicker."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpukern.checks import check_room
+from gpukern.devices import Array, Device
+from gpukern.learn.explaining.pairs import Indexed, PairSums, best_part, index_support, passes_of, window_seconds
+from gpukern.learn.explaining.rules import Rule
+from gpukern.learn.explaining.tables import make_table, table_sums, table_weights
+from gpukern.learn.explaining.windows import Span, spans_of
+from gpukern.report import progress
+from gpukern.strings import Problem
+from gpukern.strings.operator import MAX_ENTRIES
+
+_SPAN_VALUES = {"cpu": 1 << 20, "cuda": 1 << 25}  # Letters × the alphabet's size.
+_INDEX_LETTERS = {"cpu": 1 << 18, "cuda": 1 << 21}  # The support is indexed in parts that stay in the last cache.
+# On one CPU thread: for an entry of a table, a read of one, and a support's window in a table and in an index.
+_ENTRY_SECONDS, _READ_SECONDS, _COUNT_SECONDS, _INDEX_SECONDS = 1.5e-8, 3e-9, 5e-9, 8e-8
+
+
+def new_result(problem: Problem, *axes: int) -> np.ndarray:
+    """An array with these axes for each letter of the problem's rows."""
+    shape = len(problem.x.batch.codes), *axes
+    check_room(problem.host, 8 * math.prod(shape), "the result", "give fewer records at a time")
+    return np.empty(shape)
+
+
+def shown_spans(
+    problem: Problem, device: Device, most_records: int | None = None, long: int | None = None
+) -> Iterator[Span]:
+    """The problem's rows in spans that suit the device, under a progress bar."""
+    with progress(len(problem.x.batch.codes), "explaining", " letters") as bar:
+        for span in spans_of(problem, _SPAN_VALUES[device.kind] // problem.alphabet.size, most_records, long):
+            yield span
+            bar.update(len(span))
+
+
+def table_seconds(problem: Problem, rule: Rule) -> float:
+    """An estimate for making a rule's table, without counting the support's windows."""
+    size = problem.alphabet.size
+    return size**problem.window * len(table_weights(rule, size)) * _ENTRY_SECONDS
+
+
+class LetterSums:
+    """The support is the columns of a problem. Its tables and indexes are kept for later calls."""
+
+    def __init__(self, support: Problem, coefficients: np.ndarray, device: Device) -> None:
+        self.support, self.coefficients, self.device = support, coefficients, device
+        self._tables: dict[Rule, list[Array]] = {}
+        self._indexes: dict[int, list[tuple[slice, Indexed]]] = {}  # By radius, with their records.
+
+    def prepare(self, rule: Rule, letters: int) -> None:
+        """Make the rule's tables, if they fit and will be quicker than pairs for this many letters."""
+        support, outputs = self.support, self.coefficients.shape[1]
+        entries, size = support.alphabet.size**support.window, support.alphabet.size
+        # While a table is made, the counts and one of its columns stand beside it.
+        n_bytes = 8 * entries * (outputs * len(table_weights(rule, size)) + 3)
+        if rule in self._tables or entries > MAX_ENTRIES or n_bytes > self.device.free_memory() // 2:
+            return
+        windows, radius = len(support.y.batch.codes) * support.strands, max(each.radius for each in passes_of(rule))
+        by_tables = (
+            table_seconds(support, rule) + windows * _COUNT_SECONDS + letters * support.window * size * _READ_SECONDS
+        )
+        at_once, form = min(windows, _INDEX_LETTERS[self.device.kind] * support.strands), support.x.form
+        each = window_seconds(form, radius, at_once, best_part(form, radius, at_once)) * len(passes_of(rule))
+        if by_tables < (letters * each / at_once + (radius not in self._indexes) * _INDEX_SECONDS) * windows:
+            self._tables[rule] = [make_table(support, column, rule, self.device) for column in self.coefficients.T]
+
+    def __call__(self, span: Span, rule: Rule, factors: np.ndarray | None = None) -> Iterator[Array]:
+        """For each output, the span's letters × the alphabet.
+
+        `factors`, the span's records × the support's, multiply the coefficients. Only pairs can take them.
+        """
+        if factors is None and rule in self._tables:
+            yield from (table_sums(span, table, self.device) for table in self._tables[rule])
+            return
+        pairs, radius = PairSums(span, rule, self.device), max(each.radius for each in passes_of(rule))
+        if radius not in self._indexes:
+            parts = spans_of(self.support.transposed(), _INDEX_LETTERS[self.device.kind])
+            self._indexes[radius] = [(part.records, index_support(part, radius, self.device)) for part in parts]
+        for column in self.coefficients.T:
+            sums = self.device.xp.zeros((len(span), self.support.alphabet.size))
+            for records, indexed in self._indexes[radius]:
+                pairs.add(indexed, column[None, records] * (1 if factors is None else factors[:, records]), sums)
+            yield sums

@@ -1,0 +1,101 @@
+"""Letter sums from tables that hold a score for every possible window.
+
+Let F[a] = Σ c[b] v[h(a, b)] over the support's windows b. With x in one column of a, a pair adds v[g] if b has x there,
+and v[g + 1] if not. So a table `own` gives the support's letter the right gain, own[g] − own[g + 1], but gives every
+letter own[g + 1] besides. A second table takes off what is too much of that: summed over all letters in the column, of
+which one agrees, a pair adds excess[g] + (size − 1) excess[g + 1].
+"""
+
+import functools
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from gpukern.devices import Array, Device, Launch, Operation, ceil_div, every, jit, simd
+from gpukern.learn.explaining.rules import Amounts, Rule
+from gpukern.learn.explaining.windows import Covering, Span, uploaded
+from gpukern.strings import Problem
+from gpukern.strings.operator import TableProduct
+
+_MOST_GROWTH = 10**5  # Weights that are larger than the rule's by more than this would cost a sum too many digits.
+_THREADS = 256
+
+
+def _own_and_excess(gains: Amounts, common: Amounts, size: int) -> list[list[Fraction]]:
+    """The weights by distance of the two tables."""
+    window = len(gains)
+    own, excess = [common[-1]] * (window + 1), [Fraction(0)] * (window + 1)
+    for g in reversed(range(window)):  # Solved downwards, they reach no greater distance than the rule does.
+        own[g] = own[g + 1] + gains[g]
+        excess[g] = own[g + 1] - common[g] - (size - 1) * excess[g + 1]
+    if max(map(abs, excess)) > _MOST_GROWTH * max(map(abs, own)):  # Solved upwards, they stay small.
+        excess[0] = Fraction(0)
+        for g in range(window):
+            excess[g + 1] = (own[g + 1] - common[g] - excess[g]) / (size - 1)
+    return [own, excess]
+
+
+def table_weights(rule: Rule, size: int) -> list[list[Fraction]]:
+    """Of each column of the table: `own` alone, with its `excess`, or with a second pair for letters that differ."""
+    own, excess = _own_and_excess(rule.agreeing, rule.common, size)
+    if rule.differing != rule.agreeing:
+        return [own, excess, *_own_and_excess(rule.differing, rule.common, size)]
+    return [own, excess] if any(excess) else [own]
+
+
+def make_table(support: Problem, coefficients: np.ndarray, rule: Rule, device: Device) -> Array:
+    """Possible windows × columns, so that one read from memory brings all of a window's."""
+    weights, entries = table_weights(rule, support.alphabet.size), support.alphabet.size**support.window
+    table = device.aligned_empty((entries, len(weights)), np.float64)
+    product = TableProduct(support.with_rows(support.y.batch[:1]), device)
+    for column, scores in enumerate(product.tables(device.upload(coefficients), weights)):
+        table[:, column] = scores[:entries]
+    return table
+
+
+@functools.cache
+def _loop(columns: int, dna: bool) -> Any:
+    second = 2 * (columns == 4)  # Where the pair of columns for letters that differ begins.
+
+    @jit
+    def explain_table(
+        first: int, last: int, codes: Array, windows: Covering, steps: Array, table: Array, sums: Array
+    ) -> None:
+        """An item is a letter. `steps` has the place value of each column of a window, from the last to the first."""
+        size, window = 4 if dna else sums.shape[1], len(steps)
+        entries, totals = table.reshape(-1), np.empty((size, columns))
+        for p in range(first, last):
+            digit = np.int64(codes[p]) * (codes[p] < size)
+            for x in range(size):
+                total = simd.full(columns, 0, np.float64)
+                for i in range(window):
+                    w = np.uint64(p + i)
+                    counts = np.int64(windows.holes[w]) & ~(1 << window - 1 - i) == 0
+                    place = np.int64(windows.keys[w]) + (x - digit) * steps[np.uint64(i)]
+                    total += simd.load(entries, place * columns, columns) * float(windows.weights[w] * counts)
+                simd.store(totals, (x, 0), total)
+            excess = differing_excess = 0.0
+            for x in range(size if columns > 1 else 0):
+                excess, differing_excess = excess + totals[x, 1], differing_excess + totals[x, second + 1]
+            for x in range(size):
+                sums[p, x] = totals[x, 0] - excess if x == codes[p] else totals[x, second] - differing_excess
+
+    return explain_table
+
+
+EXPLAIN_TABLE = Operation(
+    "explain_table",
+    _loop,
+    lambda call: Launch(ceil_div(call.items, _THREADS), _THREADS),
+    every(columns=[1, 2, 4], Key=[np.uint32]),
+    {"THREADS": _THREADS},
+)
+
+
+def table_sums(span: Span, table: Array, device: Device) -> Array:
+    size, sums = span.batch.alphabet.size, device.xp.empty((len(span), span.batch.alphabet.size))
+    windows, steps = uploaded(span.spelled(size, np.uint32), device), size ** np.arange(span.problem.window)
+    arguments = device.upload(span.codes), windows, device.upload(steps), table, sums
+    device.run(EXPLAIN_TABLE, len(span), *arguments, columns=table.shape[1], dna=size == 4)
+    return sums
