@@ -17,22 +17,18 @@ struct Probe {
     i64 shift, mask, flip, first, least;
 };
 
-struct Amounts {
-    Array<const f64> agreeing, differing;
-};
-
 struct Factors {
     Array<const i32> rows;
     Array<const f64, 2> values;
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) explain_pairs(
-    i64 items, Covering windows, Index index, Array<const i64, 2> probes, KeyFormat form, Amounts amounts,
+    i64 items, Covering windows, Index index, Array<const i64, 2> probes, KeyFormat form, Array<const f64, 2> amounts,
     Factors factors, Array<f64, 2> sums) {
     const i64 w = thread_id() / WARP;
     if (w >= windows.keys.shape[0] || windows.weights[w] == 0 || __popc(windows.holes[w]) > 1) return;
     const Key key = windows.keys[w], lows = form.lows, tops = form.tops;
-    const int lane = lane_id(), radius = amounts.agreeing.shape[0] - 1, record = factors.rows[w];
+    const int lane = lane_id(), radius = amounts.shape[0] - 1, record = factors.rows[w];
     const int row = min(i64(record), factors.values.shape[0] - 1);
     const bool has_column = lane < form.window;
     const int shift = has_column ? lane * form.bits : 0, letter_mask = (1 << form.bits) - 1;
@@ -55,7 +51,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) explain_pairs(
             f64 agreeing = 0, differing = 0;
             if (is_near) {
                 const f64 value = factors.values(row, index.owners[at]) * index.weights[at];
-                agreeing = value * amounts.agreeing[distance], differing = value * amounts.differing[distance];
+                agreeing = value * amounts(distance, 0), differing = value * amounts(distance, 1);
             }
             for (u32 near = __ballot_sync(ALL_LANES, is_near); near; near &= near - 1) {
                 const int source = __ffs(near) - 1, letter = __shfl_sync(ALL_LANES, other, source) >> shift & letter_mask;

@@ -10,7 +10,7 @@ import numpy as np
 from gpukern.checks import real_number
 from gpukern.devices import CpuDevice
 from gpukern.errors import InputError
-from gpukern.formats.lsgkm import LsgkmModel
+from gpukern.formats import LsgkmModel
 from gpukern.learn.storage import StoredModel
 from gpukern.sequences import DNA, Ragged, Sequences, cut, gather_spans, offsets_of, segments_of
 from gpukern.strings import EstimatedLmer, Gapped, Kernel, Problem, Spectrum, row_norms

@@ -13,14 +13,17 @@ from gpukern.errors import InputError, LimitError
 from gpukern.formats import (
     FilePath,
     GenomeLike,
+    is_lmer_table,
+    is_lsgkm,
     naming_errors,
     output_format,
+    parse_lmer_table,
+    parse_lsgkm,
     read_bytes,
     refuse_format,
+    write_lsgkm,
     writing,
 )
-from gpukern.formats.lmer_tables import is_lmer_table, parse_lmer_table
-from gpukern.formats.lsgkm import is_lsgkm, parse_lsgkm, write_lsgkm
 from gpukern.learn import explaining
 from gpukern.learn.examples import class_index
 from gpukern.learn.genome import VariantEffects, scan, variant_effects

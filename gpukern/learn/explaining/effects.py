@@ -70,7 +70,7 @@ def letter_effects(problem: Problem, scorer: Scorer | RbfScorer, sums: LetterSum
         if isinstance(scorer, Scorer):
             sums.prepare(rule, len(effects))
             totals = scorer(problem.x.batch) if norm_changes else None
-        for span in shown_spans(problem, device, long=norm_changes and norm_changes.long):
+        for span in shown_spans(problem, device, long=norm_changes.long if norm_changes else None):
             if norm_changes and problem.norms:
                 norms = device.upload(np.nan_to_num(problem.norms[0][span.records], posinf=0)[span.owners])
                 old_scales, new_scales = _scales(norms, device), _scales(norms[:, None] + norm_changes(span), device)

@@ -18,7 +18,8 @@ from gpukern.sequences import offsets_of
 from gpukern.strings.windows import KeyFormat, nonzero_fields
 
 _PART_BITS = 16  # NumPy sorts keys of up to this size by radix.
-_LANES = 32  # Candidates that the CPU compares at once.
+_LANES, _RUN = 32, 4096  # The candidates that the CPU compares at once, and before it adds up the near ones.
+_NOTED = 6  # It notes this many of a comparison's near ones, whether or not there are so many, to spare branches.
 _CHUNK = 256  # The letters of an item on the CPU.
 _WARPS, _SHARED_DOUBLES = 4, 4096  # The most of a CUDA block.
 # On one CPU thread: for a window, for each bucket, for each window in it, and for each pair that is near.
@@ -39,13 +40,6 @@ class Index(NamedTuple):
 # With its probes, each a row of (shift, mask, flip, first, least). A window with the key k scans the bucket
 # first + ((k >> shift & mask) ^ flip). Pairs with under `least` mismatches in the first part have been found before.
 Indexed = tuple[Index, Array]
-
-
-class Amounts(NamedTuple):
-    """For a pair at each distance up to the largest: what a column adds to the support's letter."""
-
-    agreeing: Array
-    differing: Array
 
 
 class Factors(NamedTuple):
@@ -121,57 +115,80 @@ def index_records(span: Span, device: Device) -> Indexed:
 
 
 @inline
-def _scan(
-    key: int, bucket: int, least: int, index: Index, form: KeyFormat, amounts: Amounts, factors: Array, found: Array
-) -> float:
-    """Gives what the near pairs of a bucket add to every column, and keeps in `found` how their mismatches differ.
+def _find(key: Any, keys: Array, start: int, end: int, form: KeyFormat, radius: int, near: Array) -> int:
+    """Lists the places from `start` to `end` whose keys are within the radius of this one, and gives their number."""
+    count = 0
+    for at in range(start, end, _LANES):
+        distances = simd.popcount(nonzero_fields(simd.load(keys, at, _LANES) ^ key, form.lows, form.tops))
+        lanes = simd.bits(distances <= radius) & np.uint64((1 << min(end - at, _LANES)) - 1)
+        noted, count = count, count + np.int64(simd.popcount(lanes))
+        while True:
+            for _ in range(_NOTED):
+                simd.put(near, noted, at + np.int64(simd.lowest_bit(lanes | np.uint64(1 << _LANES))))
+                noted, lanes = noted + 1, lanes & lanes - np.uint64(1)
+            if not lanes:
+                break
+    return count
+
+
+@inline
+def _add(
+    key: Any, near: Array, least: int, index: Index, form: KeyFormat, amounts: Array, factors: Array, found: Array
+) -> Any:
+    """Gives the sum of the near pairs' amounts, and adds them to `found` for each column in which they differ.
 
     `found[bit, flip]` is for the column whose field ends at this bit, and for the letter that this flip gives.
     """
-    total, radius, end = 0.0, len(amounts.agreeing) - 1, index.starts[bucket + 1]
-    letter_mask, below = np.uint64((1 << form.bits) - 1), np.uint64(form.bits - 1)
-    for at in range(index.starts[bucket], end, _LANES):
-        distances = simd.popcount(nonzero_fields(simd.load(index.keys, at, _LANES) ^ key, form.lows, form.tops))
-        near = simd.bits(distances <= radius) & np.uint64((1 << min(end - at, _LANES)) - 1)
-        while near:
-            other, near = at + np.int64(simd.lowest_bit(near)), near & near - np.uint64(1)
-            flips = np.uint64(simd.get(index.keys, other) ^ key)
-            mismatches = nonzero_fields(flips, form.lows, form.tops)
-            is_new, distance = simd.popcount(mismatches & index.first_part) >= least, simd.popcount(mismatches)
-            value = simd.get(factors, simd.get(index.owners, other)) * (simd.get(index.weights, other) * is_new)
-            agreeing, differing = value * amounts.agreeing[distance], value * amounts.differing[distance]
-            total += agreeing
-            while mismatches:
-                bit, mismatches = simd.lowest_bit(mismatches), mismatches & mismatches - np.uint64(1)
-                found[bit, flips >> bit - below & letter_mask] += differing
-                found[bit, 0] -= agreeing
-    return total
+    total, letter_mask, below = simd.full(2, 0, np.float64), np.uint64((1 << form.bits) - 1), np.uint64(form.bits - 1)
+    for other in near:
+        flips = np.uint64(simd.get(index.keys, other) ^ key)
+        mismatches = nonzero_fields(flips, form.lows, form.tops)
+        weight = simd.get(index.weights, other) * (np.int64(simd.popcount(mismatches & index.first_part)) >= least)
+        value = simd.get(factors, simd.get(index.owners, other)) * weight
+        both = simd.load(amounts, (simd.popcount(mismatches), 0), total) * value
+        total += both
+        while mismatches:
+            bit, mismatches = simd.lowest_bit(mismatches), mismatches & mismatches - np.uint64(1)
+            place = bit, flips >> bit - below & letter_mask, 0
+            simd.store(found, place, simd.load(found, place, total) + both)
+    return simd.lane(total, 0)
 
 
 @jit
 def _explain_pairs(
-    first: int, last: int, windows: Covering, index: Index, probes: Array, form: KeyFormat, amounts: Amounts,
+    first: int, last: int, windows: Covering, index: Index, probes: Array, form: KeyFormat, amounts: Array,
     factors: Factors, sums: Array,
 ) -> None:  # fmt: skip
-    """An item is a chunk of letters, which takes all the windows that cover it."""
+    """An item is a chunk of letters, which takes all the windows that cover it.
+
+    `amounts` has a row for each distance: what a column that agrees adds to the support's letter, and one that differs.
+    """
     window, start, stop = form.window, first * _CHUNK, min(last * _CHUNK, len(sums))
-    found = np.zeros((window * form.bits, 1 << form.bits))
+    found, near = np.zeros((window * form.bits, 1 << form.bits, 2)), np.empty(_RUN + _NOTED, np.uint32)
     for w in range(start, stop + window - 1):
         key, holes, row = windows.keys[w], np.int64(windows.holes[w]), factors.rows[w]
         if not windows.weights[w] or holes & holes - 1:
             continue
         total, own_factors = 0.0, factors.values[min(row, len(factors.values) - 1)]
-        for shift, mask, flip, first_bucket, least in probes:
-            bucket = row if index.by_record else first_bucket + (np.int64(key >> np.uint64(shift)) & mask ^ flip)
-            total += _scan(key, bucket, least, index, form, amounts, own_factors, found)
+        for probe in range(len(probes)):
+            shift, mask, flip, bucket, least = probes[probe]
+            bucket = row if index.by_record else bucket + (np.int64(key >> np.uint64(shift)) & mask ^ flip)
+            end = index.starts[bucket + 1]
+            for at in range(index.starts[bucket], end, _RUN):
+                count = _find(key, index.keys, at, min(at + _RUN, end), form, len(amounts) - 1, near)
+                total += _add(key, near[:count], least, index, form, amounts, own_factors, found)
         for i in range(window):  # The columns, from the last to the first.
-            letter, bit = np.int64(key >> np.uint64(i * form.bits)) & (1 << form.bits) - 1, (i + 1) * form.bits - 1
-            found[bit, 0] += total
-            if start <= w - i < stop and not holes & ~(1 << window - 1 - i):
-                for x in range(form.size):
-                    sums[np.uint64(w - i), x] += windows.weights[w] * found[np.uint64(bit), np.uint64(x ^ letter)]
-            for flip in range(found.shape[1]):
-                found[np.uint64(bit), flip] = 0
+            letter, bit = (
+                key >> np.uint64(i * form.bits) & np.uint64((1 << form.bits) - 1),
+                np.uint64((i + 1) * form.bits - 1),
+            )
+            counts = start <= w - i < stop and not holes & ~(1 << window - 1 - i)
+            p, weight, agreed = np.uint64(w - i if counts else start), float(windows.weights[w] * counts), total
+            for x in range(np.uint64(form.size)):
+                agreed -= found[bit, x ^ letter, 0]
+                sums[p, x] += weight * found[bit, x ^ letter, 1]
+                found[bit, x ^ letter, 0] = found[bit, x ^ letter, 1] = 0
+            sums[p, letter] += weight * agreed
 
 
 def _launch(call: Any) -> Launch:
@@ -193,9 +210,8 @@ class PairSums:
         self.windows, self.rows = uploaded(span.packed, device), device.upload(span.window_owners)
         self.passes = [self._amounts(each) for each in passes_of(rule)]
 
-    def _amounts(self, rule: Rule) -> Amounts:
-        by_distance = (*rule.agreeing, 0), (0, *rule.differing)
-        return Amounts(*(self.device.upload(np.array(each[: rule.radius + 1], float)) for each in by_distance))
+    def _amounts(self, rule: Rule) -> Array:
+        return self.device.upload(np.array([(*rule.agreeing, 0), (0, *rule.differing)], float).T[: rule.radius + 1])
 
     def add(self, indexed: Indexed, factors: np.ndarray, sums: Array) -> None:
         """`factors` is the span's records, or one row for all, × the index's records."""

@@ -32,10 +32,10 @@ def letter_shares(problem: Problem, scorer: Scorer | RbfScorer, sums: LetterSums
     with device.active():
         if rbf is None:
             sums.prepare(rule, len(shares))
-        for span in shown_spans(problem, device, rbf and ceil_div(_MOST_SIMILARITIES, len(rbf.norms))):
+        for span in shown_spans(problem, device, ceil_div(_MOST_SIMILARITIES, len(rbf.norms)) if rbf else None):
             known = span.codes < size  # An unknown letter has no share, and gives none to others.
             own_scales = device.upload(scales[span.records].repeat(np.diff(span.bounds)) * known)
-            for output, found in enumerate(sums(span, rule, rbf and _rbf_factors(span, rbf))):
+            for output, found in enumerate(sums(span, rule, _rbf_factors(span, rbf) if rbf else None)):
                 if hypothetical:
                     found *= own_scales[:, None]
                 else:

@@ -20,6 +20,7 @@ from gpukern.strings.operator import TableProduct
 
 _MOST_GROWTH = 10**5  # Weights that are larger than the rule's by more than this would cost a sum too many digits.
 _THREADS = 256
+_AHEAD = 2  # On the CPU, a letter's entries are fetched from memory this many letters before they are needed.
 
 
 def _own_and_excess(gains: Amounts, common: Amounts, size: int) -> list[list[Fraction]]:
@@ -66,15 +67,18 @@ def _loop(columns: int, dna: bool) -> Any:
         size, window = 4 if dna else sums.shape[1], len(steps)
         entries, totals = table.reshape(-1), np.empty((size, columns))
         for p in range(first, last):
-            digit = np.int64(codes[p]) * (codes[p] < size)
-            for x in range(size):
-                total = simd.full(columns, 0, np.float64)
-                for i in range(window):
-                    w = np.uint64(p + i)
-                    counts = np.int64(windows.holes[w]) & ~(1 << window - 1 - i) == 0
-                    place = np.int64(windows.keys[w]) + (x - digit) * steps[np.uint64(i)]
-                    total += simd.load(entries, place * columns, columns) * float(windows.weights[w] * counts)
-                simd.store(totals, (x, 0), total)
+            later = min(p + _AHEAD, last - 1)
+            digit, later_digit = np.int64(codes[p]) * (codes[p] < size), np.int64(codes[later]) * (codes[later] < size)
+            totals[:] = 0
+            for i in range(window):
+                counts = np.int64(simd.get(windows.holes, p + i)) & ~(1 << window - 1 - i) == 0
+                step, weight = simd.get(steps, i) * columns, float(simd.get(windows.weights, p + i) * counts)
+                place = np.int64(simd.get(windows.keys, p + i)) * columns - digit * step
+                later_place = np.int64(simd.get(windows.keys, later + i)) * columns - later_digit * step
+                for x in range(size):
+                    simd.prefetch(entries, later_place + x * step)
+                    scores = simd.load(entries, place + x * step, columns)
+                    simd.store(totals, (x, 0), simd.fma(scores, weight, simd.load(totals, (x, 0), columns)))
             excess = differing_excess = 0.0
             for x in range(size if columns > 1 else 0):
                 excess, differing_excess = excess + totals[x, 1], differing_excess + totals[x, second + 1]
