@@ -15,12 +15,21 @@ struct Chunks {
     i64 span, step;
 };
 
-// An l-mer on both strands. One that is unknown, or lies before the chunk, has the key past the table's l-mers.
-struct Lmer {
-    u32 forward, reverse;
+// An l-mer as the low and the high bits of its letters, each in the even bits of a word. An unknown one has all the odd
+// bits of one word set, which puts it beyond any weight: the low word for one that stays, the high for one that moves.
+struct Planes {
+    u32 low, high;
 };
 
-__device__ __forceinline__ int distance(u32 a, u32 b) { return __popc(((a ^ b) | (a ^ b) >> 1) & 0x55555555u); }
+constexpr u32 EVEN = 0x55555555u;
+
+__device__ __forceinline__ Planes staying(u32 key, u32 unknown) {
+    return {key == unknown ? ~EVEN : key & EVEN, key >> 1 & EVEN};
+}
+__device__ __forceinline__ Planes moving(u32 key, u32 unknown) {
+    return {key & EVEN, key == unknown ? ~EVEN : key >> 1 & EVEN};
+}
+__device__ __forceinline__ int distance(Planes a, Planes b) { return __popc((a.low ^ b.low) | (a.high ^ b.high)); }
 
 // Every lane gets the total of the lanes up to its own, and of all earlier calls.
 template <typename T>
@@ -45,16 +54,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) sliding_sums(
     if (chunk >= items) return;
 
     const i64 start = chunks.starts[chunk], first_window = chunks.windows[chunk];
-    const int span = chunks.span, step = chunks.step, size = (chunks.windows[chunk + 1] - first_window - 1) * step + span;
+    const int span = chunks.span, step = chunks.step;
+    const int size = (chunks.windows[chunk + 1] - first_window - 1) * step + span;
     const u32 unknown = lmers.table.shape[0] - 1;
-    const bool both = bool(lmers.reverse);
-    const auto lmer_at = [&](int place) {
-        if (place < 0 || place >= size) return Lmer{unknown, unknown};
-        const u32 forward = lmers.forward[start + place];
-        return Lmer{forward, both ? lmers.reverse[start + place] : forward};
-    };
-    const auto weight = [&](Lmer a, u32 b) {
-        return weight_of[distance(a.forward, b)] + (both ? weight_of[distance(a.reverse, b)] : 0);
+    // The window starts out before the chunk, on unknown l-mers.
+    const auto key_at = [&](const Array<const u32>& keys, int place) {
+        return keys && place >= 0 && place < size ? keys[start + place] : unknown;
     };
 
     f64 sum_so_far = 0;
@@ -62,25 +67,27 @@ extern "C" __global__ void __launch_bounds__(THREADS) sliding_sums(
     int known_so_far = 0;
     for (int begin = 0; begin < size; begin += WARP) {
         const int place = begin + lane_id();
-        const Lmer entering = lmer_at(place), leaving = lmer_at(place - span);
-        i64 gained = 0, lost = 0;
+        const u32 e = key_at(lmers.forward, place), o = key_at(lmers.forward, place - span);
+        const Planes entering[] = {moving(e, unknown), moving(key_at(lmers.reverse, place), unknown)};
+        const Planes leaving[] = {moving(o, unknown), moving(key_at(lmers.reverse, place - span), unknown)};
+        const auto weight = [&](const Planes(&strands)[2], Planes other) {
+            return weight_of[distance(strands[0], other)] + weight_of[distance(strands[1], other)];
+        };
+        i64 change = 0;
         if (n_weights && place < size) {
-            const u32* staying = &lmers.forward[start + max(place - span + 1, 0)];
+            const u32* keys = &lmers.forward[start + max(place - span + 1, 0)];
             const int count = min(span - 1, place);
-#pragma unroll 4
+#pragma unroll 8
             for (int i = 0; i < count; ++i) {
-                const u32 other = staying[i];
-                const int nearest = min(min(distance(entering.forward, other), distance(entering.reverse, other)),
-                                        min(distance(leaving.forward, other), distance(leaving.reverse, other)));
-                if (nearest < n_weights && other != unknown) gained += weight(entering, other), lost += weight(leaving, other);
+                const Planes other = staying(keys[i], unknown);
+                change += weight(entering, other) - weight(leaving, other);
             }
+            change = 2 * change + weight(entering, staying(e, unknown)) - weight(leaving, staying(o, unknown));
         }
-        gained = entering.forward == unknown ? 0 : 2 * gained + weight(entering, entering.forward);
-        lost = leaving.forward == unknown ? 0 : 2 * lost + weight(leaving, leaving.forward);
 
-        const i64 norm = running(gained - lost, norm_so_far);
-        const f64 sum = running(lmers.table[entering.forward] - lmers.table[leaving.forward], sum_so_far);
-        const int known = running(int(entering.forward != unknown) - int(leaving.forward != unknown), known_so_far);
+        const i64 norm = running(change, norm_so_far);
+        const f64 sum = running(lmers.table[e] - lmers.table[o], sum_so_far);
+        const int known = running(int(e != unknown) - int(o != unknown), known_so_far);
         if (const int left = place - span + 1; left >= 0 && place < size && left % step == 0) {
             sums[first_window + left / step] = known ? sum : infinity() - infinity();
             norms[first_window + left / step] = norm;

@@ -64,10 +64,9 @@ class Scan:
     def parts(self, spans: Regions, codes: Codes) -> Iterator[tuple[Regions, np.ndarray]]:
         """The windows in order, and their scores as windows × outputs."""
         device, window, step, spans = self.device, self.window, self.step, spans[self.counts(spans) > 0]
-        most = (
-            max(_CHUNK_LETTERS, _CHUNK_WINDOWS * window) // step if self._slides else _PART_LETTERS["cpu"] // self._cost
-        )
-        owners, firsts, lasts = cut(np.zeros_like(spans.starts), self.counts(spans), most=max(most, 1))
+        letters = max(_CHUNK_LETTERS, _CHUNK_WINDOWS * window)
+        most = max(1, letters // step if self._slides else _PART_LETTERS["cpu"] // self._cost)  # A chunk's windows.
+        owners, firsts, lasts = cut(np.zeros_like(spans.starts), self.counts(spans), most=most)
         spans, counts = spans[owners], lasts - firsts
         starts = spans.starts + firsts * step
         chunks = Regions(spans.chromosome_names, spans.chromosomes, starts, starts + (counts - 1) * step + window)
@@ -77,9 +76,11 @@ class Scan:
                 part, (owners, ranks) = chunks[some], spread(counts[some])
                 batch, shifts = Sequences(codes(part), offsets_of(part.lengths), self.model.alphabet), ranks * step
                 with device.active():
-                    scores = (
-                        self._slid(batch, tables) if tables else self._one_by_one(batch, batch.offsets[owners] + shifts)
-                    )
+                    if tables:
+                        scores = self._slid(batch, tables)
+                    else:
+                        rows = sliding_window_view(batch.codes, window)[batch.offsets[owners] + shifts]
+                        scores = row_scores(self.model, rows, device)
                 starts = part.starts[owners] + shifts
                 yield Regions(part.chromosome_names, part.chromosomes[owners], starts, starts + window), scores
                 bar.update(len(scores))
@@ -88,9 +89,6 @@ class Scan:
         problem = Problem.of(self.model.kernel, batch, None, self.device.host)
         sums = sliding_sums(problem, self.window, self.step, tables, self.model.normalize, self.device)
         return sums + self.model.intercepts
-
-    def _one_by_one(self, batch: Sequences, starts: np.ndarray) -> np.ndarray:
-        return row_scores(self.model, sliding_window_view(batch.codes, self.window)[starts], self.device)
 
 
 def whole(names: list[str], lengths: np.ndarray) -> Regions:

@@ -62,11 +62,12 @@ def test_sliding_gives_each_windows_own_score(device, monkeypatch, model, record
     [
         ({"normalize": False}, True),
         ({"outputs": 3}, True),
+        ({"kernel": gk.DistanceKernel(5, [9, 4, 2, 1, -1, 0.25])}, True),
         ({"gamma": 2.0}, False),
         ({"kernel": gk.Gapped(5, 3, center_weights=(50, 10))}, False),
         ({"kernel": gk.Spectrum(2), "alphabet": "ACGTN"}, False),
     ],
-    ids=["not normalised", "three classes", "RBF", "centre weights", "own alphabet"],
+    ids=["not normalised", "three classes", "every distance", "RBF", "centre weights", "own alphabet"],
 )
 def test_every_kind_of_model(device, monkeypatch, options, slides):
     monkeypatch.delattr(scans, "row_scores" if slides else "sliding_sums")
