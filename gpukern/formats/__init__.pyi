@@ -26,6 +26,7 @@ from .lsgkm import LsgkmModel as LsgkmModel
 from .lsgkm import is_lsgkm as is_lsgkm
 from .lsgkm import parse_lsgkm as parse_lsgkm
 from .lsgkm import write_lsgkm as write_lsgkm
+from .modisco import writing_modisco as writing_modisco
 from .numeric_records import holds_tracks as holds_tracks
 from .numeric_records import read_tracks as read_tracks
 from .numeric_records import write_tracks as write_tracks

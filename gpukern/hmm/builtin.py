@@ -57,7 +57,7 @@ def semi_casino() -> Model:
 
 
 def semi_cpg() -> Model:
-    """Human background and CpG islands, as scripts/train_cpg.py wrote them."""
+    """Human background and CpG islands, as `gpukern cpg --annotation` counts them."""
     return load_model(Path(__file__).parent / "semi" / "cpg.json")
 
 
