@@ -45,6 +45,10 @@ class Curve(NamedTuple):
         return cls(positives, lasts + 1 - positives)
 
     @property
+    def records(self) -> int:
+        return int(self.positives[-1] + self.negatives[-1])
+
+    @property
     def recall(self) -> np.ndarray:
         return self.positives / self.positives[-1]
 
@@ -98,28 +102,36 @@ class HeldOut:
         return sorted(np.unique(self.folds).tolist(), key=_natural)
 
     @cached_property
+    def _members(self) -> list[np.ndarray]:
+        """Each fold's records."""
+        return [np.flatnonzero(self.folds == name) for name in self.fold_names]
+
+    def _curves(self, scores: np.ndarray, fold: np.ndarray) -> list[Curve]:
+        """One for each class, or none if the fold lacks a class."""
+        positives = self.labels[fold] == np.reshape(self.classes, (-1, 1))
+        whole = positives.any(axis=1).all() and not positives.all(axis=1).any()
+        return list(map(Curve.of, scores[fold].T, positives)) if whole else []
+
+    def _judge(self, scores: np.ndarray, fold: np.ndarray) -> Any:
+        if self.classes is None:
+            found, labels = scores[fold, 0], self.labels[fold]
+            return [np.corrcoef(found, labels)[0, 1] if np.ptp(found) and np.ptp(labels) else math.nan]
+        return np.mean([(curve.auc, curve.pr_auc) for curve in self._curves(scores, fold)] or [[math.nan] * 2], axis=0)
+
+    @cached_property
     def measures(self) -> dict[str, np.ndarray]:
         """`auc` and `pr_auc`, or for regression `correlation`, each as values of C × folds.
 
         With several classes it is the mean over them. A fold that lacks a class, or has just one number, has NaN.
         """
-        folds = [np.flatnonzero(self.folds == name) for name in self.fold_names]
-        found = np.array([[self._judge(scores[fold], self.labels[fold]) for fold in folds] for scores in self.scores])
+        found = np.array([[self._judge(scores, fold) for fold in self._members] for scores in self.scores])
         names = ["correlation"] if self.classes is None else ["auc", "pr_auc"]
         return {name: found[:, :, i] for i, name in enumerate(names)}
-
-    def _judge(self, scores: np.ndarray, labels: np.ndarray) -> Any:
-        if self.classes is None:
-            return [np.corrcoef(scores[:, 0], labels)[0, 1] if np.ptp(scores) and np.ptp(labels) else math.nan]
-        members = labels == self.classes[:, None]
-        if not members.any(axis=1).all() or members.all(axis=1).any():
-            return [math.nan] * 2
-        return np.mean([(curve.auc, curve.pr_auc) for curve in map(Curve.of, scores.T, members)], axis=0)
 
     @cached_property
     def means(self) -> dict[str, np.ndarray]:
         """Each measure for each value of C: its mean over the folds that have one, weighted by their sizes."""
-        sizes = [np.count_nonzero(self.folds == name) for name in self.fold_names]
+        sizes = list(map(len, self._members))
         masked = {name: np.ma.masked_invalid(values) for name, values in self.measures.items()}
         return {name: np.ma.filled(np.ma.average(values, 1, sizes), math.nan) for name, values in masked.items()}
 
@@ -131,15 +143,20 @@ class HeldOut:
             raise InputError("C cannot be chosen, since no fold holds every class, or more than one number")
         return float(self.costs[means == np.nanmax(means)].min())
 
-    def curves(self) -> dict[str, Curve]:
-        """The curves of all folds together, for each class and value of C, by names that tell them apart."""
+    def curves(self) -> dict[str, list[Curve]]:
+        """The folds' curves for each value of C and each class, by names that tell those apart.
+
+        They are not pooled, since each fold has an intercept of its own, which would blur the order of the scores.
+        """
         if self.classes is None:
             raise InputError("these are scores of a regression, but ROC and precision-recall curves need classes")
         curves = {}
-        for row, cost in enumerate(self.costs):
-            for column, label in enumerate(self.classes):
+        for cost, scores in zip(self.costs, self.scores, strict=True):
+            if not (by_fold := list(filter(None, (self._curves(scores, fold) for fold in self._members)))):
+                raise InputError("there are no curves, since no fold holds every class")
+            for label, *own in zip(self.classes, *by_fold, strict=True):
                 name = [str(label)] * (len(self.classes) > 1) + [f"C = {cost:g}"] * (len(self.costs) > 1)
-                curves[", ".join(name)] = Curve.of(self.scores[row, :, column], self.labels == label)
+                curves[", ".join(name)] = own
         return curves
 
     def write_measures(self, out: FilePath = "-") -> None:

@@ -97,5 +97,5 @@ def test_the_file_gives_the_same_curves(tmp_path, name):
     found.save(tmp_path / name)
     loaded = HeldOut.load(tmp_path / name)
     assert (loaded.scores == found.scores).all() and list(loaded.curves())[1] == "=a, C = 1e-05"
-    assert [curve.auc for curve in loaded.curves().values()] == [curve.auc for curve in found.curves().values()]
+    np.testing.assert_equal(loaded.curves(), found.curves())
     assert (loaded.measures["pr_auc"] == found.measures["pr_auc"]).all()

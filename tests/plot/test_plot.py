@@ -11,7 +11,7 @@ from sklearn.decomposition import KernelPCA
 
 import gpukern as gk
 from gpukern import plot
-from gpukern.learn import KernelClassifier
+from gpukern.learn import HeldOut, KernelClassifier
 from tests.strings.definition import related_strings
 
 matplotlib.use("agg")
@@ -87,16 +87,19 @@ def test_the_map_shows_every_substitution():
     assert shown.shape == (4, 1500) and abs(shown).max() == abs(effects[0]).max()
 
 
-def test_curves_are_scikit_learns():
-    labels, scores = LABELS == 0, np.random.default_rng(0).integers(0, 6, 18) + 2 * (LABELS == 0)
-    ax = plot.roc(labels, scores)
-    np.testing.assert_allclose(ax.lines[0].get_data(), metrics.roc_curve(labels, scores, drop_intermediate=False)[:2])
-    assert ax.get_legend().get_texts()[0].get_text() == f"AUC {metrics.roc_auc_score(labels, scores):.3f}"
-    precision, recall, _ = metrics.precision_recall_curve(labels, scores)
-    drawn = np.array(plot.precision_recall(labels, scores).lines[0].get_data())
-    np.testing.assert_allclose(drawn[:, 1:], [recall[-2::-1], precision[-2::-1]])
+@pytest.mark.parametrize(
+    ("draw", "measure"), [(plot.roc, metrics.roc_auc_score), (plot.precision_recall, metrics.average_precision_score)]
+)
+def test_a_curve_has_the_area_that_its_legend_gives(draw, measure):
+    labels, folds = LABELS == 0, np.arange(18) // 12
+    scores = np.random.default_rng(0).integers(0, 6, 18) + 2 * labels + 10.0 * folds  # The folds' intercepts differ.
+    held_out = HeldOut(list(X), labels, folds, np.ones(1), np.array([True]), scores[None, :, None])
+    mean = (2 * measure(labels[:12], scores[:12]) + measure(labels[12:], scores[12:])) / 3
+    for ax, area in (draw(labels, scores), measure(labels, scores)), (draw(held_out), mean):
+        assert np.trapezoid(*ax.lines[0].get_data()[::-1]) == pytest.approx(area)
+        assert ax.get_legend().get_texts()[0].get_text() == f"AUC {area:.3f}"
     with pytest.raises(gk.InputError, match="labels of two classes"):
-        plot.roc(LABELS, scores)
+        draw(LABELS, scores)
 
 
 def test_names_stay_text(tmp_path):
