@@ -14,14 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import Array, CpuDevice, ceil_div, jit
+from gpukern.devices import Array, CpuDevice, jit, simd
 from gpukern.errors import InputError
 from gpukern.sequences import Sequences, Tracks, on_host
 
 _MOST_DIRECT_LEVELS = 4096  # Up to here every count has a level. Beyond, only those that occur have.
 _MOST_KEYS = 1 << 24  # Rows are numbered through a table with this many entries at most.
 _MOST_DISTINCT_ROWS, _LEAST_USES = 1 << 16, 8  # A table of more rows, or of rows used less often, would not pay.
-_ROWS_AT_ONCE = 1 << 15  # They stay in the cache from one track to the next.
 
 
 def observation_count(symbols: int, order: int) -> int:
@@ -123,6 +122,16 @@ class DistinctRows(NamedTuple):
     observations: np.ndarray
 
 
+@jit
+def _as_numbers(first: int, last: int, digits: Any, radix: int, numbers: Any) -> None:
+    simd.keep_loops()
+    for row in range(first, last):
+        number = 0
+        for column in range(digits.shape[1]):
+            number = number * radix + simd.get(digits, (row, column))
+        simd.put(numbers, row, number)
+
+
 def distinct_rows(levels: Levels, has_missing: bool, host: CpuDevice) -> DistinctRows | None:
     """The rows as observations, or None if there are too many, or they are not on the host."""
     indices, radix = levels.indices, len(levels.counts) + has_missing
@@ -131,17 +140,8 @@ def distinct_rows(levels: Levels, has_missing: bool, host: CpuDevice) -> Distinc
     if not isinstance(indices, np.ndarray) or bound > (most if tracks == 1 else _MOST_KEYS):
         return None
     keys = indices[:, 0] if tracks == 1 else np.empty(positions, np.int32)
-
-    def combine(first: int, last: int) -> None:
-        for start in range(first * _ROWS_AT_ONCE, last * _ROWS_AT_ONCE, _ROWS_AT_ONCE):
-            some, rows = keys[start : start + _ROWS_AT_ONCE], indices[start : start + _ROWS_AT_ONCE]
-            some[:] = 0
-            for column in rows.T:
-                some *= radix
-                some += column
-
     if tracks > 1:
-        host.split(combine, ceil_div(positions, _ROWS_AT_ONCE))
+        host.split(_as_numbers, positions, np.broadcast_to(indices, indices.shape), radix, keys)
     distinct = np.arange(bound)
     if bound > min(most, _MOST_DIRECT_LEVELS):
         if len(np.unique(keys[:: max(1, positions // 1000)])) > 900:  # Nearly all of a sample differ.

@@ -84,10 +84,10 @@ def read_marks(path: Path) -> Tracks:
     return as_tracks(np.loadtxt(path, np.uint8, skiprows=2))
 
 
-def chromhmm_step(folder: Path, threads: int) -> tuple[float, np.ndarray]:
-    """The least time of an iteration by ChromHMM's own log, and the emissions that it ends with."""
+def chromhmm_step(folder: Path, threads: int) -> float:
+    """The mean time of its iterations by its own log, but for the first few, in which Java is still compiling."""
     with tempfile.TemporaryDirectory() as out:
-        options = "-p", threads, "-r", CHROMATIN_STEPS, "-d", -1, "-nobed", "-nobrowser", "-noenrich", "-noimage"
+        options = "-p", threads, "-r", 2 * CHROMATIN_STEPS, "-d", -1, "-nobed", "-nobrowser", "-noenrich", "-noimage"
         command = [
             shutil.which("ChromHMM"),
             "LearnModel",
@@ -99,9 +99,8 @@ def chromhmm_step(folder: Path, threads: int) -> tuple[float, np.ndarray]:
             "hg18",
         ]
         log = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True).stdout
-        emissions = np.loadtxt(Path(out, f"emissions_{CHROMATIN_STATES}.txt"), skiprows=1)[:, 1:]
     elapsed = [float(line.split()[-1]) for line in log.splitlines() if re.match(r"\s*\d+\s+-\d", line)]
-    return min(np.diff(elapsed)), emissions
+    return np.diff(elapsed)[-CHROMATIN_STEPS:].mean()
 
 
 def chromatin_rows(pattern: str, device: Device) -> Iterator[Row]:
@@ -110,9 +109,10 @@ def chromatin_rows(pattern: str, device: Device) -> Iterator[Row]:
         return
     records = [read_marks(path).values for path in sorted((folder / "chromatin").glob("*_binary.txt.gz"))]
     model = gk.HMM.from_data(records, CHROMATIN_STATES, Bernoulli).fit(records, max_iter=5, tol=-np.inf)
-    seconds = timed(lambda: model.fit(records, device=device, **ONE_STEP), repeats=5)[0]
-    peer = chromhmm_step(folder / "chromatin", device.workers)[0] if shutil.which("ChromHMM") else None
-    yield Row(title, seconds, "ChromHMM" * bool(peer), peer, "with checking and numbering the rows")
+    steps = ONE_STEP | {"max_iter": CHROMATIN_STEPS}
+    seconds = timed(lambda: model.fit(records, device=device, **steps))[0] / CHROMATIN_STEPS
+    peer = chromhmm_step(folder / "chromatin", device.workers) if shutil.which("ChromHMM") else None
+    yield Row(title, seconds, "ChromHMM" * bool(peer), peer, f"the mean of {CHROMATIN_STEPS} steps")
 
 
 def main(pattern: str = "") -> None:
