@@ -63,7 +63,7 @@ def observations_of(batch: Sequences, order: int, host: CpuDevice) -> np.ndarray
     return observations
 
 
-def index_dtype(count: int) -> type[np.integer]:
+def index_dtype(count: float) -> type[np.integer]:
     """What the engines take for numbers below `count`."""
     return np.uint8 if count <= 256 else np.int32
 
@@ -90,18 +90,18 @@ def levels_of(batch: Tracks, host: CpuDevice) -> Levels:
     """The values must not be negative, and are refused here unless they are whole."""
     values, (_, greatest, has_missing) = batch.values, batch.extremes
     has_fractions = np.array([values.dtype.kind == "f"])  # Until it is known better.
-    if greatest >= _MOST_DIRECT_LEVELS:
+    counts = np.arange(min(greatest, _MOST_DIRECT_LEVELS) + 1)
+    if isinstance(values, np.ndarray) and values.dtype != np.uint8 and greatest < _MOST_KEYS:
+        indices, has_fractions[0], missing = np.empty(values.shape, index_dtype(greatest + 2)), False, int(greatest) + 1
+        flat = np.broadcast_to(values.ravel(), values.size)
+        host.split(_as_levels, values.size, flat, missing, indices.ravel(), has_fractions)
+        if greatest > _MOST_DIRECT_LEVELS:
+            distinct, ranks = ranked(indices.ravel(), missing + 1)
+            counts, indices = distinct[distinct < missing].astype(np.float64), ranks.reshape(values.shape)
+    elif greatest > _MOST_DIRECT_LEVELS:
         distinct = np.unique(np.where(np.isnan(values), 0, values) if has_missing else values)
         counts, indices = on_host(distinct).astype(np.float64), np.searchsorted(distinct, values)
-    elif isinstance(values, np.ndarray) and values.dtype != np.uint8:
-        counts, has_fractions[0] = np.arange(greatest + 1), False
-        indices, flat = (
-            np.empty(values.shape, index_dtype(len(counts) + 1)),
-            np.broadcast_to(values.ravel(), values.size),
-        )
-        host.split(_as_levels, values.size, flat, len(counts), indices.ravel(), has_fractions)
     else:
-        counts = np.arange(greatest + 1)
         indices = np.where(np.isnan(values), len(counts), values) if has_missing else values
     if has_fractions[0] and (fractions := np.floor(values) < values).any():
         raise InputError(f"{batch.first_of(fractions)}, which is not a count; round the values, or use a Gaussian")

@@ -13,7 +13,7 @@ from gpukern.cached import cached_property
 from gpukern.devices import Array, ceil_div, jit
 from gpukern.hmm.data import Data
 from gpukern.hmm.emissions.lanes import Source
-from gpukern.hmm.emissions.rows_loop import EMISSION_ROWS, LOGS, PROBABILITIES, UNSHIFTED, Formula, Pieces
+from gpukern.hmm.emissions.rows_loop import EMISSION_ROWS, LOGS, PROBABILITIES, UNSHIFTED, Formula, Pieces, tile_for
 from gpukern.hmm.emissions.statistics_loop import EMISSION_STATISTICS, POWERS
 from gpukern.hmm.probabilities import log
 from gpukern.sequences import cut, record_at, slices
@@ -193,7 +193,8 @@ class Rows(Emitted):
             first, last = record_at(bounds, places.start), record_at(bounds, places.stop - 1) + 1
             pieces = Pieces(self._cut.device_bounds[first : last + 1], self._piece_shifts[first:last])
             values = device.upload(self._values[bounds[first] : bounds[last]])
-            device.run(EMISSION_ROWS, last - first, values, self.formula, pieces, kind, int(places.start), out)
+            arguments = values, self.formula, pieces, kind, int(places.start), out
+            device.run(EMISSION_ROWS, last - first, *arguments, tile=tile_for(len(self.states)))
 
     def statistics(self, places: slice, gamma: Array, least: float = 0.0) -> Array:
         """The sums over these positions that `statistics_loop.py` describes. A gamma up to `least` counts as zero."""

@@ -40,6 +40,11 @@ def in_bands(by_state: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(by_state[..., np.arange(BAND * ceil_div(states, BAND)).clip(max=states - 1)])
 
 
+def tile_for(states: int) -> int:
+    """How many states a CUDA thread takes at once. The formula's padding must fill the last tile."""
+    return 2 if states <= 2 else BAND * (2 - ceil_div(states, BAND) % 2)
+
+
 @inline
 def _log_row(values: Any, row: int, quadratic: Any, lookup: Any, columns: Any, logs: Any, bands: int) -> float:
     """Write the logarithms of one position, and give the largest."""
@@ -110,11 +115,16 @@ def _rows(first: int, last: int, values: Any, formula: Any, pieces: Any, kind: i
         shifts[piece] = total
 
 
-CONSTANTS = {"PROBABILITIES": PROBABILITIES, "UNSHIFTED": UNSHIFTED, "THREADS": THREADS, "LEAST_LOG": LEAST_LOG}
 EMISSION_ROWS = Operation(
     "emission_rows",
     _rows,
     lambda call: Launch(ceil_div(call.items, THREADS // 32), THREADS),
-    every(Value=VALUE_TYPES),
-    CONSTANTS,
+    every(Value=VALUE_TYPES, tile=(2, BAND, 2 * BAND)),
+    {
+        "PROBABILITIES": PROBABILITIES,
+        "UNSHIFTED": UNSHIFTED,
+        "THREADS": THREADS,
+        "LEAST_LOG": LEAST_LOG,
+        "LN2": np.log(2),
+    },
 )

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpukern.devices import Launch, Operation, ceil_div, every, inline, jit, simd
 from gpukern.devices.simd import fma, get, keep_loops, load, put, store
-from gpukern.hmm.emissions.rows_loop import BAND, CONSTANTS, THREADS, VALUE_TYPES
+from gpukern.hmm.emissions.rows_loop import BAND, THREADS, VALUE_TYPES
 
 POWERS = 3
 _TILE = 2048  # Values of gamma, which stay in the cache while the tracks take turns.
@@ -72,5 +72,5 @@ EMISSION_STATISTICS = Operation(
         min(ceil_div(call.gamma.size, _LEAST_PER_BLOCK), _BLOCKS_PER_WORKER * call.gpu.workers), THREADS
     ),
     every(Value=VALUE_TYPES),
-    CONSTANTS,
+    {"THREADS": THREADS},
 )

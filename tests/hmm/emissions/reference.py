@@ -72,11 +72,12 @@ def by_enumeration(model, logs):
     """From every path of a short record that is not empty."""
     count = len(model.states)
     paths = np.indices((count,) * len(logs)).reshape(len(logs), -1).T
-    scores = path_scores(model, logs, paths)
+    tops = logs.max(axis=1, keepdims=True)  # An outlier's would drown the other positions.
+    scores = path_scores(model, logs - tops, paths)
     shares, states = np.exp(scores - logsumexp(scores)), np.eye(count)[paths]
     return SimpleNamespace(
-        log_likelihood=logsumexp(scores),
-        best=scores.max(),
+        log_likelihood=logsumexp(scores) + tops.sum(),
+        best=scores.max() + tops.sum(),
         path=paths[scores.argmax()],
         posterior=np.einsum("p,pts->ts", shares, states),
         transitions=np.einsum("p,ptr,pts->rs", shares, states[:, :-1], states[:, 1:]),

@@ -12,6 +12,8 @@ from gpukern.hmm import Geometric, NegativeBinomial, observations
 from gpukern.hmm.data import Data
 from gpukern.hmm.emissions import Bernoulli, GammaPoisson, Gaussian, Poisson, Precomputed, emitted
 from gpukern.hmm.semi import chunks
+from gpukern.sequences import on_host, residence
+from tests.emulator.storage import memory
 from tests.hmm import reference as symbols
 from tests.hmm.emissions.reference import (
     FAMILIES,
@@ -51,7 +53,7 @@ def test_short_records_against_every_path(device, kind, name, counts_as):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-@pytest.mark.parametrize(("states", "tracks"), [(1, 1), (2, 1), (5, 7), (37, 3)])
+@pytest.mark.parametrize(("states", "tracks"), [(1, 1), (2, 1), (5, 7), (10, 2), (37, 3)])
 def test_log_emissions(device, name, states, tracks, counts_as, monkeypatch):
     monkeypatch.setattr(emitted, "_PIECE", 16)
     monkeypatch.setattr(emitted, "_BYTES_AT_ONCE", 200 * states)  # Windows end inside pieces.
@@ -111,13 +113,7 @@ def test_what_follows_a_far_outlier_keeps_its_digits(device, kind, outlier):
     model = random_model("gaussian", tracks=1, kind=kind)
     record = random_records(model, [6], missing=0)[0]
     record[1] = outlier
-    logs = log_densities(model.family, record)
-    expected = by_enumeration(model, logs - logs.max(axis=1, keepdims=True))
-    assert_allclose(
-        model.log_likelihood(record, device=device), expected.log_likelihood + logs.max(axis=1).sum(), 1e-12
-    )
-    assert_array_equal(model.viterbi(record, device=device).paths[0], expected.path)
-    assert_allclose(model.posterior(record, device=device)[0], expected.posterior, atol=1e-10)
+    check_by_enumeration(model, [record], device)
 
 
 def test_a_path_that_must_go_against_the_numbers(device):
@@ -127,10 +123,11 @@ def test_a_path_that_must_go_against_the_numbers(device):
 
 
 @KINDS
-def test_large_counts(device, kind, counts_as):
+@pytest.mark.parametrize("largest", [10**4, 10**9])
+def test_large_counts(device, kind, largest, counts_as):
     """Each count has a level of its own, and most rows are too unlikely to be left unshifted."""
     model = random_model("poisson", 2, kind=kind).replace(emissions=Poisson([[5, 9000], [7, 9100]]))
-    check_by_enumeration(model, [[[4, 9050], [900, 8000], [np.nan, 10**5], [6, 9060]]], device, rtol=1e-9)
+    check_by_enumeration(model, [[[4, 9050], [900, 8000], [np.nan, largest], [6, 9060]]], device, rtol=1e-9)
 
 
 def test_rows_are_numbered_when_few_of_many_occur():
@@ -159,14 +156,25 @@ def test_an_impossible_record_is_named(device, emissions):
 
 
 @KINDS
-def test_values_may_be_on_the_gpu(gpu, kind):
+def test_values_may_be_on_the_gpu(gpu, kind, monkeypatch):
+    monkeypatch.setattr(residence, "choose_device", lambda name: gpu)
     for name in "gaussian", "poisson":
         model = random_model(name, kind=kind)
         record = random_records(model, [40])[0].astype(np.float32)
         record[10:25] = np.nan
         with gpu.active():
             found = model.viterbi(gpu.upload(record), device=gpu)
-        assert_allclose(found.log_probs, model.viterbi(record).log_probs, 1e-9)
+        assert_allclose(on_host(found.log_probs), model.viterbi(record).log_probs, 1e-9)
+
+
+@KINDS
+def test_a_record_whose_emissions_do_not_fit_the_gpu(kind, emulated_cuda, monkeypatch):
+    model = random_model("gaussian", 8, tracks=1, kind=kind)
+    record, _ = model.sample(1, 30_000)
+    expected = model.log_likelihood(record, device="cpu"), model.viterbi(record, device="cpu").paths.values
+    monkeypatch.setattr(memory, "capacity", memory.used[0] + 8 * 8 * 30_000)
+    assert_allclose(model.log_likelihood(record, device="cuda"), expected[0], 1e-11)
+    assert_array_equal(model.viterbi(record, device="cuda").paths.values, expected[1])
 
 
 def test_a_long_semi_markov_record_with_states_far_apart(caplog):
