@@ -19,6 +19,7 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core import caching, compiler, serialize
+from numba.core.runtime import rtsys
 from numba.misc.appdirs import AppDirs
 
 _HERE = Path(__file__).parent
@@ -96,7 +97,8 @@ class CompileCache(caching.NullCache):
         return f"{function.__name__.strip('_')}-{key.hexdigest()[:32]}.nbc"
 
     def load_overload(self, arguments: Any, context: Any) -> Any:
-        context.refresh()
+        # Machine code needs only Numba's runtime. Readying the whole compiler would be a quarter of a small command.
+        rtsys.initialize(context)
         if not self._is_cacheable:
             return None
         name = self._file_name(arguments, context.codegen())
