@@ -183,11 +183,13 @@ struct SharedTeam : TeamLanes {
                     alpha[i] = i < count ? kept[XI_STEPS + step + i][graph.mirrored(node)] : zero();
 #pragma unroll 1
                 for (int edge = graph.first(BACKWARD, node), last = graph.last(BACKWARD, node); edge < last; ++edge) {
-                    const f64 weight = graph.weights[edge], *beta = &kept[0][graph.sources[edge]];
+                    const f64 weight = graph.weights[edge], *betas = &kept[0][graph.sources[edge]];
                     f64 sum = 0;
 #pragma unroll
-                    for (int i = 0; i < XI_STEPS; ++i, beta += kept.stride)
-                        if (i < count) sum += SEMIRING == SCALED ? alpha[i] * *beta : exp(alpha[i] + *beta + weight);
+                    for (int i = 0; i < XI_STEPS; ++i) {
+                        const f64 beta = i < count ? betas[i * kept.stride] : zero();
+                        sum += SEMIRING == SCALED ? alpha[i] * beta : exp(alpha[i] + beta + weight);
+                    }
 #pragma unroll
                     for (int flip = 1; flip < CHUNKS; flip *= 2)
                         if (!per_chunk) sum += __shfl_xor_sync(peers, sum, flip);

@@ -91,3 +91,16 @@ def test_denormals_are_flushed_only_inside_the_block():
     with simd.without_denormals():
         inside = small / 1e10
     assert inside == 0 < small / 1e10
+
+
+def test_permute_and_gather_index_a_table():
+    @jit
+    def look_up(table, indices, out):
+        chosen = simd.load(indices, 0, 16)
+        simd.store(out, (0, 0), simd.permute(simd.load(table, 0, 8), chosen))
+        simd.store(out, (1, 0), simd.gather(table, 3, chosen))
+
+    rng, out = np.random.default_rng(0), np.empty((2, 16))
+    table, indices = rng.random(40), rng.integers(0, 37, 16, np.int32)
+    look_up(table, indices, out)
+    np.testing.assert_array_equal(out, [table[indices % 8], table[3 + indices]])

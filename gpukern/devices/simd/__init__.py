@@ -25,5 +25,5 @@ from gpukern.devices.simd.lanes import (
     total,
     where,
 )
-from gpukern.devices.simd.memory import aligned, append, get, load, prefetch, put, scratch, store, stream
+from gpukern.devices.simd.memory import aligned, append, gather, get, load, prefetch, put, scratch, store, stream
 from gpukern.devices.simd.unrolling import keep_loops, repeat, unrolled

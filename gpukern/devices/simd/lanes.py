@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from gpukern.devices.simd.features import HAS_AVX512
+from gpukern.devices.simd.features import HAS_AVX2, HAS_AVX512
 from gpukern.devices.simd.vector import (
     I32,
     Vector,
@@ -19,6 +19,8 @@ from gpukern.devices.simd.vector import (
     lane_indices,
     literal_intrinsic,
 )
+
+_UNPACKED = 0, 1, 4, 5, 2, 3, 6, 7
 
 
 def _dtype(like: Any) -> Any:
@@ -152,19 +154,33 @@ def shuffler(*indices: int) -> Any:
 
 @intrinsic
 def permute(typing: Any, table: Any, indices: Any) -> Any:
-    """For each of 16 int64 indices, that lane, modulo 8, of a table of 8 float64: two shuffles with AVX-512."""
+    """For each of 16 indices of 32 or 64 bits, that lane, modulo 8, of a table of 8 float64, by shuffles where they exist."""
     result = Vector(table.dtype, indices.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        entries, wanted = values
+        entries, wanted = values[0], converted(context, builder, values[1], indices, Vector(types.int32, 16))
         if HAS_AVX512:
+            wanted = builder.zext(wanted, ir.VectorType(ir.IntType(64), 16))
             low, high, both = map(lane_indices, (range(8), range(8, 16), range(16)))
             halves = [builder.shuffle_vector(wanted, wanted, lanes) for lanes in (low, high)]
             parts = (call_llvm(builder, "x86.avx512.permvar.df.512", entries.type, None, entries, h) for h in halves)
             return builder.shuffle_vector(*parts, both)
+        if HAS_AVX2:  # It shuffles 32-bit words, so the low and the high ones go apart.
+            words, eight = builder.bitcast(entries, ir.VectorType(I32, 16)), ir.VectorType(I32, 8)
+            tables = [builder.shuffle_vector(words, words, lane_indices(range(first, 16, 2))) for first in (0, 1)]
+            halves = []
+            for first in 0, 8:  # In this order, putting the words together again stays within each 128 bits.
+                some = builder.shuffle_vector(wanted, wanted, lane_indices([first + i for i in _UNPACKED]))
+                low, high = (call_llvm(builder, "x86.avx2.permd", eight, None, table, some) for table in tables)
+                halves.append(
+                    builder.shuffle_vector(low, high, lane_indices([i + j for i in _UNPACKED for j in (0, 8)]))
+                )
+            return builder.bitcast(
+                builder.shuffle_vector(*halves, lane_indices(range(32))), context.get_value_type(result)
+            )
         picked = ir.Constant(context.get_value_type(result), ir.Undefined)
         for i in map(I32, range(indices.lanes)):
-            index = builder.and_(builder.extract_element(wanted, i), ir.IntType(64)(7))
+            index = builder.and_(builder.extract_element(wanted, i), I32(7))
             picked = builder.insert_element(picked, builder.extract_element(entries, index), i)
         return picked
 

@@ -75,6 +75,21 @@ def load(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def gather(typing: Any, array: Any, first: Any, indices: Any) -> Any:
+    """For each lane, the element that lies so many after `array[first]`. LLVM's own gather is often slower."""
+    vector = Vector(array.dtype, indices.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start, found = _address(context, builder, signature, values), context.get_value_type(vector)(ir.Undefined)
+        for i in map(I32, range(vector.lanes)):
+            element = builder.load(builder.gep(start, [builder.extract_element(values[2], i)]))
+            found = builder.insert_element(found, element, i)
+        return found
+
+    return vector(array, first, indices), emit
+
+
+@intrinsic
 def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write the lanes along the last axis, from `array[index]` on, converted to the array's dtype."""
     stored = Vector(array.dtype, vector.lanes)

@@ -171,7 +171,7 @@ def _loop(semiring: int, counting: int) -> Any:
         keep_loops()
         (chunks, schedule, first_turn, last_turn, slots), (vectors, closing, scores) = work, values
         forward, backward = steps.one_way(graph, FORWARD), steps.one_way(graph, BACKWARD)
-        reader = steps.new_reader(semiring, emissions, chunks[LENGTH, schedule[first_turn]] + 1, bool(counting))
+        reader = steps.new_reader(emissions, chunks[LENGTH, schedule[first_turn]] + 1, bool(counting))
         nodes, emitting = len(forward.firsts), graph.n_emitting
         group, observations = reader.group, _counted_rows(reader)
         first_edge = (EMISSION_COUNTS + observations) * emitting

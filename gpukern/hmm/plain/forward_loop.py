@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.devices import Array, Operation, jit
-from gpukern.devices.simd import bits, full, get, keep_loops, lane, load, maximum, put, store, where
+from gpukern.devices.simd import full, get, keep_loops, lane, load, maximum, put, store, where
 from gpukern.hmm.plain import steps
 from gpukern.hmm.plain.arguments import CONSTANTS, FORWARD, Edges
 from gpukern.hmm.plain.layouts import launch, variants
@@ -36,7 +36,7 @@ def _loop(semiring: int) -> Any:
     ) -> None:  # fmt: skip
         keep_loops()
         (chunks, schedule, first_turn, last_turn, slots), (vectors, closing, scores) = work, values
-        edges, reader = steps.one_way(graph, direction), steps.new_reader(semiring, emissions, 0, False)
+        edges, reader = steps.one_way(graph, direction), steps.new_reader(emissions, 0, False)
         state_nodes, emitting, group = numbering.state_nodes, edges.n_emitting, reader.group
         row, predicted, last_row = steps.new_row(len(state_nodes)), steps.new_row(emitting), steps.new_row(emitting)
         (out, origin, log_scales), logs = trellis, steps.new_row(emitting)
@@ -66,7 +66,7 @@ def _loop(semiring: int) -> Any:
                                 entry = log_scale + get(logs, node * LANES + i) if node < emitting else -np.inf
                                 put(out, (place, state), entry)
                     least = steps.predict(semiring, edges, row, 0, predicted, least)
-                    if not bits(load(group, LENGTHS, LANES) == step + 1):
+                    if get(group, LENGTHS + active - 1) > step + 1:
                         continue
                     # Some chunks end here. They are the last active lanes, because the longest come first.
                     top = zero(semiring)

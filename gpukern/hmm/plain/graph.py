@@ -12,7 +12,7 @@ from gpukern.hmm.plain.silent import Routes
 from gpukern.hmm.probabilities import log
 from gpukern.sequences import offsets_of
 
-_MIXING_STEPS = 5
+_MIXING_STEPS = 8
 
 
 class EdgeLists(NamedTuple):

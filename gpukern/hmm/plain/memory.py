@@ -21,7 +21,7 @@ _ROOM_PER_THREAD, _MOST_HOST_ROOM, _MOST_GPU_ROOM = 1 << 28, 1 << 31, 1 << 33
 _CHUNKS_PER_LANE = 8  # Enough to even out the threads.
 _WARM_UPS = 8  # A chunk should be as long as this many warm-ups.
 _SLACK = 1.02  # So that the chunks do not just outnumber the lanes.
-_LONGER, _LONG_NODES = 8, 512  # Without scratch, chunks may be this much longer, up to a trellis of so many nodes.
+_LONGER, _LONG_NODES = 8, 512  # If no rows are kept, chunks may be this much longer, the fewer the nodes.
 _SHORTEST_FOR_ROOM = 16  # Lack of room never makes chunks shorter than this.
 _SPARE_STEPS = 64  # More than any operation's scratch has beyond its chunk.
 PATH_BYTES, _BYTES_PER_RECORD = 2, 80
@@ -91,7 +91,8 @@ def _chunk_limits(runner: Runner, lengths: np.ndarray, scratch: Scratch | None) 
     if lengths.max(initial=0) <= uncut:
         return uncut, uncut
     wanted = max(even, tuning.shortest, int(min(_WARM_UPS * runner.memory_length, symbols / runner.width * _SLACK)))
-    longest = tuning.longest * (1 if scratch else min(max(_LONG_NODES // graph.nodes, 1), _LONGER))
+    keeps_rows = scratch and step_bytes >= 8 * graph.nodes * runner.layout.chunks
+    longest = tuning.longest * (1 if keeps_rows else min(max(_LONG_NODES // graph.nodes, 1), _LONGER))
     if runner.semiring == LOG:  # A short chunk seldom underflows by itself, so SCALED can make its transfer matrix.
         longest = min(longest, 2 * tuning.shortest)
     return uncut, min(wanted, longest, fitting)

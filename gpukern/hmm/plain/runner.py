@@ -16,7 +16,7 @@ from gpukern.hmm.plain.chunks import Chunks, Schedule
 from gpukern.hmm.plain.forward_loop import HMM_FORWARD, LogTrellis
 from gpukern.hmm.plain.graph import Endpoint, Graph
 from gpukern.hmm.plain.layouts import Layout
-from gpukern.hmm.plain.semirings import LANES, LOG, SCALED
+from gpukern.hmm.plain.semirings import LANES, LOG, MAX, SCALED
 
 
 class Tuning(NamedTuple):
@@ -35,7 +35,8 @@ TUNING = {
 }
 _WORK_FOR_THREADS = 300_000  # Less work than this does not repay the waking of a second CPU thread.
 _LEAST_ROUNDS = 8  # A launch gives each lane at least this many chunks, so that the slots finish close together.
-_LEAST_WARM_UP, _WARM_UP_NATS = 16, 40  # Guesses are to be right to 28 nats, and this leaves a margin.
+_LEAST_WARM_UP, _WARM_UP_NATS = 16, 64  # Guesses are to be right to 28 nats, and this leaves a margin.
+_MAX_MEMORY = 4  # Best paths take longer to merge than sums take to mix.
 _ALIGNED_CELLS = 16  # Each slot's scratch starts on a GPU's cache line.
 _LOG_MATRIX_SAVING = 5  # In LOG a transfer matrix costs this many times less, because most rows are made in SCALED.
 
@@ -96,7 +97,8 @@ class Runner:
     @property
     def memory_length(self) -> float:
         """After about how many symbols the values no longer depend on where they began. Emissions may shorten it."""
-        return _LEAST_WARM_UP + _WARM_UP_NATS / max(self.graph.forgetting, 1e-9)
+        nats = _WARM_UP_NATS * (_MAX_MEMORY if self.semiring == MAX else 1)
+        return _LEAST_WARM_UP + nats / max(self.graph.forgetting, 1e-9)
 
     def warm_up(self, chunks: Chunks) -> int:
         return int(min(self.memory_length, max(self.tuning.warm_up, chunks.lengths.max() // 8)))

@@ -22,12 +22,14 @@ from gpukern.hmm.probabilities import exp_lanes
 
 # Where each vector lies in a group: first the columns of its chunks, and then room to work in.
 BEGINS, LENGTHS, ENTRIES, EXITS = (column * LANES for column in (BEGIN, LENGTH, ENTRY, EXIT))
-_WORDS = 4 * LANES  # Eight bytes of each chunk's observations.
+_WORDS = 4 * LANES  # Eight bytes of each chunk's observations: all the first fours, and then all the second.
 SPILL = 5 * LANES  # A vector is stored here so that its lanes can be read one at a time.
 NODES = 6 * LANES  # The node that each traceback has reached.
 
 BAND_LANES = LANES if simd.HAS_AVX512 else LANES // 2  # So that the sums of four states stay in registers.
 _SMALL_TABLE = 24  # Up to this many observations, emissions are picked from registers. Protein has 21.
+_LOW_THEN_HIGH = simd.shuffler(*range(0, 2 * LANES, 2), *range(1, 2 * LANES, 2))
+_HALF = LANES // 2
 _SAFE_BITS = np.float64(semirings.SAFE_SUM).view(np.uint64)
 
 one_way = jit(arguments.one_way)
@@ -60,7 +62,7 @@ def _new_lanes(source: Any, origin: Any, states: int, kept_steps: int, counting:
 
 
 @jit
-def new_reader(semiring: int, emissions: Emissions, kept_steps: int, counting: bool) -> Reader:
+def new_reader(emissions: Emissions, kept_steps: int, counting: bool) -> Reader:
     """If rows are computed, those of `kept_steps` stay for `observe_again`."""
     keep_loops()
     observations, table, origin = emissions.observations, emissions.table, emissions.origin
@@ -68,7 +70,7 @@ def new_reader(semiring: int, emissions: Emissions, kept_steps: int, counting: b
     group, by_state = new_row(NODES // LANES + 1).view(np.int64), new_row(2 * table.shape[1])
     for state in range(table.shape[1]):
         for observation in range(min(len(table), _SMALL_TABLE)):
-            put(by_state, state * _SMALL_TABLE + observation, on_grid(semiring, get(table, (observation, state))))
+            put(by_state, state * _SMALL_TABLE + observation, get(table, (observation, state)))
     return Reader(group, observations, table, origin, by_state, computed)
 
 
@@ -125,29 +127,67 @@ def observe_again(reader: Reader, direction: int, step: int, held: int) -> Any:
     keep_loops()
     group, data, table, origin, _, _ = reader
     if origin is None:
-        return full(LANES, step, group), held
+        return full(LANES, step, np.int32), held
     if data is None:
         within = full(LANES, step, group) if direction == FORWARD else load(group, LENGTHS, LANES) - (step + 1)
-        return simd.minimum(maximum(load(group, BEGINS, LANES) + within - origin, 0), len(table) - 1), held
+        rows = simd.minimum(maximum(load(group, BEGINS, LANES) + within - origin, 0), len(table) - 1)
+        return simd.convert(rows, np.int32), held
     width, size = data.shape[1], data.size
     byte = step * width
     if byte >> 3 != held:
         held = byte >> 3
-        for i in range(LANES):
-            at = get(group, BEGINS + i) * width + 8 * held
-            if direction != FORWARD:
-                at += get(group, LENGTHS + i) * width - 16 * held - 8
-            word = 0
-            if 0 <= at <= size - 8:  # The bytes are contiguous, so their first row runs on into the others.
-                word = lane(reinterpret(load(data, (0, at), 8), np.int64), 0)
-            else:
-                inside = max(at, 0)
-                while inside < min(at + 8, size):
-                    word |= np.int64(get(data, (0, inside))) << 8 * (inside - at)
-                    inside += 1
-            put(group, _WORDS + i, word)
+        places = load(group, BEGINS, LANES) * width + 8 * held
+        if direction != FORWARD:
+            places += load(group, LENGTHS, LANES) * width - (16 * held + 8)
+        store(group, SPILL, places)
+        if bits((places < 0) | (places > size - 8)):
+            _words_near_an_end(data, group)
+        else:
+            for i in range(LANES):  # The bytes are contiguous, so their first row runs on into the others.
+                store(group, _WORDS + i, reinterpret(load(data, (0, get(group, SPILL + i)), 8), np.int64))
+        words = reinterpret(load(group, _WORDS, LANES), np.int32)
+        store(group, _WORDS, reinterpret(_LOW_THEN_HIGH(words, words), np.int64))
     within = byte & 7 if direction == FORWARD else 8 - width - (byte & 7)
-    return (load(group, _WORDS, LANES) >> 8 * within) & ((1 << 8 * width) - 1), held
+    words = reinterpret(load(group, _WORDS + (within >> 2) * _HALF, _HALF), np.int32)
+    return words >> 8 * (within & 3) & (1 << 8 * width) - 1, held
+
+
+@inline
+def _words_near_an_end(data: Any, group: Any) -> None:
+    """Read the words at the spilled places, with zeros for any bytes outside the data."""
+    keep_loops()
+    for i in range(LANES):
+        at, word = get(group, SPILL + i), 0
+        inside = max(at, 0)
+        while inside < min(at + 8, data.size):
+            word |= np.int64(get(data, (0, inside))) << 8 * (inside - at)
+            inside += 1
+        put(group, _WORDS + i, word)
+
+
+@inline
+def emission(reader: Reader, observed: Any, state: int) -> Any:
+    """A state's in each lane, as the table has it."""
+    _, data, table, _, by_state, computed = reader
+    if computed is not None:
+        return load(computed.rows, lanes.row_of(computed, lane(observed, 0)) + state * LANES, LANES)
+    if data is None or len(table) > _SMALL_TABLE:  # The table is contiguous, so its first row runs on into the others.
+        return simd.gather(table, (0, state), simd.convert(observed, np.uint32) * table.shape[1])
+    at = state * _SMALL_TABLE
+    found = simd.permute(load(by_state, at, 8), observed)
+    if len(table) > 8:
+        found = where(observed < 8, found, simd.permute(load(by_state, at + 8, 8), observed))
+        found = where(observed < 16, found, simd.permute(load(by_state, at + 16, 8), observed))
+    return found
+
+
+@inline
+def shifted(semiring: int, reader: Reader, observed: Any, scale: Any) -> Any:
+    """`scale`, with what was taken out of any computed emissions."""
+    if reader.computed is None:
+        return scale
+    shift = lanes.shift_of(reader.computed, lane(observed, 0))
+    return fma(shift, 1 / semirings.LN2 if semiring == SCALED else 1.0, scale)
 
 
 @inline
@@ -156,32 +196,11 @@ def emit(
 ) -> Any:
     """Make the emitting nodes of the row that begins at `rows[row]`. Gives the new `scale` and `least`."""
     keep_loops()
-    group, data, table, _, by_state, computed = reader
-    observations, emitting = table.shape
-    gathers = data is None or observations > _SMALL_TABLE
-    if computed is not None:
-        scale = fma(
-            lanes.shift_of(computed, lane(observed, 0)), 1 / semirings.LN2 if semiring == SCALED else 1.0, scale
-        )
-    elif gathers:
-        store(group, SPILL, observed * emitting)
-        for state in range(emitting):
-            for i in range(LANES):  # The table is contiguous, so its first row runs on into the others.
-                put(rows, row + state * LANES + i, get(table, (0, get(group, SPILL + i) + state)))
-    top = zero(semiring)
+    emitting, top, scale = reader.table.shape[1], zero(semiring), shifted(semiring, reader, observed, scale)
     for state in range(emitting):
-        if computed is not None:
-            at = lanes.row_of(computed, lane(observed, 0)) + state * LANES
-            emission = on_grid(semiring, load(computed.rows, at, LANES))
-        elif gathers:
-            emission = on_grid(semiring, load(rows, row + state * LANES, LANES))
-        else:
-            at = state * _SMALL_TABLE
-            emission = simd.permute(load(by_state, at, 8), observed)
-            if observations > 8:
-                emission = where(observed < 8, emission, simd.permute(load(by_state, at + 8, 8), observed))
-                emission = where(observed < 16, emission, simd.permute(load(by_state, at + 16, 8), observed))
-        value = times(semiring, load(predicted, state * LANES, LANES), emission)
+        value = times(
+            semiring, load(predicted, state * LANES, LANES), on_grid(semiring, emission(reader, observed, state))
+        )
         store(rows, row + state * LANES, value)
         top = maximum(top, value)
     alive = top > zero(semiring)
@@ -290,8 +309,10 @@ def start_scaling() -> Any:
 
 @inline
 def watch(semiring: int, least: Any, value: Any) -> Any:
-    """`least` after one more sum."""
-    return simd.minimum(least, reinterpret(value, least)) if semiring == SCALED else least
+    """`least` after one more sum. Only its high words count, and AVX2 has no minimum of 64 bits."""
+    if semiring != SCALED:
+        return least
+    return reinterpret(simd.minimum(reinterpret(least, np.uint32), reinterpret(value, np.uint32)), least)
 
 
 @inline

@@ -73,7 +73,11 @@ class _Viterbi:
 
     def _run(self, schedule: Schedule) -> None:
         traceback = Traceback(self.device.upload(self.next_nodes), self.first_nodes, self.paths, True)
-        self.runner.run(HMM_VITERBI, schedule, _BACKPOINTERS, self.values, self.log_weights, traceback)
+        self._launch(schedule, self.values, traceback)
+
+    def _launch(self, schedule: Schedule, values: Values, traceback: Traceback) -> None:
+        two = self.runner.graph.nodes == self.runner.graph.emitting == 2
+        self.runner.run(HMM_VITERBI, schedule, _BACKPOINTERS, values, self.log_weights, traceback, two_states=two)
 
     def _try(self, ids: np.ndarray, lengths: np.ndarray, next_nodes: np.ndarray, closing: Array) -> np.ndarray:
         """The first node that each chunk would have with this length and this next node. No path is written."""
@@ -82,7 +86,7 @@ class _Viterbi:
         values = Values(self.values.vectors, closing, runner.xp.empty(len(ids)))
         found = runner.xp.empty(len(ids), np.int32)
         traceback = Traceback(device.upload(next_nodes.astype(np.int32)), found, self.paths, False)
-        runner.run(HMM_VITERBI, chunks.schedule_of_all, _BACKPOINTERS, values, self.log_weights, traceback)
+        self._launch(chunks.schedule_of_all, values, traceback)
         return device.download(found)
 
     def _repair_tracebacks(self) -> None:

@@ -10,18 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.devices import Array, Operation, inline, jit, simd
-from gpukern.devices.simd import bits, convert, fma, full, get, keep_loops, load, maximum, permute, put, store, where
+from gpukern.devices.simd import convert, fma, full, get, keep_loops, load, maximum, put, store, where
 from gpukern.hmm.emissions import lanes
 from gpukern.hmm.plain import steps
 from gpukern.hmm.plain.arguments import CONSTANTS, FORWARD, Edges
 from gpukern.hmm.plain.layouts import launch, variants
 from gpukern.hmm.plain.semirings import LANES, MAX, zero
 from gpukern.hmm.plain.steps import BEGINS, ENTRIES, LENGTHS, NODES, SPILL, Reader
+from gpukern.hmm.plain.two_state_loop import two_state_viterbi
 
 # In a dense model each state's best score is above −1024: the row's top is above −32, and no log weight is below
 # −745. Eleven bits below the grid of 2⁻³² are then spare. Each weight gets a tag there that falls as its source
-# rises, so a plain maximum finds the best edge too, in half the instructions.
-_TAGS, _TAG_UNIT, _LEAST_SCORE = 2047, 2.0**-43, -1024.0
+# rises, so a plain maximum finds the best edge too, in half the instructions. Rounding takes the tag off again.
+_TAGS, _FIRST_TAG, _TAG_UNIT, _UNTAG = 2047, 1023, 2.0**-43, 1.5 * 2.0**20
+_FEW_STATES = 16  # Up to this many, all lanes trace back at once, by looking at every state's backpointers.
 
 
 class Traceback(NamedTuple):
@@ -84,35 +86,51 @@ def _log_emission(reader: Reader, i: int, step: int, node: int) -> float:
 
 
 @inline
-def _trace_back_in_registers(reader: Reader, backpointers: Any, logs: Any, sums: Any, paths: Any, writes: bool) -> None:
-    """The traceback of all lanes at once, for a dense model of up to eight states and eight observations.
-
-    `logs` has, for each state, eight log weights by source and then eight log emissions.
-    """
+def _log_emissions(reader: Reader, observed: Any, step: int, nodes: Any) -> Any:
+    """Those of each lane's node. A lane past the end of its chunk gets some other one."""
     keep_loops()
-    group, emitting = reader.group, reader.table.shape[1]
-    lengths, node, total = load(group, LENGTHS, LANES), load(group, NODES, LANES), load(sums, 0, LANES)
-    held, eight_states = -1, full(LANES, 0, group)
+    if reader.computed is None:
+        return simd.gather(reader.table, (0, 0), observed * reader.table.shape[1] + nodes)
+    logs = reader.by_state  # It is otherwise unused.
+    for i in range(LANES):
+        put(
+            logs,
+            i,
+            _log_emission(reader, i, min(step, max(get(reader.group, LENGTHS + i) - 1, 0)), simd.lane(nodes, i)),
+        )
+    return load(logs, 0, LANES)
+
+
+@inline
+def _trace_back_together(reader: Reader, exact: Edges, backpointers: Any, sums: Any, paths: Any, writes: bool) -> None:
+    """The traceback of all lanes at once, for a dense model of few states."""
+    keep_loops()
+    group, emitting, first_edge = reader.group, exact.n_emitting, get(exact.firsts, 0)
+    last_nodes, total = load(group, NODES, LANES), load(sums, 0, LANES)
+    lengths = convert(where(last_nodes < 0, 0, load(group, LENGTHS, LANES)), np.int32)
+    node, held, four_states = convert(maximum(last_nodes, 0), np.int32), -1, full(LANES, 0, np.int32)
+    words = group.view(np.int32)[2 * SPILL :]
     for step in range(get(group, LENGTHS) - 1, -1, -1):
         observed, held = steps.observe_again(reader, FORWARD, step, held)
-        eight_states = eight_states << 8 | maximum(node, 0)
-        if step & 7 == 0 and writes:
-            store(group, SPILL, eight_states)
+        four_states = four_states << 8 | node
+        if step & 3 == 0 and writes:
+            store(words, 0, four_states)
             for i in range(LANES):
                 place, left = get(group, BEGINS + i) + step, get(group, LENGTHS + i) - step
-                if left >= 8:
-                    store(paths, (place, 0), simd.reinterpret(load(group, SPILL + i, 1), np.uint8))
+                if left >= 4:
+                    store(paths, (place, 0), simd.reinterpret(load(words, i, 1), np.uint8))
                 else:
                     for byte in range(left):
-                        put(paths, (place + byte, 0), get(group, SPILL + i) >> 8 * byte)
-        here = where(lengths > step, node, -1)
-        for state in range(emitting):
-            gain = permute(load(logs, 16 * state + 8, 8), observed)
-            if step:
-                rank = convert(load(backpointers, ((step - 1) * emitting + state) * LANES, LANES), np.int64)
-                gain += permute(load(logs, 16 * state, 8), rank)
-                node = where(here == state, rank, node)
-            total = where(here == state, total + gain, total)
+                        put(paths, (place + byte, 0), get(words, i) >> 8 * byte)
+        gain, source = _log_emissions(reader, observed, step, node), node
+        if step:
+            short, at = convert(node, np.uint16), (step - 1) * emitting * LANES
+            best = load(backpointers, at, LANES)
+            for state in range(1, emitting):
+                best = where(short == state, load(backpointers, at + state * LANES, LANES), best)
+            source = where(lengths > step, convert(best, np.int32), node)
+            gain += simd.gather(exact.weights, first_edge, node * emitting + source)
+        node, total = source, where(lengths > step, total + gain, total)
     store(group, NODES, node)
     store(sums, 0, total)
 
@@ -124,12 +142,8 @@ def _viterbi(
 ) -> None:  # fmt: skip
     keep_loops()
     (chunks, schedule, first_turn, last_turn, slots), (vectors, closing, scores) = work, values
-    log_emissions, (next_nodes, first_nodes, paths, writes_paths) = emissions.table, traceback
-    edges, reader, node_states = (
-        steps.one_way(graph, FORWARD),
-        steps.new_reader(MAX, emissions, 0, False),
-        numbering.node_states,
-    )
+    (next_nodes, first_nodes, paths, writes_paths), node_states = traceback, numbering.node_states
+    edges, reader = steps.one_way(graph, FORWARD), steps.new_reader(emissions, 0, False)
     firsts, degrees, sources, weights, emitting = edges
     nodes, group, exact = len(firsts), reader.group, Edges(firsts, degrees, sources, log_weights, emitting)
     delta, predicted, sums = steps.new_row(nodes), steps.new_row(emitting), steps.new_row(1)
@@ -137,18 +151,14 @@ def _viterbi(
     if tagged:
         edges = Edges(firsts, degrees, sources, np.empty(len(weights)), emitting)
         for edge in range(len(weights)):
-            put(edges.weights, edge, get(weights, edge) + (_TAGS - get(sources, edge)) * _TAG_UNIT)
-    in_registers = tagged and emissions.observations is not None and max(emitting, len(log_emissions)) <= 8
-    logs = steps.new_row(8)
-    for state in range(emitting if in_registers else 0):
-        for i in range(8):
-            put(logs, 16 * state + i, get(log_weights, get(firsts, state) + min(i, emitting - 1)))
-            put(logs, 16 * state + 8 + i, get(log_emissions, (min(i, len(log_emissions) - 1), state)))
+            put(edges.weights, edge, get(weights, edge) + (_FIRST_TAG - get(sources, edge)) * _TAG_UNIT)
+    together = tagged and emitting <= _FEW_STATES and reader.table.size < 2**31
     for slot in range(first, last):
         backpointers = simd.aligned(scratch[slot * (len(scratch) // slots) :]).view(np.uint16)
         for turn in range(first_turn + slot * LANES, last_turn, slots * LANES):
             count = active = steps.open_group(chunks, schedule, turn, last_turn, group)
             steps.read_vectors(vectors, group, ENTRIES, closing, predicted)
+            store(group, NODES, full(LANES, -1, group))
             (scale, least), held, length = steps.start_scaling(), -1, get(group, LENGTHS)
 
             # The recurrence.
@@ -160,15 +170,16 @@ def _viterbi(
                     steps.predict(MAX, edges, delta, 0, predicted, least)
                     for node in range(emitting):
                         best = load(predicted, node * LANES, LANES)
-                        tag = convert(maximum(best, _LEAST_SCORE) * (1 / _TAG_UNIT), np.int64) & _TAGS
-                        store(predicted, node * LANES, fma(convert(tag, best), -_TAG_UNIT, best))
-                        store(backpointers, at + node * LANES, tag ^ _TAGS)
+                        untagged = best + _UNTAG - _UNTAG
+                        source = maximum(fma(best - untagged, -1 / _TAG_UNIT, _FIRST_TAG), 0.0)  # 0 in place of NaN.
+                        store(predicted, node * LANES, untagged)
+                        store(backpointers, at + node * LANES, convert(source, np.int32))
                 else:
                     for node in range(emitting, nodes):
                         store(delta, node * LANES, _best_into(edges, node, delta, backpointers, at))
                     for node in range(emitting):
                         store(predicted, node * LANES, _best_into(edges, node, delta, backpointers, at))
-                if not bits(load(group, LENGTHS, LANES) == step + 1):
+                if get(group, LENGTHS + active - 1) > step + 1:
                     continue
                 # Some chunks end here. They are the last active lanes, because the longest come first.
                 while active and get(group, LENGTHS + active - 1) == step + 1:
@@ -188,9 +199,9 @@ def _viterbi(
                     put(sums, active, total if node >= 0 else -np.inf)
 
             # The traceback: all lanes at once, or else lane by lane.
-            if in_registers:
-                _trace_back_in_registers(reader, backpointers, logs, sums, paths, writes_paths)
-            for step in range(-1 if in_registers else length - 1, -1, -1):
+            if together:
+                _trace_back_together(reader, exact, backpointers, sums, paths, writes_paths)
+            for step in range(-1 if together else length - 1, -1, -1):
                 while active < count and get(group, LENGTHS + active) > step:
                     active += 1
                 observed, held = steps.observe_again(reader, FORWARD, step, held)
@@ -211,4 +222,10 @@ def _viterbi(
                 put(first_nodes, get(schedule, turn + i), max(0, get(group, NODES + i)))
 
 
-HMM_VITERBI = Operation("hmm_viterbi", _viterbi, launch, variants(MAX), CONSTANTS)
+HMM_VITERBI = Operation(
+    "hmm_viterbi",
+    lambda two_states, **layout: two_state_viterbi if two_states else _viterbi,
+    launch,
+    variants(MAX),
+    CONSTANTS,
+)

@@ -131,3 +131,25 @@ def test_agreement_with_hmmlearn(device):
     assert_allclose(fitted.history, list(peer.monitor_.history), rtol=1e-12)
     assert_allclose(fitted.transitions, peer.transmat_, rtol=1e-9)
     assert_allclose(fitted.emissions, peer.emissionprob_, rtol=1e-9)
+
+
+@pytest.mark.parametrize(("symbols", "order"), [(3, 0), (20, 0), (40, 0), (4, 4)])
+@pytest.mark.parametrize("states", [2, 3, 16, 17])
+def test_each_traceback_on_the_cpu(states, symbols, order):
+    model = random_model(states, states, symbols, order=order, end=True)
+    batch = random_batch(1, model, [*range(1, 20), 33, 47])
+    decoding = model.viterbi(batch, device="cpu")
+    assert_allclose(decoding.log_probs, [textbook(model, codes).best for codes in records(batch)], rtol=1e-13)
+    assert_allclose(model.path_log_probability(batch, decoding.paths), decoding.log_probs, rtol=1e-13)
+
+
+def test_the_cpg_model_takes_few_launches_on_real_dna(data, emulated_cuda, monkeypatch):
+    """This part has a gap, and many islands."""
+    record = gk.read_sequences(data / "human/hg19_chr19_1-1500000.fa.gz")[0][:400_000]
+    model, gpu, launches = gk.load_model("cpg"), emulated_gpu(), []
+    run = gpu.run
+    monkeypatch.setattr(gpu, "run", lambda *arguments, **keywords: launches.append(run(*arguments, **keywords)))
+    assert_allclose(
+        model.log_likelihood([record], device=gpu), model.log_likelihood([record], device="cpu"), rtol=1e-13
+    )
+    assert len(launches) <= 6
