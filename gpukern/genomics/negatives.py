@@ -88,15 +88,14 @@ def matched_negatives(
     """`ratio` regions for each peak of a BED or narrowPeak file, of its length, and within 0.02 in GC and lower case.
 
     None holds an unknown letter, or overlaps a peak, another negative or a region of the BED files in `exclude`. Each
-    lies on its peak's chromosome or, failing that, on another that has peaks. A warning counts the peaks left without.
+    lies on its peak's chromosome or, if that is hard, on any that has peaks. A warning counts the peaks left without.
     """
     ratio, rng = real_number("the ratio", ratio, above=True), np.random.default_rng(whole_number("the seed", seed))
     host, rows, genome = CpuDevice(threads), formats.read_peaks(peaks), formats.as_genome(genome)
     positives = formats.within_genome(rows, genome, width)
     barred = [formats.on_genome(regions, genome) for regions in (rows.regions, formats.resized(rows, width))]
-    barred += [
-        _excluded(path, genome) for path in ([exclude] if isinstance(exclude, str | os.PathLike) else exclude or [])
-    ]
+    exclude = [exclude] if isinstance(exclude, str | os.PathLike) else exclude or []
+    barred += [_excluded(path, genome) for path in exclude]
     n_bytes = ratio * (3 * positives.lengths.sum() + _WANT_BYTES * len(positives))
     check_room(host, n_bytes, "the negatives", "lower the ratio")
     # Every peak has its first turn before any has its second.
@@ -252,7 +251,7 @@ def _sort_points(cells: Array, points: Array, bounds: Array) -> None:
 @jit
 def _draw(flags: Array, grid: _Grid, wanted: _Wanted) -> Array:
     """The start of each negative, or −1. Points that turn out to be taken leave their cells."""
-    starts, points, sizes, most = wanted.lengths.copy(), grid.points, grid.sizes, TOLERANCE + 1e-9
+    starts, points, sizes = wanted.lengths.copy(), grid.points, grid.sizes
     for i in range(len(starts)):
         length, state, starts[i] = wanted.lengths[i], np.uint64(wanted.seeds[i]), -1
         sign = 1 - 2 * (wanted.seeds[i] & 1)  # So that neither side of a peak's own cell is favoured.
@@ -265,7 +264,8 @@ def _draw(flags: Array, grid: _Grid, wanted: _Wanted) -> Array:
                 at = grid.firsts[cell] + np.int64(simd.high_word(state, np.uint64(sizes[cell])))
                 start = points[at] * grid.stride
                 gc, lower, taken = _count(flags, start, min(length, len(flags) - _LANES - start + 1))
-                if not taken and max(abs(gc / length - wanted.gc[i]), abs(lower / length - wanted.lower[i])) <= most:
+                difference = max(abs(gc / length - wanted.gc[i]), abs(lower / length - wanted.lower[i]))
+                if not taken and difference <= TOLERANCE:
                     starts[i] = start
                     _take(flags, start, start + length)
                 elif taken and _count(flags, start, grid.length)[2]:

@@ -86,16 +86,11 @@ def run(program: list[str], words: str) -> tuple[float, str]:
     return time.perf_counter() - start, f"{usage.ru_maxrss / (1e9 if sys.platform == 'darwin' else 1e6):.2f} GB"
 
 
-def command_row(job: str, ours: str, theirs: str = "", target: str = "") -> Row:
+def command_row(job: str, ours: str, theirs: str = "", note: str = "") -> Row:
     seconds, memory = run([sys.executable, "-m", "gpukern"], ours)
-    peer = shutil.which("gkmsvm") if theirs else None
-    return Row(
-        job,
-        seconds,
-        PEER if peer else "",
-        run([peer], theirs)[0] if peer else None,
-        ", ".join(filter(None, [memory, target])),
-    )
+    if theirs and (peer := shutil.which("gkmsvm")):
+        return Row(job, seconds, PEER, run([peer], theirs)[0], memory + note)
+    return Row(job, seconds, note=memory)
 
 
 def _same_numbers(ours: str, column: int, theirs: str) -> None:
@@ -118,7 +113,7 @@ def negative_rows() -> Iterator[Row]:
         "100,000 negatives",
         "negatives peaks.bed --genome genome.fa --width 300 -o ours.fa",
         "negatives -i peaks.bed --genome genome.fa --length 300 --method gc-matched -o theirs.fa",
-        "the peer ignores repeats",
+        "; the peer ignores repeats",
     )
 
 
@@ -172,6 +167,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as spare, tempfile.TemporaryDirectory() as small:
         folder = (options.folder or Path(spare)).resolve()
         if not (folder / "few.vcf").exists():
+            folder.mkdir(parents=True, exist_ok=True)
             make_inputs(folder)
         make_inputs(Path(small), 1e-3)
         with contextlib.chdir(small):  # Both tools compile their loops on these.

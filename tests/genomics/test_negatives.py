@@ -43,7 +43,7 @@ def check(negatives, genome, barred):
     pairs = zip(negatives, spans_of(negatives.regions), spans_of(negatives.peaks), strict=True)
     for letters, (name, start, end), (home, first, last) in pairs:
         assert letters == genome[name][start:end] and "N" not in letters and len(letters) == last - first
-        assert np.abs(shares(letters) - shares(genome[home][first:last])).max() <= 0.02 + 1e-9
+        assert np.abs(shares(letters) - shares(genome[home][first:last])).max() <= 0.02
         assert not taken[name][start:end].any()
         taken[name][start:end] = True
 

@@ -84,9 +84,7 @@ def _in_track_order(records: Regions, places: Regions, job: Scan) -> Regions:
         if names[record] == places.chromosome_names[places.chromosomes[record]]:
             raise InputError(f"several records are on {names[record]!r}, and a track cannot tell them apart; write TSV")
     order = np.lexsort((places.starts, places.chromosomes))
-    rows = zip(
-        *(column[order].tolist() for column in (places.chromosomes, places.starts, job.counts(records))), strict=True
-    )
+    rows = np.stack([places.chromosomes, places.starts, job.counts(records)], axis=1)[order].tolist()
     skipped, covered = [], dict[int, int]()  # On each chromosome, the first place where a further window may begin.
     for chromosome, start, count in rows:
         skipped.append(max(0, ceil_div(covered.get(chromosome, 0) - start, job.step)))

@@ -20,6 +20,7 @@ from gpukern.strings import Problem, Spectrum
 from gpukern.strings.operator import window_lists
 
 _LETTER_SECONDS = 3e-8  # To score a window's letter, on one thread.
+_BATCHES = 4  # A guess, for a file that has more than one.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +50,7 @@ class Effects:
             raise InputError(f"variants need a model of DNA, but this one's alphabet is {model.alphabet}")
         self._kernel, self._normalize, self._intercepts = model.kernel, model.normalize, model.intercepts
         window = first.window and checked_window(model, first.window)
-        n_lmers = 2 * len(first.variants) * (window or model.kernel.window)
+        n_lmers = 2 * len(first.variants) * (window or model.kernel.window) * (1 if first.is_last else _BATCHES)
         self.device = device = choose_device(device, threads, n_lmers * _LETTER_SECONDS)
         self._scorer: Model | list[Array] = model  # Where tables will do, the model is let go.
         if table_pays(model, n_lmers) and (is_plain_sum(model) or not window):
