@@ -95,7 +95,7 @@ class Poisson(Discrete):
         return cls(np.maximum(moments.means, _LEAST_START))
 
     def _estimates(self, moments: Moments, pseudo: Moments, update: Update) -> dict[str, np.ndarray]:
-        return {"rates": np.minimum(moments.means, _MOST_COUNT)}
+        return {"rates": np.minimum(moments.plus(pseudo).means, _MOST_COUNT)}
 
     def _draw(self, rng: np.random.Generator, states: np.ndarray) -> np.ndarray:
         return rng.poisson(self.rates[states])
@@ -131,6 +131,7 @@ class GammaPoisson(Discrete):
         return cls(means, np.clip((moments.variances - means) / means**2, 0.1, 10))  # Clusters are too narrow.
 
     def _estimates(self, moments: Moments, pseudo: Moments, update: Update) -> dict[str, np.ndarray]:
+        moments = moments.plus(pseudo)
         means = self.means if "means" in update.frozen else np.minimum(moments.means, _MOST_COUNT)
         if "dispersions" in update.frozen:
             return {"means": means}
@@ -139,7 +140,7 @@ class GammaPoisson(Discrete):
     def _likeliest_dispersions(self, means: np.ndarray, moments: Moments, pseudo: Moments) -> np.ndarray:
         """Where the likelihood's slope in the shape is zero, by bisection and then regula falsi.
 
-        Without counts above 0 they stay as they are.
+        The `moments` include the `pseudo` sample. Without counts above 0, a dispersion stays as it is.
         """
         from scipy.special import digamma  # Slow to import.
 
@@ -174,6 +175,7 @@ class Bernoulli(Discrete):
     name = "bernoulli"
     parameter_names = ("probabilities",)
     value_range = 0, 1
+    usual_pseudocount = 1.0
     probabilities: np.ndarray
 
     def __init__(self, probabilities: Any, titles: Iterable[str] | None = None) -> None:
@@ -202,7 +204,7 @@ class Bernoulli(Discrete):
 
     def _estimates(self, moments: Moments, pseudo: Moments, update: Update) -> dict[str, np.ndarray]:
         most = np.where((pseudo.weights > 0) & self._is_free, np.nextafter(1, 0), 1)  # Rounding must not reach 1.
-        return {"probabilities": np.minimum(moments.means, most)}
+        return {"probabilities": np.minimum(moments.plus(pseudo).means, most)}
 
     def n_parameters(self, states: np.ndarray) -> int:
         return int(self._is_free[states].sum())

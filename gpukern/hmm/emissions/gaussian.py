@@ -40,13 +40,15 @@ class Gaussian(Numeric):
         return cls(moments.means, np.where(moments.variances > _LEAST_VARIANCE, moments.variances, 1))
 
     def _estimates(self, moments: Moments, pseudo: Moments, update: Update) -> dict[str, np.ndarray]:
-        means = self.means if "means" in update.frozen else moments.means.clip(-LARGEST, LARGEST)
+        """The pseudo-sample lies around the new mean, so it holds up the variance and pulls on nothing else."""
+        moves = (moments.weights > 0) & ("means" not in update.frozen)
+        means = np.where(moves, moments.means.clip(-LARGEST, LARGEST), self.means)
+        both = moments.plus(pseudo._replace(means=means))
         least = np.maximum((_LEAST_SPREAD * means) ** 2, _LEAST_VARIANCE)
-        return {"means": means, "variances": np.maximum(moments.variances + (moments.means - means) ** 2, least)}
+        return {"means": means, "variances": np.maximum(both.variances + (both.means - means) ** 2, least)}
 
     def _mean_log_density(self, sample: Moments) -> np.ndarray:
-        squares = sample.variances + (sample.means - self.means) ** 2
-        return -(np.log(2 * np.pi * self.variances) + squares / self.variances) / 2
+        return -(np.log(2 * np.pi * self.variances) + sample.variances / self.variances) / 2
 
     def _draw(self, rng: np.random.Generator, states: np.ndarray) -> np.ndarray:
         return rng.normal(self.means[states], np.sqrt(self.variances)[states])

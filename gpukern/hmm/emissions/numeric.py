@@ -23,6 +23,8 @@ class Numeric(Family):
     """Given the state, the tracks are independent. `titles` may name them."""
 
     value_range: ClassVar[tuple[float, float]]  # Of what a state may emit.
+    # Values have no bounds, so even one made up from a poor guess could outweigh all the real ones.
+    usual_pseudocount: ClassVar[float] = 0.01
     placeholder: ClassVar[float] = 1.0  # A valid value of every parameter, which silent states get.
     # Every family has these two, as parameters or derived from them.
     means: np.ndarray
@@ -100,15 +102,15 @@ class Numeric(Family):
         return batch
 
     def fitted(self, counts: Moments, update: Update) -> Self:
-        pseudo = update.prior._pseudo_sample(update.pseudocount)
-        moments = counts.pooled(update.tied).plus(pseudo)
-        found = self._estimates(moments, pseudo, update)
-        used = moments.weights > _NO_WEIGHT
+        counts, pseudo = counts.pooled(update.tied), update.prior._pseudo_sample(update.pseudocount)
+        found = self._estimates(counts, pseudo, update)
+        used = counts.weights + pseudo.weights > _NO_WEIGHT
         return self.replace(**{name: np.where(used, rows, getattr(self, name)) for name, rows in found.items()})
 
     def _pseudo_sample(self, pseudocount: float | None) -> Moments:
         """The prior, as so many values that each state has emitted already."""
-        return Moments(np.full(self.means.shape, 1 if pseudocount is None else pseudocount), self.means, self.variances)
+        weights = np.full(self.means.shape, self.usual_pseudocount if pseudocount is None else pseudocount)
+        return Moments(weights, self.means, self.variances)
 
     def log_prior(self, update: Update, states: np.ndarray) -> float:
         pseudo = update.prior._pseudo_sample(update.pseudocount)
@@ -137,7 +139,7 @@ class Numeric(Family):
 
     @abstractmethod
     def _estimates(self, moments: Moments, pseudo: Moments, update: Update) -> dict[str, np.ndarray]:
-        """The most likely parameters. The `moments` include the `pseudo` sample."""
+        """The most likely parameters, given the real sample and the `pseudo` one."""
 
     @abstractmethod
     def _mean_log_density(self, sample: Moments) -> np.ndarray:

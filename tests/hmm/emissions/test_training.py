@@ -115,7 +115,7 @@ def test_a_collapsing_variance_stays_finite(device, kind, value):
     other = [value, value + 1e-3, -1e30, 9]
     assert np.isfinite([*fitted.log_likelihood(other), *fitted.viterbi(other).log_probs]).all()
     assert_allclose(fitted.posterior(other, device=device).values.sum(axis=1), 1)
-    assert kind.from_data(record, 2).fit(record).emissions.variances.min() > 1e-3  # The default prior holds it up.
+    assert kind.from_data(record, 2).fit(record).emissions.variances.min() > 1e-4  # The default prior holds it up.
 
 
 def test_starting_from_awkward_data():
@@ -143,12 +143,19 @@ def test_pseudocounts_of_each_family():
     def fitted(emissions, values, pseudocount):
         return gk.HMM([1], [[1]], emissions).fit(values, [[0] * len(values)], pseudocount=pseudocount).emissions
 
-    assert_allclose([fitted(Poisson([6]), [0, 0], count).rates.item() for count in (None, 0, 4)], [2, 0, 4])
+    assert_allclose([fitted(Poisson([6]), [0, 0], count).rates.item() for count in (None, 0, 4)], [0.06 / 2.01, 0, 4])
     assert_allclose([fitted(Bernoulli([0.4]), [1, 1], count).means.item() for count in (None, 0, 1)], [0.8, 1, 0.75])
-    found = fitted(Gaussian([0], [3]), [3, 3], None)
-    assert_allclose([found.means.item(), found.variances.item()], [2, (3 + 4 + 1 + 1) / 3])
+    found = fitted(Gaussian([0], [3]), [2, 4], 2)
+    assert_allclose([found.means.item(), found.variances.item()], [3, (3 + 3 + 1 + 1) / 4])
     with pytest.raises(gk.InputError, match="have state '0' emit 2 on track 1, which the model forbids"):
         fitted(Poisson([0]), [0, 2], None)
+
+
+@pytest.mark.parametrize("guess", [Gaussian([0], [100]), Poisson([1000]), GammaPoisson([1], [1])], ids=repr)
+def test_a_poor_guess_hardly_shows_by_default(guess):
+    model, values = gk.HMM([1], [[1]], guess), np.random.default_rng(0).negative_binomial(20, 0.2, 300)
+    found, plain = (model.fit(values, [[0] * 300], pseudocount=count).emissions for count in (None, 0))
+    assert_allclose([found.means, found.variances], [plain.means, plain.variances], 0.002)
 
 
 def test_counts_by_record():
