@@ -90,6 +90,7 @@ def levels_of(batch: Tracks, host: CpuDevice) -> Levels:
     """The values must not be negative, and are refused here unless they are whole."""
     values, (_, greatest, has_missing) = batch.values, batch.extremes
     has_fractions = np.array([values.dtype.kind == "f"])  # Until it is known better.
+    indices: Array
     counts = np.arange(min(greatest, _MOST_DIRECT_LEVELS) + 1)
     if isinstance(values, np.ndarray) and values.dtype != np.uint8 and greatest < _MOST_KEYS:
         indices, has_fractions[0], missing = np.empty(values.shape, index_dtype(greatest + 2)), False, int(greatest) + 1

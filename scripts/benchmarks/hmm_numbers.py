@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +19,8 @@ from gpukern.devices import Device, choose_device
 from gpukern.hmm.emissions import Bernoulli, Gaussian, Poisson
 from gpukern.sequences import Tracks, as_tracks
 from scripts.benchmarks import hmm_peers
-from scripts.benchmarks.harness import ONE_STEP, Row, data_folder, print_table, timed
-from scripts.benchmarks.hmm import OPERATIONS, installed, ours
+from scripts.benchmarks.harness import ONE_STEP, Row, data_folder, print_table, rows_may_fail, timed
+from scripts.benchmarks.hmm import OPERATIONS, gpu_peers, installed, ours
 
 # Records, their length, states and tracks.
 SHAPES = (2000, 500, 2, 1), (2000, 500, 8, 4), (1, 1_000_000, 2, 1), (1, 1_000_000, 8, 4), (200, 500, 32, 8)
@@ -54,9 +54,9 @@ def check(operation: str, found: list, model: gk.HMM, batch: Tracks) -> None:
         np.testing.assert_allclose((steps + emitted).sum(), model.viterbi(batch).log_probs.sum(), 1e-11)
 
 
-def peer_rows(pattern: str, device: Device) -> Iterator[Row]:
-    peers = {name: getattr(hmm_peers, name) for name in ("hmmlearn", "dynamax") if installed(name)}
+def peer_rows(pattern: str, device: Device, peers: dict[str, Callable], scale: float = 1.0) -> Iterator[Row]:
     for family, (n, length, states, tracks) in itertools.product(("Gaussian", "Poisson"), SHAPES):
+        n = max(1, int(n * scale))
         title = f"{family}, {n:,} × {length:,} × {tracks}, {states} states"
         if not (wanted := [operation for operation in OPERATIONS if re.search(pattern, f"{title}: {operation}")]):
             continue
@@ -77,6 +77,12 @@ def peer_rows(pattern: str, device: Device) -> Iterator[Row]:
             yield Row(
                 f"{title}: {operation}", seconds, fastest, runs[fastest][0] if runs else None, f"{note} a position"
             )
+
+
+def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
+    """Batches only, since a peer launches CUDA kernels for each position of a record."""
+    peers = {name: peer for name, peer in gpu_peers(device).items() if name != "pomegranate"}
+    yield from rows_may_fail("HMMs of numbers", device, peer_rows, "× 500 ×", device, peers, 10 * scale)
 
 
 def read_marks(path: Path) -> Tracks:
@@ -117,7 +123,8 @@ def chromatin_rows(pattern: str, device: Device) -> Iterator[Row]:
 
 def main(pattern: str = "") -> None:
     cpu = choose_device("cpu")
-    rows = print_table(itertools.chain(peer_rows(pattern, cpu), chromatin_rows(pattern, cpu)))
+    peers = {name: getattr(hmm_peers, name) for name in ("hmmlearn", "dynamax") if installed(name)}
+    rows = print_table(itertools.chain(peer_rows(pattern, cpu, peers), chromatin_rows(pattern, cpu)))
     if ratios := [row.ratio for row in rows if row.ratio and row.peer != "ChromHMM"]:
         print(f"\nLeast ratio {min(ratios):.1f}×, geometric mean {np.exp(np.log(ratios).mean()):.1f}×")
 

@@ -67,6 +67,20 @@ class Discrete(Numeric):
         for state, track, level in np.argwhere(impossible & (counts.histogram > 0)):
             yield state, f"{counts.counts[level]:g} on track {track + 1}"
 
+    @property
+    def _is_free(self) -> np.ndarray:
+        """Where a state can emit only one value, that is topology, which training keeps."""
+        return self.variances > 0
+
+    def n_parameters(self, states: np.ndarray) -> int:
+        return len(self.parameter_names) * int(self._is_free[states].sum())
+
+    def randomised(self, rng: np.random.Generator, batch: Any) -> Self:
+        found = super().randomised(rng, batch).parameters
+        return self.replace(
+            **{name: np.where(self._is_free, found[name], old) for name, old in self.parameters.items()}
+        )
+
     def _mean_log_density(self, sample: Moments) -> np.ndarray:
         return self._log_probabilities(sample.means)
 
@@ -184,11 +198,6 @@ class Bernoulli(Discrete):
     means = property(lambda self: self.probabilities)
     variances = property(lambda self: self.means * (1 - self.means))
 
-    @property
-    def _is_free(self) -> np.ndarray:
-        """A probability of 0 or 1 is topology, which training keeps."""
-        return self.variances > 0
-
     def _log_probabilities(self, counts: np.ndarray) -> np.ndarray:
         return _times_log(counts, self.means) + _times_log(1 - counts, 1 - self.means)
 
@@ -205,12 +214,6 @@ class Bernoulli(Discrete):
     def _estimates(self, moments: Moments, pseudo: Moments, update: Update) -> dict[str, np.ndarray]:
         most = np.where((pseudo.weights > 0) & self._is_free, np.nextafter(1, 0), 1)  # Rounding must not reach 1.
         return {"probabilities": np.minimum(moments.plus(pseudo).means, most)}
-
-    def n_parameters(self, states: np.ndarray) -> int:
-        return int(self._is_free[states].sum())
-
-    def randomised(self, rng: np.random.Generator, batch: Any) -> Self:
-        return self.replace(probabilities=np.where(self._is_free, super().randomised(rng, batch).means, self.means))
 
     def _draw(self, rng: np.random.Generator, states: np.ndarray) -> np.ndarray:
         return (rng.random((len(states), self.tracks)) < self.means[states]).view(np.uint8)
