@@ -14,6 +14,8 @@ from gpukern.learn.scoring import RbfScorer, Scorer
 from gpukern.sequences import DNA, as_sequences
 from gpukern.strings import Problem, diagonal, kernel_diagonal, kernel_document, kernel_from_document
 from gpukern.strings.methods import METHODS
+from gpukern.strings.methods.filters import Cover
+from gpukern.strings.methods.trie import TrieMethod
 from tests.strings.definition import centered, random_strings, related_strings
 
 WEIGHTS = [16, 4, 2]
@@ -61,6 +63,16 @@ def test_every_method_gives_the_same(device, method):
     for y in None, Y:
         matrix = gk.kernel_matrix(X, y, kernel, device=device, method=method)
         assert matrix.tolist() == expected(X, y or X, kernel).tolist()
+
+
+@pytest.mark.parametrize("window", [6, 16])
+def test_packed_postings_hold_the_weights(device, window):
+    x, kernel = related_strings(0, 5, 40), gk.DistanceKernel(window, WEIGHTS, center_weights=(255, 9))
+    problem = Problem.of(kernel, as_sequences(x), None, device.host).with_weights(WEIGHTS)
+    forest = TrieMethod(problem, device)
+    forest.parts, forest.merges_rows = Cover(problem.x.form, ignored=4, radius=2), False
+    with device.active():
+        assert device.download(forest.sums(slice(0, 5), slice(0, 5))).tolist() == expected(x, x, kernel).tolist()
 
 
 def test_sums_that_pass_32_bits_stay_exact_and_those_past_64_are_refused(device):

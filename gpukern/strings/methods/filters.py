@@ -99,14 +99,19 @@ def _sets_of(window: int, size: int) -> np.ndarray:
 
 @functools.cache
 def _covering_design(window: int, size: int, radius: int) -> np.ndarray:
-    """Few sets of `size` positions, so that every set of `radius` lies within one. They are chosen greedily."""
+    """Few *blocks* of `size` positions, so that every set of `radius` lies within one.
+
+    Each next block covers the most sets that are left. Of equals, it takes those that other good blocks cover least.
+    """
     blocks = _sets_of(window, size)
-    within, chosen = _sets_of(window, radius)[:, None] & ~blocks == 0, []
-    gains = within.sum(axis=0)
-    while len(within):
-        chosen.append(gains.argmax())
-        covered = within[:, chosen[-1]]
-        gains, within = gains - within[covered].sum(axis=0), within[~covered]
+    holders = np.nonzero(_sets_of(window, radius)[:, None] & ~blocks == 0)[1]
+    holders, chosen = holders.reshape(math.comb(window, radius), -1), []  # For each set, the blocks that it lies in.
+    while len(holders):
+        gains = np.bincount(holders.ravel())
+        urgency = 1 / (gains[holders] ** 2).sum(axis=1)
+        ties = np.bincount(holders.ravel(), urgency.repeat(holders.shape[1]))
+        chosen.append(np.where(gains == gains.max(), ties, 0).argmax())
+        holders = holders[(holders != chosen[-1]).all(axis=1)]
     return blocks[chosen]
 
 
