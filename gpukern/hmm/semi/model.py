@@ -13,21 +13,28 @@ from gpukern.errors import InputError, LimitError
 from gpukern.hmm.base import Model, Records
 from gpukern.hmm.costs import Cost
 from gpukern.hmm.data import Data
-from gpukern.hmm.emissions import Emitted, Moments, Rows, Table
+from gpukern.hmm.emissions import Emitted, Family, Moments, Rows, Table
 from gpukern.hmm.engine import Trellis
 from gpukern.hmm.gaps import NO_STATE
 from gpukern.hmm.parameters import Prior
 from gpukern.hmm.paths import count_paths
-from gpukern.hmm.plain import Graph, contigs
+from gpukern.hmm.plain import HMM, Graph, contigs
 from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import Counts, most_probable
 from gpukern.hmm.semi import forward_backward
 from gpukern.hmm.semi.chunks import block_per_slot, first_warm_up
-from gpukern.hmm.semi.durations import DurationCounts, DurationPrior, LengthTable, NegativeBinomial, as_durations
+from gpukern.hmm.semi.durations import (
+    MAX_WIDTH,
+    DurationCounts,
+    DurationPrior,
+    LengthTable,
+    NegativeBinomial,
+    as_durations,
+)
 from gpukern.hmm.semi.forward_backward_loop import ExpectedCounts
 from gpukern.hmm.semi.lattice import MAX_STATES, Grammar, Sites
 from gpukern.hmm.semi.viterbi import best_paths
-from gpukern.hmm.states import StateLike
+from gpukern.hmm.states import StateLike, state_indices
 from gpukern.sequences import AlphabetLike, Ragged, on_host, segments_of
 
 _ROUNDING = 1e-9  # Posteriors are running differences, so a smaller part of a state's counts is only rounding.
@@ -74,13 +81,36 @@ class SemiHMM(Model):
         self.durations = as_durations(durations, self.states)
 
     @classmethod
+    def random(cls, states: int, alphabet: AlphabetLike, order: int = 0, seed: int = 0) -> "SemiHMM":
+        """As `HMM.random`, with durations as from `from_data`."""
+        drawn = HMM.random(whole_number("the number of states", states, 2, MAX_STATES), alphabet, order, seed)
+        return cls._evenly_linked(states, drawn.family)
+
+    @classmethod
     def from_data(cls, records: Records, states: int, family: Any = "gaussian", seed: int = 0) -> "SemiHMM":
         """As `HMM.from_data`. The durations are negative binomial, and as yet geometric."""
-        emissions = cls._emissions_from(
-            records, whole_number("the number of states", states, 2, MAX_STATES), family, seed
-        )
+        states = whole_number("the number of states", states, 2, MAX_STATES)
+        return cls._evenly_linked(states, cls._emissions_from(records, states, family, seed))
+
+    @classmethod
+    def _evenly_linked(cls, states: int, emissions: Family) -> "SemiHMM":
         durations = [NegativeBinomial(_FIRST_LENGTH, shape=1)] * states
         return cls(np.full(states, 1 / states), (1 - np.eye(states)) / (states - 1), emissions, durations)
+
+    def with_lengths(self, state: StateLike, probabilities: Any) -> "SemiHMM":
+        """A model in which the state has this duration: a list from the length 1 up, or a distribution."""
+        (chosen,) = state_indices("state", [state], self.states)
+        return self.replace(durations=[*self.durations[:chosen], probabilities, *self.durations[chosen + 1 :]])
+
+    def with_min_length(self, state: StateLike, length: int) -> "SemiHMM":
+        """A model in which the state lasts at least `length` symbols. Longer durations keep their proportions."""
+        old = self.grammar.durations[state_indices("state", [state], self.states)[0]]
+        if (kept := old.log_survival(whole_number("the length", length, 1, MAX_WIDTH))) == -np.inf:
+            raise InputError(f"state {state!r} never lasts {length:,} symbols")
+        lengths = np.arange(1, max(old.width + 1, length))
+        table = np.exp(np.where(lengths < length, -np.inf, old.log_probability(lengths) - kept))
+        tail = min(float(np.exp(old.log_survival(len(table) + 1) - kept)), 1)
+        return self.with_lengths(state, LengthTable(table, tail, old.tail_mean))
 
     @cached_property
     def grammar(self) -> Grammar:

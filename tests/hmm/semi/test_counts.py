@@ -1,6 +1,7 @@
 """Expected counts, in all and for each record, against every segmentation."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -42,3 +43,20 @@ def test_long_records_of_numbers(device):
         alone = model.expected_counts([record], device="cpu")
         assert_allclose(each.transitions[i], alone.transitions)
         assert_allclose(each.emissions.means[i], alone.emissions.means, atol=1e-8)
+
+
+def test_a_random_start_is_fitted():
+    batch = gk.load_model("semi-casino").sample(5, 400)[0]
+    fitted = gk.SemiHMM.random(2, batch.alphabet, order=1, seed=3).fit(batch, max_iter=4, tol=-np.inf)
+    assert (fitted.emissions.shape, fitted.history) == ((2, 6, 6), sorted(fitted.history))
+
+
+def test_lengths_are_changed_as_in_a_plain_model():
+    plain, semi = gk.load_model("casino"), gk.load_model("semi-casino")
+    batch = plain.sample(3, 100)[0]
+    for change in (lambda m: m.with_min_length("loaded", 7), lambda m: m.with_lengths("loaded", [0, 0.25, 0.75])):
+        assert_allclose(change(semi).log_likelihood(batch), change(plain).log_likelihood(batch))
+    table = semi.with_lengths(0, [0.5, 0.1, 0.4])
+    assert_allclose(table.with_min_length(0, 2).durations[0].probabilities, [0, 0.2, 0.8])
+    with pytest.raises(gk.InputError, match="never lasts 4"):
+        table.with_min_length(0, 4)
