@@ -29,8 +29,11 @@ class LmerWeights(NamedTuple):
 
 def reverse_complements(length: int) -> np.ndarray:
     """For each l-mer of DNA, the index of its reverse complement."""
-    # The table has an axis for each position. Reversing an axis complements that letter.
-    return np.flip(np.arange(4**length, dtype=np.uint32).reshape((4,) * length)).T.ravel()
+    if length == 1:
+        return np.arange(4, dtype=np.uint32)[::-1]
+    # The two halves change places, and each becomes its own reverse complement.
+    front, back = reverse_complements(length // 2), reverse_complements(length - length // 2)
+    return (front[:, None] + back * len(front)).ravel()
 
 
 def distinct_lmers(length: int, alphabet: Alphabet, both_strands: bool) -> np.ndarray:

@@ -20,8 +20,8 @@ from gpukern.formats import (
     write_letter_rows,
     write_rows,
     writing,
+    writing_modisco,
 )
-from gpukern.formats.modisco import writing_modisco
 from gpukern.learn.lmers import LmerWeights, distinct_lmers
 from gpukern.learn.model import StringModel
 from gpukern.report import counted, logger
