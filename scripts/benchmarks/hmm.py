@@ -23,7 +23,16 @@ from gpukern.devices import Device, choose_device
 from gpukern.hmm.data import Data
 from gpukern.sequences import PROTEIN, Sequences, offsets_of
 from scripts.benchmarks import hmm_peers
-from scripts.benchmarks.harness import ONE_STEP, Row, peer_may_fail, print_table, random_sequences, rows_may_fail, timed
+from scripts.benchmarks.harness import (
+    ONE_STEP,
+    Row,
+    data_folder,
+    peer_may_fail,
+    print_table,
+    random_sequences,
+    rows_may_fail,
+    timed,
+)
 
 OPERATIONS = ("likelihood", "Viterbi", "posterior", "EM step")
 CHROMOSOME = 250_000_000
@@ -195,10 +204,25 @@ def memory_rows(pattern: str) -> Iterator[Row]:
             yield Row(title, seconds, note=f"peak memory {peak / 1e9:.2f} GB")
 
 
+def real_dna_rows(pattern: str) -> Iterator[Row]:
+    """Islands and gaps make the CpG model forget slowly, which random letters do not show."""
+    if not (folder := data_folder()):
+        return
+    model, cpu = gk.load_model("cpg"), choose_device("cpu")
+    for name, file in ("ENm001", "hg16_ENm001"), ("10 Mb of chr20", "hg19_chr20_53000001-63025520"):
+        for operation in OPERATIONS:
+            if re.search(pattern, title := f"{name}, CpG model: {operation}"):
+                work = ours(operation, model, batch := gk.read_sequences(folder / f"human/{file}.fa.gz"), cpu)
+                work()
+                seconds, _ = timed(work, budget=0.5)
+                yield Row(title, seconds, note=f"{seconds / len(batch.codes) * 1e9:.3g} ns a symbol")
+
+
 def main(pattern: str = "") -> None:
     peers = {name: getattr(hmm_peers, name) for name in ("hmmlearn", "dynamax") if installed(name)}
     memory = list(memory_rows(pattern))  # First, because a child's peak memory starts from its parent's.
-    rows = print_table(itertools.chain(beside_peers(choose_device("cpu"), peers, pattern, 1.0, np.inf), memory))
+    compared = beside_peers(choose_device("cpu"), peers, pattern, 1.0, np.inf)
+    rows = print_table(itertools.chain(compared, real_dna_rows(pattern), memory))
     if ratios := [row.ratio for row in rows if row.ratio]:
         print(f"\nLeast ratio {min(ratios):.1f}×, geometric mean {np.exp(np.log(ratios).mean()):.1f}×")
 

@@ -6,12 +6,10 @@ are run again depends on the letters. It needs GPUKERN_DATA and g++.
 python -m scripts.benchmarks.hmm_host [PATTERN]     the rows whose names match the regular expression
 """
 
-import os
 import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -21,7 +19,7 @@ import gpukern as gk
 from gpukern.devices import CudaDevice, Operation
 from gpukern.hmm.plain.arguments import LENGTH
 from gpukern.sequences import Sequences, offsets_of
-from scripts.benchmarks.harness import random_sequences
+from scripts.benchmarks.harness import data_folder, random_sequences
 from scripts.benchmarks.host import THREADS, measure
 from tests.emulator import emulated_gpu
 
@@ -70,7 +68,8 @@ def main(pattern: str = "") -> None:
             if re.search(pattern, title := f"{shape}: {name}"):
                 print(host_row(title, Sequences(codes, offsets_of(lengths), gk.sequences.DNA), method), flush=True)
     print("\n| CpG model | Launches | Runs of each symbol | Steps one after another |\n|---|--:|--:|--:|")
-    for path in sorted(Path(os.environ.get("GPUKERN_DATA", ""), "human").glob("*.fa.gz")):
+    folder = data_folder()
+    for path in sorted(folder.glob("human/*.fa.gz")) if folder else ():
         for name, method in METHODS.items():
             if re.search(pattern, title := f"{path.name.removesuffix('.fa.gz')}: {name}"):
                 print(launches_row(title, gk.read_sequences(path), method), flush=True)

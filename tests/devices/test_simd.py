@@ -95,12 +95,12 @@ def test_denormals_are_flushed_only_inside_the_block():
 
 def test_permute_and_gather_index_a_table():
     @jit
-    def look_up(table, indices, out):
+    def look_up(table, indices, spare, out):
         chosen = simd.load(indices, 0, 16)
         simd.store(out, (0, 0), simd.permute(simd.load(table, 0, 8), chosen))
-        simd.store(out, (1, 0), simd.gather(table, 3, chosen))
+        simd.store(out, (1, 0), simd.gather(table, 3, chosen, spare))
 
     rng, out = np.random.default_rng(0), np.empty((2, 16))
     table, indices = rng.random(40), rng.integers(0, 37, 16, np.int32)
-    look_up(table, indices, out)
+    look_up(table, indices, np.empty(8), out)
     np.testing.assert_array_equal(out, [table[indices % 8], table[3 + indices]])

@@ -154,7 +154,7 @@ def shuffler(*indices: int) -> Any:
 
 @intrinsic
 def permute(typing: Any, table: Any, indices: Any) -> Any:
-    """For each of 16 indices of 32 or 64 bits, that lane, modulo 8, of a table of 8 float64, by shuffles where they exist."""
+    """For each of 16 indices, that lane, modulo 8, of a table of 8 float64. It is a few shuffles from AVX2 on."""
     result = Vector(table.dtype, indices.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -75,18 +75,24 @@ def load(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def gather(typing: Any, array: Any, first: Any, indices: Any) -> Any:
-    """For each lane, the element that lies so many after `array[first]`. LLVM's own gather is often slower."""
+def gather(typing: Any, array: Any, first: Any, indices: Any, spare: Any) -> Any:
+    """For each lane, the element that lies so many after `array[first]`. LLVM's own gather is often slower.
+
+    The indices go through the start of the array `spare`, which is quicker than extracting them.
+    """
     vector = Vector(array.dtype, indices.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         start, found = _address(context, builder, signature, values), context.get_value_type(vector)(ir.Undefined)
-        for i in map(I32, range(vector.lanes)):
-            element = builder.load(builder.gep(start, [builder.extract_element(values[2], i)]))
-            found = builder.insert_element(found, element, i)
+        memory, wide = context.make_array(spare)(context, builder, values[3]).data, values[2].type
+        builder.store(values[2], builder.bitcast(memory, wide.as_pointer()), align=1)
+        for i in map(I32, range(vector.lanes)):  # LLVM would turn plain loads back into extractions.
+            place = builder.gep(builder.bitcast(memory, wide.element.as_pointer()), [i])
+            index = builder.load_atomic(place, "monotonic", indices.dtype.bitwidth // 8)
+            found = builder.insert_element(found, builder.load(builder.gep(start, [index])), i)
         return found
 
-    return vector(array, first, indices), emit
+    return vector(array, first, indices, spare), emit
 
 
 @intrinsic

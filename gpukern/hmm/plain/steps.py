@@ -42,7 +42,7 @@ class Reader(NamedTuple):
     observations: Any
     table: Any
     origin: int
-    by_state: Any  # The table transposed, if it is small.
+    by_state: Any  # The table transposed, if it is small, and otherwise spare.
     computed: Any  # The `lanes.Lanes` that stand in for the observations and the table, or None.
 
 
@@ -136,15 +136,13 @@ def observe_again(reader: Reader, direction: int, step: int, held: int) -> Any:
     byte = step * width
     if byte >> 3 != held:
         held = byte >> 3
-        places = load(group, BEGINS, LANES) * width + 8 * held
-        if direction != FORWARD:
-            places += load(group, LENGTHS, LANES) * width - (16 * held + 8)
-        store(group, SPILL, places)
-        if bits((places < 0) | (places > size - 8)):
-            _words_near_an_end(data, group)
-        else:
-            for i in range(LANES):  # The bytes are contiguous, so their first row runs on into the others.
-                store(group, _WORDS + i, reinterpret(load(data, (0, get(group, SPILL + i)), 8), np.int64))
+        ahead, backward = (8 * held, 0) if direction == FORWARD else (-8 * held - 8, -1)
+        for i in range(LANES):
+            at = (get(group, BEGINS + i) + (get(group, LENGTHS + i) & backward)) * width + ahead
+            if 0 <= at <= size - 8:  # The bytes are contiguous, so their first row runs on into the others.
+                store(group, _WORDS + i, reinterpret(load(data, (0, at), 8), np.int64))
+            else:
+                put(group, _WORDS + i, _word_near_an_end(data, at))
         words = reinterpret(load(group, _WORDS, LANES), np.int32)
         store(group, _WORDS, reinterpret(_LOW_THEN_HIGH(words, words), np.int64))
     within = byte & 7 if direction == FORWARD else 8 - width - (byte & 7)
@@ -153,16 +151,13 @@ def observe_again(reader: Reader, direction: int, step: int, held: int) -> Any:
 
 
 @inline
-def _words_near_an_end(data: Any, group: Any) -> None:
-    """Read the words at the spilled places, with zeros for any bytes outside the data."""
+def _word_near_an_end(data: Any, at: int) -> int:
+    """The eight bytes from `at` on, with zeros for any outside the data."""
     keep_loops()
-    for i in range(LANES):
-        at, word = get(group, SPILL + i), 0
-        inside = max(at, 0)
-        while inside < min(at + 8, data.size):
-            word |= np.int64(get(data, (0, inside))) << 8 * (inside - at)
-            inside += 1
-        put(group, _WORDS + i, word)
+    word, byte = 0, min(at + 8, data.size) - 1
+    while byte >= at and at > -8:
+        word, byte = word << 8 | (np.int64(get(data, (0, byte))) if byte >= 0 else 0), byte - 1
+    return word
 
 
 @inline
@@ -172,7 +167,7 @@ def emission(reader: Reader, observed: Any, state: int) -> Any:
     if computed is not None:
         return load(computed.rows, lanes.row_of(computed, lane(observed, 0)) + state * LANES, LANES)
     if data is None or len(table) > _SMALL_TABLE:  # The table is contiguous, so its first row runs on into the others.
-        return simd.gather(table, (0, state), simd.convert(observed, np.uint32) * table.shape[1])
+        return simd.gather(table, (0, state), observed * table.shape[1], by_state)
     at = state * _SMALL_TABLE
     found = simd.permute(load(by_state, at, 8), observed)
     if len(table) > 8:
@@ -203,8 +198,9 @@ def emit(
         )
         store(rows, row + state * LANES, value)
         top = maximum(top, value)
-    alive = top > zero(semiring)
-    if bits(alive & (top < (semirings.RESCALE_BELOW if semiring == SCALED else semirings.SHIFT_BELOW))):
+    shrunk = top < (semirings.RESCALE_BELOW if semiring == SCALED else semirings.SHIFT_BELOW)
+    if bits(shrunk) and bits(shrunk & (top > zero(semiring))):
+        alive = top > zero(semiring)
         if semiring == SCALED:
             least = where(alive & (top < semirings.SAFE_TOP), 0, least)
             exponent = where(alive, reinterpret(top, np.int64) >> 52, 1023)  # With its bias of 1023.
@@ -277,6 +273,15 @@ def predict(semiring: int, edges: Edges, rows: Any, row: int, predicted: Any, le
             store(predicted, at + LANES, b)
             store(predicted, at + 2 * LANES, c)
             store(predicted, at + 3 * LANES, d)
+    if semiring != LOG and is_dense(edges) and emitting & 2:  # Two more, with all their lanes at once.
+        first, e, f = get(firsts, in_bands), zero(semiring), zero(semiring)
+        for source in range(emitting):
+            whole = load(rows, row + source * LANES, LANES)
+            e = _add_edge(semiring, e, whole, get(weights, first + source))
+            f = _add_edge(semiring, f, whole, get(weights, first + source + emitting))
+        store(predicted, in_bands * LANES, e)
+        store(predicted, (in_bands + 1) * LANES, f)
+        in_bands += 2
     for node in range(in_bands if semiring == SCALED else 0):
         least = watch(semiring, least, load(predicted, node * LANES, LANES))
     for node in range(in_bands, emitting):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices import inline, jit, simd
+from gpukern.devices import inline, jit
 from gpukern.devices.simd import bits, convert, full, get, keep_loops, load, maximum, put, store, where
 from gpukern.hmm.plain import steps
 from gpukern.hmm.plain.arguments import FORWARD, Edges

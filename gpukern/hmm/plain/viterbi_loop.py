@@ -86,11 +86,11 @@ def _log_emission(reader: Reader, i: int, step: int, node: int) -> float:
 
 
 @inline
-def _log_emissions(reader: Reader, observed: Any, step: int, nodes: Any) -> Any:
+def _log_emissions(reader: Reader, observed: Any, step: int, nodes: Any, spare: Any) -> Any:
     """Those of each lane's node. A lane past the end of its chunk gets some other one."""
     keep_loops()
     if reader.computed is None:
-        return simd.gather(reader.table, (0, 0), observed * reader.table.shape[1] + nodes)
+        return simd.gather(reader.table, (0, 0), observed * reader.table.shape[1] + nodes, spare)
     logs = reader.by_state  # It is otherwise unused.
     for i in range(LANES):
         put(
@@ -122,14 +122,14 @@ def _trace_back_together(reader: Reader, exact: Edges, backpointers: Any, sums: 
                 else:
                     for byte in range(left):
                         put(paths, (place + byte, 0), get(words, i) >> 8 * byte)
-        gain, source = _log_emissions(reader, observed, step, node), node
+        gain, source = _log_emissions(reader, observed, step, node, words), node
         if step:
             short, at = convert(node, np.uint16), (step - 1) * emitting * LANES
             best = load(backpointers, at, LANES)
             for state in range(1, emitting):
                 best = where(short == state, load(backpointers, at + state * LANES, LANES), best)
             source = where(lengths > step, convert(best, np.int32), node)
-            gain += simd.gather(exact.weights, first_edge, node * emitting + source)
+            gain += simd.gather(exact.weights, first_edge, node * emitting + source, words)
         node, total = source, where(lengths > step, total + gain, total)
     store(group, NODES, node)
     store(sums, 0, total)
