@@ -11,6 +11,7 @@ struct Output {
     Array<u8, 2> paths;
     Array<f64, 2> gamma;
     bool per_chunk;
+    i32 found;  // Only the CPU runs on guesses.
 };
 
 template <typename Gamma>

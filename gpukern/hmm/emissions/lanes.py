@@ -44,7 +44,6 @@ class Lanes(NamedTuple):
     transposed: Any  # The values, as [step, track].
     value_mask: int
     shifts: Any  # [step of the block]
-    spare: Any  # A row to work in.
     sums: Any  # The statistics, with BAND lanes each for a quadratic formula. For a lookup they are like it.
 
 
@@ -62,8 +61,7 @@ def new_lanes(source: Source, states: int, kept_steps: int, counting: bool) -> L
         values, quadratic, lookup, columns, states, adds_shifts,
         simd.scratch((steps * states + BAND) * LANES, np.float64), -1 if steps > BLOCK else BLOCK - 1,
         simd.scratch(value_steps * tracks * LANES, np.float64), -1 if value_steps > BLOCK else BLOCK - 1,
-        simd.scratch(BLOCK * LANES, np.float64), simd.scratch((states + BAND) * LANES, np.float64),
-        sums,
+        simd.scratch(BLOCK * LANES, np.float64), sums,
     )  # fmt: skip
 
 
@@ -79,6 +77,20 @@ def _store_transposed(array: Any, at: int, a: Any, b: Any, c: Any, d: Any, apart
     for vector in _transposed(a, b, c, d):
         store(array, at, vector)
         at += apart
+
+
+@inline
+def transpose_row(row: Any, states: int, by_lane: Any) -> int:
+    """Write a row as lanes × states. Both must have room for whole bands, and it gives how many states that is."""
+    keep_loops()
+    padded = (states + BAND - 1) & -BAND
+    for state in range(0, states, BAND):
+        for first in range(0, LANES, BAND):
+            at = state * LANES + first
+            a, b = load(row, at, BAND), load(row, at + LANES, BAND)
+            c, d = load(row, at + 2 * LANES, BAND), load(row, at + 3 * LANES, BAND)
+            _store_transposed(by_lane, first * padded + state, a, b, c, d, padded)
+    return padded
 
 
 @inline
@@ -240,8 +252,8 @@ def _add_quarters(sums: Any, at: int, v: Any) -> None:
 
 
 @inline
-def add_statistics(lanes: Lanes, chunks: Any, step: int, gamma: Any) -> None:
-    """Add those of a step of a forward run, for the lanes whose chunks have it."""
+def add_statistics(lanes: Lanes, chunks: Any, step: int, gamma: Any, by_lane: Any) -> None:
+    """Add those of a step of a forward run, for the lanes whose chunks have it. `by_lane` is room for a row."""
     keep_loops()
     states, tracks = lanes.states, lanes.values.shape[1]
     if lanes.quadratic is not None:
@@ -259,13 +271,8 @@ def add_statistics(lanes: Lanes, chunks: Any, step: int, gamma: Any) -> None:
                 _add_quarters(lanes.sums, at + (states + state) * BAND, weight * distance)
                 _add_quarters(lanes.sums, at + (2 * states + state) * BAND, weight * distance * distance)
     if lanes.lookup is not None:
-        (_, levels, padded), by_lane = lanes.lookup.shape, lanes.spare
-        for first in range(0, LANES, BAND):
-            for state in range(0, states, BAND):
-                at, last = state * LANES + first, (states - 1) * LANES + first
-                a, b = load(gamma, at, BAND), load(gamma, min(at + LANES, last), BAND)
-                c, d = load(gamma, min(at + 2 * LANES, last), BAND), load(gamma, min(at + 3 * LANES, last), BAND)
-                _store_transposed(by_lane, first * padded + state, a, b, c, d, padded)
+        _, levels, padded = lanes.lookup.shape
+        transpose_row(gamma, states, by_lane)
         for i in range(LANES):
             for track in range(tracks if get(chunks, LANES + i) > step else 0):
                 at = (track * levels + get(lanes.values, (get(chunks, i) + step, track))) * padded

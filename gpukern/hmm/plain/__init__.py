@@ -10,6 +10,7 @@ viterbi            the same for best paths; `contigs` leads them around gaps
 
 memory             fitting a batch and its results into the device's memory
 chunks             cutting long records; `boundaries` finds the exact values where the chunks meet
+guesses            how the CPU's forward-backward mostly does without those passes
 windows            the emissions of each launch
 runner             a model on a device, and how its work is shared out
 

@@ -40,7 +40,7 @@ def expected_counts(graph: Graph, data: Data, per_record: bool) -> tuple[Counts,
     statistics = np.zeros((rows, *(() if isinstance(source, Table) else source.statistics_shape)))
 
     def job(runner: Runner, chain: Chain, part: Part) -> np.ndarray:
-        solved = ForwardBackward(runner, chain)
+        solved = ForwardBackward(runner, chain, may_guess=not per_record)
         return _count_each(solved, total[part.records]) if per_record else _count_all(solved, total, statistics)
 
     log_likelihoods = scaled_or_in_logs(graph, data, job, SCRATCH)
@@ -78,6 +78,8 @@ def _count_all(solved: ForwardBackward, total: np.ndarray, statistics: np.ndarra
     while True:
         counts = runner.xp.zeros((min(rows, len(chain)), total.size))
         found = _count(solved, chain.schedule_of(sound), counts)
+        if not solved.confirm():
+            return _count_all(solved, total, statistics)
         totals = solved.totals()
         underflowed = sound & np.isnan(totals)
         if not underflowed.any():

@@ -16,7 +16,7 @@ import numpy as np
 
 from gpukern.devices import Array
 from gpukern.hmm.data import Data
-from gpukern.hmm.plain import boundaries
+from gpukern.hmm.plain import boundaries, guesses
 from gpukern.hmm.plain.arguments import XI_STEPS, as_bytes
 from gpukern.hmm.plain.chunks import Chain, Schedule
 from gpukern.hmm.plain.forward import scaled_or_in_logs, totals_of_both_runs
@@ -24,6 +24,7 @@ from gpukern.hmm.plain.forward_backward_loop import HMM_FORWARD_BACKWARD, Output
 from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.memory import Part, fill
 from gpukern.hmm.plain.runner import Runner, Scratch
+from gpukern.hmm.plain.semirings import SCALED
 from gpukern.hmm.results import most_probable, path_dtype
 from gpukern.sequences import ranges
 
@@ -31,19 +32,53 @@ SCRATCH = Scratch(spare_steps=XI_STEPS + 1)  # Rows for beta, and for the symbol
 
 
 class ForwardBackward:
-    """A chain whose boundaries have been solved in both directions, so that each of its chunks can run alone."""
+    """A chain with alpha and beta at its boundaries, so that each of its chunks can run alone.
 
-    def __init__(self, runner: Runner, chain: Chain) -> None:
-        self.runner, self.chain = runner, chain
+    With `may_guess` they may be only guesses. All the chunks must then run, and `confirm` says if their results stand.
+    """
+
+    def __init__(self, runner: Runner, chain: Chain, may_guess: bool) -> None:
+        self.runner, self.chain, self._found = runner, chain, 0
+        if not (may_guess and chain.boundaries and runner.device.kind == "cpu" and self._guess()):
+            self._solve()
+
+    def _solve(self) -> None:
+        runner, chain = self.runner, self.chain
         vectors, self.cut_scores = boundaries.solve(runner, chain)
         if chain.boundaries:
             betas, backward_scores = boundaries.solve(runner, chain.backward)
             vectors[1 + chain.boundaries :] = betas[chain.boundaries : 0 : -1]  # Each chunk's exit is now beta.
             self.cut_scores = np.where(np.isnan(backward_scores[::-1]), np.nan, self.cut_scores)
-        self._values = runner.values(vectors, chain)
+        self._values, self._found = runner.values(vectors, chain), 0
+
+    def _guess(self) -> bool:
+        runner, chain, count = self.runner, self.chain, self.chain.boundaries
+        if runner.semiring != SCALED or (alphas := guesses.settled_guesses(runner, chain)) is None:
+            return False
+        if (betas := guesses.settled_guesses(runner, chain.backward)) is None:
+            return False
+        vectors = np.vstack([alphas[: 1 + count], betas[count:0:-1], np.zeros_like(alphas[1:])])
+        self._values, self._found = runner.values(vectors, chain), 2 * count
+        self.cut_scores = self._values.scores  # The run gives them.
+        return True
 
     def run(self, schedule: Schedule, output: Output, counting: bool = False) -> None:
+        output = output._replace(found=self._found)
         self.runner.run(HMM_FORWARD_BACKWARD, schedule, SCRATCH, self._values, output, counting=int(counting))
+
+    def confirm(self) -> bool:
+        """Whether the chunks ran on the exact vectors. If not, they will the next time."""
+        if not self._found:
+            return True
+        alphas, betas, found_betas, found_alphas = np.split(self._values.vectors[1:], 4)
+        if (
+            np.isfinite(self.cut_scores).all()
+            and guesses.agree(alphas, found_alphas)
+            and guesses.agree(betas, found_betas)
+        ):
+            return True
+        self._solve()
+        return False
 
     def totals(self) -> np.ndarray:
         """Each record's total score, once its chunks have run."""
@@ -90,9 +125,11 @@ def _filled(
     """`out`, filled as `fill` does it but with zeros for impossible records, and the records' log-likelihoods."""
 
     def job(runner: Runner, chain: Chain, part: Part) -> np.ndarray:
-        solved = ForwardBackward(runner, chain)
-        fill(runner, chain, out[part.places], functools.partial(write, solved), work_bytes)
-        return solved.totals()
+        solved = ForwardBackward(runner, chain, may_guess=True)
+        while True:
+            fill(runner, chain, out[part.places], functools.partial(write, solved), work_bytes)
+            if solved.confirm():
+                return solved.totals()
 
     log_likelihoods = scaled_or_in_logs(graph, data, job, SCRATCH)
     if (impossible := log_likelihoods == -np.inf).any():

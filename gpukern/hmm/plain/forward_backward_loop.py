@@ -23,6 +23,8 @@ from gpukern.hmm.results import NEAR_TIE
 # A row of counts has a count of each emitting node at a record's first symbol, at its last symbol, and then at each
 # observation, if there are any. The counts of the reversed graph's edges follow.
 EMISSION_COUNTS = 2
+BAND = lanes.BAND
+_ROWS_AHEAD = 2  # Rows of alpha are fetched so early, since going backward the processor does not foresee them.
 
 
 class Output(NamedTuple):
@@ -34,6 +36,9 @@ class Output(NamedTuple):
     paths: Array | None = None  # Gets the most probable states, as bytes.
     gamma: Array | None = None  # While counting without observations, it gets gamma by emitting node.
     per_chunk: bool = False  # Whether counts go to the row of their chunk's turn, and not just to any row.
+    # Only on the CPU, in SCALED. Unless it is 0, a chunk writes the vectors that it finds so many rows after those that
+    # it read: `predicted` after its exit's, and its first beta after its entry's. It is then scored as by forward.
+    found: int = 0
 
 
 class _Counts(NamedTuple):
@@ -108,14 +113,24 @@ def _finish_counts(reader: Reader, row: Any) -> None:
 
 
 @inline
-def _count_states(gamma: Any, reader: Reader, observed: Any, step: int, counts: _Counts, output: Any) -> None:
+def _count_states(
+    gamma: Any, by_lane: Any, reader: Reader, observed: Any, step: int, counts: _Counts, output: Any
+) -> None:
     """Count the emissions of a step, and the states at a record's first and last symbol."""
     keep_loops()
     (rows, first, per_chunk, active, _), group, emitting = counts, reader.group, reader.table.shape[1]
     store(group, SPILL, (observed + EMISSION_COUNTS) * emitting)
     if reader.computed is not None:
-        lanes.add_statistics(reader.computed, group, step, gamma)
-    for i in range(active if reader.computed is None else 0):
+        lanes.add_statistics(reader.computed, group, step, gamma, by_lane)
+    # A band's padding adds zeros to the counts that follow, of which there must be enough.
+    in_bands = reader.observations is not None and emitting > 2 and counts.edges + BAND <= rows.shape[1]
+    padded = lanes.transpose_row(gamma, emitting, by_lane) if in_bands else 0
+    for i in range(active if in_bands else 0):
+        row, column = first + i * per_chunk, get(group, SPILL + i)
+        for state in range(0, emitting if get(group, LENGTHS + i) > step else 0, BAND):
+            added = load(rows, (row, column + state), BAND) + load(by_lane, i * padded + state, BAND)
+            store(rows, (row, column + state), added)
+    for i in range(active if reader.computed is None and not in_bands else 0):
         if get(group, LENGTHS + i) > step:
             column, place = get(group, SPILL + i), get(group, BEGINS + i) + step - output.origin
             for state in range(emitting):
@@ -161,6 +176,19 @@ def _write_posteriors(gamma: Any, numbering: Any, group: Any, step: int, output:
                     put(output.rows, (place, state), get(gamma, get(state_nodes, state) * LANES + i))
 
 
+@inline
+def _write_found(predicted: Any, group: Any, column: int, chosen: Any, vectors: Any, later: int) -> Any:
+    """Write the chosen lanes, `later` rows after the vectors that they name in `column`. Gives each lane's largest."""
+    keep_loops()
+    top, written = zero(SCALED), bits(chosen & (load(group, column, LANES) > 0))
+    for state in range(vectors.shape[1]):
+        top = maximum(top, load(predicted, state * LANES, LANES))
+        for i in range(LANES):
+            if written >> np.uint64(i) & np.uint64(1):
+                put(vectors, (get(group, column + i) + later, state), get(predicted, state * LANES + i))
+    return top
+
+
 @functools.cache
 def _loop(semiring: int, counting: int) -> Any:
     @jit
@@ -175,10 +203,11 @@ def _loop(semiring: int, counting: int) -> Any:
         nodes, emitting = len(forward.firsts), graph.n_emitting
         group, observations = reader.group, _counted_rows(reader)
         first_edge = (EMISSION_COUNTS + observations) * emitting
-        predicted, last_beta, gamma = steps.new_row(emitting), steps.new_row(emitting), steps.new_row(nodes)
+        predicted, last_beta, gamma = steps.new_row(emitting), steps.new_row(emitting), steps.new_row(nodes + BAND)
+        by_lane = steps.new_row(nodes + BAND)
         stride = (nodes | 1) * LANES  # Rows a power of two apart would evict each other from the cache.
         wrap = XI_STEPS - 1 if counting else 0  # Step t has row t & wrap of `betas`.
-        for node in range(nodes):  # The silent ones stay zero.
+        for node in range(nodes + BAND):  # The silent ones stay zero, as does the padding.
             store(gamma, node * LANES, full(LANES, 0.0, gamma))
         for slot in range(first, last):
             betas = simd.aligned(scratch[slot * (len(scratch) // slots) :])  # Each times its step's emission.
@@ -194,11 +223,15 @@ def _loop(semiring: int, counting: int) -> Any:
 
                 # Forward, keeping every row of alpha.
                 (scale, least), held, score = steps.start_scaling(), -1, zero(LOG)
+                exit_score = score
                 for step in range(length):
                     observed, held = steps.observe(semiring, reader, FORWARD, step, held)
                     row = step * stride
                     scale, least = steps.emit(semiring, reader, observed, predicted, alphas, row, scale, least)
                     least = steps.predict(semiring, forward, alphas, row, predicted, least)
+                    if semiring == SCALED and output.found and bits(lengths == step + 1):
+                        top = _write_found(predicted, group, EXITS, lengths == step + 1, vectors, output.found)
+                        exit_score = where(lengths == step + 1, steps.unscaled_log(semiring, top, scale), exit_score)
                     ending = last_steps == step
                     if bits(ending):
                         total = steps.dot(semiring, emitting, alphas, row, last_beta)
@@ -220,13 +253,18 @@ def _loop(semiring: int, counting: int) -> Any:
                     inverse = 1.0 / total if semiring == SCALED else 0.0 - total
                     inverse = where(total > zero(semiring), inverse, zero(semiring))
                     for state in range(emitting):
-                        value = times(semiring, load(predicted, state * LANES, LANES), inverse)
-                        value = times(semiring, value, load(alphas, row + state * LANES, LANES))
-                        value = value + 0.0 if semiring == SCALED else exp_lanes(value)  # Adding 0 undoes a −0.0.
+                        at = row + state * LANES
+                        beta, alpha = load(predicted, state * LANES, LANES), load(alphas, at, LANES)
+                        simd.prefetch(alphas, at - _ROWS_AHEAD * stride)
+                        simd.prefetch(alphas, at - _ROWS_AHEAD * stride + LANES // 2)
+                        # Adding 0 undoes a −0.0.
+                        value = (
+                            fma(beta * inverse, alpha, 0.0) if semiring == SCALED else exp_lanes(beta + inverse + alpha)
+                        )
                         store(gamma, state * LANES, value)
                     observed, held = steps.observe_again(reader, FORWARD, step, held)
                     if counting:
-                        _count_states(gamma, reader, observed, step, counts, output)
+                        _count_states(gamma, by_lane, reader, observed, step, counts, output)
                         for node in range(nodes):
                             at = (step & wrap) * stride + node * LANES
                             store(betas, at, times(semiring, load(betas, at, LANES), inverse))
@@ -239,6 +277,9 @@ def _loop(semiring: int, counting: int) -> Any:
                         row = ((step - 1) & wrap) * stride
                         scale, least = steps.emit(semiring, reader, observed, predicted, betas, row, scale, least)
                         least = steps.predict(semiring, backward, betas, row, predicted, least)
+                if semiring == SCALED and output.found:
+                    _write_found(predicted, group, ENTRIES, lengths > 0, vectors, output.found)
+                    score = where((last_steps == lengths) & (score > -np.inf), exit_score, score)
                 score = where(score > -np.inf, steps.nan_if_underflow(least, score), score)
                 for i in range(count):
                     put(scores, get(schedule, turn + i), lane(score, i))
