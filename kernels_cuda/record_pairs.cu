@@ -1,23 +1,16 @@
-// The value of each record with its partner, such as itself, by comparing all pairs of their windows.
+// The value of each record with itself, by comparing its windows. The columns are those on each strand.
 //
-// A block owns a record. A thread owns one window at a time and meets all the others, which are staged in
-// shared memory and read by broadcast. COUNTED windows each stand for several.
-// If the pairs are mirrored, a window meets itself once, the earlier ones twice, and the later ones not.
+// A block owns a record. A thread owns one window at a time, which meets itself once and the earlier ones twice. Those
+// are staged in shared memory, and read by broadcast. COUNTED windows each stand for several.
 #include "windows.cuh"
 
 constexpr int STAGED = 512;
 
-struct Pairs {
-    Windows rows, columns;
-    i32 mirrored;
-};
-
 extern "C" __global__ void __launch_bounds__(THREADS) record_pairs(
-    i64 items, Pairs pairs, KeyFormat form, Array<const i64> weights, Array<i64> sums) {
+    i64 items, Windows rows, Windows columns, i32 strands, KeyFormat form, Array<const i64> weights, Array<i64> sums) {
     __shared__ Key staged_keys[STAGED];
     __shared__ i32 staged_counts[COUNTED ? STAGED : 1];
     __shared__ i64 weight_of[WARP + 1], total;
-    const auto& [rows, columns, mirrored] = pairs;
     const i64 record = blockIdx.x, end = rows.ends[record], other_end = columns.ends[record];
     const int n_weights = weights.shape[0];
     if (threadIdx.x < n_weights) weight_of[threadIdx.x] = weights[threadIdx.x];
@@ -42,8 +35,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) record_pairs(
                 }
                 return sum;
             };
-            const int own = (i - rows.starts[record]) * mirrored - (begin - columns.starts[record]);
-            const i64 sum = mirrored ? 2 * weigh(0, own) + weigh(own, own + mirrored) : weigh(0, staged);
+            const int own = (i - rows.starts[record]) * strands - (begin - columns.starts[record]);
+            const i64 sum = 2 * weigh(0, own) + weigh(own, own + strands);
             own_total += sum * (COUNTED ? rows.counts[i] : 1);
         }
     }

@@ -1,9 +1,7 @@
 """Scoring batches against weighted sequences."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
-from fractions import Fraction
 
 import numpy as np
 
@@ -17,7 +15,6 @@ from gpukern.strings.operator import MAX_ENTRIES, Product, TableProduct, TilePro
 _SMALL_TABLES = 1 << 24  # Tables with up to this many entries are made even for a small batch, as later ones gain too.
 _LETTER_SECONDS = 2e-9  # To score a letter from a table, on one worker.
 _PART_LETTERS = {"cpu": 1 << 21, "cuda": 1 << 26}  # On a CPU, the windows of a part stay in the last cache.
-_MOST_LETTERS = 1 << 27  # In a batch that is made only to be scored.
 
 
 class Scorer:
@@ -30,25 +27,18 @@ class Scorer:
         self.support, self.coefficients, self.device = support, coefficients, device
         self.outputs = coefficients.shape[1]
         self._entries = self.outputs * support.alphabet.size**support.window
-        self._tables, self._reweighted = list[Array](), dict[tuple[Fraction, ...], Scorer]()
+        self._tables = list[Array]()
 
-    def with_weights(self, weights: Sequence[Fraction]) -> "Scorer":
-        """The same with other weights for the distances. It is kept too."""
-        scorer = Scorer(self.support.with_weights(weights), self.coefficients, self.device)
-        return self._reweighted.setdefault(tuple(weights), scorer)
-
-    def __call__(self, batch: Sequences, weights: np.ndarray | None = None) -> np.ndarray:
-        """`weights`, a uint8 for the window at each letter, take the place of the batch's own centre weights."""
+    def __call__(self, batch: Sequences) -> np.ndarray:
         device, scores = self.device, np.zeros((len(batch), self.outputs))
         if not any(self.support.weights) or batch.lengths.max(initial=0) < self.support.window:
             return scores
         with device.active():
-            if not self._tables and (product := self._prepare(self.support.with_rows(batch, weights))):
+            if not self._tables and (product := self._prepare(batch)):
                 return device.download(product.times(device.upload(self.coefficients)))
             nameless = Sequences(batch.codes, batch.offsets, batch.alphabet)  # Its slices copy nothing.
             for records in grouped(batch.offsets, _PART_LETTERS[device.kind]):
-                own = None if weights is None else weights[batch.offsets[records.start] : batch.offsets[records.stop]]
-                (lists,) = window_lists(self.support.with_rows(nameless[records], own).x, device)
+                (lists,) = window_lists(self.support.with_rows(nameless[records]).x, device)
                 for output, table in enumerate(self._tables):
                     scores[records, output] = device.download(lists.gather(table))
         return scores
@@ -64,22 +54,16 @@ class Scorer:
     def _has_room(self) -> bool:
         return self._entries // self.outputs <= MAX_ENTRIES and 8 * self._entries <= self.device.free_memory() // 4
 
-    @property
-    def letters_at_once(self) -> int:
-        """A good size for a batch. Without tables, each one pays for going through the support."""
-        support = len(self.support.y.batch.codes) if self._entries > _SMALL_TABLES else 0
-        return max(4 * _PART_LETTERS[self.device.kind], min(support, _MOST_LETTERS))
-
     def seconds(self, batch: Sequences) -> float:
         """An estimate for scoring the batch."""
         if self._tables or self._entries <= _SMALL_TABLES:
             return len(batch.codes) * self.outputs * _LETTER_SECONDS / self.device.workers
         return cheapest(self.support.with_rows(batch), self.device, 1, columns=self.outputs)[1]
 
-    def _prepare(self, problem: Problem) -> Product | None:
-        """Make the tables, or else a product for this problem alone."""
+    def _prepare(self, batch: Sequences) -> Product | None:
+        """Make the tables, or else a product for this batch alone."""
         if self._entries > _SMALL_TABLES:
-            way, _ = cheapest(problem, self.device, 1, columns=self.outputs)
+            way, _ = cheapest(problem := self.support.with_rows(batch), self.device, 1, columns=self.outputs)
             if way is not TableProduct or not self._has_room():
                 return way(problem, self.device)
         self.tables()
@@ -91,8 +75,6 @@ class RbfScorer:
 
     Every record meets every column y of `support`, tile by tile.
     """
-
-    letters_at_once = _MOST_LETTERS  # Each batch pays for indexing the support.
 
     def __init__(self, support: Problem, coefficients: np.ndarray, gamma: float, device: Device) -> None:
         self.support, self.coefficients, self.gamma, self.device = support, coefficients, gamma, device

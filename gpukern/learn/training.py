@@ -43,7 +43,7 @@ class Trainer:
         self.examples, self.normalize, self.iterations = examples, bool(normalize) or gamma is not None, 0
         self.tol, self.max_iter = real_number("tol", tol, above=True), whole_number("max_iter", max_iter, 1)
         problem = Problem.from_user(kernel, examples.batch, None, examples.batch.alphabet, CpuDevice(threads))
-        # The negative eigenvalues of LS-GKM's default are too small to show on real sequences.
+        # LS-GKM's default is a standard, and gets no warning. The solver still refuses an indefinite matrix.
         if min(eigenvalues(problem)) < 0 and list(problem.weights) != LSGKM_KERNEL.distance_weights(DNA):
             warn(
                 f"the weights of {kernel!r} can make a matrix indefinite, and then a fit is not the best one; "

@@ -2,7 +2,6 @@ from . import operator as operator
 from .check import check_devices as check_devices
 from .diagonal import kernel_diagonal as kernel_diagonal
 from .diagonal import normalized as normalized
-from .diagonal import paired_values as paired_values
 from .diagonal import row_norms as row_norms
 from .features import KmerTrie as KmerTrie
 from .features import feature_matrix as feature_matrix
@@ -23,3 +22,5 @@ from .neighbors import nearest_neighbors as nearest_neighbors
 from .operator import kernel_operator as kernel_operator
 from .problem import Problem as Problem
 from .tiled import KernelMatrix as KernelMatrix
+from .windows import KeyFormat as KeyFormat
+from .windows import nonzero_fields as nonzero_fields

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -36,14 +36,6 @@ _PAIR_SECONDS = {"cpu": 1e-11, "cuda": 4e-11}  # For a pair of one record's wind
 _INDEXING_SECONDS = 5e-4  # What indexing a record costs before any of the work is done.
 
 
-class _Pairs(NamedTuple):
-    """Each record of the rows, with the same one of the columns."""
-
-    rows: Windows
-    columns: Windows
-    mirrored: int  # 0, or the columns' strands if they are the rows again. Then windows i and j score as j and i do.
-
-
 @inline
 def _weigh_counted(rows: Any, span: Any, columns: Any, begin: int, strip: Any, form: KeyFormat, weights: Array) -> Any:
     """For windows with counts, the planes only find the near pairs. Those are added up one by one."""
@@ -68,8 +60,17 @@ def _weigh_counted(rows: Any, span: Any, columns: Any, begin: int, strip: Any, f
 @functools.cache
 def _loop(window: int, classes: int, counted: bool) -> Any:
     @jit
-    def window_pairs(first: int, last: int, pairs: _Pairs, form: KeyFormat, weights: Array, sums: Array) -> None:
-        rows, columns, mirrored = pairs
+    def window_pairs(
+        first: int,
+        last: int,
+        rows: Windows,
+        columns: Windows,
+        strands: int,
+        form: KeyFormat,
+        weights: Array,
+        sums: Array,
+    ) -> None:
+        """The columns are the rows' windows on each strand. Windows i and j score the same as j and i."""
         planes, zero = np.empty((window * form.size + 1, _WORDS), np.uint32), simd.full(_WORDS, 0, np.uint32)
         shape, found = (simd.repeat(zero, window), simd.repeat(zero, classes)), np.empty(64, np.uint32)
         for record in range(first, last):
@@ -77,8 +78,8 @@ def _loop(window: int, classes: int, counted: bool) -> Any:
             for begin in range(columns.starts[record], end, _WORDS * WORD):
                 for word in range(_WORDS):
                     fill_word(columns.keys, min(begin + word * WORD, end), end, form, planes, word)
-                # If mirrored, the strip meets its own windows once, the later ones twice, and the earlier ones not.
-                later = min(start + _WORDS * WORD // mirrored, stop) if mirrored else stop
+                # So the strip meets its own windows once, the later ones twice, and the earlier ones not.
+                later = min(start + _WORDS * WORD // strands, stop)
                 for times, span in (1, (start, later)), (2, (later, stop)):
                     if counted:
                         strip = planes, found, shape[0], shape[1]
@@ -87,7 +88,7 @@ def _loop(window: int, classes: int, counted: bool) -> Any:
                         for at in range(span[0], span[1], _CHUNK):
                             keys = rows.keys[at : min(at + _CHUNK, span[1])]
                             sums[record] += times * simd.total(weigh(keys, planes, form, weights, *shape, 0))
-                start = later if mirrored else start
+                start = later
 
     return window_pairs
 
@@ -101,27 +102,13 @@ RECORD_PAIRS = Operation(
 )
 
 
-def _compare_windows(problem: Problem, partners: np.ndarray | None, device: Device) -> np.ndarray:
-    """For integer weights, each row's sum with its partner among the columns, or with itself if there are none."""
-    x, counted = problem.x, problem.is_weighted
-    rows, columns = (
-        each._replace(counts=device.xp.ones(len(each.keys), np.int32)) if counted and each.counts is None else each
-        for each in (x.listed_on(device), problem.columns.listed_on(device))
-    )
-    if partners is None:
-        pairs = _Pairs(rows, columns, problem.strands)
-    else:
-        pairs = _Pairs(rows, columns.of(device.upload(partners)), 0)
-    sums, weights = device.xp.empty(len(x), np.int64), device.upload(np.array(problem.weights, np.int64))
-    shape = {"window": x.window, "classes": len(weights), "counted": counted}
-    device.run(RECORD_PAIRS, len(x), pairs, x.form, weights, sums, **shape)
+def _compare_windows(problem: Problem, device: Device) -> np.ndarray:
+    """For integer weights, each row's sum with itself, by comparing all of its windows."""
+    x, weights = problem.x, device.upload(np.array(problem.weights, np.int64))
+    windows, sums = (x.listed_on(device), problem.columns.listed_on(device)), device.xp.empty(len(x), np.int64)
+    shape = {"window": x.window, "classes": len(weights), "counted": x.is_weighted}
+    device.run(RECORD_PAIRS, len(x), *windows, problem.strands, x.form, weights, sums, **shape)
     return device.download(sums)
-
-
-def paired_values(problem: Problem, partners: np.ndarray, device: Device) -> np.ndarray:
-    """The value of row i with column `partners[i]`, for each i."""
-    with device.active():
-        return np.sum([unit * _compare_windows(part, partners, device) for unit, part in problem.integer_parts()], 0)
 
 
 def _by_index(problem: Problem, device: Device) -> np.ndarray:
@@ -152,7 +139,7 @@ def _integer_diagonal(problem: Problem, device: Device) -> np.ndarray:
     short = np.flatnonzero(~indexed)
     for records in (short[run] for run in grouped(offsets_of(side.batch.lengths[short]), _PART_LETTERS[device.kind])):
         part = side if len(records) == len(side) else side[records]
-        sums[records] = _compare_windows(problem.between(part, part), None, device)
+        sums[records] = _compare_windows(problem.between(part, part), device)
     return sums
 
 

@@ -12,11 +12,19 @@ import numba
 import numpy as np
 
 import gpukern as gk
-from gpukern.devices import CpuDevice
+from gpukern.devices import CpuDevice, Device
 from gpukern.learn import Examples, Trainer
 from gpukern.sequences import DNA, Sequences
 from gpukern.strings import LSGKM_KERNEL
-from scripts.benchmarks.harness import Row, data_folder, peer_may_fail, print_table, random_sequences, timed
+from scripts.benchmarks.harness import (
+    Row,
+    data_folder,
+    peer_may_fail,
+    print_table,
+    random_sequences,
+    rows_may_fail,
+    timed,
+)
 
 WEIGHTED = replace(LSGKM_KERNEL, center_weights=(50, 50))
 TYPES = {"RBF": (3, LSGKM_KERNEL, 2.0), "centre weights": (4, WEIGHTED, None), "weights and RBF": (5, WEIGHTED, 2.0)}
@@ -54,16 +62,21 @@ def peer_seconds(kind: int, x: Sequences, y: np.ndarray, new: Sequences, scores:
     return training, scoring
 
 
-def type_rows(title: str, n: int, host: CpuDevice, with_peer: bool) -> Iterator[Row]:
+def type_rows(title: str, n: int, device: Device, with_peer: bool) -> Iterator[Row]:
     (kind, kernel, gamma), (both, y) = TYPES[title], labelled(2 * n, 0)
-    x, new, where = both[:n], both[n:], {"device": host, "threads": host.workers}
+    x, new, where = both[:n], both[n:], {"device": device, "threads": device.host.workers}
     training, model = timed(lambda: Trainer(Examples.of_classes(x, y[:n]), kernel, gamma=gamma, **where).fit(), 2)
     scoring, scores = timed(lambda: replace(model).scores(new, **where), 2)  # A copy has no tables yet.
     rows = Row(f"{title}: train on {n:,} × {_LENGTH} bp", training), Row(f"{title}: score {n:,}", scoring)
-    with peer_may_fail("gkmsvm-lite", host):
+    with peer_may_fail("gkmsvm-lite", device):
         for row, seconds in zip(rows, peer_seconds(kind, x, y[:n], new, scores) if with_peer else (), strict=False):
             row.peer, row.peer_seconds, row.note = "gkmsvm-lite", seconds, "target 10×, or under 1 s"
     yield from rows
+
+
+def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
+    for title in TYPES:
+        yield from rows_may_fail(title, device, type_rows, title, max(30, int(10_000 * scale)), device, False)
 
 
 def cost_rows(n: int, host: CpuDevice) -> Iterator[Row]:

@@ -109,6 +109,13 @@ def test_copies_of_a_record_are_told_apart_by_their_own_weights():
     assert method.name == "gathered" and len(method.inner.problem.x) == 4
 
 
+def test_copies_of_a_record_are_summed_once():
+    x, kernel = as_sequences(related_strings(0, 2, 30) * 500), gk.Gapped(12, 6, center_weights=(9, 3))
+    [(_, problem)] = Problem.of(kernel, x, None, CpuDevice()).integer_parts()
+    assert diagonal.plan(problem, CpuDevice()).method.name == "gathered"
+    assert (gk.kernel_matrix(x, kernel=kernel) == np.tile(expected(x[:2], x[:2], kernel), (500, 500))).all()
+
+
 @pytest.mark.parametrize("method", ["table", "masks", "matrix", "tiles"])
 def test_the_operator(device, method):
     for y in None, Y:
@@ -179,7 +186,6 @@ def test_scorers(device):
     support = Problem.of(KERNEL, as_sequences(Y), None, device.host)
     scorer, rbf = Scorer(support, coefficients, device), RbfScorer(support, coefficients, 2.0, device)
     np.testing.assert_allclose(scorer(x), expected(X, Y) @ coefficients, rtol=1e-10)
-    np.testing.assert_allclose(scorer(x, 2 * KERNEL.position_weights(x)), 2 * scorer(x))
     np.testing.assert_allclose(rbf(x), expected(X, Y, gamma=2) @ coefficients, rtol=1e-12)
     np.testing.assert_allclose(rbf.similarities(x), expected(X, Y, normalize=True), rtol=1e-14)
 

@@ -104,8 +104,8 @@ def _covering_design(window: int, size: int, radius: int) -> np.ndarray:
     Each next block covers the most sets that are left. Of equals, it takes those that other good blocks cover least.
     """
     blocks = _sets_of(window, size)
-    holders = np.nonzero(_sets_of(window, radius)[:, None] & ~blocks == 0)[1]
-    holders, chosen = holders.reshape(math.comb(window, radius), -1), []  # For each set, the blocks that it lies in.
+    within = _sets_of(window, radius)[:, None] & ~blocks == 0
+    holders, chosen = np.nonzero(within)[1].reshape(len(within), -1), []  # For each set, the blocks that it lies in.
     while len(holders):
         gains = np.bincount(holders.ravel())
         urgency = 1 / (gains[holders] ** 2).sum(axis=1)
