@@ -15,14 +15,17 @@ from pyhmmer.plan7 import HMM, Builder, HMMFile
 
 from gpukern.errors import InputError
 from gpukern.formats.alignments import ALIGNMENTS, parse_alignment
+from gpukern.formats.profile_parser import parse_usual
 from gpukern.formats.sequence_batches import whole_records
 from gpukern.formats.suffixes import split_suffix
 from gpukern.formats.text import FilePath, display_name, format_of, naming_errors, read_bytes, read_pieces
 from gpukern.process import Background
+from gpukern.report import progress
 from gpukern.sequences import DNA, slices
 
 _PROFILES = "a HMMER profile (.hmm)"  # As `format_of` names it.
 _PROFILE_START = re.compile(r"HMMER(?<![^\n]HMMER)[23]")
+_WITHOUT_ALPHABET = re.compile(_PROFILE_START.pattern.encode() + rb"(?!.*\n(?:(?!\s*HMM).*\n)*?\s*ALPH\s)")
 _STOCKHOLM_START = re.compile(r"(?m)^(?=[ \t]*# STOCKHOLM)")
 _CHARACTERS_AT_ONCE = 1 << 20  # For one thread.
 _NOT_PROTEIN = "and only protein is searched; for DNA, use nhmmer or `gpukern hmm profile`"
@@ -32,10 +35,11 @@ _CUTOFFS = {"GA": "gathering", "TC": "trusted", "NC": "noise"}
 def read_profiles(path: FilePath, threads: int = 1) -> list[HMM]:
     """The protein profiles in a HMMER file, or one for each alignment in a file."""
     profiles, waiting = list[HMM](), deque[Background[list[HMM]]]()
-    with naming_errors(path):
+    with naming_errors(path), progress(None, "reading", " profiles") as bar:
         for task in _tasks(path):
             if len(waiting) == threads:
                 profiles += waiting.popleft().result()
+                bar.update(len(profiles) - bar.n)
             waiting.append(Background(task))
         return profiles + [profile for task in waiting for profile in task.result()]
 
@@ -49,9 +53,9 @@ def _tasks(path: FilePath) -> Iterator[Callable[[], list[HMM]]]:
     pieces = itertools.chain([head], pieces)
     if format_of(head[0]) == _PROFILES:
         for text, _ in whole_records(pieces, _PROFILE_START, _CHARACTERS_AT_ONCE):
-            if not text.rstrip().endswith("//"):
+            if text[text.rfind("//") :].rstrip() != "//":
                 raise InputError("a profile does not end with '//', so the file seems to be cut off")
-            yield functools.partial(_parsed, text.encode())
+            yield functools.partial(_parsed_text, text.encode())
         return
     texts = [text for text in _STOCKHOLM_START.split("".join(text for text, _ in pieces)) if text.strip()]
     if not texts:
@@ -60,12 +64,21 @@ def _tasks(path: FilePath) -> Iterator[Callable[[], list[HMM]]]:
         yield functools.partial(_built, text, display_name(path), f"-{number}" * (len(texts) > 1))
 
 
+def _parsed_text(content: bytes) -> list[HMM]:
+    try:
+        return parse_usual(content, _parsed)
+    except ValueError:
+        return _parsed(content)
+
+
 def _parsed(content: bytes) -> list[HMM]:
+    if _WITHOUT_ALPHABET.search(content):  # pyhmmer would crash.
+        raise InputError("a profile is damaged (it has no ALPH line)")
     profiles = list[HMM]()
     try:
         with HMMFile(io.BytesIO(content), alphabet=Alphabet.amino()) as file:
             profiles.extend(file)
-    except (AlphabetMismatch, ValueError, EOFError, UnexpectedError) as error:
+    except (AlphabetMismatch, ValueError, EOFError, EaselError, UnexpectedError) as error:
         names = re.findall(r"(?m)^NAME +(\S+)", content.decode(errors="replace"))[len(profiles) :]
         which = f"the profile {names[0]}" if names else "a profile"
         cause = "is of DNA or RNA, " + _NOT_PROTEIN if isinstance(error, AlphabetMismatch) else f"is damaged ({error})"

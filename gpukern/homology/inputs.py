@@ -33,6 +33,8 @@ def as_profiles(given: ProfilesLike, threads: int) -> list[HMM]:
             raise InputError(f"the profile {profile.name} is of DNA or RNA, and only protein is searched")
         if profile.evalue_parameters.f_lambda is None:
             raise InputError(f"the profile {profile.name} lacks the STATS lines that E-values need; use hmmbuild")
+        if profile.consensus is None:
+            raise InputError(f"the profile {profile.name} lacks the consensus (CONS) that HMMER needs; use hmmbuild")
     return profiles
 
 

@@ -10,13 +10,14 @@ from pyhmmer.easel import DigitalSequence, DigitalSequenceBlock
 from pyhmmer.plan7 import HMM, Pipeline, TopHits
 
 from gpukern.devices import CpuDevice, simd
+from gpukern.errors import InputError
 from gpukern.formats import Batch
 from gpukern.homology.columns import AMINO, LETTERS
 from gpukern.homology.thresholds import Thresholds
 
 _EASEL_CODES = np.array([AMINO.symbols.index(letter) for letter in LETTERS], np.uint8)
 _NO_FILTERS: dict[str, Any] = {"bias_filter": False, "F1": 1.0, "F2": 1.0, "F3": 1.0}
-_TASKS_PER_THREAD = 16
+_TASKS_PER_THREAD = 16  # After the first, since tasks are only there to even out the threads' shares.
 # The cells of a task: enough to pay for setting its profile up, and few enough not to keep Ctrl-C waiting.
 _LEAST_CELLS, _MOST_CELLS = 5e5, 3e7
 
@@ -58,7 +59,7 @@ class Scorer:
                 self._found[profile].append(hits)
 
         cells = np.cumsum(self._lengths[profiles] * sequences.lengths[records])
-        size = np.clip(cells[-1] / (_TASKS_PER_THREAD * self._host.workers), _LEAST_CELLS, _MOST_CELLS)
+        size = np.clip(cells[-1] / (1 + _TASKS_PER_THREAD * (self._host.workers - 1)), _LEAST_CELLS, _MOST_CELLS)
         ends = np.flatnonzero(np.diff([profiles, cells // size]).any(axis=0)) + 1
         self._host.each(score, pairwise([0, *ends, len(records)]))
 
@@ -68,7 +69,11 @@ class Scorer:
             self._local.pipeline = Pipeline(AMINO, **self._options)
         for name, value in (self._settings[profile] | {"Z": z}).items():
             setattr(self._local.pipeline, name, value)
-        hits = self._local.pipeline.search_hmm(self.profiles[profile], DigitalSequenceBlock(AMINO, proteins))
+        try:
+            hits = self._local.pipeline.search_hmm(self.profiles[profile], DigitalSequenceBlock(AMINO, proteins))
+        except SystemError as error:  # pyhmmer's way of passing on a failure in HMMER's C code.
+            name = self.profiles[profile].name
+            raise InputError(f"HMMER cannot score the profile {name}; is it damaged? {error.__cause__}") from None
         return hits.__getstate__()
 
     def top_hits(self, n_records: int) -> list[TopHits]:

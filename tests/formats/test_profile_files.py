@@ -1,13 +1,19 @@
+import contextlib
 import gzip
 import io
+import re
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pyhmmer.plan7 import HMMFile
 
 import gpukern as gk
 from gpukern.formats import profile_files, read_profiles
+from gpukern.formats.profile_parser import parse_usual
 from tests.homology.families import family, mutated
 
 _, ANCESTOR = family(30)
@@ -24,7 +30,7 @@ def saved(*profiles):
     return stream.getvalue().decode()
 
 
-LIBRARY = saved(family(10)[0], family(30)[0])
+LIBRARY = re.sub("(DATE|COM) .*\n", "", saved(family(10)[0], family(30)[0]))
 
 
 @pytest.mark.parametrize(
@@ -35,9 +41,45 @@ def test_a_library_is_read_in_parts_and_in_order(file, written, monkeypatch):
     assert saved(*read_profiles(file(written(LIBRARY * 9)), threads=3)) == LIBRARY * 9
 
 
+def pressed(profiles):
+    """Every bit of the profiles."""
+    stream = io.BytesIO()
+    for profile in profiles:
+        profile.write(stream, binary=True)
+    return stream.getvalue()
+
+
+def assert_parsed_as_by_pyhmmer(content):
+    assert pressed(parse_usual(content, profile_files._parsed)) == pressed(profile_files._parsed(content)) != b""
+
+
+@pytest.mark.parametrize(
+    "text", [LIBRARY, re.sub("  COMPO.*\n", "", LIBRARY), LIBRARY.replace("MAP   yes", "MAP   no")]
+)
+def test_the_compiled_parser_is_exact(text):
+    assert_parsed_as_by_pyhmmer(text.encode())
+
+
+@pytest.mark.parametrize("name", ["fn3", "markers25"])
+def test_the_compiled_parser_takes_real_profiles(data, name):
+    assert_parsed_as_by_pyhmmer(gzip.decompress((data / f"families/{name}.hmm.gz").read_bytes()))
+
+
+@pytest.mark.parametrize("text", [LIBRARY.replace("  2.", " 2."), LIBRARY.replace("\n", " \n")])
+def test_another_layout_is_left_to_pyhmmer(file, text):
+    assert saved(*read_profiles(file(text))) == LIBRARY
+
+
+@given(st.integers(0, len(LIBRARY) - 4), st.text("019 *.-x\n", min_size=1, max_size=2), st.booleans())
+def test_a_damaged_profile_is_read_as_by_pyhmmer_or_refused(file, place, damage, shifts):
+    text = LIBRARY[:place] + damage + LIBRARY[place + len(damage) + shifts :]
+    with contextlib.suppress(gk.InputError):
+        ours = read_profiles(file(text))
+        assert saved(*ours) == saved(*HMMFile(io.BytesIO(text.encode())))
+
+
 def test_a_pressed_library(tmp_path):
-    with open(tmp_path / "all.hmm.h3m", "wb") as stream:
-        family(10)[0].write(stream, binary=True)
+    (tmp_path / "all.hmm.h3m").write_bytes(pressed([family(10)[0]]))
     assert saved(*read_profiles(tmp_path / "all.hmm.h3m")) == saved(family(10)[0])
 
 
@@ -70,6 +112,7 @@ def test_the_profile_is_hmmbuilds(data, name, tmp_path):
         ("", "the file is empty"),
         (LIBRARY[:-200], "seems to be cut off"),
         (LIBRARY.replace("LENG  30", "LENG  31"), "the profile family30 is damaged"),
+        (LIBRARY.replace("ALPH  amino\n", ""), "it has no ALPH line"),
         (LIBRARY + "junk\n//\n", "is damaged"),
         (LIBRARY.replace("ALPH  amino", "ALPH  DNA"), "the profile family10 is of DNA or RNA"),
         (">a\nACGTACGGTA\n>b\nACGTAC-GTA\n", "the alignment is of DNA or RNA"),

@@ -94,6 +94,13 @@ def test_a_profile_without_its_composition():
     assert tables(search(profile, PROTEINS).top_hits) == by_pyhmmer([profile], digital(PROTEINS)) != []
 
 
+def test_a_profile_without_its_consensus():
+    profile = PROFILES[0].copy()
+    profile.consensus = None
+    with pytest.raises(gk.InputError, match="family30 lacks the consensus"):
+        search(profile, PROTEINS)
+
+
 @pytest.mark.parametrize(
     ("profiles", "proteins", "options", "message"),
     [
