@@ -12,6 +12,7 @@ struct Frames {
 struct Listed {
     Array<const i64> firsts;
     Array<i64> starts, ends;
+    bool wanted;
 };
 
 extern "C" __global__ void __launch_bounds__(256) genes_list(
@@ -26,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(256) genes_list(
                 return high - 3 * (__ffs(stops) - 1);
         return low;
     };
-    const i64 frame_low = frames.frame_lows[chunk], first = listed.firsts ? listed.firsts[chunk] : 0;
+    const i64 frame_low = frames.frame_lows[chunk], first = listed.wanted ? listed.firsts[chunk] : 0;
     i64 low = frames.lows[chunk], high = frames.highs[chunk];
     if (high < frames.frame_highs[chunk]) high = after_stop(low, high);
     if (high > low) low = after_stop(frame_low, low);
@@ -44,7 +45,7 @@ extern "C" __global__ void __launch_bounds__(256) genes_list(
         const i64 length = (end < 0 ? -end : end) - place;
         const bool is_gene = (role == START || is_open) && length >= (end < 0 || is_open ? SHORTEST_PARTIAL : SHORTEST);
         const u32 genes = __ballot_sync(ALL_LANES, is_gene);
-        if (is_gene && listed.starts) {
+        if (is_gene && listed.wanted) {
             const i64 slot = first + count + __popc(genes & lanes_below());
             listed.starts[slot] = is_open ? -place : place, listed.ends[slot] = end;
         }

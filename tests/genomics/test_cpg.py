@@ -157,3 +157,8 @@ def test_held_out_regions_agree_with_ucsc(data, names, least_f1):
     batches, true = zip(*(ucsc_region(data / "human", name) for name in names), strict=True)
     scores = island_scores([[span[1:] for span in spans(batch)] for batch in batches], true)
     assert np.greater(scores, (0.75, 0.8, least_f1)).all(), scores
+
+
+def test_an_order_needs_an_annotation():
+    with pytest.raises(gk.InputError, match="needs an annotation"):
+        gk.find_cpg_islands([SEA], order=3)

@@ -14,7 +14,7 @@ from gpukern.cli.options import INPUT, MODEL, OUTPUT, device_options, output_opt
 @click.option(
     "--table",
     type=int,
-    help="The genetic code: 11, 4, 15 or 25.  [default: that of --model or --annotation, or the one that suits CONTIGS]",
+    help="The genetic code: 11, 4, 15 or 25.  [default: that of --model or --annotation, or what suits CONTIGS]",
 )
 @click.option("--model", type=MODEL, default="standard", help="standard or textbook, to train one; or a saved model.")
 @click.option("--annotation", type=INPUT, help="Train on the CDS of this GFF3 or GenBank file.")

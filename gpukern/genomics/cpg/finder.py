@@ -53,6 +53,8 @@ def find_cpg_islands(
     """
     if annotation is not None and model != "semi-cpg":
         raise InputError("an annotation trains a new model, so it takes no other")
+    if annotation is None and order != 2:
+        raise InputError("the order is that of a model to train, so it needs an annotation")
     model = model if isinstance(model, Model) else load_model(model)
     if model.alphabet != DNA or ISLAND not in model.states:
         raise InputError(f"the model must be of DNA and have a state named {ISLAND!r}, unlike {model!r}")
@@ -68,7 +70,7 @@ def find_cpg_islands(
         device, threads, contigs.lengths, passes=3, result_bytes=8, host_seconds=on_host
     )
     found = []
-    with progress(contigs.lengths.sum(), "islands", "letter") as bar:
+    with progress(contigs.lengths.sum(), "islands", " letters") as bar:
         for group in grouped(offsets_of(contigs.lengths), _LETTERS_AT_ONCE) or [slice(0)]:
             some = Contigs._make(column[group] for column in contigs)
             posteriors = model.posterior(some.as_records(searched), ISLAND, device=chosen)

@@ -91,11 +91,12 @@ class Frames(NamedTuple):
 
 
 class Listed(NamedTuple):
-    """A place is negated where a gene runs off its contig. Without these arrays, a chunk's genes are only counted."""
+    """A place is negated where a gene runs off its contig."""
 
-    firsts: Array = None  # Where each chunk's genes go.
-    starts: Array = None
-    ends: Array = None
+    firsts: Array  # Where each chunk's genes go.
+    starts: Array
+    ends: Array
+    wanted: bool  # If not, a chunk's genes are only counted.
 
 
 @jit
@@ -123,7 +124,7 @@ def _after_stop(codons: Any, roles: Any, low: int, high: int) -> int:
 
 
 @inline
-def _with_role(roles: Any, role: int) -> tuple[int, int, int]:
+def _with_role(roles: Any, role: Any) -> tuple[int, int, int]:
     """The codons that have it, which are at most three. A number that is no codon fills the rest."""
     a = b = c = 255
     for codon in range(len(roles)):
@@ -150,13 +151,13 @@ def _list_genes(first: int, last: int, codons: Any, frames: Any, listed: Any, co
     A window is shorter than a whole gene, so only the starts after its last stop count, and they all have one end.
     """
     lows, highs, frame_lows, frame_highs, roles, partial = frames
-    starts, stops = _with_role(roles, _START), _with_role(roles, _STOP)
+    starts, stops = _with_role(roles, np.uint8(_START)), _with_role(roles, np.uint8(_STOP))
     for chunk in range(first, last):
         low, high, count = lows[chunk], highs[chunk], 0
         high = high if high == frame_highs[chunk] else _after_stop(codons, roles, low, high)
         low = low if high == low else _after_stop(codons, roles, frame_lows[chunk], low)
         end, is_open = -high if partial else 0, partial and low == frame_lows[chunk] < high
-        slot = 0 if listed.firsts is None else listed.firsts[chunk]
+        slot = listed.firsts[chunk] if listed.wanted else 0
         for base in range(high - _WINDOW, low - _WINDOW, -_WINDOW):
             window, outside = simd.load(codons, base, 64), _bits_below(low + is_open - base)
             at_stops = to_last_stop = _places_of(window, stops) & ~outside
@@ -166,12 +167,12 @@ def _list_genes(first: int, last: int, codons: Any, frames: Any, listed: Any, co
             genes = _places_of(window, starts) & long_enough & ~(to_last_stop | outside)
             count += int(np.int64(simd.popcount(genes)))
             at = slot + count
-            while listed.starts is not None and genes:
+            while listed.wanted and genes:
                 at, place, genes = at - 1, base + np.int64(simd.lowest_bit(genes)), genes & (genes - np.uint64(1))
                 listed.starts[np.uint64(at)], listed.ends[np.uint64(at)] = place, end
             end = base + np.int64(simd.lowest_bit(at_stops)) + 3 if at_stops else end
         if is_open and roles[codons[low]] != _STOP and abs(end) - low >= SHORTEST_PARTIAL:
-            if listed.starts is not None:
+            if listed.wanted:
                 listed.starts[slot + count], listed.ends[slot + count] = -low, end
             count += 1
         counts[chunk] = count
@@ -202,10 +203,11 @@ def find_candidates(
         [*map(device.upload, (highs - 3 * furthest, highs - 3 * nearest, lows, highs, roles)), partial]
     )
     counts = xp.empty(len(owners), np.int64)
-    device.run(LIST_GENES, len(owners), codons, frames, Listed(), counts)
+    device.run(LIST_GENES, len(owners), codons, frames, Listed(counts, counts, counts, wanted=False), counts)
     firsts = offsets_of(device.download(counts))
     starts, ends = xp.empty(int(firsts[-1]), np.int64), xp.empty(int(firsts[-1]), np.int64)
-    device.run(LIST_GENES, len(owners), codons, frames, Listed(device.upload(firsts), starts, ends), counts)
+    listed = Listed(device.upload(firsts), starts, ends, wanted=True)
+    device.run(LIST_GENES, len(owners), codons, frames, listed, counts)
 
     opens_orf = xp.ones(len(starts) + 1, bool)
     opens_orf[1:-1] = ends[1:] != ends[:-1]

@@ -1,7 +1,6 @@
 """From a file of sequences to files of genes. Unless a model has to be trained, only a batch is in memory at a time."""
 
 import contextlib
-import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,16 +8,15 @@ from typing import Any, NamedTuple
 
 from gpukern.devices import DeviceLike
 from gpukern.errors import InputError
-from gpukern.formats import FilePath, output_format, read_batches, read_sequences, split_suffix, write_fasta, writing
+from gpukern.formats import Batch, FilePath, output_format, read_batches, read_sequences, write_fasta, writing
 from gpukern.genomics.genes.finder import find_genes, gene_device, trained_model
 from gpukern.genomics.genes.model import GeneModel
 from gpukern.genomics.genes.results import summary_of
 from gpukern.process import Background
 from gpukern.report import counted, progress
-from gpukern.sequences import DNA, Sequences
+from gpukern.sequences import DNA
 
 _BATCH_LETTERS = 1 << 25
-_COMPRESSION = 3.3  # Letters of DNA in a compressed byte.
 
 
 class GeneFiles(NamedTuple):
@@ -57,11 +55,13 @@ def write_genes(
             None if path is None else stack.enter_context(writing(path, suffix))
             for path, suffix in ((files.gff, ".gff"), (files.proteins, ".fa"), (files.nucleotides, ".fa"))
         )
-        bar = stack.enter_context(progress(None, "genes", "letter"))
+        bar = stack.enter_context(progress(None, "genes", " letters"))
         streams = meta or trained is not None
-        for batch in _batches(source, reading) if streams else [read_sequences(source, DNA, **reading)]:
+        batches = _batches(source, reading) if streams else [Batch(read_sequences(source, DNA, **reading), 0, 1.0)]
+        for batch, _, share, _ in batches:
+            bar.total = share and (letters + len(batch.codes)) / share
             if not records:
-                device = gene_device(device, threads, max(len(batch.codes), _letters_in(source)), not streams)
+                device = gene_device(device, threads, int(bar.total or len(batch.codes)), not streams)
             genes = replace(find_genes(batch, table, device=device, **options), earlier_names=names)
             if files.model and not records:
                 if genes.model is None:
@@ -78,17 +78,11 @@ def write_genes(
     return f"{summary_of(counts)}, in {counted(records, 'record')} of {counted(letters, 'letter')}, on {device!r}"
 
 
-def _batches(source: FilePath, reading: dict[str, Any]) -> Iterator[Sequences]:
+def _batches(source: FilePath, reading: dict[str, Any]) -> Iterator[Batch]:
     """Each is read while the one before it is worked on."""
-    batches = (batch.sequences for batch in read_batches(source, DNA, _BATCH_LETTERS, **reading))
+    batches = (batch._replace(text="") for batch in read_batches(source, DNA, _BATCH_LETTERS, **reading))
     batch = next(batches, None)
     while batch is not None:
         following = Background(next, batches, None)
         yield batch
         batch = following.result()
-
-
-def _letters_in(source: FilePath) -> int:
-    """Roughly, and 0 for a pipe."""
-    size = os.path.getsize(source) if os.path.isfile(source) else 0
-    return int(size * _COMPRESSION) if split_suffix(source)[1] else size

@@ -21,6 +21,7 @@ _READ_THROUGH = {4: "TGA", 15: "TAG"}  # The stop codon that each other code rea
 _WELL_COVERED = 0.85  # If genes cover this much of the sequence, no other code is tried.
 _LEAST_COVERED = 0.6  # Genes that cover less are too few to be all that a genome has.
 _LEAST_GAIN = 0.08  # In coverage, for another code to be taken.
+_MIXED_SPREAD = 0.075  # Of GC contents. The contigs of one genome have about half of it.
 
 
 class TooLittleError(InputError):
@@ -49,7 +50,19 @@ def train(
     model = _estimate(search, genes, known, None)
     for _ in range(ROUNDS - 1):
         model = _estimate(search, genes if genes is known else search.run(model).genes, known, model)
+    if known is None and _gc_spread(search) > _MIXED_SPREAD:
+        warn(
+            "the records differ too much in GC content to be of one organism, but one model was trained on them all. "
+            "For a mixture, use --meta (meta=True in Python)"
+        )
     return search, model
+
+
+def _gc_spread(search: Search) -> float:
+    """The standard deviation of the records' GC contents, less what chance gives to short ones."""
+    mean = np.average(search.gc, weights=search.letters)
+    excess = (search.gc - mean) ** 2 - mean * (1 - mean) / search.letters.clip(1)
+    return max(np.average(excess, weights=search.letters), 0) ** 0.5
 
 
 def _estimate(search: Search, genes: np.ndarray, known: np.ndarray | None, previous: GeneModel | None) -> GeneModel:

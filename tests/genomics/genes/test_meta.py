@@ -107,3 +107,8 @@ def test_mycoplasma_gets_code_4_beside_another_organism(data):
     low_gc = metagenome([real_genome(data / "genomes", "mgenitalium_G37")])[0]
     found = gk.find_genes([*low_gc, *gk.read_sequences(data / "genomes/lambda.fna.gz")], meta=True)
     assert np.mean(found.tables[found.records < len(low_gc)] == 4) > 0.9 and found.tables[-1] == 11
+
+
+def test_training_on_a_mixture_warns():
+    with pytest.warns(gk.GpukernWarning, match="For a mixture, use --meta"):
+        gk.find_genes(CONTIGS, table=11)
