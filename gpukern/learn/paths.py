@@ -16,8 +16,9 @@ def run_together(
     device: Device,
 ) -> Iterator[tuple[int, _Result]]:
     """Each solver's number and result, as it finishes. Up to `at_once` of them run, as the columns of each product."""
-    waiting: Iterator[tuple[int, Generator]] = enumerate(solvers)
-    products: dict[tuple[int, Generator], Array] = {}  # What each running solver gets next; None to start it.
+    waiting = enumerate(solvers)
+    # What each running solver gets next: None to start it.
+    products: dict[tuple[int, Generator[Array, Array, _Result]], Array] = {}
     while True:
         products |= dict.fromkeys(itertools.islice(waiting, at_once - len(products)))
         if not products:
