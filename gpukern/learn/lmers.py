@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukern.devices import CpuDevice
 from gpukern.errors import InputError
 from gpukern.learn.storage import StoredModel
 from gpukern.sequences import DNA, Alphabet, Sequences
-from gpukern.strings import Kernel, Spectrum
-from gpukern.strings.operator import windows_at
+from gpukern.strings import Kernel, Problem, Spectrum
+from gpukern.strings.operator import window_lists, windows_at
 
 
 class LmerWeights(NamedTuple):
@@ -55,7 +56,7 @@ def lmer_norms(kernel: Kernel, alphabet: Alphabet) -> np.ndarray:
     return norms
 
 
-def from_lmer_table(lmers: Sequences, weights: np.ndarray) -> StoredModel:
+def from_lmer_table(lmers: Sequences, weights: np.ndarray, host: CpuDevice) -> StoredModel:
     """The model whose score is the sum of the weights of a record's l-mers.
 
     An l-mer of DNA that has no row takes the weight of its reverse complement.
@@ -65,15 +66,17 @@ def from_lmer_table(lmers: Sequences, weights: np.ndarray) -> StoredModel:
     incomplete = InputError(f"the table has {len(lmers):,} rows, too few for all {length}-mers; is it cut off?")
     if total > 2 * len(lmers):
         raise incomplete
-    places = np.ravel_multi_index(tuple(lmers.codes.reshape(-1, length).T), (alphabet.size,) * length)
+    (windows,) = window_lists(Problem.of(Spectrum(length), lmers, None, host).x, host)
+    places = windows.places[::length].astype(np.intp)
     table, both_strands = np.full(total, np.nan), False
     table[places] = weights
     for row in np.flatnonzero(table[places] != weights)[:1].tolist():
         raise InputError(f"{lmers[row]} has two weights, {weights[row]} and {table[places[row]]}")
     if alphabet == DNA:
         reverse = reverse_complements(length)
-        table = np.where(np.isnan(table), table[reverse], table)
-        both_strands = np.array_equal(table, table[reverse])
+        mirrored = table[reverse]
+        both_strands = not (abs(table - mirrored) > 0).any()  # No pair has two different weights.
+        np.copyto(table, mirrored, where=np.isnan(table))
     if np.isnan(table).any():
         raise incomplete
     places = distinct_lmers(length, alphabet, both_strands)

@@ -73,7 +73,7 @@ class StringModel(StoredModel):
             elif is_lsgkm(content):
                 stored = from_lsgkm(parse_lsgkm(content), host)
             elif is_lmer_table(content):
-                stored = from_lmer_table(*parse_lmer_table(content))
+                stored = from_lmer_table(*parse_lmer_table(content), host)
             else:
                 refuse_format(content, "a model from gpukern train or LS-GKM")
                 cause = "UTF-16 or a binary file" if b"\0" in content else "something else" if content else "empty"

@@ -108,7 +108,7 @@ class HeldOut:
 
     def _curves(self, scores: np.ndarray, fold: np.ndarray) -> list[Curve]:
         """One for each class, or none if the fold lacks a class."""
-        positives = self.labels[fold] == np.reshape(self.classes, (-1, 1))
+        positives = self.labels[fold] == np.asarray(self.classes)[:, None]
         whole = positives.any(axis=1).all() and not positives.all(axis=1).any()
         return list(map(Curve.of, scores[fold].T, positives)) if whole else []
 
@@ -116,7 +116,7 @@ class HeldOut:
         if self.classes is None:
             found, labels = scores[fold, 0], self.labels[fold]
             return [np.corrcoef(found, labels)[0, 1] if np.ptp(found) and np.ptp(labels) else math.nan]
-        return np.mean([(curve.auc, curve.pr_auc) for curve in self._curves(scores, fold)] or [[math.nan] * 2], axis=0)
+        return np.mean([(curve.auc, curve.pr_auc) for curve in self._curves(scores, fold)] or [(math.nan,) * 2], axis=0)
 
     @cached_property
     def measures(self) -> dict[str, np.ndarray]:

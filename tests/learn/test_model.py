@@ -91,20 +91,21 @@ def check_explanations(model, x, **where):
 
 @pytest.fixture(params=["tables", "pairs", "buckets"])
 def way(request, monkeypatch):
-    """Forces one way to the letter sums, wherever it can be taken."""
-    monkeypatch.setattr(sums, "_INDEX_SECONDS", 1e-4 if request.param == "tables" else -1)
+    """Forces one way to the letter sums, wherever it can be taken. An RBF's tables are those of its neighbours."""
+    monkeypatch.setattr(sums.LetterSums, "_pair_seconds", lambda *_: 10 if request.param == "tables" else 0)
     if request.param == "buckets":
         monkeypatch.setattr(pairs, "best_part", lambda form, *_: 8 // form.bits)
 
 
-def test_explanations_on_every_device(device, way):
-    model = make_model(WEIGHTED)
+@pytest.mark.parametrize("gamma", [None, 2.0])
+def test_explanations_on_every_device(device, way, gamma):
+    model = make_model(WEIGHTED, gamma=gamma)
     check_explanations(model, queries(model), device=device)
 
 
-def test_explanations_of_an_rbf_and_of_long_windows_on_every_device(device):
-    for model in make_model(WEIGHTED, gamma=2.0), make_model(gk.Gapped(18, 15)):
-        check_explanations(model, [model.support[1][:9] + "A" + model.support[1][9:]], device=device)
+def test_explanations_of_long_windows_on_every_device(device):
+    model = make_model(gk.Gapped(18, 15))
+    check_explanations(model, [model.support[1][:9] + "A" + model.support[1][9:]], device=device)
 
 
 @pytest.mark.parametrize(("normalize", "gamma"), [(False, None), (True, None), (True, 1.5)])
@@ -118,11 +119,12 @@ def test_explanations_of_every_kind_of_kernel(alphabet, kernel, normalize, gamma
 @pytest.mark.parametrize("kernel", [CASES[0][1], WEIGHTED], ids=str)
 def test_long_records_in_parts(monkeypatch, way, kernel, gamma):
     monkeypatch.setattr(norms, "_LONG_RECORD", 7)
+    monkeypatch.setattr(effects, "_VARIANTS", 36)
     for sizes, size in (
         (sums._SPAN_VALUES, 60),
         (sums._INDEX_LETTERS, 13),
-        (effects._VARIANTS, 36),
-        (effects._SUPPORT, 3),
+        (effects._VALUES, 99),
+        (effects._PART_VALUES, 50),
     ):
         monkeypatch.setitem(sizes, "cpu", size)
     check_explanations(

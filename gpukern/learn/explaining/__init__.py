@@ -4,6 +4,7 @@ Both are *letter sums*: for a position p of a record and a letter x, a sum over 
 over the support's windows. What a pair of windows adds depends on whether the support's has x there, and on the number
 g of their mismatches in the other columns. A `Rule` states those amounts. The sums come from tables of all possible
 windows, at a cost that does not grow with the support, or else from the pairs of windows that are near each other.
+An RBF weighs the support anew for each record, so it takes those pairs, or each window's possible neighbours.
 """
 
 import lazy_loader

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpukern.devices import Array, Device
+from gpukern.devices import Array, Device, ceil_div
 from gpukern.jobs import fill_array
 from gpukern.learn.explaining.norms import NormChanges
 from gpukern.learn.explaining.rules import Rule
@@ -11,9 +11,11 @@ from gpukern.learn.explaining.windows import Span
 from gpukern.learn.scoring import RbfScorer, Scorer
 from gpukern.sequences import Sequences, slices
 from gpukern.strings import KernelMatrix, Problem
+from gpukern.strings.operator import blas_threads
 
-# An RBF compares this many variants with this many of the support at once.
-_VARIANTS, _SUPPORT = {"cpu": 1 << 13, "cuda": 1 << 15}, {"cpu": 1 << 10, "cuda": 1 << 12}
+# An RBF compares up to this many variants at once with as much of the support as gives this many values. It takes their
+# exponentials in parts that stay in a CPU's cache.
+_VARIANTS, _VALUES, _PART_VALUES = 1 << 17, {"cpu": 1 << 24, "cuda": 1 << 26}, {"cpu": 1 << 16, "cuda": 1 << 26}
 
 
 def _scales(norms: Array, device: Device) -> Array:
@@ -41,24 +43,46 @@ def _values(problem: Problem, device: Device) -> Array:
     return fill_array(device.xp.empty(problem.shape), KernelMatrix(problem, np.dtype(np.float64)), [device])
 
 
-def _rbf_effects(span: Span, rbf: RbfScorer, old_scales: Array, new_scales: Array) -> Array:
-    """Each variant's value with each of the support is its record's, changed by that of its context."""
-    device, xp, size = rbf.device, rbf.device.xp, span.batch.alphabet.size
-    effects = xp.zeros((len(span), size, rbf.outputs))
-    for letters in slices(0, len(span), _VARIANTS[device.kind] // size):
-        contexts, owners, codes = _contexts(span, letters), span.owners[letters], span.codes[letters]
-        records = span.problem.x[span.records.start + owners[0] : span.records.start + owners[-1] + 1]
-        known, rows = device.upload(codes < size), device.upload(owners - owners[0])
-        originals = device.upload(np.arange(len(codes)) * size + codes % size)
-        for others in slices(0, len(rbf.norms), _SUPPORT[device.kind]):
-            support, factors = rbf.support.y[others], device.upload(rbf.gamma * rbf.norms[others] ** -0.5)
-            before = _values(contexts.between(records, support), device)[rows]
-            values = _values(contexts.between(contexts.x, support), device)
-            values = values.reshape(len(codes), size, -1) + (before - values[originals] * known[:, None])[:, None]
-            values = xp.exp(values * new_scales[letters, :, None] * factors - rbf.gamma)
-            values -= xp.exp(before * old_scales[letters, None] * factors - rbf.gamma)[:, None]
-            effects[letters] += values @ device.upload(rbf.coefficients[others])
-    return effects * (device.upload(span.codes)[:, None] != xp.arange(size))[:, :, None]
+class _RbfEffects:
+    """For some letters of a span. A variant's value with the support is its record's, changed by its context's."""
+
+    def __init__(self, span: Span, letters: slice, rbf: RbfScorer, old_scales: Array, new_scales: Array) -> None:
+        self.rbf, self.device, self.size = rbf, rbf.device, span.batch.alphabet.size
+        owners, self.contexts = span.records.start + span.owners[letters], _contexts(span, letters)
+        self.records, self.rows = span.problem.x[owners[0] : owners[-1] + 1], self.device.upload(owners - owners[0])
+        self.observed = self.device.upload(span.codes[letters, None] == np.arange(self.size))
+        self.old_scales, self.new_scales = old_scales[letters, None], new_scales[letters, :, None]
+
+    def __call__(self) -> Array:
+        effects = self.device.xp.zeros((*self.observed.shape, self.rbf.outputs))
+        for others in slices(0, len(self.rbf.norms), ceil_div(_VALUES[self.device.kind], self.observed.size)):
+            self._add(others, effects)
+        return effects * ~self.observed[:, :, None]
+
+    def _add(self, others: slice, effects: Array) -> None:
+        rbf, device, xp, support = self.rbf, self.device, self.device.xp, self.rbf.support.y[others]
+        of_records = _values(self.contexts.between(self.records, support), device)
+        of_contexts = _values(self.contexts.between(self.contexts.x, support), device).reshape(
+            len(effects), self.size, -1
+        )
+        factors, coefficients = (
+            device.upload(rbf.gamma * rbf.norms[others] ** -0.5),
+            device.upload(rbf.coefficients[others]),
+        )
+
+        def add_part(part: slice) -> None:
+            with device.active():
+                before, values = of_records[self.rows[part]], of_contexts[part]
+                values += before[:, None] - self.observed[part, None] @ values
+                values *= self.new_scales[part] * factors
+                values -= rbf.gamma
+                effects[part] += xp.exp(values, out=values) @ coefficients
+                effects[part] -= (xp.exp(before * self.old_scales[part] * factors - rbf.gamma) @ coefficients)[:, None]
+
+        with blas_threads(1):
+            device.host.each(
+                add_part, slices(0, len(effects), ceil_div(_PART_VALUES[device.kind], of_contexts[0].size))
+            )
 
 
 def letter_effects(problem: Problem, scorer: Scorer | RbfScorer, sums: LetterSums) -> np.ndarray:
@@ -75,7 +99,9 @@ def letter_effects(problem: Problem, scorer: Scorer | RbfScorer, sums: LetterSum
                 norms = device.upload(np.nan_to_num(problem.norms[0][span.records], posinf=0)[span.owners])
                 old_scales, new_scales = _scales(norms, device), _scales(norms[:, None] + norm_changes(span), device)
             if isinstance(scorer, RbfScorer):
-                effects[span.letters] = device.download(_rbf_effects(span, scorer, old_scales, new_scales))
+                for letters in slices(0, len(span), _VARIANTS // problem.alphabet.size):
+                    found = _RbfEffects(span, letters, scorer, old_scales, new_scales)()
+                    effects[span.letters][letters] = device.download(found)
                 continue
             for output, found in enumerate(sums(span, rule)):
                 changes = span.changes(found, device)

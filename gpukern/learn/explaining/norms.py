@@ -14,8 +14,7 @@ from gpukern.learn.explaining.pairs import PairSums, index_records, window_secon
 from gpukern.learn.explaining.rules import Rule
 from gpukern.learn.explaining.sums import LetterSums, table_seconds
 from gpukern.learn.explaining.windows import Covering, Span, uploaded
-from gpukern.strings import Problem
-from gpukern.strings.windows import KeyFormat, nonzero_fields
+from gpukern.strings import KeyFormat, Problem, nonzero_fields
 
 _THREADS = 128
 _LONG_RECORD = 4096  # Past this, an index of a record's windows always beats comparing them all.

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, every, inline, jit, simd
-from gpukern.learn.explaining.rules import Rule
+from gpukern.learn.explaining.rules import Amounts, Rule
 from gpukern.learn.explaining.windows import Covering, Span, uploaded
 from gpukern.sequences import offsets_of
-from gpukern.strings.windows import KeyFormat, nonzero_fields
+from gpukern.strings import KeyFormat, nonzero_fields
 
 _PART_BITS = 16  # NumPy sorts keys of up to this size by radix.
 _LANES, _RUN = 32, 4096  # The candidates that the CPU compares at once, and before it adds up the near ones.
@@ -23,7 +23,7 @@ _NOTED = 6  # It notes this many of a comparison's near ones, whether or not the
 _CHUNK = 256  # The letters of an item on the CPU.
 _WARPS, _SHARED_DOUBLES = 4, 4096  # The most of a CUDA block.
 # On one CPU thread: for a window, for each bucket, for each window in it, and for each pair that is near.
-_WINDOW_SECONDS, _BUCKET_SECONDS, _CANDIDATE_SECONDS, _PAIR_SECONDS = 1e-7, 2e-8, 2e-10, 7e-9
+_WINDOW_SECONDS, _BUCKET_SECONDS, _CANDIDATE_SECONDS, _PAIR_SECONDS = 1e-7, 2e-8, 4e-10, 1.1e-8
 
 
 class Index(NamedTuple):
@@ -49,7 +49,7 @@ class Factors(NamedTuple):
     values: Array
 
 
-def _ball(letters: int, radius: int, size: int) -> int:
+def ball_size(letters: int, radius: int, size: int) -> int:
     """How many words of this many letters lie within the radius of one."""
     return sum(math.comb(letters, h) * (size - 1) ** h for h in range(radius + 1))
 
@@ -63,11 +63,11 @@ def _parts(form: KeyFormat, radius: int, longest: int) -> list[tuple[int, int]]:
 
 def window_seconds(form: KeyFormat, radius: int, candidates: float, longest: int = 0) -> float:
     """An estimate for one window among this many of the support's. Parts of 0 letters mean comparing with them all."""
-    near = _ball(form.window, radius, form.size) / form.size**form.window
+    near = ball_size(form.window, radius, form.size) / form.size**form.window
     seconds = _WINDOW_SECONDS + candidates * near * _PAIR_SECONDS
     for letters, reach in _parts(form, radius, longest):
-        seconds += _ball(letters, reach, 1 << form.bits) * _BUCKET_SECONDS
-        seconds += _ball(letters, reach, form.size) / form.size**letters * candidates * _CANDIDATE_SECONDS
+        seconds += ball_size(letters, reach, 1 << form.bits) * _BUCKET_SECONDS
+        seconds += ball_size(letters, reach, form.size) / form.size**letters * candidates * _CANDIDATE_SECONDS
     return seconds
 
 
@@ -76,11 +76,15 @@ def best_part(form: KeyFormat, radius: int, candidates: float) -> int:
     return min(range(_PART_BITS // form.bits + 1), key=functools.partial(window_seconds, form, radius, candidates))
 
 
-def _listed(span: Span, kept: np.ndarray) -> list[np.ndarray]:
-    """The keys, weights and records of some of a span's windows, on each strand. One with a hole weighs nothing."""
+def listed_windows(span: Span, every_letter: bool = False) -> list[np.ndarray]:
+    """The keys, weights and records of the whole windows that end in a span, on each strand.
+
+    With `every_letter`, one that is not whole keeps its place and weighs nothing.
+    """
     (_, holes, weights), strands = span.packed, span.problem.strands
-    weights, owners = (weights * (holes == 0))[kept], span.window_owners[kept]
-    return [span.strands[kept].ravel(), weights.repeat(strands), owners.repeat(strands)]
+    weights = (weights * (holes == 0))[: len(span)]
+    kept = slice(len(span)) if every_letter else np.flatnonzero(weights)
+    return [span.strands[kept].ravel(), weights[kept].repeat(strands), span.owners[kept].repeat(strands)]
 
 
 def _index(listed: list[np.ndarray], starts: np.ndarray, first_part: int, by_record: bool, device: Device) -> Index:
@@ -90,8 +94,7 @@ def _index(listed: list[np.ndarray], starts: np.ndarray, first_part: int, by_rec
 
 def index_support(span: Span, radius: int, device: Device) -> Indexed:
     """For the windows that end in a span of the support."""
-    (_, holes, weights), form = span.packed, span.problem.x.form
-    listed = _listed(span, np.flatnonzero((weights[: len(span)] > 0) & (holes[: len(span)] == 0)))
+    listed, form = listed_windows(span), span.problem.x.form
     parts = _parts(form, radius, best_part(form, radius, len(listed[0])))
     rankings, sizes, probes, shift = [], list[np.ndarray](), list[tuple[int, ...]](), 0
     for letters, reach in parts:
@@ -109,7 +112,7 @@ def index_support(span: Span, radius: int, device: Device) -> Indexed:
 
 def index_records(span: Span, device: Device) -> Indexed:
     """For comparing the windows of each of a span's whole records with each other."""
-    keys, weights, owners = _listed(span, np.arange(len(span)))
+    keys, weights, owners = listed_windows(span, every_letter=True)
     index = _index([keys, weights, np.zeros_like(owners)], span.bounds * span.problem.strands, 0, True, device)
     return index, device.xp.zeros((1, 5), np.int64)
 
@@ -121,7 +124,7 @@ def _find(key: Any, keys: Array, start: int, end: int, form: KeyFormat, radius: 
     for at in range(start, end, _LANES):
         distances = simd.popcount(nonzero_fields(simd.load(keys, at, _LANES) ^ key, form.lows, form.tops))
         lanes = simd.bits(distances <= radius) & np.uint64((1 << min(end - at, _LANES)) - 1)
-        noted, count = count, count + np.int64(simd.popcount(lanes))
+        noted, count = count, count + int(np.int64(simd.popcount(lanes)))
         while True:
             for _ in range(_NOTED):
                 simd.put(near, noted, at + np.int64(simd.lowest_bit(lanes | np.uint64(1 << _LANES))))
@@ -178,10 +181,8 @@ def _explain_pairs(
                 count = _find(key, index.keys, at, min(at + _RUN, end), form, len(amounts) - 1, near)
                 total += _add(key, near[:count], least, index, form, amounts, own_factors, found)
         for i in range(window):  # The columns, from the last to the first.
-            letter, bit = (
-                key >> np.uint64(i * form.bits) & np.uint64((1 << form.bits) - 1),
-                np.uint64((i + 1) * form.bits - 1),
-            )
+            letter = key >> np.uint64(i * form.bits) & np.uint64((1 << form.bits) - 1)
+            bit = np.uint64((i + 1) * form.bits - 1)
             counts = start <= w - i < stop and not holes & ~(1 << window - 1 - i)
             p, weight, agreed = np.uint64(w - i if counts else start), float(windows.weights[w] * counts), total
             for x in range(np.uint64(form.size)):
@@ -206,25 +207,20 @@ class PairSums:
     """Adds up the letter sums of one span."""
 
     def __init__(self, span: Span, rule: Rule, device: Device) -> None:
-        self.form, self.device, self.length = span.problem.x.form, device, len(span)
+        self.form, self.device, self.items = span.problem.x.form, device, ceil_div(len(span), _CHUNK)
         self.windows, self.rows = uploaded(span.packed, device), device.upload(span.window_owners)
-        self.passes = [self._amounts(each) for each in passes_of(rule)]
+        self.passes = [self._amounts(rule.agreeing, rule.differing, rule.radius)]
+        if any(rule.common):  # That is given to the support's letter alone, and then summed over the letters.
+            self.passes.append(self._amounts(rule.common, rule.common, rule.radius))
 
-    def _amounts(self, rule: Rule) -> Array:
-        return self.device.upload(np.array([(*rule.agreeing, 0), (0, *rule.differing)], float).T[: rule.radius + 1])
+    def _amounts(self, agreeing: Amounts, differing: Amounts, radius: int) -> Array:
+        return self.device.upload(np.array([(*agreeing, 0), (0, *differing)], float).T[: radius + 1])
 
     def add(self, indexed: Indexed, factors: np.ndarray, sums: Array) -> None:
         """`factors` is the span's records, or one row for all, × the index's records."""
         device, weighing = self.device, Factors(self.rows, self.device.upload(factors))
         for is_common, amounts in enumerate(self.passes):
             part = device.xp.zeros_like(sums) if is_common else sums
-            device.run(
-                EXPLAIN_PAIRS, ceil_div(self.length, _CHUNK), self.windows, *indexed, self.form, amounts, weighing, part
-            )
+            device.run(EXPLAIN_PAIRS, self.items, self.windows, *indexed, self.form, amounts, weighing, part)
             if is_common:
                 sums += part.sum(axis=1, keepdims=True)
-
-
-def passes_of(rule: Rule) -> list[Rule]:
-    """What every letter gets takes a second pass, which gives it to the support's letter alone and is then summed."""
-    return [rule, *[Rule(rule.common, rule.common, ())] * any(rule.common)]

@@ -40,9 +40,9 @@ class Rule(NamedTuple):
 
     @property
     def radius(self) -> int:
-        """The largest distance at which a pair adds to the support's letter."""
-        pairs = enumerate(zip((*self.agreeing, 0), (0, *self.differing), strict=True))
-        return max((distance for distance, amounts in pairs if any(amounts)), default=0)
+        """The largest distance at which a pair adds anything. Where a column differs, that is g + 1."""
+        distances = [g + (kind > 0) for kind, amounts in enumerate(self) for g, each in enumerate(amounts) if each]
+        return max(distances, default=0)
 
     def without_common(self) -> Self:
         """For sums of which only the differences between letters matter."""

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.checks import check_room
 from gpukern.devices import Array, Device
-from gpukern.learn.explaining.pairs import Indexed, PairSums, best_part, index_support, passes_of, window_seconds
+from gpukern.learn.explaining.neighbors import Neighbors, neighbor_seconds
+from gpukern.learn.explaining.pairs import Indexed, PairSums, best_part, index_support, window_seconds
 from gpukern.learn.explaining.rules import Rule
 from gpukern.learn.explaining.tables import make_table, table_sums, table_weights
 from gpukern.learn.explaining.windows import Span, spans_of
@@ -52,6 +54,22 @@ class LetterSums:
         self._tables: dict[Rule, list[Array]] = {}
         self._indexes: dict[int, list[tuple[slice, Indexed]]] = {}  # By radius, with their records.
 
+    @cached_property
+    def _neighbors(self) -> Neighbors:
+        return Neighbors(self.support, self.device)
+
+    @property
+    def _windows(self) -> int:
+        """About how many the support has."""
+        return len(self.support.y.batch.codes) * self.support.strands
+
+    def _pair_seconds(self, rule: Rule, letters: int) -> float:
+        at_once, form = min(self._windows, _INDEX_LETTERS[self.device.kind] * self.support.strands), self.support.x.form
+        each = window_seconds(form, rule.radius, at_once, best_part(form, rule.radius, at_once)) * (
+            1 + any(rule.common)
+        )
+        return (letters * each / at_once + (rule.radius not in self._indexes) * _INDEX_SECONDS) * self._windows
+
     def prepare(self, rule: Rule, letters: int) -> None:
         """Make the rule's tables, if they fit and will be quicker than pairs for this many letters."""
         support, outputs = self.support, self.coefficients.shape[1]
@@ -60,29 +78,31 @@ class LetterSums:
         n_bytes = 8 * entries * (outputs * len(table_weights(rule, size)) + 3)
         if rule in self._tables or entries > MAX_ENTRIES or n_bytes > self.device.free_memory() // 2:
             return
-        windows, radius = len(support.y.batch.codes) * support.strands, max(each.radius for each in passes_of(rule))
-        by_tables = (
-            table_seconds(support, rule) + windows * _COUNT_SECONDS + letters * support.window * size * _READ_SECONDS
-        )
-        at_once, form = min(windows, _INDEX_LETTERS[self.device.kind] * support.strands), support.x.form
-        each = window_seconds(form, radius, at_once, best_part(form, radius, at_once)) * len(passes_of(rule))
-        if by_tables < (letters * each / at_once + (radius not in self._indexes) * _INDEX_SECONDS) * windows:
+        making = table_seconds(support, rule) + self._windows * _COUNT_SECONDS
+        if making + letters * support.window * size * _READ_SECONDS < self._pair_seconds(rule, letters):
             self._tables[rule] = [make_table(support, column, rule, self.device) for column in self.coefficients.T]
 
     def __call__(self, span: Span, rule: Rule, factors: np.ndarray | None = None) -> Iterator[Array]:
         """For each output, the span's letters × the alphabet.
 
-        `factors`, the span's records × the support's, multiply the coefficients. Only pairs can take them.
+        An RBF's `factors`, the span's records × the support's, multiply the coefficients.
         """
         if factors is None and rule in self._tables:
-            yield from (table_sums(span, table, self.device) for table in self._tables[rule])
-            return
-        pairs, radius = PairSums(span, rule, self.device), max(each.radius for each in passes_of(rule))
-        if radius not in self._indexes:
+            return (table_sums(span, table, self.device) for table in self._tables[rule])
+        weighed = (column[None] if factors is None else column * factors for column in self.coefficients.T)
+        if factors is not None:
+            seconds = neighbor_seconds(self.support, rule, len(factors), len(span), self.device)
+            if seconds < self._pair_seconds(rule, len(span)):
+                return (self._neighbors.sums(span, rule, each) for each in weighed)
+        return (self._pair_sums(span, rule, each) for each in weighed)
+
+    def _pair_sums(self, span: Span, rule: Rule, factors: np.ndarray) -> Array:
+        if rule.radius not in self._indexes:
             parts = spans_of(self.support.transposed(), _INDEX_LETTERS[self.device.kind])
-            self._indexes[radius] = [(part.records, index_support(part, radius, self.device)) for part in parts]
-        for column in self.coefficients.T:
-            sums = self.device.xp.zeros((len(span), self.support.alphabet.size))
-            for records, indexed in self._indexes[radius]:
-                pairs.add(indexed, column[None, records] * (1 if factors is None else factors[:, records]), sums)
-            yield sums
+            self._indexes[rule.radius] = [
+                (part.records, index_support(part, rule.radius, self.device)) for part in parts
+            ]
+        pairs, sums = PairSums(span, rule, self.device), self.device.xp.zeros((len(span), self.support.alphabet.size))
+        for records, indexed in self._indexes[rule.radius]:
+            pairs.add(indexed, factors[:, records], sums)
+        return sums
