@@ -25,6 +25,7 @@ from gpukern.sequences import (
     Regions,
     Sequences,
     as_sequences,
+    cut,
     gather_spans,
     grouped,
     offsets_of,
@@ -33,6 +34,7 @@ from gpukern.sequences import (
 
 _BGZIP = re.compile(rb"\x1f\x8b\x08\x04.{8}BC", re.DOTALL)
 _NEAR = 1 << 13  # Reading this many letters takes as long as starting a new read.
+_LONGEST_READ = 1 << 16  # A longer one gets fresh pages from the system, which makes it four times as slow.
 _LETTERS_AT_ONCE = 1 << 22
 _LARGE_FILE = 1 << 24
 
@@ -76,19 +78,21 @@ class Genome:
                 found[missing] = records_by_name(list(map(_bare, self.names)), [_bare(names[i]) for i in missing])
         return found
 
-    def letters(self, chromosome: int, start: int, end: int) -> bytes | bytearray:
-        """As they are written. What lies off the chromosome's ends is N."""
-        first, last = max(start, 0), min(end, int(self.lengths[chromosome]))
-        if first >= last:
-            return b"N" * (end - start)
-        try:
-            with self._lock:
-                found = self._own().fetch(chromosome, first, last)
-        except (OSError, ValueError, RuntimeError):
-            found = b""
-        if len(found) != last - first:
-            raise InputError(f"{self.origin}: cannot read {self.names[chromosome]}:{first}-{last}; is it damaged?")
-        return b"N" * (first - start) + found + b"N" * (end - last)
+    def letters(self, spans: Regions) -> np.ndarray:
+        """The bytes of these spans as they are written, end to end. What lies off a chromosome's ends is N."""
+        offsets, limits = offsets_of(spans.lengths), self.lengths[spans.chromosomes]
+        owners, starts, ends = cut(spans.starts.clip(0, limits), spans.ends.clip(0, limits), most=_LONGEST_READ)
+        places, letters = offsets[owners] + starts - spans.starts[owners], np.full(offsets[-1], ord("N"), np.uint8)
+        reads, out = np.stack([spans.chromosomes[owners], starts, ends, places])[:, starts < ends], letters.data
+        with self._lock:
+            fetch = self._own().fetch
+            try:
+                for chromosome, start, end, place in zip(*reads.tolist(), strict=True):
+                    out[place : place + end - start] = fetch(chromosome, start, end)  # Too few are a ValueError.
+            except (OSError, ValueError, RuntimeError):
+                where = f"{self.names[chromosome]}:{start}-{end}"
+                raise InputError(f"{self.origin}: cannot read {where}; is it damaged?") from None
+        return letters
 
     def gather(self, regions: Regions) -> bytearray:
         """The letters of regions on this genome's chromosomes, end to end. Those near each other are read as one."""
@@ -99,14 +103,14 @@ class Genome:
         chromosomes, starts, lengths = ranked.chromosomes, ranked.starts, ranked.lengths
         is_apart = (starts[1:] > ranked.ends[:-1] + _NEAR) | (np.diff(starts // _LETTERS_AT_ONCE) != 0)
         firsts = np.flatnonzero(np.r_[True, is_apart | (np.diff(chromosomes) != 0), True])  # Each read's first region.
-        reads = np.stack([chromosomes[firsts[:-1]], starts[firsts[:-1]], np.maximum.reduceat(ranked.ends, firsts[:-1])])
-        read_offsets, offsets = offsets_of(reads[2] - reads[1]), offsets_of(lengths)
-        places = starts + np.repeat(read_offsets[:-1] - reads[1], np.diff(firsts))  # If all reads lay end to end.
+        ends = np.maximum.reduceat(ranked.ends, firsts[:-1])
+        reads = Regions(self.names, chromosomes[firsts[:-1]], starts[firsts[:-1]], ends)
+        read_offsets, offsets = offsets_of(reads.lengths), offsets_of(lengths)
+        places = starts + np.repeat(read_offsets[:-1] - reads.starts, np.diff(firsts))  # If all reads lay end to end.
         out = np.frombuffer(letters, np.uint8)
         for some in grouped(read_offsets, _LETTERS_AT_ONCE):
-            text = np.frombuffer(bytearray().join(map(self.letters, *reads[:, some].tolist())), np.uint8)
             own = slice(firsts[some.start], firsts[some.stop])
-            spans = gather_spans(text, places[own] - read_offsets[some.start], lengths[own])
+            spans = gather_spans(self.letters(reads[some]), places[own] - read_offsets[some.start], lengths[own])
             out[offsets[own.start] : offsets[own.stop]] = spans
         if (np.diff(order) < 0).any():
             out[:] = gather_spans(out, offsets[np.argsort(order)], regions.lengths)

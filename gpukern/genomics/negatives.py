@@ -18,13 +18,14 @@ from gpukern.devices import Array, CpuDevice, inline, jit, simd
 from gpukern.errors import InputError, warn
 from gpukern.formats import FilePath, Genome, GenomeLike
 from gpukern.report import counted, progress
-from gpukern.sequences import DNA, Regions, Sequences, offsets_of, slices
+from gpukern.sequences import DNA, Ragged, Regions, Sequences, gather_spans, offsets_of, slices
 
 TOLERANCE = 0.02  # In each of the two shares, as in gkmSVM's genNullSeqs.
 
-# The flags of a letter. It is taken if it is unknown, or lies in a peak, a negative or an excluded region.
-_GC, _LOWER, _TAKEN = 1, 2, 4
-_A, _C, _G, _T, _CASE_BIT = *b"ACGT", 32
+# A letter's byte serves as its flags: of ACGT, only C and G have the second bit. The top bit is set for a letter that
+# is taken, which means that it is unknown, or lies in a peak, a negative or an excluded region.
+_GC, _LOWER, _TAKEN = 2, 32, 128
+_A, _C, _G, _T = b"ACGT"
 _LANES = 32
 _SIDE = 101  # Cells along each share, one for each per cent.
 _REACH = round(TOLERANCE * (_SIDE - 1))
@@ -63,9 +64,10 @@ class _Wanted(NamedTuple):
     """For each negative that is looked for."""
 
     lengths: Array
-    gc: Array  # Shares of the peak's known letters.
+    gc: Array  # Shares of the peak's known letters, or NaN if it has none.
     lower: Array
     seeds: Array
+    places: Array  # Of its letters among those of all.
 
     def of(self, some: np.ndarray) -> "_Wanted":
         return _Wanted(*(column[some] for column in self))
@@ -101,15 +103,15 @@ def matched_negatives(
     # Every peak has its first turn before any has its second.
     turns = np.concatenate([rng.permutation(len(positives)) for _ in range(math.ceil(ratio))])
     turns = turns[: max(1, round(ratio * len(positives)))]
-    gc, lower = _shares(positives, genome)
-    wanted = _Wanted(positives.lengths[turns], gc[turns], lower[turns], rng.integers(2**63, size=len(turns)))
-    found = _search(genome, wanted, positives.chromosomes[turns], barred, rng, host)
+    search = _Search(genome, positives[turns], barred, rng, host)
+    found = search.run()
     if len(unmatched := positives[np.unique(turns[found.starts < 0])]):
         some, lack = counted(len(unmatched), "peak"), "no match" if ratio <= 1 else "too few matches"
         warn(f"{some} of {len(positives):,} found {lack} in GC and repeats, such as {unmatched[:1].names[0]}")
     order = np.lexsort((found.starts, found.chromosomes))
     order = order[found.starts[order] >= 0]
-    regions, text = found[order], genome.gather(found[order])
+    regions = found[order]
+    text = bytearray(gather_spans(search.letters, search.wanted.places[order], regions.lengths))
     return Negatives(
         DNA.encode(text), offsets_of(regions.lengths), DNA, regions.names, text,
         regions=regions, peaks=positives[turns[order]], unmatched=unmatched,
@@ -123,51 +125,84 @@ def _excluded(path: FilePath, genome: Genome) -> Regions:
     return regions
 
 
-def _shares(regions: Regions, genome: Genome) -> np.ndarray:
-    """Of GC, and of lower case. They are NaN for a region without a known letter."""
-    flags, counts = np.frombuffer(genome.gather(regions) + bytes(_LANES), np.uint8), np.empty((3, len(regions)))
-    _to_flags(flags)
-    _count_each(flags, offsets_of(regions.lengths), counts)
-    known = regions.lengths - counts[2]
-    return counts[:2] / np.where(known > 0, known, np.nan)
+def _by_chromosome(chromosomes: np.ndarray, count: int) -> Ragged:
+    """For each of so many chromosomes, the rows that are on it. A row on none has −1."""
+    order = np.argsort(chromosomes, kind="stable")
+    return Ragged(order, np.searchsorted(chromosomes[order], np.arange(count + 1)))
 
 
-def _search(
-    genome: Genome, wanted: _Wanted, homes: np.ndarray, barred: list[Regions], rng: np.random.Generator, host: CpuDevice
-) -> Regions:
-    """A region for each negative, whose start is −1 if there is none. Only one chromosome is in memory at a time."""
-    found = Regions(genome.names, homes.copy(), np.full(len(homes), -1), np.zeros(len(homes), np.int64))
-    chromosomes, classes = np.unique(homes), (np.log(wanted.lengths.clip(1)) / math.log(_ALIKE)).astype(int)
-    n_letters, can_match = int(genome.lengths[chromosomes].sum()), ~np.isnan(wanted.gc)
-    visits = [(each, _COARSE) for each in chromosomes] + [(each, _FINE) for each in rng.permutation(chromosomes)]
-    flags, flagged = np.zeros(0, np.uint8), -1
-    with progress(2 * n_letters, "matching", " letters") as bar:
-        for chromosome, density in visits:
-            waiting = np.flatnonzero(can_match & (found.starts < 0) & ((homes == chromosome) | (density == _FINE)))
-            if len(waiting) and flagged != chromosome:
-                del flags
-                flags, flagged = _flags(genome, chromosome, [*barred, found[found.starts >= 0]]), chromosome
-            for kind in np.unique(classes[waiting])[::-1]:  # Long ones are the hardest to place.
-                some = waiting[classes[waiting] == kind]
-                length = int(wanted.lengths[some].min())
-                stride = max(min(n_letters // _FEW_POINTS, length // density), len(flags) // _MOST_POINTS + 1)
-                starts = _draw(flags, _grid(flags, stride, length, host), wanted.of(some))
-                found.chromosomes[some], found.starts[some] = chromosome, starts
-                found.ends[some] = starts + wanted.lengths[some]
-            bar.update(genome.lengths[chromosome])
-    return found
+class _Search:
+    """A negative for each of `peaks`. Only one chromosome is in memory at a time, as its letters' flags."""
 
+    def __init__(
+        self, genome: Genome, peaks: Regions, barred: list[Regions], rng: np.random.Generator, host: CpuDevice
+    ) -> None:
+        self.genome, self.peaks, self.rng, self.host = genome, peaks, rng, host
+        n, offsets = len(peaks), offsets_of(peaks.lengths)
+        self.wanted = _Wanted(peaks.lengths, np.empty(n), np.empty(n), rng.integers(2**63, size=n), offsets[:-1])
+        self.found = Regions(genome.names, peaks.chromosomes.copy(), np.full(n, -1), np.zeros(n, np.int64))
+        self.letters = np.empty(offsets[-1], np.uint8)
+        self._barred = [(regions, _by_chromosome(regions.chromosomes, len(genome.names))) for regions in barred]
+        self._chromosomes = np.unique(peaks.chromosomes)
+        self._n_letters = int(genome.lengths[self._chromosomes].sum())
+        self._flags, self._flagged = np.zeros(0, np.uint8), -1
 
-def _flags(genome: Genome, chromosome: int, barred: list[Regions]) -> np.ndarray:
-    """Of each letter, and of enough taken ones after the end for a vector to read."""
-    flags = np.empty(genome.lengths[chromosome] + _LANES, np.uint8)
-    for span in slices(0, len(flags), _LETTERS_AT_ONCE):
-        flags[span] = np.frombuffer(genome.letters(chromosome, span.start, span.stop), np.uint8)
-        _to_flags(flags[span])
-    for regions in barred:
-        here = regions.chromosomes == chromosome
-        _take_each(flags, regions.starts[here].clip(0), regions.ends[here].clip(0))
-    return flags
+    def run(self) -> Regions:
+        """The regions, whose start is −1 where there is none. Each peak tries its own chromosome first."""
+        found, at_home = self.found, _by_chromosome(self.peaks.chromosomes, len(self.genome.names))
+        with progress(2 * self._n_letters, "matching", " letters") as bar:
+            for chromosome in self._chromosomes:
+                self._read(chromosome)
+                self._measure(at_home[chromosome])
+                self._bar(at_home[chromosome])
+                self._match(at_home[chromosome], _COARSE)
+                bar.update(self.genome.lengths[chromosome])
+            waiting = np.flatnonzero(~np.isnan(self.wanted.gc))
+            for chromosome in self.rng.permutation(self._chromosomes):
+                if not len(waiting := waiting[found.starts[waiting] < 0]):
+                    break
+                if chromosome != self._flagged:
+                    self._read(chromosome)
+                    self._bar(at_home[chromosome])
+                self._match(waiting, _FINE)
+                bar.update(self.genome.lengths[chromosome])
+        return found
+
+    def _read(self, chromosome: int) -> None:
+        """The flags end in enough taken letters for a vector to read."""
+
+        def fill(span: slice) -> None:
+            letters = self.genome.letters(Regions([], *np.array([[chromosome], [span.start], [span.stop]])))
+            _to_flags(letters, self._flags[span])
+
+        del self._flags
+        self._flags, self._flagged = np.empty(self.genome.lengths[chromosome] + _LANES, np.uint8), chromosome
+        self.host.each(fill, slices(0, len(self._flags), _LETTERS_AT_ONCE))
+
+    def _measure(self, some: np.ndarray) -> None:
+        """The shares of these peaks, while only unknown letters are taken."""
+        lengths, counts = self.wanted.lengths[some], np.empty((3, len(some)))
+        _count_each(self._flags, self.peaks.starts[some], lengths, counts)
+        known = lengths - counts[2]
+        self.wanted.gc[some], self.wanted.lower[some] = counts[:2] / np.where(known > 0, known, np.nan)
+
+    def _bar(self, at_home: np.ndarray) -> None:
+        """Take what is barred on this chromosome, and the negatives that its own peaks have found on it."""
+        own = self.found[at_home]
+        own = own[(own.starts >= 0) & (own.chromosomes == self._flagged)]
+        for regions in own, *(regions[rows[self._flagged]] for regions, rows in self._barred):
+            _take_each(self._flags, regions.starts.clip(0), regions.ends.clip(0))
+
+    def _match(self, waiting: np.ndarray, density: int) -> None:
+        flags, found, waiting = self._flags, self.found, waiting[~np.isnan(self.wanted.gc[waiting])]
+        kinds = (np.log(self.wanted.lengths[waiting].clip(1)) / math.log(_ALIKE)).astype(int)
+        for kind in np.unique(kinds)[::-1]:  # Long ones are the hardest to place.
+            wanted = self.wanted.of(some := waiting[kinds == kind])
+            length = int(wanted.lengths.min())
+            stride = max(min(self._n_letters // _FEW_POINTS, length // density), len(flags) // _MOST_POINTS + 1)
+            starts = _draw(flags, _grid(flags, stride, length, self.host), wanted, self.letters)
+            found.chromosomes[some], found.starts[some] = self._flagged, starts
+            found.ends[some] = starts + wanted.lengths
 
 
 def _grid(flags: np.ndarray, stride: int, length: int, host: CpuDevice) -> _Grid:
@@ -202,17 +237,16 @@ def _per_cent(share: float) -> int:
 
 
 @jit
-def _to_flags(letters: Array) -> None:
+def _to_flags(letters: Array, flags: Array) -> None:
     for i in range(len(letters)):
-        capital = np.uint8(letters[i] & ~_CASE_BIT)
-        is_gc, is_at = (capital == _C) | (capital == _G), (capital == _A) | (capital == _T)
-        letters[i] = _GC * is_gc + _LOWER * (capital != letters[i]) if is_gc | is_at else _TAKEN
+        capital = np.uint8(letters[i] & ~_LOWER)
+        flags[i] = letters[i] if (capital == _A) | (capital == _C) | (capital == _G) | (capital == _T) else _TAKEN
 
 
 @jit
-def _count_each(flags: Array, offsets: Array, counts: Array) -> None:
-    for i in range(len(offsets) - 1):
-        counts[0, i], counts[1, i], counts[2, i] = _count(flags, offsets[i], offsets[i + 1] - offsets[i])
+def _count_each(flags: Array, starts: Array, lengths: Array, counts: Array) -> None:
+    for i in range(len(starts)):
+        counts[0, i], counts[1, i], counts[2, i] = _count(flags, starts[i], lengths[i])
 
 
 @jit
@@ -249,8 +283,8 @@ def _sort_points(cells: Array, points: Array, bounds: Array) -> None:
 
 
 @jit
-def _draw(flags: Array, grid: _Grid, wanted: _Wanted) -> Array:
-    """The start of each negative, or −1. Points that turn out to be taken leave their cells."""
+def _draw(flags: Array, grid: _Grid, wanted: _Wanted, letters: Array) -> Array:
+    """The start of each negative, or −1; its letters go to their place. Points that turn out to be taken leave their cells."""
     starts, points, sizes = wanted.lengths.copy(), grid.points, grid.sizes
     for i in range(len(starts)):
         length, state, starts[i] = wanted.lengths[i], np.uint64(wanted.seeds[i]), -1
@@ -267,6 +301,8 @@ def _draw(flags: Array, grid: _Grid, wanted: _Wanted) -> Array:
                 difference = max(abs(gc / length - wanted.gc[i]), abs(lower / length - wanted.lower[i]))
                 if not taken and difference <= TOLERANCE:
                     starts[i] = start
+                    for letter in range(length):
+                        simd.put(letters, wanted.places[i] + letter, simd.get(flags, start + letter))
                     _take(flags, start, start + length)
                 elif taken and _count(flags, start, grid.length)[2]:
                     sizes[cell] -= 1

@@ -145,6 +145,7 @@ def test_a_bad_genome_is_named(read, content, message):
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(-20, 520), st.integers(0, 90))), st.integers(0, 50))
 def test_any_regions_are_gathered_in_their_order(monkeypatch, spans, near):
     monkeypatch.setattr(genome, "_NEAR", near)
+    monkeypatch.setattr(genome, "_LONGEST_READ", 30)
     monkeypatch.setattr(genome, "_LETTERS_AT_ONCE", 100)
     chromosomes, starts, lengths = np.array(spans, np.int64).reshape(-1, 3).T
     padded = ["N" * 20 + letters + "N" * 600 for letters in CHROMOSOMES.values()]
@@ -248,8 +249,10 @@ def test_commands_take_regions_beside_sequences(cli, tmp_path):
 @pytest.mark.parametrize("form", ["plain", "gzip", "2bit"])
 def test_threads_and_processes_may_share_a_genome(tmp_path, form):
     def read_often(shared):
-        for start in list(range(400)) * 3:
-            assert shared.letters(0, start, start + 99).decode() == CHROMOSOMES["chr1"][start : start + 99]
+        for start in range(0, 400, 2):
+            starts = np.array([start, 400 - start] * 3)
+            found = shared.letters(Regions(shared.names, np.zeros_like(starts), starts, starts + 99))
+            assert found.tobytes().decode() == "".join(CHROMOSOMES["chr1"][at : at + 99] for at in starts)
 
     (tmp_path / "genome").write_bytes(FORMS[form])
     shared = Genome(tmp_path / "genome")
