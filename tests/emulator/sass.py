@@ -53,6 +53,12 @@ def signed(words):
     return (words ^ 1 << 31) - (1 << 31)
 
 
+@functools.cache
+def later(register, part):
+    """The name of the register so many after this one."""
+    return re.sub(r"\d+", lambda number: str(int(number[0]) + part), register)
+
+
 def is_predicate(operand):
     return operand.lstrip("!U").startswith("P")
 
@@ -94,10 +100,7 @@ class Warp:
             return LANES * 0 + (int(name, 16) >> 32 * part & LOW)
         if name[0] in "-~":
             return (self.word(name[1:]) ^ LOW) + (name[0] == "-")
-        return self.registers[self.later(name, part)]
-
-    def later(self, name, part):
-        return re.sub(r"\d+", lambda number: str(int(number[0]) + part), name) if part else name
+        return self.registers[later(name, part)]
 
     def wide(self, name):
         return self.word(name) | self.word(name, 1) << 32
@@ -111,11 +114,11 @@ class Warp:
         return -value if name.startswith("-") else value
 
     def set(self, name, value, words=1):
-        value = np.broadcast_to(value, 32)
+        value = value if np.ndim(value) else np.full(32, value)
         if value.dtype.kind == "f":
             value, words = value.view(f"i{value.itemsize}"), value.itemsize // 4
         for part in range(words * (not name.endswith(("Z", "PT")))):
-            new, target = value.astype(np.int64) >> 32 * part & LOW, self.later(name, part)
+            new, target = value.astype(np.int64) >> 32 * part & LOW, later(name, part)
             uniform = name.startswith("U")
             self.registers[target] = (
                 LANES * 0 + new[self.active][0] if uniform else np.where(self.active, new, self.registers[target])
@@ -156,7 +159,7 @@ class Warp:
         found = b"".join(ctypes.string_at(place, size).ljust(16, b"\0") for place in self.places(address, base))
         words[self.active] = np.frombuffer(found, np.uint32).reshape(-1, 4)
         for part in range(max(1, size // 4)):
-            self.set(self.later(target, part), words[:, part])
+            self.set(later(target, part), words[:, part])
 
     def STG(self, modifiers, address, source, base=0):
         words = np.column_stack([self.word(source, part) for part in range(4)]).astype(np.uint32)
@@ -180,10 +183,10 @@ class Warp:
     VIADD = IADD3
 
     def IMAD(self, modifiers, target, a, b, c, carry="!PT"):
-        if "WIDE" in modifiers:
+        if "WIDE" in modifiers or "HI" in modifiers:
             factors = (self.word(name) if "U32" in modifiers else signed(self.word(name)) for name in (a, b))
-            return self.set(target, operator.mul(*factors) + self.wide(c), words=2)
-        assert "HI" not in modifiers
+            whole = operator.mul(*factors) + self.wide(c)
+            return self.set(target, whole >> 32) if "HI" in modifiers else self.set(target, whole, words=2)
         self.set(target, self.word(a) * self.word(b) + self.word(c) + self.flag(carry))
 
     def LEA(self, modifiers, target, *operands):
