@@ -21,6 +21,8 @@ from gpukern.sequences import Sequences, Tracks, on_host
 _MOST_DIRECT_LEVELS = 4096  # Up to here every count has a level. Beyond, only those that occur have.
 _MOST_KEYS = 1 << 24  # Rows are numbered through a table with this many entries at most.
 _MOST_DISTINCT_ROWS, _LEAST_USES = 1 << 16, 8  # A table of more rows, or of rows used less often, would not pay.
+_SAMPLE, _MOST_NEW = 1000, 0.9  # The rows are not numbered if more than this share of so many are distinct.
+_LEAST_FOR_THREADS = 1 << 17
 
 
 def observation_count(symbols: int, order: int) -> int:
@@ -75,6 +77,13 @@ class Levels(NamedTuple):
     indices: Array  # Positions × tracks, where the values are.
 
 
+def _on_threads(host: CpuDevice, loop: Any, items: int, *arguments: Any) -> None:
+    if items < _LEAST_FOR_THREADS:
+        loop(0, items, *arguments)
+    else:
+        host.split(loop, items, *arguments)
+
+
 @jit
 def _as_levels(first: int, last: int, values: Any, missing: int, levels: Any, has_fractions: Any) -> None:
     fractions = False
@@ -95,7 +104,7 @@ def levels_of(batch: Tracks, host: CpuDevice) -> Levels:
     if isinstance(values, np.ndarray) and values.dtype != np.uint8 and greatest < _MOST_KEYS:
         indices, has_fractions[0], missing = np.empty(values.shape, index_dtype(greatest + 2)), False, int(greatest) + 1
         flat = np.broadcast_to(values.ravel(), values.size)
-        host.split(_as_levels, values.size, flat, missing, indices.ravel(), has_fractions)
+        _on_threads(host, _as_levels, values.size, flat, missing, indices.ravel(), has_fractions)
         if greatest > _MOST_DIRECT_LEVELS:
             distinct, ranks = ranked(indices.ravel(), missing + 1)
             counts, indices = distinct[distinct < missing].astype(np.float64), ranks.reshape(values.shape)
@@ -124,12 +133,12 @@ class DistinctRows(NamedTuple):
 
 
 @jit
-def _as_numbers(first: int, last: int, digits: Any, radix: int, numbers: Any) -> None:
+def _as_numbers(first: int, last: int, digits: Any, powers: Any, numbers: Any) -> None:
     simd.keep_loops()
     for row in range(first, last):
         number = 0
         for column in range(digits.shape[1]):
-            number = number * radix + simd.get(digits, (row, column))
+            number += simd.get(powers, column) * simd.get(digits, (row, column))
         simd.put(numbers, row, number)
 
 
@@ -140,15 +149,14 @@ def distinct_rows(levels: Levels, has_missing: bool, host: CpuDevice) -> Distinc
     most = min(max(positions // _LEAST_USES, 256), _MOST_DISTINCT_ROWS)
     if not isinstance(indices, np.ndarray) or bound > (most if tracks == 1 else _MOST_KEYS):
         return None
+    is_sparse, powers = bound > min(most, _MOST_DIRECT_LEVELS), radix ** np.arange(tracks)[::-1]
+    if is_sparse and len(np.unique(sample := indices[:: positions // _SAMPLE + 1] @ powers)) > _MOST_NEW * len(sample):
+        return None
     keys = indices[:, 0] if tracks == 1 else np.empty(positions, np.int32)
     if tracks > 1:
-        host.split(_as_numbers, positions, np.broadcast_to(indices, indices.shape), radix, keys)
-    distinct = np.arange(bound)
-    if bound > min(most, _MOST_DIRECT_LEVELS):
-        if len(np.unique(keys[:: max(1, positions // 1000)])) > 900:  # Nearly all of a sample differ.
-            return None
-        distinct, keys = ranked(keys, bound)
-        if len(distinct) > most:
-            return None
-    rows = distinct[:, None] // radix ** np.arange(tracks)[::-1] % radix
+        _on_threads(host, _as_numbers, positions, np.broadcast_to(indices, indices.shape), powers, keys)
+    distinct, keys = ranked(keys, bound) if is_sparse else (np.arange(bound), keys)
+    if len(distinct) > most:
+        return None
+    rows = distinct[:, None] // powers % radix
     return DistinctRows(rows, keys.astype(index_dtype(len(rows)), copy=False))

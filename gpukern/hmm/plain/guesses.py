@@ -10,8 +10,7 @@ import numpy as np
 from gpukern.hmm.plain.chunks import Chain
 from gpukern.hmm.plain.runner import Runner
 
-_EXACT = 1e-12  # As in boundaries.py.
-_SETTLED = 1e-10  # A warm-up this close to one of half its length is nearly sure to be exact.
+_EXACT = 1e-12  # As in boundaries.py. A warm-up this close to one of half its length is nearly sure to be right.
 _FIRST_SHARE = 8  # The first warm-up is the usual one over this.
 _MOST_UNSETTLED = 1 / 4  # The share of the boundaries that may need more than the usual warm-up.
 
@@ -26,7 +25,7 @@ def settled_guesses(runner: Runner, chain: Chain) -> np.ndarray | None:
             return None
         warm_ups = chain.warm_ups(length)
         runner.forward(warm_ups.schedule(due), chain.direction, runner.values(vectors, warm_ups))
-        due = due[~_close(vectors[1 + due], shorter, _SETTLED)]
+        due = due[~_close(vectors[1 + due], shorter)]
         length, shorter = 2 * length, vectors[1 + due]
     vectors[0] = runner.opening(chain.direction).vector
     return vectors
@@ -35,9 +34,9 @@ def settled_guesses(runner: Runner, chain: Chain) -> np.ndarray | None:
 def agree(guesses: np.ndarray, found: np.ndarray) -> bool:
     """Whether each guess is what was found, once that is divided by its largest entry."""
     with np.errstate(invalid="ignore"):
-        return bool(_close(guesses, found / found.max(axis=1, keepdims=True), _EXACT).all())
+        return bool(_close(guesses, found / found.max(axis=1, keepdims=True)).all())
 
 
-def _close(a: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
+def _close(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """For each row. A true zero differs from one that underflowed in its sign."""
-    return ((np.abs(a - b) <= tolerance * b) & (np.signbit(a) == np.signbit(b))).all(axis=1)
+    return ((np.abs(a - b) <= _EXACT * b) & (np.signbit(a) == np.signbit(b))).all(axis=1)
