@@ -45,7 +45,9 @@ def read_profiles(path: FilePath, threads: int = 1) -> list[HMM]:
 
 
 def _tasks(path: FilePath) -> Iterator[Callable[[], list[HMM]]]:
-    if split_suffix(path)[0] == ".h3m":  # The binary form, from hmmpress.
+    if (suffix := split_suffix(path)[0]) in (".h3f", ".h3i", ".h3p"):
+        raise InputError("this file of hmmpress's holds no whole profiles; give the .hmm or .h3m file")
+    if suffix == ".h3m":  # The binary form, from hmmpress.
         yield functools.partial(_parsed, read_bytes(path))
         return
     pieces = read_pieces(path, _CHARACTERS_AT_ONCE, takes=(_PROFILES, *ALIGNMENTS))

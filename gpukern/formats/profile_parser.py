@@ -40,7 +40,7 @@ class _Columns(NamedTuple):
 
 def parse_usual(content: bytes, read: Callable[[bytes], list[HMM]]) -> list[HMM]:
     """The same as `read(content)`, which is pyhmmer's reader. A ValueError means that only that one can read it."""
-    stubs, bodies, at = [], [], 0
+    stubs, bodies, at = list[bytes](), [], 0
     while head := _HEAD.match(content, at):
         end = head.end() + int(head[2]) * _COLUMN_BYTES
         if not int(head[2]) or not content.startswith(_END, end):
@@ -57,7 +57,7 @@ def _with_columns(stub: HMM, body: bytes) -> HMM:
     state: Any = stub.__getstate__()
     length = len(body) // _COLUMN_BYTES
     rows = (np.empty((length + 1, width), np.float32) for width in (_ACIDS, _ACIDS, _TRANSITIONS))
-    columns = _Columns(*rows, map=np.zeros(length + 1, np.int32))
+    columns = _Columns._make([*rows, np.zeros(length + 1, np.int32)])
     if not _parse(np.frombuffer(body, np.uint8).reshape(length, -1), columns):
         raise ValueError
     for name in "mat", "ins", "t":
@@ -81,8 +81,8 @@ def _whole_number(text: Array, first: int, last: int) -> int:
     """Or −1, if there is anything but digits."""
     number = 0
     for at in range(first, last):
-        digit = np.uint8(text[np.uint64(at)] - _ZERO)
-        if digit > 9:
+        digit = text[np.uint64(at)] - _ZERO
+        if np.uint64(digit) > 9:
             return -1
         number = 10 * number + digit
     return number

@@ -24,7 +24,8 @@ def as_profiles(given: ProfilesLike, threads: int) -> list[HMM]:
     profiles = []
     for item in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
         if not isinstance(item, str | os.PathLike | HMM):
-            raise InputError(f"a profile must be a file's path or pyhmmer's HMM, not {type(item).__name__}")
+            kind = f"{type(item).__module__}.{type(item).__name__}".removeprefix("builtins.")
+            raise InputError(f"a profile must be pyhmmer's HMM, or the path of profiles or an alignment, not {kind}")
         profiles += [item] if isinstance(item, HMM) else read_profiles(item, threads)
     if not profiles:
         raise InputError("there are no profiles")
@@ -39,7 +40,8 @@ def as_profiles(given: ProfilesLike, threads: int) -> list[HMM]:
 
 
 def protein_batches(given: FilePath | SequencesLike, column: str | int | None) -> Iterator[Batch]:
-    if isinstance(given, str | os.PathLike):
+    is_one_protein = isinstance(given, str) and given.isalpha() and given.isupper() and not os.path.exists(given)
+    if isinstance(given, str | os.PathLike) and not is_one_protein:  # For that, `as_sequences` has the advice.
         origin, batches = f"{display_name(given)}: ", read_batches(given, PROTEIN, BATCH_LETTERS, column=column)
     elif column is not None:
         raise InputError("column is for the path of a table; of a data frame, give the column itself")

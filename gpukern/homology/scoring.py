@@ -41,7 +41,7 @@ class Scorer:
         proteins = {
             record: DigitalSequence(
                 AMINO,
-                name=sequences.names[record] if sequences.given_names else str(batch.first + record + 1),
+                name=(sequences.given_names and sequences.names[record]) or str(batch.first + record + 1),
                 accession=str(batch.first + record),
                 description=description,
                 sequence=_EASEL_CODES[codes[sequences.offsets[record] : sequences.offsets[record + 1]]],

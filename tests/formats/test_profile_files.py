@@ -81,6 +81,8 @@ def test_a_damaged_profile_is_read_as_by_pyhmmer_or_refused(file, place, damage,
 def test_a_pressed_library(tmp_path):
     (tmp_path / "all.hmm.h3m").write_bytes(pressed([family(10)[0]]))
     assert saved(*read_profiles(tmp_path / "all.hmm.h3m")) == saved(family(10)[0])
+    with pytest.raises(gk.InputError, match=r"give the \.hmm or \.h3m file"):
+        read_profiles(tmp_path / "all.hmm.h3p")
 
 
 def test_each_alignment_gives_a_profile_with_its_annotation(file):

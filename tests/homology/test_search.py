@@ -87,6 +87,10 @@ def test_proteins_of_one_name_keep_their_records(file):
     assert [(hit.record, hit.description) for hit in hits] == [(1, "two"), (2, "three")]
 
 
+def test_a_protein_without_a_name_goes_by_its_number(file):
+    assert [hit.protein for hit in search(PROFILES[0], file(f">p\nMKV\n>\n{ANCESTORS[0]}\n"))] == ["2"]
+
+
 def test_a_profile_without_its_composition():
     PROFILES[0].write(saved := io.BytesIO())
     lines = [line for line in saved.getvalue().splitlines(keepends=True) if b"COMPO" not in line]
@@ -110,7 +114,8 @@ def test_a_profile_without_its_consensus():
         (PROFILES, ["MKV", "MKVL" * 25_001], {}, r"record 2 \(2\) has 100,004 letters"),
         (PROFILES, PROTEINS, {"column": 2}, "column is for the path of a table"),
         ([], PROTEINS, {}, "no profiles"),
-        (3, PROTEINS, {}, "a profile must be"),
+        (3, PROTEINS, {}, "a profile must be .* not int"),
+        (PROFILES, "MKVLAAGIV", {}, "put a single sequence in a list"),
         (pyhmmer.plan7.HMM(pyhmmer.easel.Alphabet.dna(), 5, "site"), PROTEINS, {}, "site is of DNA"),
         (pyhmmer.plan7.HMM(AMINO, 5, "raw"), PROTEINS, {}, "raw lacks the STATS"),
         (PROFILES, PROTEINS, {"cutoffs": "noise"}, r"family30 has no noise cut-offs \(NC\)"),
