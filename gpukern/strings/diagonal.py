@@ -26,6 +26,7 @@ from gpukern.strings.bit_planes import WORD, fill_word, near_bits, weigh
 from gpukern.strings.kernels import DEFAULT_KERNEL, Kernel
 from gpukern.strings.planner import plan
 from gpukern.strings.problem import Problem
+from gpukern.strings.stacked import stacked_norms, stacking_pays
 from gpukern.strings.windows import KEY_TYPES, KeyFormat, Windows, nonzero_fields
 
 _WORDS = 8  # Of the bit planes, on the CPU.
@@ -137,6 +138,9 @@ def _integer_diagonal(problem: Problem, device: Device) -> np.ndarray:
         else:
             indexed[:] = False
     short = np.flatnonzero(~indexed)
+    if device.kind == "cpu" and stacking_pays(problem, short):
+        sums[short] = stacked_norms(problem, short)
+        return sums
     for records in (short[run] for run in grouped(offsets_of(side.batch.lengths[short]), _PART_LETTERS[device.kind])):
         part = side if len(records) == len(side) else side[records]
         sums[records] = _compare_windows(problem.between(part, part), device)
