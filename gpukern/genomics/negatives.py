@@ -207,7 +207,10 @@ class _Search:
 
 def _grid(flags: np.ndarray, stride: int, length: int, host: CpuDevice) -> _Grid:
     cells = np.empty(max(0, (len(flags) - _LANES - length) // stride + 1), np.uint16)
-    host.split(_find_cells, len(cells), flags, stride, length, cells)
+    if len(flags) > _LETTERS_AT_ONCE:
+        host.split(_find_cells, len(cells), flags, stride, length, cells)
+    else:  # For a scaffold, waking the threads would take longer.
+        _find_cells(0, len(cells), flags, stride, length, cells)
     points, bounds = np.empty(len(cells), np.uint32), np.zeros(_SIDE**2 + 3, np.int64)
     _sort_points(cells, points, bounds)
     return _Grid(points, bounds, np.diff(bounds), stride, length)
@@ -284,7 +287,7 @@ def _sort_points(cells: Array, points: Array, bounds: Array) -> None:
 
 @jit
 def _draw(flags: Array, grid: _Grid, wanted: _Wanted, letters: Array) -> Array:
-    """The start of each negative, or −1; its letters go to their place. Points that turn out to be taken leave their cells."""
+    """The start of each negative, or −1, and its letters. Points that turn out to be taken leave their cells."""
     starts, points, sizes = wanted.lengths.copy(), grid.points, grid.sizes
     for i in range(len(starts)):
         length, state, starts[i] = wanted.lengths[i], np.uint64(wanted.seeds[i]), -1
