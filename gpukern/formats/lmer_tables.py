@@ -8,7 +8,7 @@ import numpy as np
 from gpukern.errors import InputError
 from gpukern.sequences import DNA, Sequences, guess_alphabet
 
-_NUMBER = rb"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = rb'"?[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"?'
 _ROW = rb'(?P<lmer>[A-Za-z]+)"?(?P<separator>[ \t,;])[ \t]*(?P<reverse>"?[A-Za-z]+"?[ \t,;]+)?' + _NUMBER
 # Before the first row there may be comments, the bias and one line of titles.
 _COMMENTS = rb"(?:[ \t]*(?:(?:#|bias\b)[^\r\n]*)?[\r\n])*+"
@@ -17,6 +17,21 @@ _FIRST_ROW = re.compile(rb'%b(?:[^\r\n\d>]+[\r\n]%b)?(?P<row>[ \t]*"?%b)[ \t]*[\
 
 def is_lmer_table(content: bytes) -> bool:
     return _FIRST_ROW.match(content) is not None
+
+
+def _odd_row(content: bytes, first: re.Match[bytes]) -> InputError:
+    """Names the first line that does not have the first row's form."""
+    before = len(content[: first.start("row")].splitlines())
+    for number, line in enumerate(content.splitlines()[before:], before + 1):
+        row = re.fullmatch(_ROW, line.strip().removeprefix(b'"'))
+        fits = (
+            row
+            and bool(row["reverse"]) == bool(first["reverse"])
+            and row["separator"].strip() == first["separator"].strip()
+        )
+        if not fits and not re.fullmatch(_COMMENTS, line + b"\n"):
+            return InputError(f"line {number} is not an l-mer and its weight: {line[:50].decode(errors='replace')!r}")
+    return InputError("the rows are not all an l-mer and its weight")
 
 
 def parse_lmer_table(content: bytes) -> tuple[Sequences, np.ndarray]:
@@ -29,8 +44,8 @@ def parse_lmer_table(content: bytes) -> tuple[Sequences, np.ndarray]:
     lines = io.TextIOWrapper(io.BytesIO(content[first.start("row") :].replace(b"bias", b"#")), "latin-1")
     try:
         rows = np.loadtxt(lines, fields, delimiter=separator, quotechar='"', ndmin=1)
-    except ValueError as error:
-        raise InputError(f"a row is not an l-mer and its weight: {str(error).partition(';')[0]}") from None
+    except ValueError:
+        raise _odd_row(content, first) from None
     letters = rows.view(np.uint8).reshape(len(rows), -1)
     text = letters[:, :length].tobytes()
     alphabet = guess_alphabet([text]) or DNA

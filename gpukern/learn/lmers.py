@@ -1,5 +1,6 @@
 """A number for every possible window, and deltaSVM's table of such numbers as a model."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,8 +44,9 @@ def distinct_lmers(length: int, alphabet: Alphabet, both_strands: bool) -> np.nd
     return places[places <= reverse_complements(length)] if both_strands else places
 
 
-def lmer_norms(kernel: Kernel, alphabet: Alphabet) -> np.ndarray:
-    """Each l-mer's value with itself, without centre weights. On one strand there is just one, which all have."""
+@functools.lru_cache(1)  # Many models of one kernel are often used together.
+def lmer_scales(kernel: Kernel, alphabet: Alphabet) -> np.ndarray:
+    """1 / sqrt(K(a, a)) for each l-mer a, without centre weights. On one strand there is just one, which all have."""
     weights, window = np.array(kernel.distance_weights(alphabet), float), kernel.window
     norms = weights[:1]
     if kernel.both_strands:
@@ -53,13 +55,13 @@ def lmer_norms(kernel: Kernel, alphabet: Alphabet) -> np.ndarray:
         norms = (norms + np.pad(weights, (0, window)))[distances]
     if norms.min() <= 0:
         raise InputError(f"cannot normalise: an l-mer scores {norms.min():g} with itself")
-    return norms
+    return 1 / np.sqrt(norms)
 
 
 def from_lmer_table(lmers: Sequences, weights: np.ndarray, host: CpuDevice) -> StoredModel:
     """The model whose score is the sum of the weights of a record's l-mers.
 
-    An l-mer of DNA that has no row takes the weight of its reverse complement.
+    An l-mer of DNA that has no row takes the weight of its reverse complement, unless other pairs tell strands apart.
     """
     length, alphabet = int(lmers.lengths[0]), lmers.alphabet
     total = alphabet.size**length
@@ -76,7 +78,7 @@ def from_lmer_table(lmers: Sequences, weights: np.ndarray, host: CpuDevice) -> S
         reverse = reverse_complements(length)
         mirrored = table[reverse]
         both_strands = not (abs(table - mirrored) > 0).any()  # No pair has two different weights.
-        np.copyto(table, mirrored, where=np.isnan(table))
+        np.copyto(table, mirrored, where=np.isnan(table) & both_strands)
     if np.isnan(table).any():
         raise incomplete
     places = distinct_lmers(length, alphabet, both_strands)

@@ -27,7 +27,7 @@ from gpukern.formats import (
 from gpukern.learn import explaining
 from gpukern.learn.examples import class_index
 from gpukern.learn.genome import VariantEffects, scan, variant_effects
-from gpukern.learn.lmers import LmerWeights, distinct_lmers, from_lmer_table, lmer_norms, reverse_complements
+from gpukern.learn.lmers import LmerWeights, distinct_lmers, from_lmer_table, lmer_scales, reverse_complements
 from gpukern.learn.lsgkm import from_lsgkm, to_lsgkm
 from gpukern.learn.scoring import RbfScorer, Scorer
 from gpukern.learn.storage import StoredModel, parse_archive, write_archive
@@ -40,6 +40,13 @@ MODEL_FILES = ".npz", ".txt"  # Ours, and LS-GKM's.
 MAX_LMERS = 1 << 26
 _LMERS_AT_ONCE = 1 << 22
 _NORM_SECONDS, _LMER_SECONDS = 1e-8, 1e-8  # For each letter of a record or of an l-mer, on one thread.
+
+
+def _unknown_format(content: bytes) -> InputError:
+    refuse_format(content, wanted := "a model from gpukern train or LS-GKM")
+    start = f"begins {content[:50].decode(errors='replace')!r}" if content else "is empty"
+    cause = "is UTF-16 or binary" if b"\0" in content else start
+    return InputError(f"this is neither {wanted} nor a table whose rows are an l-mer and a plain number: it {cause}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,11 +82,7 @@ class StringModel(StoredModel):
             elif is_lmer_table(content):
                 stored = from_lmer_table(*parse_lmer_table(content), host)
             else:
-                refuse_format(content, "a model from gpukern train or LS-GKM")
-                cause = "UTF-16 or a binary file" if b"\0" in content else "something else" if content else "empty"
-                raise InputError(
-                    f"a model from gpukern train or LS-GKM, or a deltaSVM table, is needed; this is {cause}"
-                )
+                raise _unknown_format(content)
         return cls(**vars(stored))
 
     def save(self, path: FilePath, *, threads: int | None = None) -> None:
@@ -187,7 +190,7 @@ class StringModel(StoredModel):
         if self.gamma is None:
             scores = self.lmer_weights(device=device, threads=threads).weights.reshape(-1, outputs)
             peak = kernel.center_weights[0] if kernel.center_weights else 1  # The weight of a record's only window.
-            scores *= lmer_norms(kernel, self.alphabet)[:, None] ** -0.5 if self.normalize else peak
+            scores *= lmer_scales(kernel, self.alphabet)[:, None] if self.normalize else peak
         else:
             scorer, scores = self._lmer_scorer(device, threads), np.empty((self.alphabet.size**window, outputs))
             places = distinct_lmers(window, self.alphabet, kernel.both_strands)

@@ -29,11 +29,13 @@ class _Sample(NamedTuple):
     title: str
 
 
-def _sample(x: Any, kernel: Kernel | None, labels: Any, size: int | None, seed: int) -> _Sample:
+def _sample(x: Any, kernel: Kernel | None, gamma: float | None, labels: Any, size: int | None, seed: int) -> _Sample:
     """Up to `size` random records of sequences or of a square matrix."""
     if kernel is not None:
         x = as_sequences(x)
         labels = in_record_order(labels, x)
+    elif gamma is not None:
+        raise InputError("gamma needs sequences and a kernel; a matrix is drawn as it is")
     elif getattr(x, "ndim", 0) != 2 or x.shape[0] != x.shape[1] or x.dtype.kind not in "iuf":
         raise InputError("give a square matrix, or sequences and a kernel (-k on the command line)")
     n = x.shape[0]
@@ -46,7 +48,8 @@ def _sample(x: Any, kernel: Kernel | None, labels: Any, size: int | None, seed: 
     title = f"{size:,} of {n:,} records" if size < n else f"{n:,} records"
     labels = None if labels is None else np.asarray(labels)[picks]
     if kernel is not None:
-        return _Sample(x[picks], [x.names[i] for i in picks], labels, f"{kernel!r}\n{title}")
+        rbf = "" if gamma is None else f", gamma {gamma}"
+        return _Sample(x[picks], [x.names[i] for i in picks], labels, f"{kernel!r}{rbf}\n{title}")
     values = np.asarray(x.oindex[picks, picks] if hasattr(x, "oindex") else x[np.ix_(picks, picks)], float)
     if not np.isfinite(values).all() or not np.allclose(values, values.T):
         raise InputError("the matrix must be symmetric and finite")
@@ -56,16 +59,16 @@ def _sample(x: Any, kernel: Kernel | None, labels: Any, size: int | None, seed: 
 
 def heatmap(
     x: Any, kernel: Kernel | None = None, labels: Any = None, sample: int = 500, seed: int = 0,
-    ax: Axes | None = None, device: DeviceLike = "auto", threads: int | None = None,
+    ax: Axes | None = None, device: DeviceLike = "auto", threads: int | None = None, gamma: float | None = None,
 ) -> Axes:  # fmt: skip
     """The normalised matrix of up to `sample` random records, ordered by average-linkage clustering.
 
     `x` is sequences with a `kernel`, or a square matrix, which may be a memory map or a Zarr array.
     """
-    found = _sample(x, kernel, labels, sample, seed)
+    found = _sample(x, kernel, gamma, labels, sample, seed)
     matrix = found.source
     if kernel is not None:
-        matrix = kernel_matrix(found.source, kernel=kernel, normalize=True, device=device, threads=threads)
+        matrix = kernel_matrix(found.source, kernel=kernel, normalize=True, gamma=gamma, device=device, threads=threads)
     between = squareform(matrix, checks=False)
     distances = np.sqrt(np.maximum(2 - 2 * between, 0))  # Between the records' unit vectors.
     leaves = hierarchy.leaves_list(hierarchy.linkage(distances, "average"))
@@ -88,16 +91,18 @@ def heatmap(
 
 def kernel_pca(
     x: Any, kernel: Kernel | None = None, labels: Any = None, sample: int | None = None, seed: int = 0,
-    ax: Axes | None = None, device: DeviceLike = "auto", threads: int | None = None,
+    ax: Axes | None = None, device: DeviceLike = "auto", threads: int | None = None, gamma: float | None = None,
 ) -> Axes:  # fmt: skip
     """Each record on the first two principal components of the normalised kernel, coloured by its label.
 
     `x` is as for `heatmap`. Sequences need no matrix, so all are drawn; of a matrix, up to 5,000 records are.
     """
-    found = _sample(x, kernel, labels, sample or (_PCA_RECORDS if kernel is None else None), seed)
+    found = _sample(x, kernel, gamma, labels, sample or (_PCA_RECORDS if kernel is None else None), seed)
     matrix = found.source
     if kernel is not None:
-        matrix = kernel_operator(found.source, kernel=kernel, normalize=True, device=device, threads=threads)
+        matrix = kernel_operator(
+            found.source, kernel=kernel, normalize=True, gamma=gamma, device=device, threads=threads
+        )
     n, rng = len(found.names), np.random.default_rng(seed)
 
     def centred(vector: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Pictures along one sequence: an HMM's states, and a trained model's contributions and effects."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from gpukern.devices import DeviceLike
 from gpukern.errors import InputError
 from gpukern.hmm import Model, originals_of, state_indices, with_copies
 from gpukern.plot.figures import COLOURS, OTHER, axes, legend, plain
-from gpukern.sequences import DNA, Alphabet, Sequences, as_sequences
+from gpukern.sequences import DNA, Sequences, Tracks, as_sequences
 
 _BINS = 1500  # The most columns of a track.
 _LOGO_LETTERS = 400  # The most that are drawn as letters.
@@ -25,12 +26,12 @@ _NO_GROUP = "#EEEEEE"  # The states without a colour.
 _BASE_COLOURS = ["#009E73", "#0072B2", "#E69F00", "#D55E00"]
 
 
-def _one_record(sequence: Any, alphabet: Alphabet, start: int, end: int | None) -> tuple[Sequences, slice]:
-    batch = as_sequences(sequence if isinstance(sequence, Sequences) else [sequence], alphabet)
-    if len(batch) != 1 or not len(batch.codes):
+def _one_record(sequence: Any, batch_of: Callable[[Any], Any], start: int, end: int | None) -> tuple[Any, slice]:
+    batch = batch_of(sequence if isinstance(sequence, Sequences | Tracks) else [sequence])
+    if len(batch) != 1 or not (length := int(batch.offsets[-1])):
         raise InputError(f"a picture is of one sequence that is not empty, such as seqs[0]; this is {batch!r}")
-    start = whole_number("start", start, 0, len(batch.codes) - 1)
-    return batch, slice(start, min(len(batch.codes), np.inf if end is None else whole_number("end", end, start + 1)))
+    start = whole_number("start", start, 0, length - 1)
+    return batch, slice(start, length if end is None else min(length, whole_number("end", end, start + 1)))
 
 
 def _bin_edges(span: slice) -> np.ndarray:
@@ -68,7 +69,7 @@ def states(
     eight that the path uses most get a colour, each with its copies. Where positions outnumber the picture's columns,
     a column shows their mean.
     """
-    batch, span = _one_record(sequence, model.alphabet, start, end)
+    batch, span = _one_record(sequence, model.batch_of, start, end)
     decoding, edges = model.viterbi(batch, device=device, threads=threads), _bin_edges(span)
     if not len(decoding.paths[0]):
         raise InputError(f"the model cannot emit {batch.label(0)}")
@@ -116,7 +117,7 @@ def contributions(
     Up to 400 letters are drawn as letters of that height. More are drawn as the range within each column.
     """
     model = _one_class(model)
-    batch, span = _one_record(sequence, model.alphabet, start, end)
+    batch, span = _one_record(sequence, partial(as_sequences, alphabet=model.alphabet), start, end)
     heights = model.contributions(batch, device=device, threads=threads)[0]
     ax = axes(ax, 12, 2.6)
     if span.stop - span.start <= _LOGO_LETTERS and model.alphabet.letters:
@@ -142,7 +143,7 @@ def mutagenesis(
     column shows their largest change.
     """
     model = _one_class(model)
-    batch, span = _one_record(sequence, model.alphabet, start, end)
+    batch, span = _one_record(sequence, partial(as_sequences, alphabet=model.alphabet), start, end)
     effects, edges = model.letter_effects(batch, device=device, threads=threads)[0], _bin_edges(span)
     highest, lowest = (extreme.reduceat(effects[: span.stop], edges[:-1]).T for extreme in (np.maximum, np.minimum))
     shown, size = np.where(highest > -lowest, highest, lowest), model.alphabet.size

@@ -127,7 +127,7 @@ def _auc(path: str) -> np.ndarray:
 STEPS: dict[str, Callable[[bool], Row]] = {
     "predict": predict_row,
     "modisco": partial(modisco_row, "linear", 10_000),
-    "modisco-weighted": partial(modisco_row, "weighted", 10_000),
+    "modisco-weighted": partial(modisco_row, "weighted", 1000),
     "modisco-rbf": partial(modisco_row, "rbf", 300),
     "effects": partial(effects_row, "linear", 3000),
     "effects-rbf": partial(effects_row, "rbf", 10),

@@ -160,13 +160,14 @@ TABLE = "".join(f"{lmer}\t{weight}\n" for lmer, weight in WEIGHTS.items())
 @pytest.mark.parametrize(
     "text",
     [
+        '"lmer","weight"\n' + "".join(f'"{lmer}","{weight}"\n' for lmer, weight in WEIGHTS.items()),
         TABLE,
         "\ufeff#lmer\tweight\r\n" + TABLE.replace("\n", "\r\n") + "bias\t0.3\r\n",
         "bias 2\nkmer,weight\n" + TABLE.replace("\t", ",").lower(),
         "".join(f"{lmer}\t{reverse(lmer)}\t{weight}\n" for lmer, weight in WEIGHTS.items()),
         TABLE + "".join(f"{reverse(lmer)} {weight}\n" for lmer, weight in WEIGHTS.items()),
     ],
-    ids=["plain", "windows", "csv", "three columns", "both of each pair"],
+    ids=["quoted", "plain", "windows", "csv", "three columns", "both of each pair"],
 )
 def test_a_table_scores_the_sum_of_its_weights(tmp_path, text):
     model, weights = load(tmp_path / "w.txt", text), WEIGHTS | {reverse(lmer): w for lmer, w in WEIGHTS.items()}
@@ -197,10 +198,11 @@ def test_a_written_table_reads_back(tmp_path, alphabet, kernel, gamma):
         (TABLE + "AAAA\t7\n", "AAAA has two weights"),
         (TABLE + "AAAAA\t7\n", "AAAAA 7.0 is not 4 known letters"),
         (TABLE + "AANA\t7\n", "AANA 7.0 is not 4 known letters"),
-        (TABLE + "AAAA\tmany\n", "a row is not an l-mer and its weight"),
-        ("", "this is empty"),
+        (TABLE + "AAAA\tmany\n", "line 137 is not an l-mer and its weight"),
+        ("", "it is empty"),
+        ("".join(f"{lmer}\t{i}\n" for i, lmer in enumerate(LMERS[:-3])), "too few for all 4-mers"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_faulty_table_is_refused(tmp_path, text, message):
     with pytest.raises(gk.InputError, match=message):

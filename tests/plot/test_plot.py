@@ -11,6 +11,7 @@ from sklearn.decomposition import KernelPCA
 
 import gpukern as gk
 from gpukern import plot
+from gpukern.hmm.emissions import Gaussian
 from gpukern.learn import HeldOut, KernelClassifier
 from tests.strings.definition import related_strings
 
@@ -33,6 +34,8 @@ def test_the_heat_map_puts_each_family_together():
     expected = gk.kernel_matrix(X, kernel=KERNEL, normalize=True)[np.ix_(order, order)]
     np.testing.assert_allclose(ax.images[0].get_array(), expected)
     np.testing.assert_allclose(plot.heatmap(gk.kernel_matrix(X, kernel=KERNEL)).images[0].get_array(), expected)
+    rbf = plot.heatmap(X, KERNEL, gamma=2).images[0].get_array()
+    np.testing.assert_allclose(np.sort(rbf, None), np.sort(np.exp(2 * (expected - 1)), None))
     assert plot.heatmap(X, KERNEL, sample=7).images[0].get_array().shape == (7, 7)
 
 
@@ -50,6 +53,14 @@ def test_states_show_the_posterior():
     assert ax.get_xlim() == (10.5, 30.5)
     drawn = ax.collections[1].get_paths()[0].vertices[:, 1]
     np.testing.assert_allclose(np.unique(drawn)[1:], np.unique(casino.posterior([rolls], "loaded")[0][10:30]))
+
+
+def test_states_of_numbers_are_drawn(cli):
+    model = gk.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], Gaussian([[0], [5]], [[1], [1]]))
+    x, y = plot.states(model, np.repeat([0.0, 5.0], 20), [1]).collections[1].get_paths()[0].vertices.T
+    assert y[x < 20].max() < 0.01 and y[x > 22].max() > 0.99
+    model.save("numbers.json"), np.savetxt("x.tsv", np.repeat([0.0, 5.0], 20))
+    assert "drew" in cli("plot", "states", "numbers.json", "x.tsv", "-o", "out.png").stderr
 
 
 def test_a_gap_is_left_white():

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gpukern.cli.commands.explain import class_option
-from gpukern.cli.kernel_options import kernel_options
+from gpukern.cli.kernel_options import gamma_option, kernel_options
 from gpukern.cli.options import (
     INPUT,
     MODEL,
@@ -36,6 +36,7 @@ _picture_options = together(_picture_option, device_options)
 _matrix_options = together(
     click.argument("source", type=click.Path(allow_dash=True)),
     partial(kernel_options, optional=True),
+    gamma_option,
     alphabet_option,
     reading_options,
     click.option("--labels", type=INPUT, help="A label for each record, which gives its colour."),
@@ -77,10 +78,11 @@ def _draw_track(
 ) -> None:  # fmt: skip
     from gpukern import plot
     from gpukern.formats import naming_errors
+    from gpukern.hmm import read_records
     from gpukern.report import logger
 
     with plot.saving(output):
-        batch = read_input(sequences, model.alphabet)
+        batch = read_input(sequences, model.alphabet) if model.alphabet else read_records([sequences], model)
         with naming_errors(sequences):
             batch = plot.choose_record(batch, record) if record else batch[:1]
         getattr(plot, name)(model, batch, **(region or {}), **options)

@@ -73,10 +73,12 @@ class _RbfEffects:
         def add_part(part: slice) -> None:
             with device.active():
                 before, values = of_records[self.rows[part]], of_contexts[part]
-                values += before[:, None] - self.observed[part, None] @ values
+                original = values[xp.arange(len(values)), self.observed[part].argmax(axis=1)]
+                values += (before - original * self.observed[part].any(axis=1, keepdims=True))[:, None]
                 values *= self.new_scales[part] * factors
                 values -= rbf.gamma
-                effects[part] += xp.exp(values, out=values) @ coefficients
+                scores = xp.exp(values, out=values).reshape(-1, len(factors)) @ coefficients
+                effects[part] += scores.reshape(len(values), self.size, -1)
                 effects[part] -= (xp.exp(before * self.old_scales[part] * factors - rbf.gamma) @ coefficients)[:, None]
 
         with blas_threads(1):
