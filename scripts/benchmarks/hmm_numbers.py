@@ -41,8 +41,8 @@ def check(operation: str, found: list, model: gk.HMM, batch: Tracks) -> None:
     """A peer's result must be gpukern's."""
     if operation == "likelihood":
         np.testing.assert_allclose(sum(np.sum(part) for part in found), model.log_likelihood(batch).sum(), 1e-10)
-    elif operation == "EM step":
-        np.testing.assert_allclose(sum(found), model.expected_counts(batch).transitions, 1e-6)
+    elif operation == "EM step":  # dynamax raises tiny probabilities to 1e-15, which shows in the least counts.
+        np.testing.assert_allclose(sum(found), model.expected_counts(batch).transitions, 1e-6, 1e-8)
     elif operation == "posterior":
         gamma = np.concatenate([part.reshape(-1, len(model.states)) for part in found])
         np.testing.assert_allclose(gamma, model.posterior(batch).values, 0, 1e-7)
