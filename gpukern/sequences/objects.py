@@ -6,6 +6,7 @@ Those of pandas, Biopython and the like are known by their attributes, so none o
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,8 @@ def as_records(sequences: Any, alphabet: Alphabet | None) -> Text | Integers:
         if (text := _text_of(record)) is None:
             return _from_arrays(records, names, alphabet)
         texts.append(text)
-    return Text.of(texts, names or _own_names(records))
+    circular = np.array(list(map(_is_circular, records)))
+    return replace(Text.of(texts, names or _own_names(records)), circular=circular if circular.any() else None)
 
 
 def in_record_order(values: Any, batch: Sequences) -> Any:
@@ -126,6 +128,8 @@ def _text_of(record: Any) -> str | None:
         return record
     if isinstance(record, _BYTES):
         return bytes(record).decode(errors="replace")
+    if hasattr(record, "textize"):  # pyhmmer's digital records, whose codes are not ours.
+        return record.textize().sequence
     if isinstance(getattr(record, "sequence", None), str):  # The records of pyhmmer and pysam.
         return record.sequence
     if _is_sequence_object(record):
@@ -137,6 +141,12 @@ def _text_of(record: Any) -> str | None:
     if is_row and all(isinstance(cell, str | bytes) and 1 in (len(cell), len(record)) for cell in record):
         return "".join(cell if isinstance(cell, str) else cell.decode(errors="replace") for cell in record)
     return None
+
+
+def _is_circular(record: Any) -> bool:
+    """As Biopython has it from GenBank's LOCUS line."""
+    annotations = getattr(record, "annotations", None)
+    return isinstance(annotations, Mapping) and annotations.get("topology") == "circular"
 
 
 def _own_names(records: list[Any]) -> Names:

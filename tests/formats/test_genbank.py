@@ -4,11 +4,14 @@ from pathlib import Path
 
 import pytest
 from Bio import SeqIO
+from Bio.Seq import Seq
+from Bio.SeqRecord import SeqRecord
 from hypothesis import given
 from hypothesis import strategies as st
 
 import gpukern as gk
 from gpukern.formats import read_cds
+from gpukern.sequences import as_sequences
 
 PLASMID = """\
 LOCUS       pX                        70 bp    DNA     circular SYN 01-JAN-2020
@@ -97,3 +100,8 @@ def test_real_files_read_as_in_biopython(data, name, tmp_path):
     spans = [(f.location.parts[0].start, len(f), f.location.strand < 0) for f in record.features if f.type == "CDS"]
     rows = sorted([start, start + length, reverse] for start, length, reverse in spans)
     assert read(packed, tmp_path)[:4] == ([record.id], [str(record.seq)], [True], rows)
+
+
+def test_biopythons_records_keep_their_topology():
+    records = [SeqRecord(Seq("ACGT"), annotations={"topology": kind}) for kind in ("linear", "circular")]
+    assert as_sequences(records).circular.tolist() == [False, True]

@@ -91,6 +91,12 @@ def test_a_protein_without_a_name_goes_by_its_number(file):
     assert [hit.protein for hit in search(PROFILES[0], file(f">p\nMKV\n>\n{ANCESTORS[0]}\n"))] == ["2"]
 
 
+def test_pyhmmers_digital_proteins_keep_their_names_and_letters():
+    block = digital(PROTEINS)
+    block[-1].name = "last"
+    assert tables(search(PROFILES, block).top_hits) == by_pyhmmer(PROFILES, block)
+
+
 def test_a_profile_without_its_composition():
     PROFILES[0].write(saved := io.BytesIO())
     lines = [line for line in saved.getvalue().splitlines(keepends=True) if b"COMPO" not in line]
