@@ -62,6 +62,8 @@ def read_variants(path: FilePath, rows: int) -> Iterator[Variants]:
     waiting, lines_before, has_begun = list[Variants](), 0, False
     with naming_errors(path), progress(1, "variants", " file") as bar:
         for text, share in read_pieces(path, _TEXT_AT_ONCE, takes=["a VCF file"]):
+            if not lines_before:
+                refuse_format(text, "a VCF file", "a VCF file", "a BED file")  # A row whose ID is a number is like BED.
             text = text if "\t" in text else re.sub(" +", "\t", text)
             found = _ROW.findall(text)
             if not has_begun:
@@ -84,7 +86,6 @@ def _without_titles(rows: list[str], text: str) -> list[str]:
         return rows
     titles = re.findall(r"\w+", line[0].lower())[:5]
     if titles[3:] != ["ref", "alt"] or not re.match("pos|bp", titles[1]):
-        refuse_format(text, "a VCF file", "a VCF file")
         raise InputError(f"the columns must begin CHROM, POS, ID, REF, ALT, not {', '.join(titles)}")
     return rows[1:] if rows and line[0].startswith(rows[0]) else rows
 
@@ -107,8 +108,6 @@ def _variants(rows: list[str], text: str, lines_before: int) -> Variants:
 
 
 def _fault(row: str, text: str, lines_before: int) -> InputError:
-    if not lines_before:
-        refuse_format(text, "a VCF file", "a VCF file")
     start = next(found.start() for found in _ROW.finditer(text) if found[1] == row)
     line = lines_before + 1 + text.count("\n", 0, start)
     return InputError(f"line {line}: expected CHROM, a whole number as POS, ID, REF and ALT, not {row[:60]!r}")

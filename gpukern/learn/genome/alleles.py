@@ -17,10 +17,13 @@ from gpukern.sequences import DNA, Ragged, Regions, Sequences, gather_spans, num
 from gpukern.strings import Kernel, Problem, row_norms
 
 _SYMBOLIC, _NO_CHROMOSOME, _WRONG_REF = "symbolic allele", "unknown chromosome", "REF disagrees with the genome"
+_NOT_DNA, _UNKNOWN_LETTER = "REF or ALT is not DNA", "unknown letter in an allele"
+_SYMBOLS = b"<*.[]"  # As in <DEL>, the star of an overlapping deletion, the dot of no allele, and breakends.
+_SYMBOL = DNA.size + 1  # Their code. That of any other character but a letter of DNA is higher.
 _LONGEST_LMER = 32
 _LETTERS_AT_ONCE = 1 << 24  # Of the variants' surroundings.
 # On another assembly, three REFs in four disagree, and the fourth would be scored in the wrong place.
-_MOST_WRONG, _ENOUGH_TO_JUDGE = 0.6, 100
+_MOST_WRONG, _ENOUGH_TO_JUDGE = 0.6, 10
 
 
 class Alleles:
@@ -31,7 +34,8 @@ class Alleles:
         ref, alt, (names, indices) = _encoded(variants.ref), _encoded(variants.alt), numbered(variants.chrom.tolist())
         chromosomes, starts, lengths = genome.find(names)[indices], variants.pos - 1, np.diff(ref.offsets)
         faults = {  # A variant is left out for the first that it has.
-            _SYMBOLIC: _is_symbolic(ref) | _is_symbolic(alt),
+            _SYMBOLIC: _holds(alt, alt.values == _SYMBOL),
+            _NOT_DNA: _is_foreign(ref) | _is_foreign(alt),
             _NO_CHROMOSOME: chromosomes < 0,
             "off the chromosome": (starts < 0) | (starts > genome.lengths[chromosomes] - lengths),
         }
@@ -41,9 +45,7 @@ class Alleles:
         differs, own = np.zeros(len(ref.values), bool), np.repeat(is_placed, lengths)
         differs[own] = ref.values[own] != gather_spans(around, places[is_placed], lengths[is_placed])
         faults[_WRONG_REF] = _holds(ref, differs)
-        faults["unknown letter in an allele"] = _holds(ref, ref.values == DNA.size) | _holds(
-            alt, alt.values == DNA.size
-        )
+        faults[_UNKNOWN_LETTER] = _holds(ref, ref.values == DNA.size) | _holds(alt, alt.values == DNA.size)
         kept, self.left_out = np.ones(len(variants), bool), dict[str, Variants]()
         for reason, has_it in faults.items():
             if (has_it & kept).any():
@@ -88,10 +90,10 @@ class Alleles:
 
 
 def _encoded(alleles: np.ndarray) -> Ragged:
-    """The codes of the letters. Any other character has a code above the unknown one."""
     texts = alleles.tolist()
-    letters = "".join(texts).replace("*", "?").encode("ascii", "replace")
-    return Ragged(DNA.encode(letters), offsets_of(np.fromiter(map(len, texts), np.int64, len(texts))))
+    letters = "".join(texts).encode("ascii", "replace")
+    codes = np.where(np.isin(np.frombuffer(letters, np.uint8), list(_SYMBOLS)), _SYMBOL, DNA.encode(letters))
+    return Ragged(codes, offsets_of(np.fromiter(map(len, texts), np.int64, len(texts))))
 
 
 def _holds(alleles: Ragged, marked: np.ndarray) -> np.ndarray:
@@ -99,8 +101,8 @@ def _holds(alleles: Ragged, marked: np.ndarray) -> np.ndarray:
     return np.bincount(record_at(alleles.offsets, np.flatnonzero(marked)), minlength=len(alleles)) > 0
 
 
-def _is_symbolic(alleles: Ragged) -> np.ndarray:
-    """Such as <DEL>, *, a breakend, or the dot that stands for no allele."""
+def _is_foreign(alleles: Ragged) -> np.ndarray:
+    """Such as a number, or the dash or empty cell with which other formats write an indel."""
     return _holds(alleles, alleles.values > DNA.size) | (np.diff(alleles.offsets) == 0)
 
 
@@ -126,6 +128,11 @@ def read_alleles(vcf: FilePath, genome: GenomeLike, window: int | None) -> Itera
         raise InputError(
             f"{origin}: no variant is on a chromosome of {genome.origin}, which has {listed(genome.names)}; "
             f"the first is {examples[_NO_CHROMOSOME]}"
+        )
+    if counts[_NOT_DNA] and not n_scored:
+        raise InputError(
+            f"{origin}: the fourth and fifth columns must be REF and ALT as VCF writes them, with a base in each; "
+            f"the first row that is not so is {examples[_NOT_DNA]}"
         )
     for reason, count in counts.items():
         tell = logger.info if reason == _SYMBOLIC else warn  # Those are a normal part of VCF.

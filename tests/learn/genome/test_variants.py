@@ -91,6 +91,7 @@ def test_vcf_as_people_save_it(file, monkeypatch, content):
 
 BAD_ROWS = {
     "symbolic allele": ["chr1\t1\t.\tA\t<DEL>", "chr1\t1\t.\tA\t*", "chr1\t1\t.\tA\t.", "chr1\t1\t.\tA\tA]chr2:5]"],
+    "REF or ALT is not DNA": ["chr1\t1\t.\tA\t-", "chr1\t1\t.\t\tA", "chr1\t1\t.\tA\tC/G"],
     "unknown chromosome": ["chrUn\t1\t.\tA\tC"],
     "off the chromosome": ["chr1\t0\t.\tA\tC", "chr2\t60\t.\tAA\tC", f"chr2\t{2**63 - 1}\t.\tA\tC"],
     "REF disagrees with the genome": ["chr1\t1\t.\tC\tA", "chr1\t1\t.\tACT\tA", "chr1\t101\t.\tA\tC"],
@@ -105,7 +106,7 @@ def test_what_cannot_be_scored_is_left_out_and_reported(file, caplog):
         found = MODEL.variant_effects(file(MIXED), GENOME)
     assert found.effects.tolist() == MODEL.variant_effects(file(ROWS), GENOME).effects.tolist()
     assert {why: len(some) for why, some in found.left_out.items()} == {why: len(r) for why, r in BAD_ROWS.items()}
-    assert "left out 3 variants: REF disagrees with the genome, such as chr1:1 C>A" in str(said[2].message)
+    assert "left out 3 variants: REF disagrees with the genome, such as chr1:1 C>A" in str(said[3].message)
     assert found[found.pos == 5].columns()["effect"].tolist() == found.effects[1:].tolist()
     assert "left out 4 variants: symbolic allele" in caplog.text
 
@@ -120,7 +121,9 @@ def test_what_cannot_be_scored_is_left_out_and_reported(file, caplog):
         (">a\nACGT\n", "a FASTA file, not a VCF"),
         (gzip.compress(b"BCF\x02\x02"), "a BCF file"),
         ("NC_1\t1\t.\tA\tC\n", "no variant is on a chromosome"),
-        ("chr1\t1\t.\tG\tC\n" * 300 + ROWS * 30, "different assemblies"),
+        ("chr1\t1\t.\tG\tC\n" * 15 + ROWS * 2, "different assemblies"),
+        ("chr1\t1\t9\tpeak\t1000\n", "must be REF and ALT as VCF writes them"),
+        ("svm_type c_svc\nL 11\n", "an LS-GKM or LIBSVM model, not a VCF"),
     ],
     ids=lambda value: str(value)[:12],
 )
