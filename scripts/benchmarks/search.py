@@ -117,6 +117,7 @@ def all_rows(device: Device, scale: float, only: str = "") -> Iterator[Row]:
         (search_row, f"search, 1 profile with many hits, {size}", kinase, proteins, device, "1×"),
         (search_row, f"search, {len(library):,} profiles, 100 proteins", library, proteins[:100], device, "1×"),
         (file_row, f"search from files, 25 profiles, {size}", markers, proteins, device),
+        (file_row, f"search from files, {len(library):,} profiles, 100 proteins", library, proteins[:100], device),
     ]
     if on_gpu:
         jobs.insert(
