@@ -27,7 +27,8 @@ SPILL = 5 * LANES  # A vector is stored here so that its lanes can be read one a
 NODES = 6 * LANES  # The node that each traceback has reached.
 
 BAND_LANES = LANES if simd.HAS_AVX512 else LANES // 2  # So that the sums of four states stay in registers.
-_SMALL_TABLE = 24  # Up to this many observations, emissions are picked from registers. Protein has 21.
+# Up to this many observations, emissions are picked from registers. Protein has 21, which only AVX-512 picks quickly.
+_SMALL_TABLE = 24 if simd.HAS_AVX512 else 8
 _LOW_THEN_HIGH = simd.shuffler(*range(0, 2 * LANES, 2), *range(1, 2 * LANES, 2))
 _HALF = LANES // 2
 _SAFE_BITS = np.float64(semirings.SAFE_SUM).view(np.uint64)
