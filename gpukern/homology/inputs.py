@@ -40,8 +40,9 @@ def as_profiles(given: ProfilesLike, threads: int) -> list[HMM]:
 
 
 def protein_batches(given: FilePath | SequencesLike, column: str | int | None) -> Iterator[Batch]:
-    is_one_protein = isinstance(given, str) and given.isalpha() and given.isupper() and not os.path.exists(given)
-    if isinstance(given, str | os.PathLike) and not is_one_protein:  # For that, `as_sequences` has the advice.
+    if isinstance(given, str) and given.isalpha() and given.isupper() and not os.path.exists(given):
+        raise InputError(f"there is no file {given[:60]!r}; in Python, put a single sequence in a list")
+    if isinstance(given, str | os.PathLike):
         origin, batches = f"{display_name(given)}: ", read_batches(given, PROTEIN, BATCH_LETTERS, column=column)
     elif column is not None:
         raise InputError("column is for the path of a table; of a data frame, give the column itself")
