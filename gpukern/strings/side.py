@@ -13,6 +13,8 @@ from gpukern.strings.windows import KEY_TYPES, LIST_WINDOWS, PADDING, KeyFormat,
 
 MAX_LETTERS = 2**30 - 1  # In one record, so that a count over both strands fits int32.
 _SAMPLE_RECORDS = 256
+# A hash table for more of a record's windows would leave the cache. Those are sorted, and so reach a trie in its order.
+_MOST_HASHED = 1 << 17
 _LONG_REPEAT = 8  # Copies of the commonest window, in the average record.
 
 
@@ -118,11 +120,19 @@ class Side:
 
     @cached_property
     def _merged(self) -> tuple[Windows, np.ndarray]:
-        offsets = offsets_of(np.minimum(self.totals, min(self.form.size**self.window, 2 * MAX_LETTERS)))
+        rooms = np.minimum(self.totals, min(self.form.size**self.window, 2 * MAX_LETTERS))
+        offsets, hashed = offsets_of(rooms), (rooms <= _MOST_HASHED) | (self.weights is not None)
         keys, counts = (np.empty(offsets[-1] + PADDING, dtype) for dtype in (self.key_type, np.int32))
-        merged, commonest = Windows(keys, counts, offsets[:-1], offsets[1:].copy()), np.empty(len(self), np.int64)
-        letters = Letters(self.codes, self.weights, self._offsets[:-1], self._offsets[1:])
+        merged, commonest = Windows(keys, counts, offsets[:-1], offsets[:-1] + rooms * hashed), np.empty_like(rooms)
+        letters = Letters(self.codes, self.weights, self._offsets[:-1], self._offsets[1:] * hashed)
         self.host.split(windows.merge_windows, len(self), letters, self.form, self.strands, merged, commonest)
+
+        def merge_by_sorting(record: int) -> None:
+            own = self[record : record + 1].listed.keys[:-PADDING]
+            own.sort()
+            windows.merge_sorted(own, record, merged, commonest)
+
+        self.host.each(merge_by_sorting, np.flatnonzero(~hashed).tolist())
         return merged, commonest
 
     @property

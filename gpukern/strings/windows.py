@@ -180,3 +180,15 @@ def merge_windows(
                     found += one
                     slots[at] = found
         merged.ends[record], commonest[record] = start + np.int64(found), most
+
+
+@jit
+def merge_sorted(keys: Array, record: int, merged: Windows, commonest: Array) -> None:
+    """As `merge_windows`, for one record whose windows are `keys`, in ascending order."""
+    end, count = merged.starts[record], 0
+    for i in range(len(keys)):
+        is_new = i == 0 or keys[i] != keys[i - 1]
+        end, count = end + is_new, 1 if is_new else count + 1
+        merged.keys[end - 1], merged.counts[end - 1] = keys[i], count
+        commonest[record] = max(commonest[record], count)
+    merged.ends[record] = end
