@@ -26,6 +26,7 @@ from gpukern.strings.bit_planes import WORD, fill_word, near_bits, weigh
 from gpukern.strings.kernels import DEFAULT_KERNEL, Kernel
 from gpukern.strings.planner import plan
 from gpukern.strings.problem import Problem
+from gpukern.strings.squares import squaring_seconds, summed_squares
 from gpukern.strings.stacked import stacked_norms, stacking_pays
 from gpukern.strings.windows import KEY_TYPES, KeyFormat, Windows, nonzero_fields
 
@@ -124,20 +125,27 @@ def _comparing_seconds(problem: Problem, device: Device) -> np.ndarray:
     return problem.x.totals.astype(float) ** 2 * problem.strands * _PAIR_SECONDS[device.kind]
 
 
+def _only(problem: Problem, chosen: np.ndarray) -> Problem:
+    """The diagonal of the rows for which `chosen` is true."""
+    side = problem.x if chosen.all() else problem.x[chosen]
+    return replace(problem.between(side, side), only_diagonal=True)
+
+
 def _integer_diagonal(problem: Problem, device: Device) -> np.ndarray:
-    """Comparing all windows takes the square of a record's length, so long records go through an index."""
+    """Comparing all windows takes the square of a record's length, so long records have ways of their own."""
     side, sums = problem.x, np.zeros(len(problem.x), np.int64)
     comparing = _comparing_seconds(problem, device)
-    indexed = comparing > _INDEXING_SECONDS * device.workers
-    if indexed.any():
-        long = side if indexed.all() else side[indexed]
-        of_long = replace(problem.between(long, long), only_diagonal=True)
-        unindexed = max(comparing[indexed].sum() / device.workers, comparing.max())
-        if plan(of_long, device).seconds + len(long) * _INDEXING_SECONDS < unindexed:
-            sums[indexed] = _by_index(of_long, device)
-        else:
-            indexed[:] = False
-    short = np.flatnonzero(~indexed)
+    done = long = comparing > _INDEXING_SECONDS * device.workers
+    if n_long := int(long.sum()):
+        squaring, of_long = squaring_seconds(problem), _only(problem, long)
+        done = long & (squaring < comparing / min(device.workers, n_long))
+        compared = comparing[long & ~done]
+        unindexed = squaring[done].sum() + max(compared.sum() / device.workers, compared.max(initial=0))
+        if plan(of_long, device).seconds + n_long * _INDEXING_SECONDS < unindexed:
+            sums[long], done = _by_index(of_long, device), long
+        elif done.any():
+            sums[done] = summed_squares(_only(problem, done))
+    short = np.flatnonzero(~done)
     if device.kind == "cpu" and stacking_pays(problem, short):
         sums[short] = stacked_norms(problem, short)
         return sums
