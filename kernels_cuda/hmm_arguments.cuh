@@ -80,7 +80,8 @@ struct EmissionReader {
 
     __device__ __forceinline__ EmissionReader(const Emissions& emissions, i64 first, int direction)
         : emissions(emissions), direction(direction),
-          at(direction == FORWARD ? first * (bits / 8) : (first + 1) * (bits / 8) - 8), word(first - emissions.origin) {}
+          at(direction == FORWARD ? first * (bits / 8) : (first + 1) * (bits / 8) - 8),
+          word(first - emissions.origin) {}
 
     // The number of the next row. Outside the chunk it means nothing.
     __device__ __forceinline__ u32 next() {

@@ -165,28 +165,30 @@ struct SharedTeam : TeamLanes {
         __syncwarp();
     }
 
-    // The backward rows of XI_STEPS steps are kept, so that each edge takes one atomic add for all of them.
+    // The backward rows of some steps are kept, so that each edge takes one atomic add for all of them.
     struct XiSums {
+        static constexpr int STEPS = XI_STEPS / 2;  // The alphas of more would not fit the registers.
+
         __device__ __forceinline__ void add(
             SharedTeam& team, KeptRows kept, int step, int steps, f64 inverse, f64* counts, bool per_chunk) {
             const Edges& graph = team.graph;
-            team.each_node([&](int node) { kept[step % XI_STEPS][node] = times(team.row[node], inverse); });
-            if (step % XI_STEPS) return;
+            team.each_node([&](int node) { kept[step % STEPS][node] = times(team.row[node], inverse); });
+            if (step % STEPS) return;
             __syncwarp();
-            const int count = min(XI_STEPS, steps - step);
+            const int count = min(STEPS, steps - step);
             const u32 peers = u32((1ull << CHUNKS) - 1) << team.member * CHUNKS;  // The lanes with the same nodes.
 #pragma unroll 1
             for (int node = team.member; node < graph.nodes(); node += TEAM_LANES) {
-                f64 alpha[XI_STEPS];
+                f64 alpha[STEPS];
 #pragma unroll
-                for (int i = 0; i < XI_STEPS; ++i)
+                for (int i = 0; i < STEPS; ++i)
                     alpha[i] = i < count ? kept[XI_STEPS + step + i][graph.mirrored(node)] : zero();
 #pragma unroll 1
                 for (int edge = graph.first(BACKWARD, node), last = graph.last(BACKWARD, node); edge < last; ++edge) {
                     const f64 weight = graph.weights[edge], *betas = &kept[0][graph.sources[edge]];
                     f64 sum = 0;
 #pragma unroll
-                    for (int i = 0; i < XI_STEPS; ++i) {
+                    for (int i = 0; i < STEPS; ++i) {
                         const f64 beta = i < count ? betas[i * kept.stride] : zero();
                         sum += SEMIRING == SCALED ? alpha[i] * beta : exp(alpha[i] + beta + weight);
                     }
