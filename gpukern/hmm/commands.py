@@ -71,9 +71,9 @@ def fit_model(
 ) -> Model:
     """`fit` from a model, or from a number of states, which gets 4 restarts by default.
 
-    New states emit symbols of this `order`, or numbers of this `family`. By default that is Bernoulli for `Tracks` of
-    zeros and ones, gamma-Poisson for other counts, and otherwise Gaussian. `labels`, `background` and `partial` are
-    as for `read_labels`, and the other options are those of `fit`.
+    New states emit symbols of this `order`, or numbers of this `family`. For `Tracks` that may be left out, and is then
+    Bernoulli for zeros and ones, gamma-Poisson for other counts, and otherwise Gaussian. `labels`, `background` and
+    `partial` are as for `read_labels`, and the other options are those of `fit`.
     """
     if isinstance(start, Model):
         batch = start.batch_of(sequences)

@@ -1,6 +1,6 @@
 """What the user knows of the paths, to train on: a state at each position, or only a set of states."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -43,6 +43,8 @@ def as_labels(labels: Any, batch: Batch, states: Sequence[str], silent: Sequence
     numbers, labels = _Numbers(states), in_record_order(labels, cast(Any, batch))
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise InputError(f"labels must hold one path for each record, not {repr(labels)[:60]}")
+    if len(batch) == 1 and isinstance(labels, Sized) and 1 < len(labels) == batch.offsets[-1]:
+        labels = [labels]  # One record needs no list around it, and nor does its path.
     if isinstance(labels, Ragged):
         _check_range(labels.values, UNLABELLED, len(states), "states")
     else:

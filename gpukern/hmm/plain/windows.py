@@ -84,7 +84,7 @@ class RowWindows:
     def buffer(self, name: str, positions: int) -> Array:
         """Positions × emitting nodes, in the memory that this name last had."""
         size = positions * self._emitting
-        if len(self._kept.get(name, ())) < size:
+        if name not in self._kept or len(self._kept[name]) < size:
             self._kept.pop(name, None)
             self._kept[name] = self._device.xp.empty(size + size // 16)  # Windows differ a little.
         return self._kept[name][:size].reshape(positions, self._emitting)

@@ -130,3 +130,10 @@ def test_numbers_with_a_far_outlier(device):
     assert_allclose(model.viterbi_table(x, device=device)[0][-1].max(), model.viterbi(x).log_probs[0])
     shares = model.sample_paths(x, n=2000, device=device)[0].mean(axis=0)
     assert_allclose(shares, model.posterior(x, 1)[0], atol=0.04)
+
+
+def test_one_record_needs_no_list_around_its_path_and_may_be_all_missing(device):
+    model = gk.HMM([0.25, 0.75], [[0.9, 0.1], [0.2, 0.8]], Gaussian([0, 3], [1, 1]))
+    found = model.path_log_probability(np.full(2, np.nan), [1, 0], device=device)
+    assert_allclose(np.exp(found), [0.75 * 0.2])
+    assert len(model.viterbi(np.full(30, np.nan), device=device).segments().starts) == 0
