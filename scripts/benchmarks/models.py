@@ -72,7 +72,7 @@ def _column(path: str, columns: object = 1) -> Callable[[], np.ndarray]:
 def predict_row(peer: bool) -> Row:
     model, x = model_file("linear"), records_file(100_000)
     commands = f"predict {model} {x} -o ours.tsv", f"predict -m {model} -i {x} -o theirs.tsv" * peer
-    return _agree(_column("ours.tsv"), _column("theirs.tsv"), command_row("score 100,000", *commands, "target 5 s"))
+    return _agree(_column("ours.tsv"), _column("theirs.tsv"), command_row("score 100,000", *commands, ", target 5 s"))
 
 
 def modisco_row(kind: str, n: int, peer: bool) -> Row:

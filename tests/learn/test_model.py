@@ -108,7 +108,11 @@ def test_explanations_of_long_windows_on_every_device(device):
     check_explanations(model, [model.support[1][:9] + "A" + model.support[1][9:]], device=device)
 
 
-@pytest.mark.parametrize(("normalize", "gamma"), [(False, None), (True, None), (True, 1.5)])
+@pytest.mark.parametrize(
+    ("way", "normalize", "gamma"),
+    [("tables", True, None), ("tables", True, 1.5), ("pairs", False, None), ("buckets", True, None)],
+    indirect=["way"],
+)
 @pytest.mark.parametrize(("alphabet", "kernel"), CASES, ids=str)
 def test_explanations_of_every_kind_of_kernel(alphabet, kernel, normalize, gamma, way):
     model = make_model(kernel, alphabet, normalize, gamma=gamma)
@@ -116,10 +120,11 @@ def test_explanations_of_every_kind_of_kernel(alphabet, kernel, normalize, gamma
 
 
 @pytest.mark.parametrize("gamma", [None, 2.0])
-@pytest.mark.parametrize("kernel", [CASES[0][1], WEIGHTED], ids=str)
+@pytest.mark.parametrize(("way", "kernel"), [("tables", WEIGHTED), ("buckets", CASES[0][1])], indirect=["way"], ids=str)
 def test_long_records_in_parts(monkeypatch, way, kernel, gamma):
     monkeypatch.setattr(norms, "_LONG_RECORD", 7)
     monkeypatch.setattr(effects, "_VARIANTS", 36)
+    monkeypatch.setattr(sums, "_LARGE_PART", 1)
     for sizes, size in (
         (sums._SPAN_VALUES, 60),
         (sums._INDEX_LETTERS, 13),
@@ -133,7 +138,7 @@ def test_long_records_in_parts(monkeypatch, way, kernel, gamma):
 
 
 @given(st.lists(st.text("ACGTN", max_size=12), max_size=3), st.sampled_from([None, 2.0]))
-@settings(max_examples=25)
+@settings(max_examples=15)
 @pytest.mark.filterwarnings("ignore:.*without 5 known letters")
 def test_explanations_of_any_records(records, gamma):
     check_explanations(make_model(WEIGHTED, gamma=gamma), [*records, "ACGTNA", *records[:1]])

@@ -24,14 +24,12 @@ def letter_shares(problem: Problem, scorer: Scorer | RbfScorer, sums: LetterSums
     """For each letter of the problem's rows, each letter in its place if `hypothetical`, and each output."""
     device, size, scales = sums.device, problem.alphabet.size, problem.scales[0]
     rbf = scorer if isinstance(scorer, RbfScorer) else None
-    cut = getattr(problem.kernel, "max_mismatches", None)
-    if not hypothetical:  # Other letters' sums are not used, so the cut is whichever makes the least work.
-        cut = None if rbf is None else problem.radius
-    rule = Rule.of_shares(problem, cut)
+    rule = Rule.of_shares(problem, getattr(problem.kernel, "max_mismatches", None) if hypothetical else None)
     shares = new_result(problem, *[size] * hypothetical, scorer.outputs)
     with device.active():
-        if rbf is None:
-            sums.prepare(rule, len(shares))
+        has_tables = rbf is None and sums.prepare(rule, len(shares))
+        if not has_tables and not hypothetical:  # Pairs that would count only for other letters need not be found.
+            rule = Rule.of_shares(problem, problem.radius)
         for span in shown_spans(problem, device, ceil_div(_MOST_SIMILARITIES, len(rbf.norms)) if rbf else None):
             known = span.codes < size  # An unknown letter has no share, and gives none to others.
             own_scales = device.upload(scales[span.records].repeat(np.diff(span.bounds)) * known)

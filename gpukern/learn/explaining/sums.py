@@ -19,6 +19,10 @@ from gpukern.strings.operator import MAX_ENTRIES
 
 _SPAN_VALUES = {"cpu": 1 << 20, "cuda": 1 << 25}  # Letters × the alphabet's size.
 _INDEX_LETTERS = {"cpu": 1 << 18, "cuda": 1 << 21}  # The support is indexed in parts that stay in the last cache.
+_LARGE_PART, _UNCACHED = (
+    16,
+    3,
+)  # Where few pairs are near, parts this much larger win, though they are this much slower.
 # On one CPU thread: for an entry of a table, a read of one, and a support's window in a table and in an index.
 _ENTRY_SECONDS, _READ_SECONDS, _COUNT_SECONDS, _INDEX_SECONDS = 1.5e-8, 3e-9, 5e-9, 8e-8
 
@@ -63,24 +67,33 @@ class LetterSums:
         """About how many the support has."""
         return len(self.support.y.batch.codes) * self.support.strands
 
-    def _pair_seconds(self, rule: Rule, letters: int) -> float:
-        at_once, form = min(self._windows, _INDEX_LETTERS[self.device.kind] * self.support.strands), self.support.x.form
-        each = window_seconds(form, rule.radius, at_once, best_part(form, rule.radius, at_once)) * (
-            1 + any(rule.common)
-        )
-        return (letters * each / at_once + (rule.radius not in self._indexes) * _INDEX_SECONDS) * self._windows
+    def _parts(self, radius: int) -> tuple[int, float]:
+        """The letters in each part of the support's index, and the seconds for a window to go through all the parts."""
 
-    def prepare(self, rule: Rule, letters: int) -> None:
-        """Make the rule's tables, if they fit and will be quicker than pairs for this many letters."""
+        def plan(letters: int, slowing: float) -> tuple[float, int]:
+            at_once, form = min(self._windows, letters * self.support.strands), self.support.x.form
+            each = window_seconds(form, radius, at_once, best_part(form, radius, at_once))
+            return slowing * each * self._windows / at_once, letters
+
+        cached = _INDEX_LETTERS[self.device.kind]
+        return min(plan(cached, 1), plan(_LARGE_PART * cached, _UNCACHED))[::-1]
+
+    def _pair_seconds(self, rule: Rule, letters: int) -> float:
+        indexing = (rule.radius not in self._indexes) * self._windows * _INDEX_SECONDS
+        return indexing + letters * self._parts(rule.radius)[1] * (1 + any(rule.common))
+
+    def prepare(self, rule: Rule, letters: int) -> bool:
+        """Make the rule's tables, if they fit and beat pairs for this many letters. Says whether there are any."""
         support, outputs = self.support, self.coefficients.shape[1]
         entries, size = support.alphabet.size**support.window, support.alphabet.size
         # While a table is made, the counts and one of its columns stand beside it.
         n_bytes = 8 * entries * (outputs * len(table_weights(rule, size)) + 3)
         if rule in self._tables or entries > MAX_ENTRIES or n_bytes > self.device.free_memory() // 2:
-            return
+            return rule in self._tables
         making = table_seconds(support, rule) + self._windows * _COUNT_SECONDS
         if making + letters * support.window * size * _READ_SECONDS < self._pair_seconds(rule, letters):
             self._tables[rule] = [make_table(support, column, rule, self.device) for column in self.coefficients.T]
+        return rule in self._tables
 
     def __call__(self, span: Span, rule: Rule, factors: np.ndarray | None = None) -> Iterator[Array]:
         """For each output, the span's letters × the alphabet.
@@ -98,7 +111,7 @@ class LetterSums:
 
     def _pair_sums(self, span: Span, rule: Rule, factors: np.ndarray) -> Array:
         if rule.radius not in self._indexes:
-            parts = spans_of(self.support.transposed(), _INDEX_LETTERS[self.device.kind])
+            parts = spans_of(self.support.transposed(), self._parts(rule.radius)[0])
             self._indexes[rule.radius] = [
                 (part.records, index_support(part, rule.radius, self.device)) for part in parts
             ]
