@@ -78,11 +78,9 @@ def read_number_table(path: FilePath, tracks: Sequence[str | int] | None = None)
 def _parse(text: str, first: int, layout: Layout, names: dict[str, int]) -> tuple[np.ndarray, ...]:
     """The values, owners and places of the lines from number `first` on, and whether each row has any cell filled."""
     columns = np.full(layout.width, UNUSED, np.uint8)
-    columns[layout.tracks], columns[layout.places], columns[[layout.name] * (layout.name is not None)] = (
-        VALUE,
-        PLACE,
-        NAME,
-    )
+    columns[layout.tracks], columns[layout.places] = VALUE, PLACE
+    if layout.name is not None:
+        columns[layout.name] = NAME
     data = (text.removesuffix("\n") + "\n").encode()
     n = data.count(b"\n")
     kinds, cells, spans = lines = Lines(np.empty(n, np.uint8), np.empty((n, layout.width)), np.empty((n, 2), np.int64))
