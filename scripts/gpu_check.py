@@ -30,7 +30,7 @@ from scripts.steps import Result, run_together  # noqa: E402
 FAILED, NO_DEVICE, FINDING = 1, 3, 4
 SANITIZERS = ("memcheck", "racecheck")
 BENCHMARKS = {"strings": 10, "hmm": 4, "search": 3, "hmm_numbers": 2, "learn": 3, "kernel_types": 2, "regions": 2}
-BENCHMARKS |= {"jobs": 2, "semi": 2, "genomics": 2}
+BENCHMARKS |= {"models": 2, "jobs": 2, "semi": 2, "genomics": 2}
 # The steps in order, each with its share of the time that is left. Those of one key run side by side.
 PARTS = {
     "checks": {("tests",): 3, SANITIZERS: 2},
