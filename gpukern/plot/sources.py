@@ -27,8 +27,8 @@ def read_matrix(path: FilePath, labels: FilePath | None = None) -> tuple[Any, np
     return matrix, None if labels is None else read_labels(labels, rows)
 
 
-def choose_record(batch: Sequences, name: str) -> Sequences:
-    """The record with this name or, if no record alone has it, with this number from 1."""
+def choose_record(batch: Any, name: str) -> Any:
+    """Of sequences or tracks, the record with this name or, if no record alone has it, with this number from 1."""
     named = batch.names.count(name)
     if named == 1:
         return batch[[batch.names.index(name)]]

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 import gpukern as gk
 from gpukern.learn import StringModel, scoring
-from gpukern.learn.explaining import effects, norms, pairs, sums
+from gpukern.learn.explaining import norms, pairs, rbf_effects, sums
 from gpukern.sequences import as_sequences
 from tests.learn.reference import matrix, random_records, weighted_windows, weights_of
 
@@ -123,13 +124,13 @@ def test_explanations_of_every_kind_of_kernel(alphabet, kernel, normalize, gamma
 @pytest.mark.parametrize(("way", "kernel"), [("tables", WEIGHTED), ("buckets", CASES[0][1])], indirect=["way"], ids=str)
 def test_long_records_in_parts(monkeypatch, way, kernel, gamma):
     monkeypatch.setattr(norms, "_LONG_RECORD", 7)
-    monkeypatch.setattr(effects, "_VARIANTS", 36)
+    monkeypatch.setattr(rbf_effects, "_VARIANTS", 36)
     monkeypatch.setattr(sums, "_LARGE_PART", 1)
     for sizes, size in (
         (sums._SPAN_VALUES, 60),
         (sums._INDEX_LETTERS, 13),
-        (effects._VALUES, 99),
-        (effects._PART_VALUES, 50),
+        (rbf_effects._VALUES, 99),
+        (rbf_effects._PART_VALUES, 50),
     ):
         monkeypatch.setitem(sizes, "cpu", size)
     check_explanations(
@@ -206,6 +207,12 @@ def test_the_file_gives_the_same_model(tmp_path, name):
     assert repr(loaded) == repr(model)
     assert loaded.classes.tolist() == ["a", "b", "ç"]
     assert (loaded.scores(queries(model)) == model.scores(queries(model))).all()
+
+
+def test_a_stored_file_of_version_2_opens_whole():
+    model, made = StringModel.load(Path(__file__).with_name("version2.npz")), make_model(WEIGHTED, gamma=2.0)
+    assert (model.kernel, model.gamma) == (WEIGHTED, 2.0)
+    np.testing.assert_allclose(model.scores(queries(made)), scores_by_definition(made, queries(made)))
 
 
 @pytest.fixture(scope="module")
