@@ -57,7 +57,7 @@ def _formatter(float_bytes: int) -> Any:
 
     def format_rows(cells: np.ndarray, form: _Format, text: np.ndarray) -> int:
         """A cell is an integer, a text's index or a float64's bits. Returns the length, or -1 for a huge decimal."""
-        kinds, pool, bounds, powers, at = form.kinds, form.pool, form.bounds, form.powers, 0
+        kinds, pool, bounds, powers, at = form.kinds, form.pool, form.bounds, form.powers, int(np.int64(0))
         for i in range(len(cells)):
             for j in range(len(kinds)):
                 cell, kind = cells[i, j], kinds[j]

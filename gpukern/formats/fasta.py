@@ -60,7 +60,7 @@ def _parse(data: Array, mark: int, letters: Array, names: Array, offsets: Array)
 
     Gives any fault, where it is, and how many records and bytes of names there are.
     """
-    at = records = n_letters = n_names = 0
+    at = records = n_letters = n_names = int(np.int64(0))  # For a literal 0, the helper would be compiled again.
     in_sequence, owed = False, 0  # In FASTQ: whether the '+' line is to come, and how many qualities are.
     while at < len(data):
         first = data[at]

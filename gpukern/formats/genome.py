@@ -82,7 +82,9 @@ class Genome:
         """The bytes of these spans as they are written, end to end. What lies off a chromosome's ends is N."""
         offsets, limits = offsets_of(spans.lengths), self.lengths[spans.chromosomes]
         owners, starts, ends = cut(spans.starts.clip(0, limits), spans.ends.clip(0, limits), most=_LONGEST_READ)
-        places, letters = offsets[owners] + starts - spans.starts[owners], np.full(offsets[-1], ord("N"), np.uint8)
+        places, letters = offsets[owners] + starts - spans.starts[owners], np.empty(offsets[-1], np.uint8)
+        if (ends - starts).sum() < len(letters):
+            letters.fill(ord("N"))
         reads, out = np.stack([spans.chromosomes[owners], starts, ends, places])[:, starts < ends], letters.data
         with self._lock:
             fetch = self._own().fetch

@@ -145,7 +145,7 @@ def _by_name(names: list[str], labels: list[str], sequences: Sequences) -> list[
     own = sequences.names
     if own and own[0] not in names and own[0].partition("::")[0] in names:
         own = [name.partition("::")[0] for name in own]  # The region peak_1::chr1:100-400 is the row peak_1.
-    distinct = list(dict.fromkeys(own))
+    distinct = own if len(set(own)) == len(own) else list(dict.fromkeys(own))
     records, given = records_by_name(distinct, names), np.array(labels, object)
     records, given = records[records >= 0], given[records >= 0]
     found = np.full(len(distinct), None)
@@ -167,7 +167,7 @@ def _typed(labels: list[str], sequences: Sequences) -> np.ndarray:
         record = next(record for record, label in enumerate(labels) if label in missing)
         raise InputError(f"the label of {sequences.label(record)} is missing: {labels[record]!r}")
     if all(map(_INTEGER.fullmatch, distinct)):
-        return np.array(list(map(int, labels)), np.int64)
+        return np.fromiter(map({label: int(label) for label in distinct}.get, labels), np.int64, len(labels))
     if all(map(NUMBER.fullmatch, distinct)):
         if too_large := [label for label in distinct if np.isinf(float(label))]:
             raise InputError(f"the label {too_large[0]} is too large")

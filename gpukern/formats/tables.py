@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Container
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import compress, repeat, zip_longest
 
 import numpy as np
 
@@ -42,7 +42,8 @@ ColumnChoice = str | int | None  # A title, or a number from 1.
 
 def table_lines(text: str, names: Container[str] = ()) -> list[str]:
     """The lines that hold cells. One that starts with # is a comment, unless it starts with one of `names`."""
-    lines = [line for line in filter(str.strip, text.split("\n")) if line.strip(' \t,;"')]
+    lines = list(filter(str.strip, text.split("\n")))
+    lines = list(compress(lines, map(str.strip, lines, repeat(' \t,;"'))))
     if "#" in text:
         lines = [line for line in lines if line.lstrip()[0] != "#" or re.split("[\t,; ]", line)[0] in names]
     return lines[1:] if lines and re.match(r'"?sep=.', lines[0]) else lines  # A hint for Excel.
@@ -60,8 +61,8 @@ def columns_of(lines: list[str], separator: str | None) -> Columns:
     if separator == " ":
         lines = [" ".join(line.split()) for line in lines]
     separator = separator or "\t"
-    widths = {line.count(separator) + 1 for line in lines}
-    if len(widths) == 1 and (width := widths.pop()) <= _MOST_COLUMNS and '"' not in (text := separator.join(lines)):
+    counts = set(map(str.count, lines, repeat(separator)))
+    if len(counts) == 1 and (width := counts.pop() + 1) <= _MOST_COLUMNS and '"' not in (text := separator.join(lines)):
         cells = list(map(str.strip, text.split(separator)))  # A plain table needs no object for each row.
         return [cells[column::width] for column in range(width)]
     limit = csv.field_size_limit(2**31 - 1)  # A cell may hold a chromosome.
@@ -84,7 +85,7 @@ def columns_of(lines: list[str], separator: str | None) -> Columns:
 def whole_numbers(cells: list[str]) -> np.ndarray:
     """Positions, with −1 for a cell that is not one."""
     try:
-        return np.array(list(map(int, cells)), np.int64).clip(-1, 10**15)
+        return np.fromiter(map(int, cells), np.int64, len(cells)).clip(-1, 10**15)
     except (ValueError, OverflowError):
         return np.array([float(cell) if _POSITION.fullmatch(cell) else -1 for cell in cells], np.int64)
 

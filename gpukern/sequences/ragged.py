@@ -6,7 +6,7 @@ Record i spans `offsets[i]` up to `offsets[i + 1]`. The same goes for any other 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, repeat
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,15 +135,28 @@ def _unversioned(name: str) -> str:
     return stem if stem and version.isdecimal() else name
 
 
+def _matched(names: Sequence[str], wanted: Sequence[str]) -> tuple[np.ndarray, bool]:
+    """Each wanted name's index, or −1, and whether the names' hashes are distinct, as that needs.
+
+    For a million names, sorting their hashes is twice as quick as a dict, which waits for memory at each one.
+    """
+    own, asked = (np.fromiter(map(hash, each), np.int64, len(each)) for each in (names, wanted))
+    order, turns, found = own.argsort(), asked.argsort(), np.empty(len(wanted), np.int64)
+    found[turns] = order.take(own[order].searchsorted(asked[turns]), mode="clip")
+    found[np.array(names, object)[found] != np.array(wanted, object)] = -1
+    return found, bool(np.diff(own[order]).all())
+
+
 def records_by_name(names: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
     """For each name that a file's rows give, the record of that name, or −1.
 
     A version that only one side states is ignored, so NC_000913 finds NC_000913.3, unless another row has that
     record's exact name. A name that several records answer to is an error.
     """
-    records = dict(zip(names, range(len(names)), strict=True))
-    found = np.fromiter(map(records.get, wanted, repeat(-1)), np.int64, len(wanted))
-    if len(records) == len(names) and (found.min(initial=0) >= 0 or np.isin(np.arange(len(names)), found).all()):
+    if not len(names):
+        return np.full(len(wanted), -1)
+    found, are_distinct = _matched(names, wanted)
+    if are_distinct and (found.min(initial=0) >= 0 or np.isin(np.arange(len(names)), found).all()):
         return found  # The usual case, in which versions cannot matter.
     given, exact, stems = set(wanted), defaultdict(list), defaultdict(list)
     for record, name in enumerate(names):

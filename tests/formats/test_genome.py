@@ -1,5 +1,6 @@
 """Genomes as people keep them, and the regions that are read from them."""
 
+import contextlib
 import gzip
 import lzma
 import multiprocessing
@@ -11,7 +12,7 @@ from itertools import groupby
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpukern as gk
@@ -262,3 +263,23 @@ def test_threads_and_processes_may_share_a_genome(tmp_path, form):
         list(pool.map(read_often, [shared, shared, pickle.loads(pickle.dumps(shared))]))
     child.join()
     assert child.exitcode == 0
+
+
+@settings(max_examples=150)
+@given(st.integers(4, 700), st.binary(min_size=1, max_size=4))
+def test_a_damaged_2bit_file_gives_letters_or_a_message(file, at, damage):
+    with contextlib.suppress(gk.InputError):
+        opened = Genome(file(FORMS["2bit"][:at] + damage + FORMS["2bit"][at + len(damage) :]))
+        count = len(opened.names)
+        starts = Regions(opened.names, np.arange(count), np.zeros(count, np.int64), np.full(count, 999))
+        assert set(opened.gather(starts)) <= set(b"ACGTNacgtn")
+
+
+@pytest.mark.filterwarnings("ignore:.*left out")
+@settings(max_examples=150)
+@given(st.integers(0, 70), st.integers(0, 8), st.text('\n\t ,;#"-_.19eé', max_size=3))
+def test_damaged_peaks_give_regions_or_a_message(file, at, n, damage):
+    text = BED.replace("\n", "\t.\t0\t.\t1\t1\t1\t5\n")
+    with contextlib.suppress(gk.InputError):
+        batch = gk.read_sequences(file(text[:at] + damage + text[at + n :]), "dna", genome=CHROMOSOMES, width=6)
+        assert set(batch.lengths) == {6}

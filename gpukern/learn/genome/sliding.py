@@ -155,7 +155,8 @@ def _loop(length: int, distances: int) -> Any:
     ) -> None:
         span, step, table, unknown = chunks.span, chunks.step, lmers.table, 4**length
         zero = simd.full(_WORDS, 0, np.uint64)
-        stays, changes = np.zeros(span + _MOVES + _GROUP, np.uint64), np.zeros(_MOVES, np.int64)
+        stays, changes = np.empty(span + _MOVES + _GROUP, np.uint64), np.empty(_MOVES, np.int64)
+        stays.fill(0)  # np.zeros and np.full take longer to compile.
         for move in range(_MOVES):
             for place in range(np.uint64(move + 1), np.uint64(move + span)):
                 stays[place] |= np.uint64(1) << np.uint64(move)
@@ -165,8 +166,10 @@ def _loop(length: int, distances: int) -> Any:
         for chunk in range(first, last):
             start, window = chunks.starts[chunk], chunks.windows[chunk]
             size = (chunks.windows[chunk + 1] - window - 1) * step + span
-            keys = np.full((2, size + len(stays)), unknown, np.uint32)
-            letters = np.zeros(keys.shape[1] + length, np.uint8)
+            keys = np.empty((2, size + len(stays)), np.uint32)
+            letters = np.empty(keys.shape[1] + length, np.uint8)
+            keys.fill(unknown)
+            letters.fill(0)
             for i in range(size):
                 simd.put(keys, (0, span + i), simd.get(lmers.forward, start + i))
                 if lmers.reverse is not None:
