@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import BinaryIO
 
 from gpukern.checks import whole_number
@@ -27,6 +27,7 @@ from gpukern.sequences import (
     offsets_of,
 )
 
+_RECORDS_AT_ONCE = 128  # In one write.
 # The start of the first line that is neither blank nor a ';' comment.
 _FIRST_LINE = re.compile(r"(?m)^[\0-\t\v- ]*([^\0- ;].{0,200})")
 
@@ -116,7 +117,9 @@ def _without_headers(text: str, column: ColumnChoice, alphabet: Alphabet | None)
 
 def write_fasta(stream: BinaryIO, headers: Iterable[str], texts: Iterable[str]) -> None:
     """Each text on one line, under its header."""
-    stream.writelines(f">{header}\n{text}\n".encode() for header, text in zip(headers, texts, strict=True))
+    records = zip(headers, texts, strict=True)
+    while some := [f">{header}\n{text}\n" for header, text in islice(records, _RECORDS_AT_ONCE)]:
+        stream.write("".join(some).encode())
 
 
 def write_sequences(stream: BinaryIO, batch: Sequences) -> None:

@@ -22,11 +22,11 @@ from gpukern.sequences import DNA, Ragged, Regions, Sequences, gather_spans, off
 
 TOLERANCE = 0.02  # In each of the two shares, as in gkmSVM's genNullSeqs.
 
-# A letter's byte serves as its flags: of ACGT, only C and G have the second bit. The top bit is set for a letter that
-# is taken, which means that it is unknown, or lies in a peak, a negative or an excluded region.
-_GC, _LOWER, _TAKEN = 2, 32, 128
-_A, _C, _G, _T = b"ACGT"
-_LANES = 32
+# A chromosome's flags have a row of four words for each 64 letters, with a bit for each letter. It is taken if it is
+# unknown, or lies in a peak, a negative or an excluded region. G and T are the keto bases.
+_GC, _KETO, _LOWER, _TAKEN = range(4)
+_WORD = 64
+_A, _C, _G, _T, _CASE_BIT = *b"ACGT", 32
 _SIDE = 101  # Cells along each share, one for each per cent.
 _REACH = round(TOLERANCE * (_SIDE - 1))
 _NEARBY = np.array(sorted(np.argwhere(np.ones((2 * _REACH + 1,) * 2)) - _REACH, key=lambda step: step @ step))
@@ -145,7 +145,7 @@ class _Search:
         self._barred = [(regions, _by_chromosome(regions.chromosomes, len(genome.names))) for regions in barred]
         self._chromosomes = np.unique(peaks.chromosomes)
         self._n_letters = int(genome.lengths[self._chromosomes].sum())
-        self._flags, self._flagged = np.zeros(0, np.uint8), -1
+        self._flags, self._flagged = np.zeros((0, 4), np.uint64), -1
 
     def run(self) -> Regions:
         """The regions, whose start is −1 where there is none. Each peak tries its own chromosome first."""
@@ -169,15 +169,12 @@ class _Search:
         return found
 
     def _read(self, chromosome: int) -> None:
-        """The flags end in enough taken letters for a vector to read."""
-
-        def fill(span: slice) -> None:
-            letters = self.genome.letters(Regions([], *np.array([[chromosome], [span.start], [span.stop]])))
-            _to_flags(letters, self._flags[span])
-
+        """The flags end in at least one taken letter past the chromosome's end."""
         del self._flags
-        self._flags, self._flagged = np.empty(self.genome.lengths[chromosome] + _LANES, np.uint8), chromosome
-        self.host.each(fill, slices(0, len(self._flags), _LETTERS_AT_ONCE))
+        self._flags, self._flagged = np.empty((self.genome.lengths[chromosome] // _WORD + 1, 4), np.uint64), chromosome
+        for rows in slices(0, len(self._flags), _LETTERS_AT_ONCE // _WORD):
+            span = Regions([], *np.array([[chromosome], [rows.start * _WORD], [rows.stop * _WORD]]))
+            _to_flags(self.genome.letters(span), self._flags[rows])
 
     def _measure(self, some: np.ndarray) -> None:
         """The shares of these peaks, while only unknown letters are taken."""
@@ -196,18 +193,19 @@ class _Search:
     def _match(self, waiting: np.ndarray, density: int) -> None:
         flags, found, waiting = self._flags, self.found, waiting[~np.isnan(self.wanted.gc[waiting])]
         kinds = (np.log(self.wanted.lengths[waiting].clip(1)) / math.log(_ALIKE)).astype(int)
+        finest = len(flags) * _WORD // _MOST_POINTS + 1
         for kind in np.unique(kinds)[::-1]:  # Long ones are the hardest to place.
             wanted = self.wanted.of(some := waiting[kinds == kind])
             length = int(wanted.lengths.min())
-            stride = max(min(self._n_letters // _FEW_POINTS, length // density), len(flags) // _MOST_POINTS + 1)
+            stride = max(min(self._n_letters // _FEW_POINTS, length // density), finest)
             starts = _draw(flags, _grid(flags, stride, length, self.host), wanted, self.letters)
             found.chromosomes[some], found.starts[some] = self._flagged, starts
             found.ends[some] = starts + wanted.lengths
 
 
 def _grid(flags: np.ndarray, stride: int, length: int, host: CpuDevice) -> _Grid:
-    cells = np.empty(max(0, (len(flags) - _LANES - length) // stride + 1), np.uint16)
-    if len(flags) > _LETTERS_AT_ONCE:
+    cells = np.empty(max(0, (len(flags) * _WORD - length) // stride + 1), np.uint16)
+    if len(flags) * _WORD > _LETTERS_AT_ONCE:
         host.split(_find_cells, len(cells), flags, stride, length, cells)
     else:  # For a scaffold, waking the threads would take longer.
         _find_cells(0, len(cells), flags, stride, length, cells)
@@ -217,21 +215,38 @@ def _grid(flags: np.ndarray, stride: int, length: int, host: CpuDevice) -> _Grid
 
 
 @inline
+def _within(row: int, start: int, end: int) -> np.uint64:
+    """The bits of a row's letters that lie in a span, which ends after the row begins."""
+    every = ~np.uint64(0)
+    return every << np.uint64(max(start - row * _WORD, 0)) & every >> np.uint64(max((row + 1) * _WORD - end, 0))
+
+
+@inline
 def _count(flags: Array, start: int, length: int) -> tuple[int, int, int]:
-    """How many of these letters have each flag."""
+    """How many of these letters are GC, in lower case, and taken."""
     gc = lower = taken = 0
-    for done in range(0, length, _LANES):
-        some, used = simd.load(flags, start + done, _LANES), (1 << min(length - done, _LANES)) - 1
-        gc += simd.popcount(np.int64(simd.bits(some & _GC != 0)) & used)
-        lower += simd.popcount(np.int64(simd.bits(some & _LOWER != 0)) & used)
-        taken += simd.popcount(np.int64(simd.bits(some & _TAKEN != 0)) & used)
+    for row in range(start // _WORD, (start + length - 1) // _WORD + 1):
+        used = _within(row, start, start + length)
+        gc += int(np.int64(simd.popcount(simd.get(flags, (row, _GC)) & used)))
+        lower += int(np.int64(simd.popcount(simd.get(flags, (row, _LOWER)) & used)))
+        taken += int(np.int64(simd.popcount(simd.get(flags, (row, _TAKEN)) & used)))
     return gc, lower, taken
 
 
 @inline
 def _take(flags: Array, start: int, end: int) -> None:
-    for place in range(np.uint64(start), np.uint64(min(end, len(flags)))):
-        flags[place] |= _TAKEN
+    for row in range(start // _WORD, min((end - 1) // _WORD + 1, len(flags))):
+        flags[row, _TAKEN] |= _within(row, start, end)
+
+
+@inline
+def _spell(flags: Array, start: int, end: int, letters: Array, place: int) -> None:
+    """Write a span's letters from `letters[place]` on."""
+    for row in range(start // _WORD, (end - 1) // _WORD + 1):
+        gc, keto, lower = np.int64(flags[row, _GC]), np.int64(flags[row, _KETO]), np.int64(flags[row, _LOWER])
+        for bit in range(max(start - row * _WORD, 0), min(end - row * _WORD, _WORD)):
+            capital = (_G if keto >> bit & 1 else _C) if gc >> bit & 1 else (_T if keto >> bit & 1 else _A)
+            simd.put(letters, place + row * _WORD + bit - start, capital | (lower >> bit & 1) * _CASE_BIT)
 
 
 @inline
@@ -241,9 +256,13 @@ def _per_cent(share: float) -> int:
 
 @jit
 def _to_flags(letters: Array, flags: Array) -> None:
-    for i in range(len(letters)):
-        capital = np.uint8(letters[i] & ~_LOWER)
-        flags[i] = letters[i] if (capital == _A) | (capital == _C) | (capital == _G) | (capital == _T) else _TAKEN
+    for row in range(len(flags)):
+        some = simd.load(letters, row * _WORD, _WORD)
+        capitals = some & ~_CASE_BIT
+        a, c = simd.bits(capitals == _A), simd.bits(capitals == _C)
+        g, t = simd.bits(capitals == _G), simd.bits(capitals == _T)
+        flags[row, _GC], flags[row, _KETO], flags[row, _TAKEN] = c | g, g | t, ~(a | c | g | t)
+        flags[row, _LOWER] = simd.bits(some != capitals) & (a | c | g | t)
 
 
 @jit
@@ -300,12 +319,11 @@ def _draw(flags: Array, grid: _Grid, wanted: _Wanted, letters: Array) -> Array:
                 state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)  # Knuth's generator.
                 at = grid.firsts[cell] + np.int64(simd.high_word(state, np.uint64(sizes[cell])))
                 start = points[at] * grid.stride
-                gc, lower, taken = _count(flags, start, min(length, len(flags) - _LANES - start + 1))
+                gc, lower, taken = _count(flags, start, min(length, len(flags) * _WORD - start))
                 difference = max(abs(gc / length - wanted.gc[i]), abs(lower / length - wanted.lower[i]))
                 if not taken and difference <= TOLERANCE:
                     starts[i] = start
-                    for letter in range(length):
-                        simd.put(letters, wanted.places[i] + letter, simd.get(flags, start + letter))
+                    _spell(flags, start, start + length, letters, wanted.places[i])
                     _take(flags, start, start + length)
                 elif taken and _count(flags, start, grid.length)[2]:
                     sizes[cell] -= 1
