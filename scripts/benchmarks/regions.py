@@ -79,7 +79,7 @@ def make_inputs(folder: Path, scale: float = 1.0) -> None:
 def run(program: list[str], words: str) -> tuple[float, str]:
     """A command's seconds, and its peak memory as a note."""
     start = time.perf_counter()
-    process = subprocess.Popen([*program, *words.split()], stderr=subprocess.DEVNULL)
+    process = subprocess.Popen([*program, *words.split()], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"{words} failed")
