@@ -37,10 +37,12 @@ def _make_kernel(preset: str | None, options: dict[str, Any]) -> Any:
     if name == "mismatch":
         given.setdefault("m", 0)
     for option in given.keys() - takes:
-        others = " or ".join(other for other, (_, options) in _KERNELS.items() if option in options)
+        *most, last = (other for other, (_, options) in _KERNELS.items() if option in options)
+        others = f"{', '.join(most)} or {last}" if most else last
         raise click.UsageError(f"{_FLAGS[option]} is for --kernel {others}, not {name}.")
     for option in takes - given.keys() - {"max_mismatches"}:
-        raise click.UsageError(f"--kernel {name} needs {_FLAGS[option]}.")
+        hint = "" if "kernel" in options else " Choose a string kernel, such as -k 5 -m 1 or --preset lsgkm."
+        raise click.UsageError(f"--kernel {name} needs {_FLAGS[option]}.{hint}")
     if name == "estimated-full":
         given["truncated"] = False
     return getattr(gk, class_name)(**given, **{option: filled[option] for option in _KEYWORDS if option in filled})

@@ -21,8 +21,9 @@ def test_an_output_cannot_replace_an_input(cli):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("", "--kernel mismatch needs -k"),
-        ("-k 6 -l 10", "-l is for --kernel gapped or estimated, not mismatch"),
+        ("", "--kernel mismatch needs -k. Choose a string kernel, such as"),
+        ("-k 6 -l 10", "-l is for --kernel gapped, estimated or estimated-full, not mismatch"),
+        ("--preset lsgkm -m 1", "-m is for --kernel mismatch, not estimated"),
         ("-k 6 --kernel gapped", "needs -l"),
         ("-k 6 --kernel distance --weights 1,x", "--weights"),
         ("-k 6 -k 7", "is given 2 times"),
