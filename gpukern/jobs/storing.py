@@ -47,6 +47,7 @@ def _interleave(i: int, rows: Any) -> Any:
 @inline
 def _write(values: Array, target: Array, start: int, stop: int) -> None:
     """Copy a run. Whole cache lines bypass the cache: the result is large, and is not read again soon."""
+    simd.keep_loops()
     if start >= stop:
         return
     head = min(stop, start + np.int64(-target[start:].ctypes.data & simd.CACHE_LINE - 1) // target.itemsize)
@@ -66,6 +67,7 @@ def _store_block(store: _Store, top: int, left: int, band: Array, transposed: Ar
     It must stay an `inline` helper, in which Numba counts no references to arrays. A count is an atomic operation,
     and would wait for all the cache lines that are on their way to memory.
     """
+    simd.keep_loops()
     sums, formula, diagonal = store.sums, store.formula, store.diagonal
     height = min(_HEIGHT, len(sums) - top)
     width = min(_WIDTH, sums.shape[1] - left, top + height + diagonal - left)
@@ -81,7 +83,7 @@ def _store_block(store: _Store, top: int, left: int, band: Array, transposed: Ar
             for j in range(valid):
                 values[j] = value_of(formula, source[j], top + i, np.uint64(left + j), band)
         if store.straight is not None:
-            _write(values, store.straight[top + i, left:], 0, valid)
+            _write(values, store.straight[top + i, left:], np.int64(0), valid)  # A literal would compile it again.
         if store.mirrored is not None and (i % 8 == 7 or i == height - 1):
             for j in range(0, valid, 8):
                 rows = _interleave(8, (_interleave(8, (_interleave(8, (_load_rows(8, (band, j)),)),)),))

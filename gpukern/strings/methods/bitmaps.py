@@ -87,6 +87,7 @@ def _add_8(table: Array, words: Array, at: Any, cell: int, ones: Any, twos: Any,
 @inline
 def _count_bits(table: Array, words: Array, n: int, counters: Array, cell: int) -> None:
     """Add the lines of n words to the counters, for one vector of cells. n is a multiple of 16, up to _BATCH."""
+    simd.keep_loops()
     ones, twos = simd.load(counters, (0, cell), _LANES), simd.load(counters, (1, cell), _LANES)
     fours, eights = simd.load(counters, (2, cell), _LANES), simd.load(counters, (3, cell), _LANES)
     c16 = c32 = c64 = c128 = zero = ones & 0
@@ -113,6 +114,7 @@ def _count_bits(table: Array, words: Array, n: int, counters: Array, cell: int) 
 @inline
 def _read_counters(counters: Array, columns: _Columns, line: int, totals: Array) -> None:
     """Each column's total. In one digit's line, its bits read as a number are that digit's share already."""
+    simd.keep_loops()
     digits = len(counters)
     while digits and not simd.bits(simd.load(counters, (digits - 1, 0), _CELLS) != 0):
         digits -= 1
@@ -127,6 +129,7 @@ def _read_counters(counters: Array, columns: _Columns, line: int, totals: Array)
 
 @inline
 def _fill_table(columns: _Columns, left: int, right: int, fields: Array, words: Array, table: Array) -> None:
+    simd.keep_loops()
     table.fill(0)
     for column in range(left, right):
         cell, one, end = columns.cells[column], np.uint32(1) << columns.shifts[column], columns.windows.ends[column]
@@ -138,6 +141,7 @@ def _fill_table(columns: _Columns, left: int, right: int, fields: Array, words: 
 
 @inline
 def _look_up(rows: Windows, row: int, fields: Array, words: Array, table: Array, counters: Array) -> None:
+    simd.keep_loops()
     for start in range(rows.starts[row], rows.ends[row], _BATCH):
         n = min(_BATCH, rows.ends[row] - start)
         spell(rows.keys, start, n, fields, words)
