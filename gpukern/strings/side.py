@@ -15,6 +15,7 @@ MAX_LETTERS = 2**30 - 1  # In one record, so that a count over both strands fits
 _SAMPLE_RECORDS = 256
 # A hash table for more of a record's windows would leave the cache. Those are sorted, and so reach a trie in its order.
 _MOST_HASHED = 1 << 17
+_MOST_COPIES = 8  # With more windows for each possible one, listing them all takes more memory than the table.
 _LONG_REPEAT = 8  # Copies of the commonest window, in the average record.
 
 
@@ -120,8 +121,10 @@ class Side:
 
     @cached_property
     def _merged(self) -> tuple[Windows, np.ndarray]:
+        """The records that are to be sorted have no letters and no room when the others are hashed."""
         rooms = np.minimum(self.totals, min(self.form.size**self.window, 2 * MAX_LETTERS))
-        offsets, hashed = offsets_of(rooms), (rooms <= _MOST_HASHED) | (self.weights is not None)
+        hashed = (rooms <= _MOST_HASHED) | (self.totals > _MOST_COPIES * rooms) | (self.weights is not None)
+        offsets = offsets_of(rooms)
         keys, counts = (np.empty(offsets[-1] + PADDING, dtype) for dtype in (self.key_type, np.int32))
         merged, commonest = Windows(keys, counts, offsets[:-1], offsets[:-1] + rooms * hashed), np.empty_like(rooms)
         letters = Letters(self.codes, self.weights, self._offsets[:-1], self._offsets[1:] * hashed)

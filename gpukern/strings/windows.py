@@ -184,7 +184,7 @@ def merge_windows(
 
 @jit
 def merge_sorted(keys: Array, record: int, merged: Windows, commonest: Array) -> None:
-    """As `merge_windows`, for one record whose windows are `keys`, in ascending order."""
+    """As `merge_windows`, for one record whose windows are `keys`, in ascending order. Its `commonest` must be 0."""
     end, count = merged.starts[record], 0
     for i in range(len(keys)):
         is_new = i == 0 or keys[i] != keys[i - 1]
