@@ -60,16 +60,18 @@ _LIKELY = {
 
 
 def display_name(path: FilePath) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise InputError(f"expected the path of a file, not {type(path).__name__}")
     return "standard input" if path == "-" else os.fspath(path)
 
 
 @contextlib.contextmanager
 def naming_errors(path: FilePath) -> Iterator[None]:
     """Begin the message of any error in the block with the file's name, unless it has that already."""
+    origin = f"{display_name(path)}: "
     try:
         yield
     except GpukernError as error:
-        origin = f"{display_name(path)}: "
         raise type(error)(origin + str(error).removeprefix(origin)) from None
 
 

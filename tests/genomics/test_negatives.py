@@ -76,6 +76,11 @@ def test_a_rare_match_is_found_on_another_chromosome_and_the_rest_are_reported(t
     assert found.unmatched.names == ["1:100-200"]
 
 
+def test_peaks_that_are_not_a_file_are_refused():
+    with pytest.raises(gk.InputError, match="expected the path of a file, not list"):
+        matched_negatives([("chr1", 0, 100)], GENOME)
+
+
 def test_the_seed_alone_decides(tmp_path):
     peaks = bed(tmp_path / "p", [("chr1", start, start + 50) for start in range(0, 9000, 900)])
     genome = {"chr1": random_dna(np.random.default_rng(0), 30_000)}
