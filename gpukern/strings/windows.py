@@ -183,7 +183,7 @@ def merge_windows(
 
 
 @jit
-def merge_sorted(keys: Array, record: int, merged: Windows, commonest: Array) -> None:
+def merge_sorted(keys: Array, record: int, merged: Any, commonest: Array) -> None:
     """As `merge_windows`, for one record whose windows are `keys`, in ascending order. Its `commonest` must be 0."""
     end, count = merged.starts[record], 0
     for i in range(len(keys)):
