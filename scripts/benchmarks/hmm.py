@@ -20,7 +20,6 @@ import numpy as np
 
 import gpukern as gk
 from gpukern.devices import Device, choose_device
-from gpukern.hmm.data import Data
 from gpukern.sequences import PROTEIN, Sequences, offsets_of
 from scripts.benchmarks import hmm_peers
 from scripts.benchmarks.harness import (
@@ -172,14 +171,14 @@ def gpu_peers(device: Device) -> dict[str, Callable]:
 
 def large_rows(device: Device, scale: float) -> Iterator[Row]:
     model = dense_model(8)
-    with device.active():
-        for n, length in (max(1, int(1_000_000 * scale**2)), 1000), (1, max(100, int(CHROMOSOME * scale**2))):
-            data = Data(random_sequences(n, length), 0, device)
-            model._log_likelihood(data)  # The records now stay on the device.
-            seconds, _ = timed(functools.partial(model._log_likelihood, data))
+    for n, length in (max(1, int(1_000_000 * scale**2)), 1000), (1, max(100, int(CHROMOSOME * scale**2))):
+        batch = random_sequences(n, length)
+        for source, records in ("the device", batch.to(device)), ("the host", batch):
+            model.log_likelihood(records, device=device)
+            seconds, _ = timed(functools.partial(model.log_likelihood, records, device=device))
             rate = f"{n * length / seconds:.3g} symbols a second"
-            yield Row(f"{n:,} × {length:,}, 8 states: likelihood from device memory", seconds, note=rate)
-    seconds, _ = timed(functools.partial(model.viterbi, data.batch, device=device))
+            yield Row(f"{n:,} × {length:,}, 8 states: likelihood from {source}", seconds, note=rate)
+    seconds, _ = timed(functools.partial(model.viterbi, batch, device=device))
     yield Row(f"1 × {length:,}, 8 states: Viterbi", seconds)
 
 
