@@ -9,7 +9,7 @@ from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, ceil_div, jit
 from gpukern.hmm.chunks import longest_first
 from gpukern.hmm.plain.arguments import BACKWARD, FORWARD
-from gpukern.sequences import offsets_of, ranges
+from gpukern.sequences import offsets_of
 
 
 class Schedule:
@@ -94,16 +94,13 @@ class Chain(Chunks):
     ) -> None:  # fmt: skip
         self.direction, self.records, self.counts = direction, records, counts
         self.boundaries = len(lengths) - len(records)
-        self.before = self.after = self.owners = np.zeros(0, np.int64)
+        self.after, self.owners = np.empty((2, self.boundaries), np.int64)  # An owner is a place in `records`.
         entries: Any = 0
         exits: Any = -1
         if self.boundaries:
-            several, numbers = np.flatnonzero(counts > 1), np.arange(1, 1 + self.boundaries)
-            self.owners = np.repeat(several, counts[several] - 1)  # For each boundary, its record's place in `records`.
-            self.after = self.owners + numbers
-            self.before = self.after - 1
-            entries, exits = np.zeros(len(lengths), np.int32), np.full(len(lengths), -1, np.int32)
-            entries[self.after], exits[self.before] = numbers, self.boundaries + numbers
+            entries, exits = np.empty((2, len(lengths)), np.int32)
+            _link(np.ascontiguousarray(counts), self.after, self.owners, entries, exits)
+        self.before = self.after - 1
         super().__init__(device, begins, lengths, entries, exits)
 
     @classmethod
@@ -115,13 +112,9 @@ class Chain(Chunks):
             return cls(device, FORWARD, records, np.broadcast_to(1, len(records)), begins, lengths)
         long, counts = np.flatnonzero(lengths > uncut), np.ones(len(records), np.int64)
         counts[long] = parts = ceil_div(lengths[long], length)
-        # A record's chunks that are one symbol longer come first, so that those of one record need no sorting.
-        size, longer = np.divmod(lengths[long], parts)
-        chunks = ranges(long + offsets_of(parts - 1)[:-1], parts)
-        sizes, begins = np.repeat(lengths, counts), np.repeat(begins, counts)
-        sizes[chunks] = cut = np.repeat(np.c_[size + 1, size], np.c_[longer, parts - longer].ravel())
-        begins[chunks] += offsets_of(cut)[:-1] - np.repeat(offsets_of(lengths[long])[:-1], parts)
-        return cls(device, FORWARD, records, counts, begins, sizes)
+        chunks = np.empty((2, len(records) - len(long) + parts.sum()), np.int64)
+        _cut_evenly(np.broadcast_to(begins, len(begins)), np.broadcast_to(lengths, len(lengths)), counts, chunks)
+        return cls(device, FORWARD, records, counts, *chunks)
 
     @cached_property
     def _firsts(self) -> np.ndarray:
@@ -164,7 +157,13 @@ class Chain(Chunks):
 
     def totals(self, scores: np.ndarray) -> np.ndarray:
         """For each record, the sum over its chunks."""
-        return np.add.reduceat(scores, self._firsts) if self.boundaries else scores
+        if self.boundaries > len(self.records):
+            return np.add.reduceat(scores, self._firsts)
+        if self.boundaries:  # `reduceat` is slow for many short runs.
+            totals = np.delete(scores, self.after)
+            np.add.at(totals, self.owners, scores[self.after])
+            return totals
+        return scores
 
     def sums_before(self, scores: np.ndarray) -> np.ndarray:
         """For each chunk, the sum over the earlier chunks of its record."""
@@ -172,6 +171,33 @@ class Chain(Chunks):
         if self.boundaries:
             _add_up(scores, self.before, sums)
         return sums
+
+
+@jit
+def _cut_evenly(begins: Any, lengths: Any, counts: Any, chunks: Any) -> None:
+    """Write the chunks' begins and lengths. A record's longer ones come first, so that one record needs no sorting."""
+    chunk = 0
+    for record in range(len(counts)):
+        begin, length, count = begins[record], lengths[record], counts[record]
+        size = length // count if count > 1 else length
+        for rank in range(count):
+            own = size + (rank < length - size * count)
+            chunks[0, chunk], chunks[1, chunk] = begin, own
+            begin, chunk = begin + own, chunk + 1
+
+
+@jit
+def _link(counts: Any, after: Any, owners: Any, entries: Any, exits: Any) -> None:
+    """Number the boundaries and their vectors, as `Chain` describes."""
+    boundary = 0
+    for record in range(len(counts)):
+        entries[record + boundary] = 0
+        for _ in range(counts[record] - 1):
+            chunk = record + boundary
+            after[boundary], owners[boundary] = chunk + 1, record
+            boundary += 1
+            exits[chunk], entries[chunk + 1] = len(after) + boundary, boundary
+        exits[record + boundary] = -1
 
 
 @jit

@@ -77,8 +77,11 @@ def scaled_or_in_logs(
             if len(records):
                 runner = part.runner(graph, semiring)
                 totals = job(runner, part.chain(runner, records, scratch), part)
-                totals += runner.start.log_scale + runner.end.log_scale
-                result[slice(None) if len(records) == len(result) else records] = totals
+                log_scale = runner.start.log_scale + runner.end.log_scale
+                if len(records) == len(result):
+                    np.add(totals, log_scale, out=result)
+                else:
+                    result[records] = totals + log_scale
                 part.underflows |= np.isnan(result)
     return results
 

@@ -41,7 +41,7 @@ class Part:
         self.places = slice(int(offsets[0]), int(offsets[-1]))
         self.offsets = offsets - offsets[0] if records.start else offsets
         self._lengths = data.batch.lengths[records]
-        self.non_empty = np.arange(len(self._lengths)) if self._lengths.all() else np.flatnonzero(self._lengths)
+        self.non_empty = np.arange(len(offsets) - 1) if self._lengths.min(initial=1) else np.flatnonzero(self._lengths)
         self.underflows = np.zeros(len(offsets) - 1, bool)  # Kept from one EM step to the next, as the chains are.
         self._chains: dict[tuple[int, int], Chain] = {}
         self._buffers: tuple[dict[str, Array], ...] = {}, {}  # For the rows of probabilities, and of logarithms.
@@ -67,16 +67,17 @@ class Part:
         """These records in chunks."""
         chosen = slice(None) if len(records) == len(self._lengths) else records
         begins, lengths = self.offsets[:-1][chosen], self._lengths[chosen]
-        limits, kept = _chunk_limits(runner, lengths, scratch), self._chains if records is self.non_empty else {}
+        symbols, kept = (self.offsets[-1], self._chains) if records is self.non_empty else (lengths.sum(), {})
+        limits = _chunk_limits(runner, lengths, int(symbols), scratch)
         if limits not in kept:
             kept.clear()  # A model that changes in training may ask for another length at each step.
             kept[limits] = Chain.of(runner.device, records, begins, lengths, *limits)
         return kept[limits]
 
 
-def _chunk_limits(runner: Runner, lengths: np.ndarray, scratch: Scratch | None) -> tuple[int, int]:
+def _chunk_limits(runner: Runner, lengths: np.ndarray, symbols: int, scratch: Scratch | None) -> tuple[int, int]:
     """The longest record that is not cut, and the longest chunk of one that is."""
-    graph, tuning, workers, symbols = runner.graph, runner.tuning, runner.device.workers, int(lengths.sum())
+    graph, tuning, workers = runner.graph, runner.tuning, runner.device.workers
 
     # The scratch grows with the chunks' length, and the boundaries with their number. If there is no room for both,
     # the boundaries take as much as one slot's scratch.

@@ -99,7 +99,8 @@ class HMM(Model):
 
     def _log_likelihood(self, data: Data) -> np.ndarray:
         emitted = self._quickest(data)
-        return forward.log_likelihoods(self._graph.with_emissions(emitted), data) + emitted.record_shifts()
+        scores = forward.log_likelihoods(self._graph.with_emissions(emitted), data)
+        return scores + emitted.record_shifts() if emitted.is_shifted else scores
 
     def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         def decode(emitted: Emitted, opens: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -155,7 +155,8 @@ def observe_again(reader: Reader, direction: int, step: int, held: int) -> Any:
 def _word_near_an_end(data: Any, at: int) -> int:
     """The eight bytes from `at` on, with zeros for any outside the data."""
     keep_loops()
-    word, byte = 0, min(at + 8, data.size) - 1
+    word: Any = 0
+    byte = min(at + 8, data.size) - 1
     while byte >= at and at > -8:
         word, byte = word << 8 | (np.int64(get(data, (0, byte))) if byte >= 0 else 0), byte - 1
     return word
