@@ -25,7 +25,7 @@ from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.memory import Part
 from gpukern.hmm.plain.runner import Runner
 from gpukern.hmm.results import path_dtype
-from gpukern.sequences import offsets_of, record_at
+from gpukern.sequences import gather_spans, offsets_of, record_at
 
 
 class Decoder(NamedTuple):
@@ -78,11 +78,12 @@ def _by_contigs(model: Decoder, data: Data, gaps: Gaps) -> tuple[np.ndarray, np.
     opens = bounds[:-1] == offsets[records]
     weights.entering[~is_gap & ~opens] += model.after_gap
     found, scores = model.decode(_as_records(graph, data, bounds, weights, ~is_gap), opens[~is_gap])
-    paths, in_gap = np.empty(data.positions, found.dtype), gaps.mask(offsets)
-    paths[~in_gap] = found
     gap_data = _as_records(graph, data, bounds, weights, is_gap)
     gap_graph = graph.open_ended().with_emissions(model.emitted(gap_data))
-    paths[in_gap], _ = posterior_paths(gap_graph, gap_data, model.originals)
+    in_gaps, _ = posterior_paths(gap_graph, gap_data, model.originals)
+    sizes = np.diff(bounds)
+    starts = np.where(is_gap, len(found) + offsets_of(sizes * is_gap)[:-1], offsets_of(sizes * ~is_gap)[:-1])
+    paths = gather_spans(np.append(found, in_gaps.astype(found.dtype, copy=False)), starts, sizes)
 
     divisors = np.where(log_likelihoods > -np.inf, log_likelihoods, 0)
     given_record = scores + (weights.log_scales - emitted.shift_sums(bounds) - divisors[records])[~is_gap]

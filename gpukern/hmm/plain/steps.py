@@ -43,7 +43,7 @@ class Reader(NamedTuple):
     observations: Any
     table: Any
     origin: int
-    by_state: Any  # The table transposed, if it is small, and otherwise spare.
+    by_state: Any  # A spare vector, and then the table's first rows, transposed.
     computed: Any  # The `lanes.Lanes` that stand in for the observations and the table, or None.
 
 
@@ -68,10 +68,10 @@ def new_reader(emissions: Emissions, kept_steps: int, counting: bool) -> Reader:
     keep_loops()
     observations, table, origin = emissions.observations, emissions.table, emissions.origin
     computed = _new_lanes(getattr(emissions, "source", None), origin, table.shape[1], kept_steps, counting)
-    group, by_state = new_row(NODES // LANES + 1).view(np.int64), new_row(2 * table.shape[1])
+    group, by_state = new_row(NODES // LANES + 1).view(np.int64), new_row(1 + 2 * table.shape[1])
     for state in range(table.shape[1]):
         for observation in range(min(len(table), _SMALL_TABLE)):
-            put(by_state, state * _SMALL_TABLE + observation, get(table, (observation, state)))
+            put(by_state, LANES + state * _SMALL_TABLE + observation, get(table, (observation, state)))
     return Reader(group, observations, table, origin, by_state, computed)
 
 
@@ -168,11 +168,13 @@ def emission(reader: Reader, observed: Any, state: int) -> Any:
     _, data, table, _, by_state, computed = reader
     if computed is not None:
         return load(computed.rows, lanes.row_of(computed, lane(observed, 0)) + state * LANES, LANES)
-    if data is None or len(table) > _SMALL_TABLE:  # The table is contiguous, so its first row runs on into the others.
+    # The rows of weighted positions come last in a table, and are seldom wanted.
+    if data is None or (len(table) > _SMALL_TABLE and bits(observed >= _SMALL_TABLE)):
+        # The table is contiguous, so its first row runs on into the others.
         return simd.gather(table, (0, state), observed * table.shape[1], by_state)
-    at = state * _SMALL_TABLE
+    at = LANES + state * _SMALL_TABLE
     found = simd.permute(load(by_state, at, 8), observed)
-    if len(table) > 8:
+    if _SMALL_TABLE > 8 and len(table) > 8:
         found = where(observed < 8, found, simd.permute(load(by_state, at + 8, 8), observed))
         found = where(observed < 16, found, simd.permute(load(by_state, at + 16, 8), observed))
     return found
