@@ -94,13 +94,13 @@ class Chain(Chunks):
     ) -> None:  # fmt: skip
         self.direction, self.records, self.counts = direction, records, counts
         self.boundaries = len(lengths) - len(records)
-        self.after, self.owners = np.empty((2, self.boundaries), np.int64)  # An owner is a place in `records`.
+        # A boundary's owner is its record's place in `records`.
+        self.before, self.after, self.owners = np.empty((3, self.boundaries), np.int64)
         entries: Any = 0
         exits: Any = -1
         if self.boundaries:
             entries, exits = np.empty((2, len(lengths)), np.int32)
-            _link(np.ascontiguousarray(counts), self.after, self.owners, entries, exits)
-        self.before = self.after - 1
+            _link(np.ascontiguousarray(counts), self.before, self.after, self.owners, entries, exits)
         super().__init__(device, begins, lengths, entries, exits)
 
     @classmethod
@@ -150,10 +150,13 @@ class Chain(Chunks):
 
     def warm_ups(self, length: int) -> Chunks:
         """The last symbols before each boundary. Each leaves its vector as the entry of the chunk after."""
-        whole = self.lengths[self.before]
-        lengths = np.minimum(whole, length)
-        begins = self.begins[self.before] + (whole - lengths) * (self.direction == FORWARD)
-        return Chunks(self.device, begins, lengths, entries=0, exits=self.entries[self.after])
+        begins, lengths = self.begins[self.before], self.lengths[self.before]
+        if self.direction == FORWARD:  # In place, because the first write to each new page is slow.
+            begins += lengths
+        np.minimum(lengths, length, out=lengths)
+        if self.direction == FORWARD:
+            begins -= lengths
+        return Chunks(self.device, begins, lengths, entries=0, exits=np.arange(1, 1 + self.boundaries, dtype=np.int32))
 
     def totals(self, scores: np.ndarray) -> np.ndarray:
         """For each record, the sum over its chunks."""
@@ -187,14 +190,14 @@ def _cut_evenly(begins: Any, lengths: Any, counts: Any, chunks: Any) -> None:
 
 
 @jit
-def _link(counts: Any, after: Any, owners: Any, entries: Any, exits: Any) -> None:
+def _link(counts: Any, before: Any, after: Any, owners: Any, entries: Any, exits: Any) -> None:
     """Number the boundaries and their vectors, as `Chain` describes."""
     boundary = 0
     for record in range(len(counts)):
         entries[record + boundary] = 0
         for _ in range(counts[record] - 1):
             chunk = record + boundary
-            after[boundary], owners[boundary] = chunk + 1, record
+            before[boundary], after[boundary], owners[boundary] = chunk, chunk + 1, record
             boundary += 1
             exits[chunk], entries[chunk + 1] = len(after) + boundary, boundary
         exits[record + boundary] = -1
