@@ -53,14 +53,14 @@ def _nearest(digits: Any, tens: int, powers: Array) -> float:
 @inline
 def _number(data: Array, first: int, last: int, dialect: Dialect) -> float:
     """A cell's value: NaN if it is missing, and infinity if it is not plain."""
-    at: Any = first + (first < last and (data[first] == _MINUS or data[first] == _PLUS))
+    at = first + (first < last and (data[first] == _MINUS or data[first] == _PLUS))
     digits, seen, kept, point = U(0), 0, 0, -1
     while at < last and (U(data[at] - _ZERO) < U(10) or (data[at] == dialect.point and point < 0)):
         if data[at] == dialect.point:
             point = seen
         else:
             digits, seen = digits * U(10) + U(data[at] - _ZERO), seen + 1
-            kept += kept > 0 or digits > U(0)
+            kept += 1 if kept or digits else 0
         at += 1
     if not seen:
         word = 0

@@ -1,5 +1,6 @@
 """The packed batch that every job works on."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, overload
@@ -18,8 +19,43 @@ def record_label(names: Sequence[str] | None, record: int) -> str:
     return f"record {record + 1}" + (f" ({names[record][:60]})" if names and names[record] else "")
 
 
+class NamedRecords(ABC):
+    """What batches of sequences and of numbers have in common."""
+
+    offsets: np.ndarray
+    given_names: Sequence[str] | None
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.summary()}>"
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """In FASTA, the first word of each header. Records that came without names are numbered from 1."""
+        return list(map(str, range(1, len(self) + 1)) if self.given_names is None else self.given_names)
+
+    def label(self, record: int) -> str:
+        """How a message names a record."""
+        return record_label(self.given_names, record)
+
+    @abstractmethod
+    def summary(self) -> str:
+        """The batch's size, for a message."""
+
+    def _selected(self, key: Any) -> tuple[np.ndarray, list[str] | None]:
+        """The records that a slice, an index array or a boolean mask chooses, and any names that they were given."""
+        records = np.arange(*key.indices(len(self))) if isinstance(key, slice) else np.arange(len(self))[key]
+        return records, None if self.given_names is None else [self.given_names[i] for i in records.tolist()]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Sequences:
+class Sequences(NamedRecords):
     """Sequences laid end to end: record i is `codes[offsets[i]:offsets[i + 1]]`.
 
     An integer index gives a record's text. A slice, an index array or a boolean mask gives a batch.
@@ -33,12 +69,6 @@ class Sequences:
     guessed: bool = False  # A guessed alphabet gives way to that of a model or of other inputs.
     circular: np.ndarray | None = None  # Whether each record is a circle, if its file says.
     residence: Residence | None = None
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    def __repr__(self) -> str:
-        return f"<Sequences: {self.summary()}>"
 
     def __iter__(self) -> Iterator[str]:
         return (self[record] for record in range(len(self)))
@@ -54,7 +84,7 @@ class Sequences:
             record = range(len(self))[key]
             span = slice(self.offsets[record], self.offsets[record + 1])
             return self.alphabet.decode(self.codes[span]) if self.text is None else self.text[span].decode()
-        records = np.arange(*key.indices(len(self))) if isinstance(key, slice) else np.arange(len(self))[key]
+        records, names = self._selected(key)
         offsets = offsets_of(self.lengths[records])
 
         def taken(values: np.ndarray) -> np.ndarray:
@@ -62,7 +92,6 @@ class Sequences:
                 return values[self.offsets[records[0]] : self.offsets[records[-1] + 1]]
             return gather_spans(values, self.offsets[records], self.lengths[records])
 
-        names = None if self.given_names is None else [self.given_names[i] for i in records.tolist()]
         text = None if self.text is None else taken(np.frombuffer(self.text, np.uint8)).tobytes()
         circular = None if self.circular is None else self.circular[records]
         return Sequences(taken(self.codes), offsets, self.alphabet, names, text, self.guessed, circular)
@@ -76,15 +105,6 @@ class Sequences:
         return (len(self),)
 
     @cached_property
-    def lengths(self) -> np.ndarray:
-        return np.diff(self.offsets)
-
-    @cached_property
-    def names(self) -> list[str]:
-        """The first word of each header. Records that came without names are numbered from 1."""
-        return list(map(str, range(1, len(self) + 1)) if self.given_names is None else self.given_names)
-
-    @cached_property
     def masked(self) -> list[np.ndarray]:
         """For each record, its lower-case runs as rows of (start, end), zero-based and half-open."""
         letters = np.zeros_like(self.codes) if self.text is None else np.frombuffer(self.text, np.uint8)
@@ -93,10 +113,6 @@ class Sequences:
             np.flatnonzero(np.diff(lower[start:end], prepend=False, append=False)).reshape(-1, 2)
             for start, end in zip(self.offsets[:-1], self.offsets[1:], strict=True)
         ]
-
-    def label(self, record: int) -> str:
-        """How a message names a record."""
-        return record_label(self.given_names, record)
 
     def summary(self) -> str:
         letters = counted(len(self.codes), "letter")

@@ -12,7 +12,7 @@ from gpukern.checks import listed
 from gpukern.devices import Array, DeviceLike, jit, simd
 from gpukern.errors import InputError
 from gpukern.report import counted
-from gpukern.sequences.batch import Sequences, record_label
+from gpukern.sequences.batch import NamedRecords, Sequences, record_label
 from gpukern.sequences.bins import Bins
 from gpukern.sequences.ragged import Ragged, gather_spans, offsets_of, ranges, record_at
 from gpukern.sequences.residence import Residence, native, on_host
@@ -47,7 +47,7 @@ def _extremes(values: Any) -> tuple[float, float, bool]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tracks:
+class Tracks(NamedRecords):
     """Records of numbers laid end to end: record i is `values[offsets[i]:offsets[i + 1]]`, and NaN is missing.
 
     An integer index gives a record's values. A slice, an index array or a boolean mask gives a batch.
@@ -60,20 +60,13 @@ class Tracks:
     bins: Bins | None = None
     residence: Residence | None = None
 
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    def __repr__(self) -> str:
-        return f"<Tracks: {self.summary()}>"
-
     def __iter__(self) -> Iterator[Array]:
         return (self[record] for record in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, int | np.integer):
             return Ragged(self.values, self.offsets)[key]
-        records = np.arange(*key.indices(len(self))) if isinstance(key, slice) else np.arange(len(self))[key]
-        names = None if self.given_names is None else [self.given_names[i] for i in records.tolist()]
+        records, names = self._selected(key)
         bins = None if self.bins is None else self.bins[records]
         return replace(spans_of(self, self.offsets[records], self.lengths[records]), given_names=names, bins=bins)
 
@@ -81,15 +74,6 @@ class Tracks:
         """The batch, kept on a GPU for every HMM that runs on it. Results still come to the host."""
         values = on_host(self.values)
         return replace(self, values=values, residence=Residence.on(device, values))
-
-    @cached_property
-    def lengths(self) -> np.ndarray:
-        return np.diff(self.offsets)
-
-    @cached_property
-    def names(self) -> list[str]:
-        """Records that came without names are numbered from 1."""
-        return list(map(str, range(1, len(self) + 1)) if self.given_names is None else self.given_names)
 
     @cached_property
     def extremes(self) -> Extremes:
@@ -102,10 +86,6 @@ class Tracks:
             values = np.where(np.isnan(values), 0, values)
             least = float(values.min())
         return Extremes(min(least, 0), max(float(values.max()), 0), bool(has_missing))
-
-    def label(self, record: int) -> str:
-        """How a message names a record."""
-        return record_label(self.given_names, record)
 
     def first_of(self, chosen: Array) -> str:
         """How a message names the first of the values where `chosen` is true."""

@@ -118,7 +118,8 @@ def test_order_five_on_dna(device):
         ([["loaded"] * 3], "start in state 'loaded'"),
         ([[0, 0]], "record 1 has 3 symbols, but its path has 2 states"),
         ([[0, 0, 0]] * 2, "2 paths for 1 record"),
-        ([0, 0, 0], "path 1 must be a list of states"),
+        ([0, 0], "path 1 must be a list of states"),
+        ([0, 1, 0], "go from 'loaded' to 'fair'"),  # One record's path needs no list around it.
         ([["fair", "foul", "fair"]], "no state 'foul'; the states are fair, loaded"),
         (np.array([[0, 0, 2]]), "numbered 0 to 1"),
     ],
