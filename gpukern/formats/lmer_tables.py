@@ -6,6 +6,8 @@ import re
 import numpy as np
 
 from gpukern.errors import InputError
+from gpukern.formats.digits import powers_of_ten
+from gpukern.formats.number_parser import NAME, NEW_NAME, UNUSED, VALUE, Dialect, Lines, parse_lines
 from gpukern.sequences import DNA, Sequences, guess_alphabet
 
 _NUMBER = rb'"?[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"?'
@@ -13,6 +15,7 @@ _ROW = rb'(?P<lmer>[A-Za-z]+)"?(?P<separator>[ \t,;])[ \t]*(?P<reverse>"?[A-Za-z
 # Before the first row there may be comments, the bias and one line of titles.
 _COMMENTS = rb"(?:[ \t]*(?:(?:#|bias\b)[^\r\n]*)?[\r\n])*+"
 _FIRST_ROW = re.compile(rb'%b(?:[^\r\n\d>]+[\r\n]%b)?(?P<row>[ \t]*"?%b)[ \t]*[\r\n]' % (_COMMENTS, _COMMENTS, _ROW))
+_LARGE = 1 << 22  # Bytes. A smaller table is not worth compiling a parser for.
 
 
 def is_lmer_table(content: bytes) -> bool:
@@ -34,10 +37,23 @@ def _odd_row(content: bytes, first: re.Match[bytes]) -> InputError:
     return InputError("the rows are not all an l-mer and its weight")
 
 
-def parse_lmer_table(content: bytes) -> tuple[Sequences, np.ndarray]:
-    """The l-mers, of DNA or protein, and their weights."""
-    if (first := _FIRST_ROW.match(content)) is None:
-        raise InputError("this is not a table of l-mers and their weights")
+def _plain_rows(content: bytes, first: re.Match[bytes]) -> tuple[np.ndarray, np.ndarray] | None:
+    """Each row's l-mer, as one string, and its weight; or None unless every line from the first row on is plain."""
+    start, length = first.start("row"), len(first["lmer"])
+    if not content.endswith(b"\n") or (length == len("bias") and b"bias" in content):
+        return None
+    data, roles = np.frombuffer(content, np.uint8, offset=start), [NAME, *[UNUSED] * bool(first["reverse"]), VALUE]
+    n = np.count_nonzero(data == ord("\n"))
+    kinds, cells, spans = lines = Lines(np.empty(n, np.uint8), np.empty((n, len(roles))), np.empty((n, 2), np.int64))
+    separator = ord(first["separator"].strip() or " ")
+    parse_lines(data, Dialect(np.array(roles, np.uint8), separator, ord("."), powers_of_ten()), lines)
+    if (kinds != NEW_NAME).any() or (spans[:, 1] - spans[:, 0] != length).any() or np.isnan(cells[:, -1]).any():
+        return None
+    at_each_byte = np.ndarray(len(data) - length + 1, f"S{length}", data, strides=(1,))
+    return at_each_byte[spans[:, 0]], cells[:, -1].copy()
+
+
+def _any_rows(content: bytes, first: re.Match[bytes]) -> tuple[np.ndarray, np.ndarray]:
     length, separator = len(first["lmer"]), first["separator"].decode().strip() or None
     # A field has room for one letter more, which shows an l-mer that is too long.
     fields = [("lmer", f"S{length + 1}"), *[("reverse", "S1")] * bool(first["reverse"]), ("weight", "f8")]
@@ -46,12 +62,20 @@ def parse_lmer_table(content: bytes) -> tuple[Sequences, np.ndarray]:
         rows = np.loadtxt(lines, fields, delimiter=separator, quotechar='"', ndmin=1)
     except ValueError:
         raise _odd_row(content, first) from None
-    letters = rows.view(np.uint8).reshape(len(rows), -1)
-    text = letters[:, :length].tobytes()
+    return rows["lmer"], rows["weight"].copy()
+
+
+def parse_lmer_table(content: bytes) -> tuple[Sequences, np.ndarray]:
+    """The l-mers, of DNA or protein, and their weights."""
+    if (first := _FIRST_ROW.match(content)) is None:
+        raise InputError("this is not a table of l-mers and their weights")
+    lmers, weights = (len(content) > _LARGE and _plain_rows(content, first)) or _any_rows(content, first)
+    length, letters = len(first["lmer"]), lmers[:, None].view(np.uint8)
+    text, is_long = letters[:, :length].tobytes(), letters[:, length:].any(axis=1)
     alphabet = guess_alphabet([text]) or DNA
-    codes, weights = alphabet.encode(text), rows["weight"].copy()
-    if codes.max() >= alphabet.size or letters[:, length].any() or not np.isfinite(weights).all():
-        odd = (codes.reshape(-1, length) >= alphabet.size).any(1) | (letters[:, length] > 0) | ~np.isfinite(weights)
-        lmer, weight = rows["lmer"][odd][0].decode("latin-1"), weights[odd][0]
+    codes = alphabet.encode(text)
+    if codes.max() >= alphabet.size or is_long.any() or not np.isfinite(weights).all():
+        odd = (codes.reshape(-1, length) >= alphabet.size).any(1) | is_long | ~np.isfinite(weights)
+        lmer, weight = lmers[odd][0].decode("latin-1"), weights[odd][0]
         raise InputError(f"the row {lmer} {weight} is not {length} known letters of {alphabet} and a finite weight")
-    return Sequences(codes, np.arange(len(rows) + 1) * length, alphabet), weights
+    return Sequences(codes, np.arange(len(lmers) + 1) * length, alphabet), weights

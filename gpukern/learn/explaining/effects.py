@@ -23,7 +23,7 @@ def letter_effects(problem: Problem, scorer: Scorer | RbfScorer, sums: LetterSum
     norm_changes = None if problem.norms is None else NormChanges(problem, device)
     with device.active():
         if isinstance(scorer, Scorer):
-            sums.prepare(rule, len(effects))
+            sums.prepare(rule, len(effects), scorer)
             totals = scorer(problem.x.batch) if norm_changes else None
         for span in shown_spans(problem, device, long=norm_changes.long if norm_changes else None):
             if norm_changes and problem.norms:

@@ -13,6 +13,7 @@ from gpukern.learn.explaining.pairs import Indexed, PairSums, best_part, index_s
 from gpukern.learn.explaining.rules import Rule
 from gpukern.learn.explaining.tables import make_table, table_sums, table_weights
 from gpukern.learn.explaining.windows import Span, spans_of
+from gpukern.learn.scoring import Scorer
 from gpukern.report import progress
 from gpukern.strings import Problem
 from gpukern.strings.operator import MAX_ENTRIES
@@ -82,8 +83,11 @@ class LetterSums:
         indexing = (rule.radius not in self._indexes) * self._windows * _INDEX_SECONDS
         return indexing + letters * self._parts(rule.radius)[1] * (1 + any(rule.common))
 
-    def prepare(self, rule: Rule, letters: int) -> bool:
-        """Make the rule's tables, if they fit and beat pairs for this many letters. Says whether there are any."""
+    def prepare(self, rule: Rule, letters: int, scorer: Scorer | None = None) -> bool:
+        """Make the rule's tables, if they fit and beat pairs for this many letters. Says whether there are any.
+
+        Those of `Rule.of_scores` are the support's scorer's own, so they are shared with it if it is given.
+        """
         support, outputs = self.support, self.coefficients.shape[1]
         entries, size = support.alphabet.size**support.window, support.alphabet.size
         # While a table is made, the counts and one of its columns stand beside it.
@@ -92,7 +96,10 @@ class LetterSums:
             return rule in self._tables
         making = table_seconds(support, rule) + self._windows * _COUNT_SECONDS
         if making + letters * support.window * size * _READ_SECONDS < self._pair_seconds(rule, letters):
-            self._tables[rule] = [make_table(support, column, rule, self.device) for column in self.coefficients.T]
+            if scorer and (shared := scorer.tables()):
+                self._tables[rule] = [table[:entries].reshape(-1, 1) for table in shared]
+            else:
+                self._tables[rule] = [make_table(support, column, rule, self.device) for column in self.coefficients.T]
         return rule in self._tables
 
     def __call__(self, span: Span, rule: Rule, factors: np.ndarray | None = None) -> Iterator[Array]:
