@@ -2,20 +2,7 @@
 //
 // A warp owns a window of the span. Its lanes compare it with 32 windows of a bucket at a time. Then each near pair is
 // broadcast, and lane i adds it for the i-th column from the end, so that no two lanes write to one place.
-#include "explain.cuh"
-
-struct Index {
-    Array<const Key> keys;
-    Array<const u8> weights;
-    Array<const i32> owners;
-    Array<const i64> starts;
-    u64 first_part;
-    bool by_record;
-};
-
-struct Probe {
-    i64 shift, mask, flip, first, least;
-};
+#include "explain_index.cuh"
 
 struct Factors {
     Array<const i32> rows;

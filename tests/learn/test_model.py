@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import gpukern as gk
 from gpukern.learn import StringModel, scoring
-from gpukern.learn.explaining import norms, pairs, rbf_effects, sums
+from gpukern.learn.explaining import norms, pairs, rbf_effects, rbf_pairs, sums
 from gpukern.sequences import as_sequences
 from tests.learn.reference import matrix, random_records, weighted_windows, weights_of
 
@@ -136,6 +136,22 @@ def test_long_records_in_parts(monkeypatch, way, kernel, gamma):
     check_explanations(
         model := make_model(kernel, gamma=gamma), ["ACGTAC", *queries(model), "GGGTTT", "CATCATG", "ACGTTAGCA"]
     )
+
+
+@pytest.mark.parametrize(("alphabet", "kernel"), [*CASES, ("dna", WEIGHTED), ("dna", gk.Gapped(18, 15))], ids=str)
+@pytest.mark.filterwarnings("ignore:.*without 18 known letters")
+def test_an_rbfs_effects_by_pairs_are_those_by_contexts(device, monkeypatch, alphabet, kernel):
+    model = make_model(kernel, alphabet, classes=(0, 1, 2), gamma=1.5)
+    x = [model.support[0][:9] + "A" + model.support[0][10:], model.support[1], *queries(model)[:1]]
+    monkeypatch.setattr(rbf_effects._Variants, "seconds", lambda _: 0)
+    expected = model.letter_effects(x, device="cpu").values
+    monkeypatch.setattr(rbf_effects._Variants, "seconds", lambda _: 1e9)
+    monkeypatch.setattr(rbf_effects, "_VARIANTS", 25 * model.alphabet.size)
+    monkeypatch.setattr(
+        rbf_pairs, "_SUMS", dict.fromkeys(["cpu", "cuda"], (2 * kernel.window + 11) * (model.alphabet.size + 2))
+    )
+    monkeypatch.setattr(rbf_pairs, "_ITEMS", {"cpu": 3, "cuda": 3})
+    np.testing.assert_allclose(model.letter_effects(x, device=device).values, expected, rtol=0, atol=1e-12)
 
 
 @given(st.lists(st.text("ACGTN", max_size=12), max_size=3), st.sampled_from([None, 2.0]))

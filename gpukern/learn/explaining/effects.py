@@ -4,7 +4,7 @@ import numpy as np
 
 from gpukern.devices import Array, Device
 from gpukern.learn.explaining.norms import NormChanges
-from gpukern.learn.explaining.rbf_effects import rbf_effects
+from gpukern.learn.explaining.rbf_effects import RbfEffects
 from gpukern.learn.explaining.rules import Rule
 from gpukern.learn.explaining.sums import LetterSums, new_result, shown_spans
 from gpukern.learn.scoring import RbfScorer, Scorer
@@ -21,6 +21,7 @@ def letter_effects(problem: Problem, scorer: Scorer | RbfScorer, sums: LetterSum
     device, rule = sums.device, Rule.of_scores(problem)
     effects = new_result(problem, problem.alphabet.size, scorer.outputs)
     norm_changes = None if problem.norms is None else NormChanges(problem, device)
+    rbf_effects = RbfEffects(scorer) if isinstance(scorer, RbfScorer) else None
     with device.active():
         if isinstance(scorer, Scorer):
             sums.prepare(rule, len(effects), scorer)
@@ -29,8 +30,8 @@ def letter_effects(problem: Problem, scorer: Scorer | RbfScorer, sums: LetterSum
             if norm_changes and problem.norms:
                 norms = device.upload(np.nan_to_num(problem.norms[0][span.records], posinf=0)[span.owners])
                 old_scales, new_scales = _scales(norms, device), _scales(norms[:, None] + norm_changes(span), device)
-            if isinstance(scorer, RbfScorer):
-                effects[span.letters] = device.download(rbf_effects(span, scorer, old_scales, new_scales))
+            if rbf_effects:
+                effects[span.letters] = device.download(rbf_effects(span, old_scales, new_scales))
                 continue
             for output, found in enumerate(sums(span, rule)):
                 changes = span.changes(found, device)

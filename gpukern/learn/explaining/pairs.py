@@ -18,8 +18,9 @@ from gpukern.sequences import offsets_of
 from gpukern.strings import KeyFormat, nonzero_fields
 
 _PART_BITS = 16  # NumPy sorts keys of up to this size by radix.
-_LANES, _RUN = 32, 4096  # The candidates that the CPU compares at once, and before it adds up the near ones.
-_NOTED = 6  # It notes this many of a comparison's near ones, whether or not there are so many, to spare branches.
+_LANES, RUN = 32, 4096  # The candidates that the CPU compares at once, and before it adds up the near ones.
+NOTED = 6  # It notes this many of a comparison's near ones, whether or not there are so many, to spare branches.
+_MOST_ENTRIES = 1 << 22  # Of an index that lists each window in all the buckets near its own.
 _CHUNK = 256  # The letters of an item on the CPU.
 _WARPS, _SHARED_DOUBLES = 4, 4096  # The most of a CUDA block.
 # On one CPU thread: for a window, for each bucket, for each window in it, and for each pair that is near.
@@ -71,6 +72,15 @@ def window_seconds(form: KeyFormat, radius: int, candidates: float, longest: int
     return seconds
 
 
+def neighbors_seconds(form: KeyFormat, radius: int, candidates: int) -> float:
+    """As `window_seconds`, if the candidates are indexed by `index_neighbors`; infinite if that would be too large."""
+    longest = _PART_BITS // form.bits
+    buckets = sum(ball_size(*part, 1 << form.bits) for part in _parts(form, radius, longest))
+    if buckets * candidates > _MOST_ENTRIES:
+        return math.inf
+    return window_seconds(form, radius, candidates, longest) - buckets * _BUCKET_SECONDS
+
+
 def best_part(form: KeyFormat, radius: int, candidates: float) -> int:
     """The quickest number of letters for a part."""
     return min(range(_PART_BITS // form.bits + 1), key=functools.partial(window_seconds, form, radius, candidates))
@@ -92,22 +102,37 @@ def _index(listed: list[np.ndarray], starts: np.ndarray, first_part: int, by_rec
     return Index(padded[0], padded[1], padded[2], device.upload(starts), np.uint64(first_part), by_record)
 
 
-def index_support(span: Span, radius: int, device: Device) -> Indexed:
-    """For the windows that end in a span of the support."""
-    listed, form = listed_windows(span), span.problem.x.form
-    parts = _parts(form, radius, best_part(form, radius, len(listed[0])))
+def _in_buckets(
+    listed: list[np.ndarray], form: KeyFormat, parts: list[tuple[int, int]], device: Device, spread: bool = False
+) -> Indexed:
+    """With `spread`, a window is listed in all the buckets near its own, so that each part needs just one probe."""
     rankings, sizes, probes, shift = [], list[np.ndarray](), list[tuple[int, ...]](), 0
     for letters, reach in parts:
         count, first = 1 << form.bits * letters, sum(map(len, sizes))
         words = (listed[0] >> shift & count - 1).astype(np.uint16)
-        flips = np.flatnonzero(form.distances(np.arange(count, dtype=np.uint64)) <= reach).tolist()
-        probes += [(shift, count - 1, flip, first, parts[0][1] + 1 if first else 0) for flip in flips]
-        rankings.append(np.argsort(words, kind="stable"))
+        flips = np.flatnonzero(form.distances(np.arange(count, dtype=np.uint64)) <= reach).astype(np.uint16)
+        words, probed = ((words[:, None] ^ flips).ravel(), [0]) if spread else (words, flips.tolist())
+        probes += [(shift, count - 1, flip, first, parts[0][1] + 1 if first else 0) for flip in probed]
+        ranking = np.argsort(words, kind="stable")
+        rankings.append(ranking // len(flips) if spread else ranking)
         sizes.append(np.bincount(words, minlength=count))
         shift += form.bits * letters
     ranking, starts = np.concatenate(rankings), offsets_of(np.concatenate(sizes))
     index = _index([each[ranking] for each in listed], starts, len(sizes[0]) - 1, False, device)
     return index, device.upload(np.array(probes, np.int64))
+
+
+def index_support(span: Span, radius: int, device: Device) -> Indexed:
+    """For the windows that end in a span of the support."""
+    listed, form = listed_windows(span), span.problem.x.form
+    return _in_buckets(listed, form, _parts(form, radius, best_part(form, radius, len(listed[0]))), device)
+
+
+def index_neighbors(span: Span, radius: int, device: Device) -> Indexed:
+    """For the few windows that cover a span, which very many will look for. Their owners are their own numbers."""
+    (keys, _, weights), form = span.packed, span.problem.x.form
+    kept, parts = np.flatnonzero(weights).astype(np.int32), _parts(form, radius, _PART_BITS // form.bits)
+    return _in_buckets([keys[kept], weights[kept], kept], form, parts, device, spread=True)
 
 
 def index_records(span: Span, device: Device) -> Indexed:
@@ -118,7 +143,7 @@ def index_records(span: Span, device: Device) -> Indexed:
 
 
 @inline
-def _find(key: Any, keys: Array, start: int, end: int, form: KeyFormat, radius: int, near: Array) -> int:
+def find_near(key: Any, keys: Array, start: int, end: int, form: KeyFormat, radius: int, near: Array) -> int:
     """Lists the places from `start` to `end` whose keys are within the radius of this one, and gives their number."""
     count = 0
     for at in range(start, end, _LANES):
@@ -126,7 +151,7 @@ def _find(key: Any, keys: Array, start: int, end: int, form: KeyFormat, radius: 
         lanes = simd.bits(distances <= radius) & np.uint64((1 << min(end - at, _LANES)) - 1)
         noted, count = count, count + int(np.int64(simd.popcount(lanes)))
         while True:
-            for _ in range(_NOTED):
+            for _ in range(NOTED):
                 simd.put(near, noted, at + np.int64(simd.lowest_bit(lanes | np.uint64(1 << _LANES))))
                 noted, lanes = noted + 1, lanes & lanes - np.uint64(1)
             if not lanes:
@@ -167,7 +192,7 @@ def _explain_pairs(
     `amounts` has a row for each distance: what a column that agrees adds to the support's letter, and one that differs.
     """
     window, start, stop = form.window, first * _CHUNK, min(last * _CHUNK, len(sums))
-    found, near = np.zeros((window * form.bits, 1 << form.bits, 2)), np.empty(_RUN + _NOTED, np.uint32)
+    found, near = np.zeros((window * form.bits, 1 << form.bits, 2)), np.empty(RUN + NOTED, np.uint32)
     for w in range(start, stop + window - 1):
         key, holes, row = windows.keys[w], np.int64(windows.holes[w]), factors.rows[w]
         if not windows.weights[w] or holes & holes - 1:
@@ -177,8 +202,8 @@ def _explain_pairs(
             shift, mask, flip, bucket, least = probes[probe]
             bucket = row if index.by_record else bucket + (np.int64(key >> np.uint64(shift)) & mask ^ flip)
             end = index.starts[bucket + 1]
-            for at in range(index.starts[bucket], end, _RUN):
-                count = _find(key, index.keys, at, min(at + _RUN, end), form, len(amounts) - 1, near)
+            for at in range(index.starts[bucket], end, RUN):
+                count = find_near(key, index.keys, at, min(at + RUN, end), form, len(amounts) - 1, near)
                 total += _add(key, near[:count], least, index, form, amounts, own_factors, found)
         for i in range(window):  # The columns, from the last to the first.
             letter = key >> np.uint64(i * form.bits) & np.uint64((1 << form.bits) - 1)

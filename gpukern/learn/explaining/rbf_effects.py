@@ -1,17 +1,19 @@
 """The effects of single letters on an RBF, which needs each variant's value with each of the support.
 
 That is its record's value, changed by the value of its *context*: the letter and l − 1 letters on each side.
+Where few pairs of windows are near each other, it is quicker to find those.
 """
 
 import numpy as np
 
 from gpukern.devices import Array, Device, ceil_div
 from gpukern.jobs import fill_array
+from gpukern.learn.explaining.rbf_pairs import PairEffects
 from gpukern.learn.explaining.windows import Span
 from gpukern.learn.scoring import RbfScorer
 from gpukern.sequences import Sequences, slices
 from gpukern.strings import KernelMatrix, Problem
-from gpukern.strings.operator import blas_threads
+from gpukern.strings.operator import TileProduct, blas_threads
 
 # Up to this many variants are compared at once with as much of the support as gives this many values. The exponentials
 # are taken in parts that stay in a CPU's cache.
@@ -45,6 +47,9 @@ class _Variants:
         self.observed = self.device.upload(span.codes[letters, None] == np.arange(self.size))
         self.old_scales, self.new_scales = old_scales[letters, None], new_scales[letters, :, None]
 
+    def seconds(self) -> float:
+        return TileProduct.seconds(self.contexts.between(self.contexts.x, self.rbf.support.y), self.device, 1, np.inf)
+
     def effects(self) -> Array:
         effects = self.device.xp.zeros((*self.observed.shape, self.rbf.outputs))
         for others in slices(0, len(self.rbf.norms), ceil_div(_VALUES[self.device.kind], self.observed.size)):
@@ -74,7 +79,27 @@ class _Variants:
             device.host.each(add_part, slices(0, len(effects), step))
 
 
-def rbf_effects(span: Span, rbf: RbfScorer, old_scales: Array, new_scales: Array) -> Array:
-    """Letters × the alphabet × outputs. The scales are norm^−½, of each letter's record and of its variants."""
-    runs = slices(0, len(span), _VARIANTS // span.batch.alphabet.size)
-    return rbf.device.xp.concatenate([_Variants(span, run, rbf, old_scales, new_scales).effects() for run in runs])
+class RbfEffects:
+    """By contexts or by near pairs, whichever is quicker for each run of letters."""
+
+    def __init__(self, rbf: RbfScorer) -> None:
+        self.rbf, self.pairs = rbf, PairEffects(rbf)
+
+    def __call__(self, span: Span, old_scales: Array, new_scales: Array) -> Array:
+        """Letters × the alphabet × outputs. The scales are norm^−½, of each letter's record and of its variants."""
+        rbf, effects = self.rbf, []
+        for run in slices(0, len(span), _VARIANTS // span.batch.alphabet.size):
+            variants = _Variants(span, run, rbf, old_scales, new_scales)
+            if self.pairs.seconds(span[run]) < variants.seconds():
+                effects += [
+                    self._by_pairs(span[part], new_scales[part])
+                    for part in slices(run.start, run.stop, self.pairs.most)
+                ]
+            else:
+                effects.append(variants.effects())
+        return rbf.device.xp.concatenate(effects)
+
+    def _by_pairs(self, span: Span, scales: Array) -> Array:
+        records = span.problem.x[span.records]
+        before = _values(self.rbf.support.between(records, self.rbf.support.y), self.rbf.device)
+        return self.pairs(span, scales, before)

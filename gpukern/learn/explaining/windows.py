@@ -48,6 +48,11 @@ class Span:
     def __len__(self) -> int:
         return self.letters.stop - self.letters.start
 
+    def __getitem__(self, part: slice) -> "Span":
+        return Span(
+            self.problem, self.all_weights, slice(self.letters.start + part.start, self.letters.start + part.stop)
+        )
+
     @property
     def batch(self) -> Sequences:
         return self.problem.x.batch
