@@ -76,9 +76,10 @@ def from_lmer_table(lmers: Sequences, weights: np.ndarray, host: CpuDevice) -> S
         raise InputError(f"{lmers[row]} has two weights, {weights[row]} and {table[places[row]]}")
     if alphabet == DNA:
         reverse = reverse_complements(length)
-        mirrored = table[reverse]
-        both_strands = not (abs(table - mirrored) > 0).any()  # No pair has two different weights.
-        np.copyto(table, mirrored, where=np.isnan(table) & both_strands)
+        others = reverse[places]
+        both_strands = not (abs(table[others] - weights) > 0).any()  # No pair has two different weights.
+        if both_strands:
+            table[others] = weights
     if np.isnan(table).any():
         raise incomplete
     places = distinct_lmers(length, alphabet, both_strands)

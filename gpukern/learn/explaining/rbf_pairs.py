@@ -27,7 +27,7 @@ from gpukern.strings import KeyFormat, nonzero_fields
 _THREADS, _LISTED_LETTERS = 256, 1 << 18
 _SUMS = {"cpu": 1 << 15, "cuda": 6000}  # The doubles that an item adds into: in the L2 cache, or in shared memory.
 _ITEMS = {"cpu": 64, "cuda": 2048}
-_EXP_SECONDS = 5e-9
+_EXP_SECONDS, _SLOWING = 6e-9, 1.5  # A pair takes longer than in a letter sum, as its places are further apart.
 
 
 class Support(NamedTuple):
@@ -134,7 +134,7 @@ class PairEffects:
             return math.inf
         letters, windows = min(len(span), self.most), len(support.y.batch.codes) * support.strands
         exponentials = letters * self.form.size * len(support.y) * _EXP_SECONDS
-        each = windows * neighbors_seconds(self.form, self.radius, letters) + exponentials
+        each = _SLOWING * windows * neighbors_seconds(self.form, self.radius, letters) + exponentials
         return each * len(span) / letters / self.device.workers
 
     @cached_property
