@@ -20,7 +20,7 @@ struct Variants {
     Array<const f64, 2> before;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) explain_variants(
+extern "C" __global__ void __launch_bounds__(THREADS, 4) explain_variants(
     i64 items, Support support, Index index, Array<const i64, 2> probes, KeyFormat form, Array<const f64, 2> amounts,
     Variants variants, Array<f64, 4> scores) {
     const int size = form.size, width = size + 2, margin = form.window - 1, letters = variants.codes.shape[0];

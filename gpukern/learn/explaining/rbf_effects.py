@@ -18,6 +18,7 @@ from gpukern.strings.operator import TileProduct, blas_threads
 # Up to this many variants are compared at once with as much of the support as gives this many values. The exponentials
 # are taken in parts that stay in a CPU's cache.
 _VARIANTS, _VALUES, _PART_VALUES = 1 << 17, {"cpu": 1 << 24, "cuda": 1 << 26}, {"cpu": 1 << 16, "cuda": 1 << 26}
+_VALUE_SECONDS = 1.2e-8  # From a context's value to its share of a score, on one CPU thread.
 
 
 def _contexts(span: Span, letters: slice) -> Problem:
@@ -48,7 +49,9 @@ class _Variants:
         self.old_scales, self.new_scales = old_scales[letters, None], new_scales[letters, :, None]
 
     def seconds(self) -> float:
-        return TileProduct.seconds(self.contexts.between(self.contexts.x, self.rbf.support.y), self.device, 1, np.inf)
+        problem = self.contexts.between(self.contexts.x, self.rbf.support.y)
+        scoring = problem.size * _VALUE_SECONDS / self.device.workers
+        return TileProduct.seconds(problem, self.device, 1, np.inf) + scoring
 
     def effects(self) -> Array:
         effects = self.device.xp.zeros((*self.observed.shape, self.rbf.outputs))
