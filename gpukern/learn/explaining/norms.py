@@ -37,10 +37,15 @@ def _explain_overlaps(
         digit = np.int64(codes[p]) * known
         for i in range(window):  # Window p + i has the letter in its field i, or in field l − 1 − i if reversed.
             counts[i] = windows.weights[p + i] * (np.int64(windows.holes[p + i]) & ~(1 << window - 1 - i) == 0)
+        squares = 0.0  # Each window meets itself on the forward strand, and all of those pairs change alike.
+        for i in range(window):
+            squares += counts[i] * counts[i]
+        for x in range(form.size):
+            sums[p, x] += squares * (2 * (weights[0] - weights[1]) * (x != digit) if known else weights[0])
         for strand in range(strands.shape[1]):
             for i in range(window):
                 key = np.uint64(windows.keys[p + i])
-                for j in range(i, window):
+                for j in range(i + 1 - strand, window):
                     flips = key ^ np.uint64(strands[np.uint64(p + j), np.uint64(strand)])
                     distance = _distance(flips, form)
                     if distance >= len(weights):
