@@ -147,7 +147,8 @@ def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
             f"{method} of {len(batch):,} × 300 bp{TITLES[kind]}", timed(partial(explain, batch, device=device), 2)[0]
         )
 
-    for job in ("linear", "hypothetical", 100_000), ("linear", "letter_effects", 30_000), ("rbf", "hypothetical", 3000):
+    linear = ("linear", "hypothetical", 100_000), ("linear", "letter_effects", 30_000)
+    for job in *linear, ("rbf", "hypothetical", 3000), ("rbf", "letter_effects", 100):
         yield from rows_may_fail(job[1], device, row, *job)
 
 
