@@ -47,7 +47,8 @@ def _repeated_letters() -> str:
 
 
 def make_inputs(folder: Path, scale: float = 1.0) -> None:
-    letters, rng, size = _repeated_letters(), np.random.default_rng(0), int(LETTERS * scale)
+    letters, rng = _repeated_letters(), np.random.default_rng(0)
+    size = max(int(LETTERS * scale), 100_000)  # The real DNA begins with 60,000 N.
     with open(folder / "genome.fa", "w") as file:
         file.write(">chr1\n")
         for first in range(0, size, len(letters)):

@@ -94,9 +94,10 @@ def file_row(job: str, profiles: list[Any], proteins: Sequences, device: Device)
     return Row(job, seconds, f"pyhmmer, {device.host.description}", peer_seconds)
 
 
-def ungapped_row(profiles: list[Any], proteins: Sequences, device: Device, target: str) -> Row:
+def ungapped_row(profiles: list[Any], proteins: Sequences, device: Device, scale: float, target: str) -> Row:
     """One tile's worth on a GPU, with its scores brought to the host."""
-    profiles = profiles * (SHELF_COLUMNS // sum(profile.M for profile in profiles) if device.kind == "cuda" else 1)
+    copies = int(scale * SHELF_COLUMNS) // sum(profile.M for profile in profiles) if device.kind == "cuda" else 1
+    profiles = profiles * max(copies, 1)
     order = np.argsort(-proteins.lengths)
     with device.active():
         spans = hmmer_codes(proteins), proteins.offsets[order], proteins.offsets[order + 1]
@@ -125,7 +126,7 @@ def all_rows(device: Device, scale: float, only: str = "") -> Iterator[Row]:
         )
     if only in "ungapped":
         yield from rows_may_fail(
-            "ungapped", device, ungapped_row, markers, proteins, device, "3e12 on an H100" * on_gpu
+            "ungapped", device, ungapped_row, markers, proteins, device, scale, "3e12 on an H100" * on_gpu
         )
     for row, job, *arguments in jobs:
         if only in job:
