@@ -21,6 +21,7 @@ from .matrix import kernel_matrix as kernel_matrix
 from .neighbors import nearest_neighbors as nearest_neighbors
 from .operator import kernel_operator as kernel_operator
 from .problem import Problem as Problem
+from .stacked import add_digits as add_digits
 from .tiled import KernelMatrix as KernelMatrix
 from .windows import KeyFormat as KeyFormat
 from .windows import nonzero_fields as nonzero_fields

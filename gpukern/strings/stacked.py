@@ -108,17 +108,23 @@ def _group_of(member: int, pairs: Array, first: int, h: int, classes: int) -> An
 
 
 @inline
+def add_digits(digits: Any, counts: Array, h: int, words: int) -> None:
+    """Add to the binary digits of the counts at distance h. Each is a vector of `words`, with a bit a count."""
+    carry = digits[0] ^ digits[0]
+    for digit in range(len(digits)):
+        total, carry = simd.bit_sum((simd.load(counts, (h, digit, 0), words), digits[digit], carry))
+        simd.store(counts, (h, digit, 0), total)
+    for digit in range(len(digits), counts.shape[1]):
+        old = simd.load(counts, (h, digit, 0), words)
+        simd.store(counts, (h, digit, 0), old ^ carry)
+        carry &= old
+
+
+@inline
 def _add_group(pairs: Array, first: int, classes: int, counts: Array) -> None:
-    """For each distance, add the group of pairs from `first` on to the binary digits of the counts."""
+    """For each distance, add the group of pairs from `first` on to the counts."""
     for h in range(len(counts)):
-        digits, carry = simd.bit_sum(_group_of(_GROUP, (pairs, first, h, classes))), simd.full(_WORDS, 0, np.uint32)
-        for digit in range(len(digits)):
-            total, carry = simd.bit_sum((simd.load(counts, (h, digit, 0), _WORDS), digits[digit], carry))
-            simd.store(counts, (h, digit, 0), total)
-        for digit in range(len(digits), counts.shape[1]):
-            old = simd.load(counts, (h, digit, 0), _WORDS)
-            simd.store(counts, (h, digit, 0), old ^ carry)
-            carry &= old
+        add_digits(simd.bit_sum(_group_of(_GROUP, (pairs, first, h, classes))), counts, h, _WORDS)
 
 
 @inline

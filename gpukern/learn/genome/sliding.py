@@ -18,7 +18,7 @@ import numpy as np
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, inline, jit, simd
 from gpukern.errors import InputError
 from gpukern.sequences import offsets_of
-from gpukern.strings import Problem
+from gpukern.strings import Problem, add_digits
 from gpukern.strings.operator import window_lists
 
 # The CPU takes 64 moves at once, a bit for each. A vector has a word for e and for o, on each strand.
@@ -82,20 +82,6 @@ def _group_of(member: int, pairs: Array, h: int) -> Any:
 
 
 @inline
-def _add_digits(digits: Any, counts: Array, h: int) -> None:
-    """Add to the binary digits of the counts at distance h."""
-    carry = simd.full(_WORDS, 0, np.uint64)
-    for digit in range(len(digits)):
-        old = simd.load(counts, (h, digit, 0), _WORDS)
-        total, carry = simd.bit_sum((old, digits[digit], carry))
-        simd.store(counts, (h, digit, 0), total)
-    for digit in range(len(digits), counts.shape[1]):
-        old = simd.load(counts, (h, digit, 0), _WORDS)
-        simd.store(counts, (h, digit, 0), old ^ carry)
-        carry &= old
-
-
-@inline
 def _count_pairs(own: _Chunk, block: int, span: int, table: Array, positions: Any, zeros: Any) -> None:
     """For the moves from `block` on, the pairs of e and o at each distance.
 
@@ -115,7 +101,7 @@ def _count_pairs(own: _Chunk, block: int, span: int, table: Array, positions: An
             for h in range(distances):
                 simd.store(pairs, (h * _GROUP + member) * _WORDS, equal[h] & moves)
         for h in range(distances):
-            _add_digits(simd.bit_sum(_group_of(_GROUP, (pairs, h))), counts, h)
+            add_digits(simd.bit_sum(_group_of(_GROUP, (pairs, h))), counts, h, _WORDS)
 
 
 @inline
