@@ -5,11 +5,12 @@ It is compiled, because any that makes a Python object for each line takes longe
 
 import numpy as np
 
-from gpukern.devices import Array, inline, jit, simd
+from gpukern.devices import Array, jit, simd
 from gpukern.errors import InputError
 from gpukern.sequences import Text
 
 _LANES = 32
+_PAST_LANES = np.uint64(1 << _LANES)
 _NEWLINE, _SPACE, _FASTA, _FASTQ, _QUALITY, _COMMENT = b"\n >@+;"
 # What the parser can find: no fault, or one of four.
 _WHOLE, _LATE_HEADER, _NO_HEADER, _CUT_SHORT, _LONG_QUALITY = range(5)
@@ -38,59 +39,58 @@ def parse_records(text: str, mark: str) -> Text:
     return Text(letters[: offsets[records]], offsets[: records + 1].copy(), found)
 
 
-@inline
-def _copy_line(data: Array, at: int, out: Array, end: int) -> tuple[int, int]:
-    """Copy up to the end of the line, without blanks, to `out[end]`. Gives where both have got to."""
-    while at < len(data) and data[at] != _NEWLINE:
-        if data[at] <= _SPACE:
-            at += 1
-        elif at + _LANES > len(data):
-            out[end], at, end = data[at], at + 1, end + 1
-        else:
-            some = simd.load(data, at, _LANES)
-            simd.store(out, end, some)
-            run = int(np.int64(simd.lowest_bit(simd.bits(some <= _SPACE) | np.uint64(1 << _LANES))))
-            at, end = at + run, end + run
-    return at, end
-
-
 @jit
 def _parse(data: Array, mark: int, letters: Array, names: Array, offsets: Array) -> tuple[int, int, int, int]:
     """Fill in the letters, the names (one to a line) and the offsets, for headers that begin with `mark`.
 
     Gives any fault, where it is, and how many records and bytes of names there are.
     """
-    at = records = n_letters = n_names = int(np.int64(0))  # For a literal 0, the helper would be compiled again.
+    size, at, records, n_letters, n_names = len(data), 0, 0, 0, 0
     in_sequence, owed = False, 0  # In FASTQ: whether the '+' line is to come, and how many qualities are.
-    while at < len(data):
-        first = data[at]
+    while at < size:
+        first, is_quality, is_sequence = data[at], owed > 0, False
         if first <= _SPACE:
             at += 1
-        elif owed:
-            at, end = _copy_line(data, at, letters, n_letters)  # The next record overwrites the quality.
-            owed -= end - n_letters
-            if owed < 0:
-                return _LONG_QUALITY, at, records, n_names
+            continue
+        if is_quality or first == _COMMENT:
+            pass
         elif first == mark and not in_sequence:
-            at += 1
-            while at < len(data) and data[at] <= _SPACE and data[at] != _NEWLINE:
-                at += 1
-            while at < len(data) and data[at] > _SPACE:
-                names[n_names], n_names, at = data[at], n_names + 1, at + 1
-            names[n_names], n_names = _NEWLINE, n_names + 1
-            offsets[records], records, in_sequence = n_letters, records + 1, mark == _FASTQ
-            at = _copy_line(data, at, letters, n_letters)[0]
-        elif first == _COMMENT or (first == _QUALITY and in_sequence):
-            if first == _QUALITY:
-                in_sequence, owed = False, n_letters - offsets[records - 1]
-            at = _copy_line(data, at, letters, n_letters)[0]
-        elif mark == _FASTQ and (not in_sequence or first == _FASTQ):
+            name_start, at = n_names, at + 1
+            while at < size:  # The name is the first word.
+                byte = data[at]
+                if byte == _NEWLINE or (byte <= _SPACE and n_names > name_start):
+                    break
+                names[n_names] = byte
+                at, n_names = at + 1, n_names + (byte > _SPACE)
+            names[n_names] = _NEWLINE
+            offsets[records] = n_letters
+            n_names, records, in_sequence = n_names + 1, records + 1, mark == _FASTQ
+        elif first == _QUALITY and in_sequence:
+            in_sequence, owed = False, n_letters - offsets[records - 1]
+        elif mark == _FASTQ and (first == _FASTQ or not in_sequence):
             return _CUT_SHORT if in_sequence else _NO_HEADER, at, records, n_names
         elif mark == _NEWLINE and first == _FASTA:
             return _LATE_HEADER, at, records, n_names
         else:
-            if mark == _NEWLINE:
-                offsets[records], records = n_letters, records + 1
-            at, n_letters = _copy_line(data, at, letters, n_letters)
+            offsets[records] = n_letters
+            records, is_sequence = records + (mark == _NEWLINE), True
+
+        end = n_letters  # The rest of any line is copied, without blanks. Only a sequence's is kept.
+        while at < size:
+            byte = data[at]
+            if byte == _NEWLINE:
+                break
+            if byte <= _SPACE or at + _LANES > size:
+                letters[end] = byte
+                at, end = at + 1, end + (byte > _SPACE)
+            else:
+                some = simd.load(data, at, _LANES)
+                simd.store(letters, end, some)
+                run = np.int64(simd.lowest_bit(simd.bits(some <= _SPACE) | _PAST_LANES))
+                at, end = at + run, end + run
+        owed -= is_quality * (end - n_letters)
+        if owed < 0:
+            return _LONG_QUALITY, at, records, n_names
+        n_letters += is_sequence * (end - n_letters)
     offsets[records] = n_letters
     return _CUT_SHORT if in_sequence or owed else _WHOLE, at, records, n_names
