@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import gpukern as gk
 from gpukern.genomics import matched_negatives
+from gpukern.genomics import negatives as negatives_module
 
 
 def random_dna(rng, n, gc=0.4):
@@ -54,9 +55,11 @@ SPANS = st.tuples(st.sampled_from(["chr1", "chr2"]), st.integers(200, 35_000), s
 @pytest.mark.filterwarnings("ignore:.*in GC and repeats")
 @given(
     st.lists(SPANS, min_size=1, max_size=40), st.lists(SPANS, max_size=9), st.sampled_from([None, 33, 200]),
-    st.sampled_from([0.5, 1, 2.5, 30]),
+    st.sampled_from([0.5, 1, 2.5, 30]), st.sampled_from([1000, 10**6]),
 )  # fmt: skip
-def test_negatives_match_and_overlap_nothing(tmp_path, peaks, excluded, width, ratio):
+def test_negatives_match_and_overlap_nothing(tmp_path, monkeypatch, peaks, excluded, width, ratio, pool):
+    monkeypatch.setattr(negatives_module, "_POOL_LETTERS", pool)
+    monkeypatch.setattr(negatives_module, "_ROWS_AT_ONCE", pool // 10)
     peaks, excluded = ([(name, start, start + n) for name, start, n in spans] for spans in (peaks, excluded))
     found = matched_negatives(bed(tmp_path / "p", peaks), GENOME, width, ratio, bed(tmp_path / "x", excluded))
     starts = [(name, (start + end) // 2 - (width or 0) // 2) for name, start, end in peaks]
@@ -65,7 +68,28 @@ def test_negatives_match_and_overlap_nothing(tmp_path, peaks, excluded, width, r
     assert len(found) == max(1, round(ratio * len(peaks))) or len(found.unmatched)
 
 
-def test_a_rare_match_is_found_on_another_chromosome_and_the_rest_are_reported(tmp_path):
+@pytest.mark.filterwarnings("ignore:.*in GC and repeats")
+def test_no_negative_runs_from_one_scaffold_into_the_next(tmp_path):
+    rng = np.random.default_rng(0)
+    genome = {f"s{n}": random_dna(rng, n) for n in range(60, 260)}
+    peaks = [(name, len(letters) - 40, len(letters)) for name, letters in genome.items() if len(letters) % 3]
+    found = matched_negatives(
+        bed(tmp_path / "p", peaks), genome, ratio=2, exclude=bed(tmp_path / "x", [("s61", 0, 999)])
+    )
+    check(found, genome, [*peaks, ("s61", 0, 999)])
+    assert len(found) > len(peaks) and {name for name, _, _ in spans_of(found.regions)} <= {peak[0] for peak in peaks}
+
+
+def test_a_negative_stays_on_the_chromosome_of_its_peak(tmp_path, monkeypatch):
+    monkeypatch.setattr(negatives_module, "_POOL_LETTERS", 10_000)
+    rng = np.random.default_rng(0)
+    genome = {name: random_dna(rng, 9000) for name in "abc"}
+    found = matched_negatives(bed(tmp_path / "p", [(name, at, at + 100) for name in "ac" for at in (0, 500)]), genome)
+    assert found.regions.chromosomes.tolist() == found.peaks.chromosomes.tolist() == [0, 0, 2, 2]
+
+
+def test_a_rare_match_is_found_on_another_chromosome_and_the_rest_are_reported(tmp_path, monkeypatch):
+    monkeypatch.setattr(negatives_module, "_POOL_LETTERS", 10_000)
     rng = np.random.default_rng(0)
     island = random_dna(rng, 100, gc=0.9)
     genome = {"1": island + "A" * 100 + random_dna(rng, 9000), "2": random_dna(rng, 9000) + island[::-1]}
