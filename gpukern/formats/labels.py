@@ -5,16 +5,25 @@ import re
 import numpy as np
 
 from gpukern.errors import InputError, warn
+from gpukern.formats.cells import Cells, has_blanks, split_columns
 from gpukern.formats.tables import NUMBER, SAMPLE, Columns, columns_of, guess_separator, table_lines
 from gpukern.formats.text import FilePath, naming_errors, read_text, refuse_format
 from gpukern.report import counted
-from gpukern.sequences import GAPS, LABEL_TITLES, NAME_TITLES, Sequences, listed_columns, records_by_name, titled
+from gpukern.sequences import (
+    GAPS,
+    LABEL_TITLES,
+    NAME_TITLES,
+    Sequences,
+    listed_columns,
+    numbered,
+    records_by_name,
+    titled,
+)
 
 _MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>"}
 _GROUPED_NUMBER = re.compile(r"[-+]?\d[\d.,\s]*(e[-+]?\d+)?", re.IGNORECASE)  # Such as 1.200,5.
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?([1-9]\d{0,2},\d{3}|\d+)", re.ASCII)
-_INTEGER = re.compile(r"[-+]?\d{1,18}", re.ASCII)
 
 
 def read_labels(path: FilePath, sequences: Sequences) -> np.ndarray:
@@ -54,9 +63,10 @@ def _columns(text: str, sequences: Sequences) -> tuple[Columns, str | None]:
             separator = " "
     columns = columns_of(lines, separator)
     columns = list(filter(any, columns)) or columns[:1]
-    corner, *counting = columns[0]
-    if not corner and len(columns) > 1 and counting in ([str(at + i) for i in range(len(counting))] for at in (0, 1)):
-        columns = columns[1:]  # The row numbers that pandas and R write.
+    if len(columns) > 1 and not columns[0][0]:
+        numbers = columns[0][1:].positions()
+        if any((numbers == first + np.arange(len(numbers))).all() for first in (0, 1)):
+            columns = columns[1:]  # The row numbers that pandas and R write.
     return columns, separator
 
 
@@ -69,7 +79,7 @@ def _bare(letters: str) -> bytes:
     return letters.upper().encode().translate(None, GAPS + b" ")
 
 
-def _labels(columns: Columns, sequences: Sequences) -> list[str]:
+def _labels(columns: Columns, sequences: Sequences) -> Cells:
     """The text of each record's label, from whichever of the three forms the columns have."""
     if (labels := _beside_sequences(columns, sequences)) is not None:
         return labels
@@ -82,22 +92,26 @@ def _labels(columns: Columns, sequences: Sequences) -> list[str]:
     column, first = found[0] if len(found) == 1 else 1, 1 if found else 0
     name_column = next((c for c in titled(titles, NAME_TITLES) if c != column), 1 if column == 0 else 0)
     cells = columns[name_column][first:]
-    if re.search(r"[\s>]", "".join(cells)):  # Whole FASTA headers, or names with spaces.
+    names = cells.texts
+    if ">" in cells.joined or has_blanks(cells.joined):  # Whole FASTA headers, or names with spaces.
         known = set(sequences.names)
-        cells = [cell if cell in known else _name(cell) for cell in cells]
-    return _by_name(cells, columns[column][first:], sequences)
+        names = [name if name in known else _name(name) for name in names]
+    return _by_name(names, columns[column][first:], sequences)
 
 
 def _label_columns(titles: list[str]) -> list[int]:
     return titled(titles, ["label"]) or [column for column, title in enumerate(titles) if title.lower() in LABEL_TITLES]
 
 
-def _beside_sequences(columns: Columns, sequences: Sequences) -> list[str] | None:
+def _beside_sequences(columns: Columns, sequences: Sequences) -> Cells | None:
     """The labels, if a column holds the sequences themselves."""
     first = len(columns[0]) - len(sequences)
     if first < 0 or not len(sequences.codes):
         return None
-    own = [all(_bare(a) == _bare(b) for a, b in zip(cells[first:], sequences, strict=True)) for cells in columns]
+    own = [
+        _bare(cells[-1]) == _bare(sequences[-1]) and _bare(cells[first:].joined) == _bare("\n".join([*sequences, ""]))
+        for cells in columns
+    ]
     if not any(own):
         return None
     others = [cells for cells, is_own in zip(columns, own, strict=True) if not is_own]
@@ -115,17 +129,19 @@ def _beside_sequences(columns: Columns, sequences: Sequences) -> list[str] | Non
     return others[found[0]][first:]
 
 
-def _with_decimal_points(labels: list[str], separator: str | None) -> list[str]:
+def _with_decimal_points(labels: Cells, separator: str | None) -> Cells:
     """1,5 is 1.5. So is 1,500 between semicolons; elsewhere it needs another label to show that it is not 1500."""
+    if "," not in labels.joined:
+        return labels
     numbers = [label for label in set(labels) if label.lower() not in _MISSING]
-    if not any("," in label for label in numbers) or not all(map(_DECIMAL_COMMA.fullmatch, numbers)):
+    if not all(map(_DECIMAL_COMMA.fullmatch, numbers)) or (
+        separator != ";" and all(map(_THOUSANDS.fullmatch, numbers))
+    ):
         return labels
-    if separator != ";" and all(map(_THOUSANDS.fullmatch, numbers)):
-        return labels
-    return [label.replace(",", ".") for label in labels]
+    return split_columns(labels.joined[:-1].replace(",", "."), "\0", 1)[0]
 
 
-def _in_order(labels: list[str], n_records: int) -> list[str]:
+def _in_order(labels: Cells, n_records: int) -> Cells:
     """The labels of a single column, without any title above them."""
     first, rest = labels[0], labels[1:]
     is_word = not NUMBER.fullmatch(first) and first.lower() not in _MISSING and first not in rest
@@ -137,45 +153,56 @@ def _in_order(labels: list[str], n_records: int) -> list[str]:
     return labels[header:]
 
 
-def _by_name(names: list[str], labels: list[str], sequences: Sequences) -> list[str]:
+def _by_name(names: list[str], labels: Cells, sequences: Sequences) -> Cells:
     """Records that share a name share its label, unless the rows are in the records' own order."""
     for first in 0, 1:
         if names[first:] == sequences.names:
             return labels[first:]
     own = sequences.names
-    if own and own[0] not in names and own[0].partition("::")[0] in names:
+    if own and "::" in own[0] and own[0] not in names and own[0].partition("::")[0] in names:
         own = [name.partition("::")[0] for name in own]  # The region peak_1::chr1:100-400 is the row peak_1.
-    distinct = own if len(set(own)) == len(own) else list(dict.fromkeys(own))
-    records, given = records_by_name(distinct, names), np.array(labels, object)
-    records, given = records[records >= 0], given[records >= 0]
-    found = np.full(len(distinct), None)
-    found[records] = given
-    for row in np.flatnonzero(found[records] != given)[:1]:
-        raise InputError(f"{distinct[records[row]]!r} has two labels, {given[row]!r} and {found[records[row]]!r}")
-    if len(distinct) < len(sequences):
-        found = found[records_by_name(distinct, own)]
-    if missing := np.flatnonzero(np.equal(found, np.array(None))).tolist():
+    distinct, owners = own, np.arange(len(own))
+    try:
+        records = records_by_name(own, names)
+    except InputError:  # Several records have one name.
+        distinct, owners = numbered(own)
+        records = records_by_name(distinct, names)
+    rows, used = np.full(len(distinct), -1), np.flatnonzero(records >= 0)
+    rows[records[used]] = used
+    repeats = used[rows[records[used]] != used]
+    for row, one, other in zip(repeats, labels[repeats], labels[rows[records[repeats]]], strict=True):
+        if one != other:
+            raise InputError(f"{distinct[records[row]]!r} has two labels, {one!r} and {other!r}")
+    if missing := np.flatnonzero(rows[owners] < 0).tolist():
         more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
         raise InputError(f"no row has the name of {sequences.label(missing[0])}{more}")
-    return found.tolist()
+    return labels[rows[owners]]
 
 
-def _typed(labels: list[str], sequences: Sequences) -> np.ndarray:
-    """Integers, floats or words. Numbers with a few mistyped ones among them are refused, not taken for classes."""
+def _typed(cells: Cells, sequences: Sequences) -> np.ndarray:
+    """Integers, floats or words."""
+    labels = cells.texts
+    for kind in (int, float) if cells.holds_only(b"0123456789+-.eE") else ():
+        try:
+            numbers = np.fromiter(map(kind, labels), kind, len(labels))
+        except (ValueError, OverflowError):
+            continue
+        if np.isinf(numbers).any():
+            raise InputError(f"the label {labels[np.isinf(numbers).argmax()]} is too large")
+        return numbers
+    return _words(labels, sequences)
+
+
+def _words(labels: list[str], sequences: Sequences) -> np.ndarray:
+    """Numbers with a few mistyped ones among them are refused, not taken for classes."""
     distinct = set(labels)
     if missing := {label for label in distinct if label.lower() in _MISSING}:
         record = next(record for record, label in enumerate(labels) if label in missing)
         raise InputError(f"the label of {sequences.label(record)} is missing: {labels[record]!r}")
-    if all(map(_INTEGER.fullmatch, distinct)):
-        return np.fromiter(map({label: int(label) for label in distinct}.get, labels), np.int64, len(labels))
-    if all(map(NUMBER.fullmatch, distinct)):
-        if too_large := [label for label in distinct if np.isinf(float(label))]:
-            raise InputError(f"the label {too_large[0]} is too large")
-        return np.array(list(map(float, labels)))
-    numeric = [bool(NUMBER.fullmatch(label)) for label in labels]
+    numbers = set(filter(NUMBER.fullmatch, distinct))
     with_commas = all(map(_GROUPED_NUMBER.fullmatch, distinct)) and any("," in label for label in distinct)
-    if 2 * sum(numeric) > len(labels) or with_commas:
-        odd = [record for record, is_number in enumerate(numeric) if not is_number]
+    if 2 * sum(map(numbers.__contains__, labels)) > len(labels) or with_commas:
+        odd = [record for record, label in enumerate(labels) if label not in numbers]
         record = next((record for record in odd if not _DECIMAL_COMMA.fullmatch(labels[record])), odd[0])
         raise InputError(
             f"the label of {sequences.label(record)}, {labels[record]!r}, is not a plain number such as -1.5; "

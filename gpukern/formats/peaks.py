@@ -10,9 +10,10 @@ import numpy as np
 
 from gpukern.checks import listed, whole_number
 from gpukern.errors import InputError, warn
+from gpukern.formats.cells import has_blanks
 from gpukern.formats.columns import Texts, name_cells, write_rows
 from gpukern.formats.genome import Genome
-from gpukern.formats.tables import Columns, columns_of, guess_separator, table_lines, whole_numbers
+from gpukern.formats.tables import Columns, columns_of, guess_separator, table_lines
 from gpukern.formats.text import FilePath, display_name, naming_errors, read_text, refuse_format
 from gpukern.report import counted
 from gpukern.sequences import Regions, numbered
@@ -56,14 +57,14 @@ def parse_peaks(text: str, origin: str) -> Peaks:
         number = 1 + text.split("\n").index(line)
         return InputError(f"line {number}: {cause}, in {line[:60]!r}")
 
-    starts, ends = (whole_numbers(columns[column] if column < len(columns) else [""]) for column in (1, 2))
+    starts, ends = (cells.positions() for cells in columns[1:3]) if len(columns) > 2 else np.full((2, 1), -1)
     for row in np.flatnonzero((starts < 0) | (ends < 0))[:1]:
         raise refuse(row, "expected a chromosome, then a start and an end of 0 or more")
     for row in np.flatnonzero(starts > ends)[:1]:
         raise refuse(row, "the end comes before the start")
-    if titles[3:4] in (["width"], ["length"]) and (whole_numbers(columns[3]) == ends - starts + 1).all():
+    if titles[3:4] in (["width"], ["length"]) and (columns[3].positions() == ends - starts + 1).all():
         raise InputError(f"its {titles[3]}s show that it counts from 1, but BED counts from 0; save the peaks as BED")
-    regions = Regions(*numbered(columns[0]), starts, ends, _names(titles, columns))
+    regions = Regions(*numbered(columns[0].texts), starts, ends, _names(titles, columns))
     return Peaks(regions, _summits(columns), origin)
 
 
@@ -83,17 +84,20 @@ def _from_chromosome_on(columns: Columns) -> tuple[list[str], Columns]:
 
 
 def _names(titles: list[str], columns: Columns) -> np.ndarray | None:
-    if len(columns) < 4 or titles[3:4] in (["width"], ["length"], ["strand"]) or set(columns[3]) <= set(".+-"):
+    if len(columns) < 4 or titles[3:4] in (["width"], ["length"], ["strand"]) or columns[3].holds_only(b".+-"):
         return None
-    return np.array(["" if name == "." else "_".join(name.split()) for name in columns[3]], object)
+    names = columns[3]
+    found = np.array(["_".join(name.split()) for name in names] if has_blanks(names.joined) else names.texts, object)
+    found[found == "."] = ""
+    return found
 
 
 def _summits(columns: Columns) -> np.ndarray:
     """narrowPeak has them in its tenth column, where BED12 has its count of blocks."""
     is_bed12 = len(columns) >= 12 and all(map(_BLOCK_STARTS.fullmatch, columns[11]))
-    if len(columns) < 10 or is_bed12 or not set(columns[5]) <= {*"+-.*", ""}:
+    if len(columns) < 10 or is_bed12 or not columns[5].holds_only(b"+-.*"):
         return np.full(len(columns[0]), -1)
-    return whole_numbers(columns[9])
+    return columns[9].positions()
 
 
 def resized(peaks: Peaks, width: int | None) -> Regions:

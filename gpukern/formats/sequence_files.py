@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import islice
 from typing import BinaryIO
 
 from gpukern.checks import whole_number
@@ -125,7 +125,6 @@ def write_fasta(stream: BinaryIO, headers: Iterable[str], texts: Iterable[str]) 
 def write_sequences(stream: BinaryIO, batch: Sequences) -> None:
     """A batch as FASTA. An alphabet without letters gives numbers, with spaces between them."""
     if batch.alphabet.letters:
-        text = batch.alphabet.decode(batch.codes) if batch.text is None else batch.text.decode()
-        write_fasta(stream, batch.names, (text[start:end] for start, end in pairwise(batch.offsets.tolist())))
+        write_fasta(stream, batch.names, batch)
     else:
         write_paths(stream, batch.names, Ragged(batch.codes, batch.offsets), list(map(str, range(batch.alphabet.size))))

@@ -4,11 +4,10 @@ import csv
 import re
 from collections.abc import Container
 from dataclasses import replace
-from itertools import compress, repeat, zip_longest
-
-import numpy as np
+from itertools import compress, repeat
 
 from gpukern.errors import InputError
+from gpukern.formats.cells import Cells, has_blanks, split_columns
 from gpukern.formats.text import format_of
 from gpukern.sequences import (
     DNA,
@@ -27,8 +26,6 @@ from gpukern.sequences import (
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 SAMPLE = 200  # The lines that are enough to see how a file is laid out.
 
-# pandas may write 100.0, and R writes 1e+05. With more digits than these, a number may have been rounded.
-_POSITION = re.compile(r"\d{1,15}(\.00?)?|\d(\.\d\d?)?e\+0\d")
 _MOST_COLUMNS = 1000
 _MOST_HEADINGS = 20  # Rows above the titles, such as a caption.
 _FEW_CLASSES = 10
@@ -36,7 +33,7 @@ _WIDEST_BLOCK = 10  # People write sequences in threes or tens.
 _NO_SEQUENCE = {"", "NA", "N/A", "n/a", "#N/A", "nan", "NaN", "<NA>"}
 _HOW_TO_CHOOSE = "choose the sequences by title or number, with --column (column= in Python)"
 
-Columns = list[list[str]]
+Columns = list[Cells]
 ColumnChoice = str | int | None  # A title, or a number from 1.
 
 
@@ -57,37 +54,33 @@ def guess_separator(lines: list[str]) -> str | None:
 
 
 def columns_of(lines: list[str], separator: str | None) -> Columns:
-    """The columns, all of one length. Whole columns are far quicker to work on than rows."""
+    """The columns, all of one length. A space stands for any run of blanks."""
     if separator == " ":
         lines = [" ".join(line.split()) for line in lines]
-    separator = separator or "\t"
-    counts = set(map(str.count, lines, repeat(separator)))
-    if len(counts) == 1 and (width := counts.pop() + 1) <= _MOST_COLUMNS and '"' not in (text := separator.join(lines)):
-        cells = list(map(str.strip, text.split(separator)))  # A plain table needs no object for each row.
-        return [cells[column::width] for column in range(width)]
+    text, separator = "\n".join(lines), separator or "\t"
+    if '"' in text:
+        text, separator = _unquoted(lines, separator), "\0"
+    columns = split_columns(text, separator, _MOST_COLUMNS + 1)
+    if len(columns) > _MOST_COLUMNS:
+        raise InputError(f"a line has more than {_MOST_COLUMNS:,} columns; give each record a line of its own")
+    lacks_one_title = columns[0].widths[0] == len(columns) - 1 and columns[0][0]
+    if lacks_one_title and lines[0].startswith('"') and lines[1].startswith('"') and all(columns[-1][1:]):
+        return split_columns(separator + text, separator, len(columns))  # R writes no title above its rows' names.
+    return columns
+
+
+def _unquoted(lines: list[str], separator: str) -> str:
+    """The rows without their quotes, and with a zero byte between cells."""
     limit = csv.field_size_limit(2**31 - 1)  # A cell may hold a chromosome.
     try:
-        rows = list(map(tuple, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
+        rows = list(map("\0".join, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
         if len(rows) < len(lines):  # A cell spans lines, or a stray quote has swallowed some.
-            rows = list(map(tuple, csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)))
+            rows = list(map("\0".join, csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)))
     except csv.Error as error:
         raise InputError(f"the table's quotes do not pair up ({error})") from None
     finally:
         csv.field_size_limit(limit)
-    if (width := max(map(len, rows))) > _MOST_COLUMNS:
-        raise InputError(f"a line has {width:,} columns; give each record a line of its own")
-    lacks_one_title = len(rows[0]) == width - 1 and rows[0][0] and all(len(r) == width and r[-1] for r in rows[1:])
-    if lacks_one_title and lines[0].startswith('"') and lines[1].startswith('"'):
-        rows[0] = ("", *rows[0])  # R quotes its row names, and writes no title above them.
-    return [list(map(str.strip, column)) for column in zip_longest(*rows, fillvalue="")]
-
-
-def whole_numbers(cells: list[str]) -> np.ndarray:
-    """Positions, with −1 for a cell that is not one."""
-    try:
-        return np.fromiter(map(int, cells), np.int64, len(cells)).clip(-1, 10**15)
-    except (ValueError, OverflowError):
-        return np.array([float(cell) if _POSITION.fullmatch(cell) else -1 for cell in cells], np.int64)
+    return "\n".join(rows)
 
 
 def sequence_column(text: str, column: ColumnChoice) -> Text | list[str]:
@@ -106,7 +99,7 @@ def sequence_column(text: str, column: ColumnChoice) -> Text | list[str]:
     if len(filled := list(filter(any, columns))) <= 1:
         return [cell for cells in filled for cell in cells if cell]
     chosen, first = _find_column(columns, column, text)
-    cells, names = columns[chosen][first:], _names(columns, chosen, first)
+    cells, names = columns[chosen][first:].texts, _names(columns, chosen, first)
     if not cells:
         raise InputError("there are no sequences, only titles")
     if first:
@@ -114,7 +107,9 @@ def sequence_column(text: str, column: ColumnChoice) -> Text | list[str]:
     if not _NO_SEQUENCE.isdisjoint(cells):
         record = next(record for record, cell in enumerate(cells) if cell in _NO_SEQUENCE)
         raise InputError(f"{record_label(names, record)} has no sequence: its cell is {cells[record]!r}")
-    return replace(Text.of(["".join(cell.split()) for cell in cells], names), is_column=True)
+    if has_blanks("".join(cells)):
+        cells = ["".join(cell.split()) for cell in cells]
+    return replace(Text.of(cells, names), is_column=True)
 
 
 def _wanted_titles(column: ColumnChoice) -> tuple[str, ...]:
@@ -189,7 +184,7 @@ def _check_widths(columns: Columns, first: int) -> None:
     last_titled = max(number for number, cells in enumerate(columns) if cells[first - 1])
     for cells in columns[last_titled + 1 :]:
         if any(cells[first:]):
-            row = next(row for row in range(first, len(cells)) if cells[row])
+            row = next(row for row, cell in enumerate(cells[first:], first) if cell)
             shown = listed_columns([cells[row] for cells in columns])
             raise InputError(f"record {row - first + 1} has more cells than there are titles: {shown}")
 
@@ -197,7 +192,14 @@ def _check_widths(columns: Columns, first: int) -> None:
 def _names(columns: Columns, chosen: int, first: int) -> list[str] | None:
     """The column titled as names, or else the first if it is neither numbers nor classes."""
     titles = [cells[first - 1] if first and number != chosen else "" for number, cells in enumerate(columns)]
-    found, leftmost = titled(titles, NAME_TITLES), columns[0][first:]
-    if not found and chosen and not titled(titles[:1], LABEL_TITLES) and len(set(leftmost)) == len(leftmost):
-        found = [] if any(map(NUMBER.fullmatch, leftmost)) else [0]
-    return [" ".join(name.removeprefix(">").split()) for name in columns[found[0]][first:]] if found else None
+    if found := titled(titles, NAME_TITLES):
+        names = columns[found[0]][first:]
+    else:
+        names = columns[0][first:]
+        if not chosen or titled(titles[:1], LABEL_TITLES) or any(map(NUMBER.fullmatch, names)):
+            return None
+        if len(set(names)) < len(names):
+            return None
+    if ">" in names.joined or has_blanks(names.joined):
+        return [" ".join(name.removeprefix(">").split()) for name in names]
+    return names.texts

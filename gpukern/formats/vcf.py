@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from gpukern.errors import InputError
+from gpukern.formats.cells import split_columns
 from gpukern.formats.columns import Column, Texts, name_cells
-from gpukern.formats.tables import whole_numbers
 from gpukern.formats.text import FilePath, naming_errors, read_pieces, refuse_format
 from gpukern.report import progress
 
 VCF_TITLES = ("chrom", "pos", "id", "ref", "alt")
 _TEXT_AT_ONCE = 1 << 21
-# The first five cells of a line that is neither blank nor part of the header, or else the whole line.
-_ROW = re.compile(r'(?m)^(?![\t ",;]*(?:#|$))((?:[^\t\n]*+\t){4}[^\t\n]*+|.+).*+')
+_NO_ROW = re.compile(r'\n[\t ",;]*(?:#.*)?(?=\n)')  # A line that is blank or of the header, with the newline before it.
 _TITLES = re.compile(r'(?im)^"?#?"?(chr|chrom|chromosome)"? *\t.*')
 
 
@@ -65,10 +64,10 @@ def read_variants(path: FilePath, rows: int) -> Iterator[Variants]:
             if not lines_before:
                 refuse_format(text, "a VCF file", "a VCF file", "a BED file")  # A row whose ID is a number is like BED.
             text = text if "\t" in text else re.sub(" +", "\t", text)
-            found = _ROW.findall(text)
+            lines = _NO_ROW.sub("", f"\n{text}\n")[1:-1]
             if not has_begun:
-                found, has_begun = _without_titles(found, text), bool(found)
-            waiting.append(_variants(found, text, lines_before))
+                lines, has_begun = _without_titles(lines, text), bool(lines)
+            waiting.append(_variants(lines, text, lines_before))
             lines_before += text.count("\n")
             while sum(map(len, waiting)) >= rows:
                 joined = waiting[0] if len(waiting) == 1 else Variants.joined(waiting)
@@ -80,34 +79,35 @@ def read_variants(path: FilePath, rows: int) -> Iterator[Variants]:
     yield Variants.joined(waiting)
 
 
-def _without_titles(rows: list[str], text: str) -> list[str]:
+def _without_titles(lines: str, text: str) -> str:
     """A table of other columns would be misread, so any titles must be VCF's."""
     if not (line := _TITLES.search(text)):
-        return rows
+        return lines
     titles = re.findall(r"\w+", line[0].lower())[:5]
     if titles[3:] != ["ref", "alt"] or not re.match("pos|bp", titles[1]):
         raise InputError(f"the columns must begin CHROM, POS, ID, REF, ALT, not {', '.join(titles)}")
-    return rows[1:] if rows and line[0].startswith(rows[0]) else rows
+    return lines.removeprefix(line[0]).removeprefix("\n")
 
 
-def _variants(rows: list[str], text: str, lines_before: int) -> Variants:
-    """From the rows of this text."""
-    joined = "\t".join(rows).replace('"', "")
-    cells = joined.split("\t") if rows else []
-    cells = list(map(str.strip, cells)) if " " in joined else cells
-    if len(cells) != 5 * len(rows):
-        raise _fault(next(row for row in rows if row.count("\t") != 4), text, lines_before)
-    if (positions := whole_numbers(cells[1::5])).min(initial=0) < 0:
-        raise _fault(rows[positions.argmin()], text, lines_before)
-    chrom, ids, ref, alt = (np.array(cells[column::5], object) for column in (0, 2, 3, 4))
-    if "," not in joined:
+def _variants(lines: str, text: str, lines_before: int) -> Variants:
+    """From those lines of the text that are rows."""
+    if not lines:
+        none = np.zeros(0, object)
+        return Variants(none, np.zeros(0, np.int64), none, none, none)
+    columns = split_columns(lines.replace('"', ""), "\t", len(VCF_TITLES))
+    is_whole = columns[0].widths >= len(VCF_TITLES)
+    if not is_whole.all():
+        raise _fault(lines, is_whole.argmin(), text, lines_before)
+    if (positions := columns.pop(1).positions()).min() < 0:
+        raise _fault(lines, positions.argmin(), text, lines_before)
+    chrom, ids, ref, alt = (np.array(cells.texts, object) for cells in columns)
+    if "," not in columns[-1].joined:
         return Variants(chrom, positions, ids, ref, alt)
-    each = np.repeat(np.arange(len(rows)), [cell.count(",") + 1 for cell in cells[4::5]])
-    alt = np.array(",".join(cells[4::5]).split(","), object)
-    return Variants(chrom[each], positions[each], ids[each], ref[each], alt)
+    each = np.repeat(np.arange(len(alt)), [cell.count(",") + 1 for cell in alt])
+    return Variants(chrom[each], positions[each], ids[each], ref[each], np.array(",".join(alt).split(","), object))
 
 
-def _fault(row: str, text: str, lines_before: int) -> InputError:
-    start = next(found.start() for found in _ROW.finditer(text) if found[1] == row)
-    line = lines_before + 1 + text.count("\n", 0, start)
-    return InputError(f"line {line}: expected CHROM, a whole number as POS, ID, REF and ALT, not {row[:60]!r}")
+def _fault(lines: str, row: np.integer, text: str, lines_before: int) -> InputError:
+    line = lines.split("\n")[row]
+    number = lines_before + 1 + text.split("\n").index(line)
+    return InputError(f"line {number}: expected CHROM, a whole number as POS, ID, REF and ALT, not {line[:60]!r}")

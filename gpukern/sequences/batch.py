@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 from typing import Any, overload
 
 import numpy as np
@@ -11,8 +12,10 @@ from gpukern.cached import cached_property
 from gpukern.devices import DeviceLike
 from gpukern.report import counted
 from gpukern.sequences.alphabet import Alphabet
-from gpukern.sequences.ragged import gather_spans, offsets_of
+from gpukern.sequences.ragged import Ragged, gather_spans, grouped, offsets_of, segments_of
 from gpukern.sequences.residence import Residence
+
+_LETTERS_AT_ONCE = 1 << 16
 
 
 def record_label(names: Sequence[str] | None, record: int) -> str:
@@ -71,7 +74,17 @@ class Sequences(NamedRecords):
     residence: Residence | None = None
 
     def __iter__(self) -> Iterator[str]:
-        return (self[record] for record in range(len(self)))
+        if not self.alphabet.letters:
+            return (self[record] for record in range(len(self)))
+        return chain.from_iterable(map(self._texts, grouped(self.offsets, _LETTERS_AT_ONCE)))
+
+    def _texts(self, records: slice) -> list[str]:
+        offsets = self.offsets[records.start : records.stop + 1]
+        text = self._text(slice(offsets[0], offsets[-1]))
+        return [text[start:end] for start, end in pairwise((offsets - offsets[0]).tolist())]
+
+    def _text(self, span: slice) -> str:
+        return self.alphabet.decode(self.codes[span]) if self.text is None else self.text[span].decode()
 
     @overload
     def __getitem__(self, key: int) -> str: ...
@@ -82,8 +95,7 @@ class Sequences(NamedRecords):
             key = key[0]
         if isinstance(key, int | np.integer):
             record = range(len(self))[key]
-            span = slice(self.offsets[record], self.offsets[record + 1])
-            return self.alphabet.decode(self.codes[span]) if self.text is None else self.text[span].decode()
+            return self._text(slice(self.offsets[record], self.offsets[record + 1]))
         records, names = self._selected(key)
         offsets = offsets_of(self.lengths[records])
 
@@ -108,11 +120,9 @@ class Sequences(NamedRecords):
     def masked(self) -> list[np.ndarray]:
         """For each record, its lower-case runs as rows of (start, end), zero-based and half-open."""
         letters = np.zeros_like(self.codes) if self.text is None else np.frombuffer(self.text, np.uint8)
-        lower = (letters >= ord("a")) & (letters <= ord("z"))
-        return [
-            np.flatnonzero(np.diff(lower[start:end], prepend=False, append=False)).reshape(-1, 2)
-            for start, end in zip(self.offsets[:-1], self.offsets[1:], strict=True)
-        ]
+        runs = segments_of(Ragged(letters - np.uint8(ord("a")) < 26, self.offsets))
+        counts = np.bincount(runs.records[runs.values], minlength=len(self))
+        return list(Ragged(np.column_stack([runs.starts, runs.ends])[runs.values], offsets_of(counts)))
 
     def summary(self) -> str:
         letters = counted(len(self.codes), "letter")

@@ -4,7 +4,7 @@ Record i spans `offsets[i]` up to `offsets[i + 1]`. The same goes for any other 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -25,6 +25,9 @@ class Ragged(Sequence[np.ndarray]):
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self.values[start:end] for start, end in pairwise(self.offsets.tolist()))
 
     def __getitem__(self, key: Any) -> Any:
         record = range(len(self))[key]
@@ -73,9 +76,10 @@ def _copy_spans(values: np.ndarray, starts: np.ndarray, offsets: np.ndarray, out
 
 def gather_spans(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """`values[ranges(starts, lengths)]` of a 1-D array, without the memory for those indices."""
-    offsets = offsets_of(lengths)
-    out = np.empty(offsets[-1], values.dtype)
-    _copy_spans(values, starts, offsets, out)
+    offsets, size = offsets_of(lengths), values.itemsize
+    out, source = np.empty(offsets[-1], values.dtype), np.ascontiguousarray(values).view(np.uint8)
+    source.flags.writeable = False  # So that one compiled loop serves all arrays.
+    _copy_spans(source, np.multiply(starts, size, dtype=np.int64), offsets * size, out.view(np.uint8))
     return out
 
 

@@ -61,7 +61,7 @@ class Tracks(NamedRecords):
     residence: Residence | None = None
 
     def __iter__(self) -> Iterator[Array]:
-        return (self[record] for record in range(len(self)))
+        return iter(Ragged(self.values, self.offsets))
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, int | np.integer):
