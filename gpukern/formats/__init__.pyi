@@ -16,6 +16,8 @@ from .genome import Genome as Genome
 from .genome import GenomeLike as GenomeLike
 from .genome import as_genome as as_genome
 from .genome import is_large_genome as is_large_genome
+from .gff import CdsColumns as CdsColumns
+from .gff import GffRegions as GffRegions
 from .gff import gff_names as gff_names
 from .gff import read_cds as read_cds
 from .gff import write_cds as write_cds
@@ -46,7 +48,6 @@ from .sequence_batches import Batch as Batch
 from .sequence_batches import read_batches as read_batches
 from .sequence_files import read_sequences as read_sequences
 from .sequence_files import read_together as read_together
-from .sequence_files import write_fasta as write_fasta
 from .sequence_files import write_sequences as write_sequences
 from .suffixes import COMPRESSIONS as COMPRESSIONS
 from .suffixes import TABLES as TABLES

@@ -8,14 +8,14 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import CpuDevice, jit
+from gpukern.devices import CpuDevice, jit, simd
 from gpukern.errors import LimitError
 from gpukern.formats.digits import MOST_CHARACTERS, SPILL, U, powers_of_ten, put_decimal, put_float, put_number
 from gpukern.process import Background
-from gpukern.sequences import offsets_of, record_at, slices
+from gpukern.sequences import Ragged, offsets_of, record_at, slices
 
 _INTEGER, _TEXT, _EXACT = 0, -1, -2  # The kinds of column. A column of decimals has the kind 10 ** places.
-_NOT_FINITE = (b"nan", b"inf", b"-inf")  # The first texts of the pool.
+_NOT_FINITE = "nan", "inf", "-inf"  # The first texts of the pool.
 _MINUS, _COLON = b"-:"
 ROWS_AT_ONCE = 1 << 20  # For writers that make their columns a part at a time.
 _CELLS_AT_ONCE = 1 << 17  # For one thread.
@@ -24,7 +24,7 @@ _CELLS_AT_ONCE = 1 << 17  # For one thread.
 class Texts(NamedTuple):
     """A column whose row i is `texts[index[i]]`, written as it is."""
 
-    texts: Sequence[str] | np.ndarray  # Strings, or an array of bytes that all fill its width.
+    texts: Sequence[str] | Ragged | np.ndarray  # Strings, their bytes, or an array of bytes that all fill its width.
     index: np.ndarray  # type: ignore[assignment]
 
 
@@ -35,17 +35,17 @@ class Decimals(NamedTuple):
     places: int = 6
 
 
-Column = Texts | Decimals | np.ndarray  # A plain array's numbers read back exactly.
+Column = Texts | Decimals | np.ndarray | str  # A plain array's numbers read back exactly. A string is in every row.
 
 
 class _Format(NamedTuple):
     """What the loop needs to know besides the cells."""
 
     kinds: np.ndarray  # Of each column.
-    pool: np.ndarray  # The bytes of all texts, end to end.
+    pool: np.ndarray  # The bytes of all texts, end to end, and SPILL more.
     bounds: np.ndarray  # Their offsets.
-    separator: int
-    ending: int  # Of a row, or 0 for none.
+    separator: int  # This and the ending of a row are 0 for none.
+    ending: int
     numbered: bool
     powers: np.ndarray | None  # Of ten, for exact floats.
 
@@ -70,8 +70,10 @@ def _formatter(float_bytes: int) -> Any:
                     at = put_number(text, at + (cell < 0), U(abs(cell)))
                 elif kind == _TEXT or not np.isfinite(real):
                     index = U(cell if kind == _TEXT else (real > 0) + 2 * (real < 0))
-                    for place in range(U(bounds[index]), U(bounds[index + U(1)])):
-                        text[U(at)], at = pool[place], at + 1
+                    start, end = bounds[index], bounds[index + U(1)]
+                    for place in range(start, end, SPILL):
+                        simd.store(text, at + place - start, simd.load(pool, place, SPILL))
+                    at += end - start
                 elif powers is not None and kind == _EXACT:
                     size = abs(real)
                     bits = U(np.float32(size).view(np.uint32)) if float_bytes == 4 else np.float64(size).view(U)
@@ -83,9 +85,8 @@ def _formatter(float_bytes: int) -> Any:
                         return -1
                     text[U(at)] = _MINUS
                     at = put_decimal(text, at + (scaled < 0), U(abs(scaled)), U(kind))
-                text[U(at)], at = form.separator, at + 1
-            text[U(at - 1)] = form.ending
-            at -= form.ending == 0
+                after = form.separator if j + 1 < len(kinds) else form.ending
+                text[U(at)], at = after, at + (after > 0)
         return at
 
     return jit(format_rows)
@@ -111,13 +112,15 @@ def write_header(stream: BinaryIO, *titles: str, separator: str = "\t") -> None:
     stream.write((separator.join(name_cells(titles, separator)) + "\n").encode())
 
 
-def _encoded(texts: Sequence[str] | np.ndarray) -> tuple[bytes, np.ndarray]:
-    """The texts' bytes, end to end, and each one's number of them."""
+def encoded(texts: Sequence[str] | Ragged | np.ndarray) -> Ragged:
+    """Each text's bytes."""
+    if isinstance(texts, Ragged):
+        return Ragged(texts.values[: texts.offsets[-1]], texts.offsets)
     if isinstance(texts, np.ndarray) and texts.dtype.kind == "S":
-        return texts.tobytes(), np.full(len(texts), texts.itemsize)
+        return Ragged(np.frombuffer(texts.tobytes(), np.uint8), np.arange(len(texts) + 1) * texts.itemsize)
     joined = "".join(texts)
     lengths = map(len, texts if joined.isascii() else map(str.encode, texts))
-    return joined.encode(), np.fromiter(lengths, np.int64, len(texts))
+    return Ragged(np.frombuffer(joined.encode(), np.uint8), offsets_of(lengths))
 
 
 def write_rows(
@@ -125,15 +128,17 @@ def write_rows(
     threads: int | None = None,
 ) -> None:  # fmt: skip
     """Write columns of equal lengths. With `numbered`, those after the first are marked 0:, 1: and so on."""
-    pools, sizes, float_bytes = [b"".join(_NOT_FINITE)], [np.array(list(map(len, _NOT_FINITE)))], 0
+    one = next(column for column in columns if not isinstance(column, str))
+    n_rows = len(one.index if isinstance(one, Texts) else one.values if isinstance(one, Decimals) else one)
+    pools, float_bytes = [encoded(_NOT_FINITE)], 0
     parts = []  # For each column: its values as 2-D, their kind, and where its texts begin in the pool.
     for column in columns:
-        first_text = sum(map(len, sizes))
+        first_text = sum(map(len, pools))
+        if isinstance(column, str):
+            column = Texts([column], np.broadcast_to(0, n_rows))
         if isinstance(column, Texts):
             values, kind = column.index, _TEXT
-            joined, lengths = _encoded(column.texts)
-            pools.append(joined)
-            sizes.append(lengths)
+            pools.append(encoded(column.texts))
         elif isinstance(column, Decimals):
             values, kind = column.values, 10**column.places
         elif column.dtype.kind == "f":
@@ -141,11 +146,11 @@ def write_rows(
         else:
             values, kind = column, _INTEGER
         parts.append((values if values.ndim == 2 else values[:, None], kind, first_text))
-    pool, bounds = np.frombuffer(bytearray().join(pools), np.uint8), offsets_of(np.concatenate(sizes))
+    pool = np.concatenate([*(texts.values for texts in pools), np.zeros(SPILL, np.uint8)])
+    lengths = np.concatenate([np.diff(texts.offsets) for texts in pools])
     kinds = np.concatenate([np.full(values.shape[1], kind) for values, kind, _ in parts])
-    lengths, n_rows, step = np.diff(bounds), len(parts[0][0]), max(1, _CELLS_AT_ONCE // len(kinds))
-    powers = powers_of_ten() if float_bytes else None
-    form = _Format(kinds, pool, bounds, ord(separator), ord(ending or "\0"), numbered, powers)
+    step, powers = max(1, _CELLS_AT_ONCE // len(kinds)), powers_of_ten() if float_bytes else None
+    form = _Format(kinds, pool, offsets_of(lengths), ord(separator or "\0"), ord(ending or "\0"), numbered, powers)
 
     def as_text(first: int) -> memoryview:
         cells, left = np.empty((min(step, n_rows - first), len(kinds)), np.int64), 0

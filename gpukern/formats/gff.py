@@ -2,9 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import BinaryIO
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO, NamedTuple
 from urllib.parse import quote, unquote
 
 import numpy as np
@@ -12,10 +11,11 @@ import numpy as np
 from gpukern.checks import listed
 from gpukern.errors import InputError, warn
 from gpukern.formats.bed import names_or_numbers
+from gpukern.formats.columns import Column, Texts, encoded, write_rows
 from gpukern.formats.genbank import GENBANK, CdsRow, genbank_cds
 from gpukern.formats.text import FilePath, display_name, format_of, naming_errors, read_text
 from gpukern.report import counted, logger
-from gpukern.sequences import Sequences, records_by_name
+from gpukern.sequences import Ragged, Sequences, records_by_name
 
 _COORDINATE = re.compile(r"[0-9]{1,15}")
 _GENETIC_CODE = re.compile(r'\btransl_table[= ]"*([0-9]{1,9})')
@@ -89,24 +89,39 @@ def gff_names(names: Sequence[str], taken: set[str]) -> Sequence[str]:
     return ids
 
 
-def write_cds(
-    stream: BinaryIO,
-    regions: Iterable[tuple[str, int, bool, int]],
-    rows: Iterable[tuple[int, int, float, str, str]],
-    opens_file: bool,
-) -> None:
-    """GFF3, record by record. A region is (a name from `gff_names`, length, whether a circle, number of rows).
+class GffRegions(NamedTuple):
+    """The records that rows lie on."""
 
-    A row is (start, end, score, strand, attributes), zero-based and half-open. On a circle it may end past the length.
-    """
-    lines, rows = ["##gff-version 3\n"] * opens_file, iter(rows)
-    for name, length, circular, count in regions:
-        if length:
-            lines.append(f"##sequence-region {name} 1 {length}\n")
-        if length and circular:
-            lines.append(f"{name}\tgpukern\tregion\t1\t{length}\t.\t.\t.\tID={name}:1..{length};Is_circular=true\n")
-        lines += [
-            f"{name}\tgpukern\tCDS\t{start + 1}\t{end}\t{score:.1f}\t{strand}\t0\t{attributes}\n"
-            for start, end, score, strand, attributes in islice(rows, count)
-        ]
-    stream.write("".join(lines).encode())
+    names: Sequence[str]  # From `gff_names`.
+    lengths: np.ndarray
+    circular: np.ndarray
+
+
+class CdsColumns(NamedTuple):
+    """Rows in their records' order, zero-based and half-open. On a circle, one may end past the length."""
+
+    records: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+    scores: np.ndarray  # Of 0 or more.
+    reverse: np.ndarray
+    attributes: Sequence[Column]  # These are written with nothing between them.
+
+
+def write_cds(stream: BinaryIO, regions: GffRegions, rows: CdsColumns, opens_file: bool, threads: int | None) -> None:
+    """GFF3, in which each record's rows follow the lines that describe it."""
+    names, lengths = regions.names, regions.lengths.tolist()
+    lines = [f"##sequence-region {name} 1 {n}\n" if n else "" for name, n in zip(names, lengths, strict=True)]
+    for record in np.flatnonzero(regions.circular & (regions.lengths > 0)).tolist():
+        name, n = names[record], lengths[record]
+        lines[record] += f"{name}\tgpukern\tregion\t1\t{n}\t.\t.\t.\tID={name}:1..{n};Is_circular=true\n"
+    described = encoded(lines)
+    # Before each row come the lines of its record and of earlier ones, unless they have been written.
+    above = Ragged(described.values, described.offsets[np.append(0, rows.records + 1)])
+    tenths = np.rint(10 * rows.scores).astype(np.int64)
+    place = Texts(names, rows.records), "\tgpukern\tCDS\t", rows.starts + 1, "\t", rows.ends, "\t"
+    middle = tenths // 10, ".", tenths % 10, Texts(["\t+\t0\t", "\t-\t0\t"], rows.reverse)
+    stream.write(b"##gff-version 3\n" * opens_file)
+    columns = Texts(above, np.arange(len(above))), *place, *middle, *rows.attributes
+    write_rows(stream, *columns, separator="", threads=threads)
+    stream.write(described.values[above.offsets[-1] :].data)

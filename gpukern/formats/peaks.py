@@ -143,8 +143,9 @@ def within_genome(peaks: Peaks, genome: Genome, width: int | None) -> Regions:
 
 def write_regions(stream: BinaryIO, regions: Regions, notes: Sequence[str] | None = None) -> None:
     """BED with six columns, and any notes in a seventh."""
-    rows, zeros = np.arange(len(regions)), np.zeros(len(regions), np.int64)
-    names = ["."] * len(regions) if regions.given_names is None else [name or "." for name in regions.given_names]
+    rows = np.arange(len(regions))
+    given = regions.given_names
+    names = "." if given is None else Texts(name_cells([name or "." for name in given]), rows)
     place = Texts(name_cells(regions.chromosome_names), regions.chromosomes), regions.starts, regions.ends
     noted = [] if notes is None else [Texts(name_cells(notes), rows)]
-    write_rows(stream, *place, Texts(name_cells(names), rows), zeros, Texts(["."], zeros), *noted)
+    write_rows(stream, *place, names, "0", ".", *noted)

@@ -1,7 +1,6 @@
 """Reading FASTA, FASTQ, tables, regions of a genome and files of one sequence per line, and writing FASTA."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 from typing import BinaryIO
@@ -115,16 +114,11 @@ def _without_headers(text: str, column: ColumnChoice, alphabet: Alphabet | None)
     return replace(parse_records(rest if has_title else text, "\n"), is_column=is_asked or column == 1)
 
 
-def write_fasta(stream: BinaryIO, headers: Iterable[str], texts: Iterable[str]) -> None:
-    """Each text on one line, under its header."""
-    records = zip(headers, texts, strict=True)
-    while some := [f">{header}\n{text}\n" for header, text in islice(records, _RECORDS_AT_ONCE)]:
-        stream.write("".join(some).encode())
-
-
 def write_sequences(stream: BinaryIO, batch: Sequences) -> None:
-    """A batch as FASTA. An alphabet without letters gives numbers, with spaces between them."""
-    if batch.alphabet.letters:
-        write_fasta(stream, batch.names, batch)
-    else:
+    """A batch as FASTA, with each record on one line. An alphabet without letters gives numbers, with spaces."""
+    if not batch.alphabet.letters:
         write_paths(stream, batch.names, Ragged(batch.codes, batch.offsets), list(map(str, range(batch.alphabet.size))))
+        return
+    records = zip(batch.names, batch, strict=True)
+    while some := [f">{name}\n{text}\n" for name, text in islice(records, _RECORDS_AT_ONCE)]:
+        stream.write("".join(some).encode())

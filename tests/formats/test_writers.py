@@ -46,9 +46,10 @@ def test_fasta_of_letters_and_of_numbers():
 
 
 def test_gff_is_read_back_under_escaped_names(tmp_path):
-    rows = [(1, 4, 1.0, "+", "ID=x;transl_table=4"), (0, 3, 2.0, "-", "ID=y")]
-    regions = zip(formats.gff_names(BATCH.names, set()), BATCH.lengths, [False] * 3, [1, 0, 1], strict=True)
-    text = written(formats.write_cds, regions, rows, True)
+    attributes = [formats.Texts(["ID=x;transl_table=4", "ID=y"], np.arange(2))]
+    rows = formats.CdsColumns(*np.array([[0, 2], [1, 0], [4, 3], [1, 2], [0, 1]]), attributes)
+    regions = formats.GffRegions(formats.gff_names(BATCH.names, set()), BATCH.lengths, np.zeros(3, bool))
+    text = written(formats.write_cds, regions, rows, True, 1)
     assert "%3Da\tgpukern\tCDS\t2\t4\t1.0\t+\t0\tID=x" in text
     (tmp_path / "genes.gff").write_text(text)
     spans, codes = formats.read_cds(tmp_path / "genes.gff", BATCH)

@@ -62,10 +62,10 @@ class Islands(Features[Island]):
     def write_bed(self, path: FilePath | None = None) -> None:
         """BED6, named by the number of CpGs and scored by 1,000 × the posterior."""
         counts, count_index = np.unique(self.cpg_counts, return_inverse=True)
-        names, strands = Texts([f"CpG:{n}" for n in counts], count_index), Texts(["."], np.zeros(len(self), np.int64))
+        names = Texts([f"CpG:{n}" for n in counts], count_index)
         with writing(path, ".bed") as stream:
             spans = Texts(bed_names(self.names), self.records), self.starts, self.ends
-            write_rows(stream, *spans, names, Decimals(1000 * self.posteriors, 0), strands)
+            write_rows(stream, *spans, names, Decimals(1000 * self.posteriors, 0), ".")
 
     def write_table(self, path: FilePath | None = None) -> None:
         """TSV or CSV, with a titled column for each field of `Island`."""

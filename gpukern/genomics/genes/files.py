@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gpukern.devices import DeviceLike
 from gpukern.errors import InputError
-from gpukern.formats import Batch, FilePath, output_format, read_batches, read_sequences, write_fasta, writing
+from gpukern.formats import Batch, FilePath, output_format, read_batches, read_sequences, writing
 from gpukern.genomics.genes.finder import find_genes, gene_device, trained_model
 from gpukern.genomics.genes.model import GeneModel
 from gpukern.genomics.genes.results import summary_of
@@ -68,11 +68,11 @@ def write_genes(
                     raise InputError("there is too little sequence to train on, and so no model to save")
                 genes.model.save(files.model)
             if proteins:
-                write_fasta(proteins, genes.headers, genes.proteins())
+                genes.add_fasta(proteins, proteins=True, threads=threads)
             if nucleotides:
-                write_fasta(nucleotides, genes.headers, genes.nucleotides())
+                genes.add_fasta(nucleotides, proteins=False, threads=threads)
             if gff:
-                genes.add_gff(gff, opens_file=not records)
+                genes.add_gff(gff, opens_file=not records, threads=threads)
             counts, records, letters = counts + genes.counts(), records + len(batch), letters + len(batch.codes)
             bar.update(len(batch.codes))
     return f"{summary_of(counts)}, in {counted(records, 'record')} of {counted(letters, 'letter')}, on {device!r}"

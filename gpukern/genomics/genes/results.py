@@ -9,20 +9,19 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.formats import FilePath, gff_names, write_cds, write_fasta, writing
+from gpukern.formats import CdsColumns, Column, FilePath, GffRegions, Texts, gff_names, write_cds, write_rows, writing
 from gpukern.genomics.features import Features
-from gpukern.genomics.genes.codons import CODONS, REASSIGNED, UNKNOWN, codon_letters
+from gpukern.genomics.genes.codons import CODONS, REASSIGNED, codon_letters
 from gpukern.genomics.genes.model import GeneModel
 from gpukern.genomics.genes.search import Calls
-from gpukern.genomics.genes.spelling import Places, codon_numbers, spelled, translated
+from gpukern.genomics.genes.spelling import Places, spelled, translated
 from gpukern.report import counted
-from gpukern.sequences import Ragged, Sequences
+from gpukern.sequences import Ragged, Sequences, spread
 
 _START_CODONS = np.array([*map(codon_letters, range(CODONS)), ""])
-# The attributes that describe a gene's ends, by its start codon and whether it has a stop.
-_ENDS = {(codon, True): f";start_codon={codon}" for codon in _START_CODONS}
-_ENDS |= {(codon, False): f";start_codon={codon};partial=stop" for codon in _START_CODONS}
-_ENDS |= {("", True): ";partial=start", ("", False): ";partial=start,stop"}
+# The attributes that describe a gene's ends, by its start codon and then by whether it has a stop.
+_ENDS = [f";start_codon={codon}{stop}" for codon in _START_CODONS[:-1] for stop in (";partial=stop", "")]
+_ENDS += ";partial=start,stop", ";partial=start"
 
 
 class Gene(NamedTuple):
@@ -46,6 +45,7 @@ class Genes(Features[Gene]):
     scores: np.ndarray
     has_start: np.ndarray
     has_stop: np.ndarray
+    _start_numbers: np.ndarray  # Indices of _START_CODONS.
     tables: np.ndarray  # Each gene's genetic code.
     sequences: Sequences
     circular: np.ndarray  # For each record.
@@ -73,29 +73,36 @@ class Genes(Features[Gene]):
         return gff_names(self.sequences.names, self.earlier_names)
 
     @cached_property
+    def _numbers(self) -> np.ndarray:
+        """Each gene's in its record, from 1."""
+        return spread(np.bincount(self.records))[1] + 1
+
+    @cached_property
     def ids(self) -> list[str]:
         """The name of each gene in the files: its record's, and its number there."""
-        numbers, names = np.arange(len(self)) - np.searchsorted(self.records, self.records) + 1, self._record_ids
-        return [f"{names[r]}_{n}" for r, n in zip(self.records.tolist(), numbers.tolist(), strict=True)]
+        names = self._record_ids
+        return [f"{names[r]}_{n}" for r, n in zip(self.records.tolist(), self._numbers.tolist(), strict=True)]
 
     @cached_property
     def start_codons(self) -> np.ndarray:
         """Such as "ATG"; empty for a gene without a start."""
-        codons = codon_numbers(self._spelled(np.full(len(self), 3))).values
-        return _START_CODONS[np.where(self.has_start, codons, UNKNOWN)]
+        return _START_CODONS[self._start_numbers]
 
     def nucleotides(self) -> list[str]:
         """Each gene's letters in upper case, on its own strand and with its stop codon."""
-        return _texts(self._spelled(self.ends - self.starts))
+        return _texts(self._letters(proteins=False))
 
     def proteins(self) -> list[str]:
         """Each gene's translation, without its stop. Every start codon reads as M."""
-        acids = translated(self._spelled(self.ends - self.starts - 3 * self.has_stop), self.tables)
-        acids.values[acids.offsets[:-1][self.has_start]] = ord("M")
-        return _texts(acids)
+        return _texts(self._letters(proteins=True))
 
-    def _spelled(self, lengths: np.ndarray) -> Ragged:
-        return spelled(self.sequences, Places(self.records, self.starts, self.ends, self.strands == "-"), lengths)
+    def _letters(self, proteins: bool) -> Ragged:
+        places = Places(self.records, self.starts, self.ends, self.strands == "-")
+        letters = spelled(self.sequences, places, self.ends - self.starts - 3 * proteins * self.has_stop)
+        if proteins:
+            letters = translated(letters, self.tables)
+            letters.values[letters.offsets[:-1][self.has_start]] = ord("M")
+        return letters
 
     def write_gff(self, path: FilePath | None = None) -> None:
         """GFF3 with a CDS row for each gene, to a file or standard output."""
@@ -105,31 +112,29 @@ class Genes(Features[Gene]):
     def write_proteins(self, path: FilePath | None = None) -> None:
         """Protein FASTA, under the GFF3's IDs."""
         with writing(path, ".fa") as stream:
-            write_fasta(stream, self.headers, self.proteins())
+            self.add_fasta(stream, proteins=True)
 
     def write_nucleotides(self, path: FilePath | None = None) -> None:
         """DNA FASTA, under the GFF3's IDs."""
         with writing(path, ".fa") as stream:
-            write_fasta(stream, self.headers, self.nucleotides())
+            self.add_fasta(stream, proteins=False)
 
-    @cached_property
-    def headers(self) -> list[str]:
-        """For FASTA: each gene's ID, and its span and strand as in the GFF3."""
-        columns = self.ids, (self.starts + 1).tolist(), self.ends.tolist(), self.strands.tolist()
-        return [f"{name} {start}..{end} {strand}" for name, start, end, strand in zip(*columns, strict=True)]
+    def _id_columns(self) -> tuple[Column, ...]:
+        return Texts(self._record_ids, self.records), "_", self._numbers
 
-    def add_gff(self, stream: BinaryIO, opens_file: bool) -> None:
+    def add_fasta(self, stream: BinaryIO, proteins: bool, threads: int | None = None) -> None:
+        """A header has the gene's ID, and its span and strand as in the GFF3."""
+        place = " ", self.starts + 1, "..", self.ends, Texts([" +\n", " -\n"], self.strands == "-")
+        letters = Texts(self._letters(proteins), np.arange(len(self)))
+        write_rows(stream, ">", *self._id_columns(), *place, letters, separator="", threads=threads)
+
+    def add_gff(self, stream: BinaryIO, opens_file: bool, threads: int | None = None) -> None:
         """Write the rows, to a file that may hold those of earlier batches."""
-        columns = self.ids, self.tables.tolist(), self.start_codons.tolist(), self.has_stop.tolist()
-        attributes = [
-            f"ID={name};transl_table={table}{_ENDS[codon, has_stop]}"
-            for name, table, codon, has_stop in zip(*columns, strict=True)
-        ]
-        by_record = self.sequences.lengths, self.circular, np.bincount(self.records, minlength=len(self.sequences))
-        regions = zip(self._record_ids, *map(np.ndarray.tolist, by_record), strict=True)
-        by_gene = self.starts, self.ends, self.scores, self.strands
-        rows = zip(*map(np.ndarray.tolist, by_gene), attributes, strict=True)
-        write_cds(stream, regions, rows, opens_file)
+        ends = Texts(_ENDS, 2 * self._start_numbers + self.has_stop)
+        attributes = "ID=", *self._id_columns(), ";transl_table=", self.tables, ends
+        rows = CdsColumns(self.records, self.starts, self.ends, self.scores, self.strands == "-", attributes)
+        regions = GffRegions(self._record_ids, self.sequences.lengths, self.circular)
+        write_cds(stream, regions, rows, opens_file, threads)
 
 
 def summary_of(counts: Counter[int | str]) -> str:

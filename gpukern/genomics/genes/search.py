@@ -11,6 +11,7 @@ from gpukern.genomics.contigs import contigs_of
 from gpukern.genomics.genes.arrangement import Arrangement
 from gpukern.genomics.genes.candidates import SHORTEST_PARTIAL, Candidates, find_candidates
 from gpukern.genomics.genes.circles import Unrolled
+from gpukern.genomics.genes.codons import UNKNOWN
 from gpukern.genomics.genes.model import DESIGNS, GeneModel
 from gpukern.genomics.genes.parsing import best_genes
 from gpukern.genomics.genes.scoring import LogOdds, gene_scores
@@ -28,6 +29,7 @@ class Calls(NamedTuple):
     scores: np.ndarray
     has_start: np.ndarray
     has_stop: np.ndarray
+    start_codons: np.ndarray  # UNKNOWN for a gene without a start.
     genetic_codes: np.ndarray
 
     def where(self, chosen: np.ndarray) -> "Calls":
@@ -69,13 +71,12 @@ class Search:
         sets = np.zeros(len(self.records.lengths), np.int32) if sets is None else sets
         scores = gene_scores(device, found, log_odds, device.upload(sets[self.contigs.records]))
         genes, totals = best_genes(device, arrangement, found, scores)
-        columns = genes, *found.spans(genes), scores[genes], found.has_start[genes], found.has_stop[found.orfs[genes]]
+        has_start, has_stop = found.has_start[genes], found.has_stop[found.orfs[genes]]
+        start_codons = device.xp.where(has_start, found.codons[found.starts[genes]], UNKNOWN)
+        columns = genes, *found.spans(genes), scores[genes], has_start, has_stop, start_codons
         genes, contigs, reverse, left, right, *others = map(device.download, columns)
-        records, left, right = (
-            self.contigs.records[contigs],
-            left + self._shifts[contigs],
-            right + self._shifts[contigs],
-        )
+        records, shifts = self.contigs.records[contigs], self._shifts[contigs]
+        left, right = left + shifts, right + shifts
         own, starts = self.records.is_own(records, left, right), self.records.in_circle(records, left)
         codes = np.full(len(genes), self.genetic_code)
         calls = Calls._make([records, starts, starts + right - left, reverse, *others, codes])

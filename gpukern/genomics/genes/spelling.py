@@ -1,4 +1,4 @@
-"""The letters of genes on their own strands, and the codons and amino acids that those spell."""
+"""The letters of genes on their own strands, and the amino acids that those spell."""
 
 from typing import Any, NamedTuple
 
@@ -58,17 +58,10 @@ def _look_up(letters: Any, offsets: Any, tables: Any, table_of: Any, out: Any) -
             out[np.uint64(place) // np.uint64(3)] = table[codon]
 
 
-def _by_codon(letters: Ragged, tables: list[np.ndarray], table_of: np.ndarray) -> Ragged:
-    out = np.empty(len(letters.values) // 3, np.uint8)
-    _look_up(letters.values, letters.offsets, np.array(tables, np.uint8).reshape(-1, CODONS + 1), table_of, out)
-    return Ragged(out, letters.offsets // 3)
-
-
-def codon_numbers(letters: Ragged) -> Ragged:
-    return _by_codon(letters, [np.arange(CODONS + 1)], np.zeros(len(letters), np.int64))
-
-
 def translated(letters: Ragged, genetic_codes: np.ndarray) -> Ragged:
     """Amino acids as ASCII, under each gene's own genetic code."""
     codes, code_of = np.unique(genetic_codes, return_inverse=True)
-    return _by_codon(letters, list(map(amino_acids, codes)), code_of)
+    tables = np.array(list(map(amino_acids, codes)), np.uint8).reshape(-1, CODONS + 1)
+    out = np.empty(len(letters.values) // 3, np.uint8)
+    _look_up(letters.values, letters.offsets, tables, code_of, out)
+    return Ragged(out, letters.offsets // 3)
