@@ -13,7 +13,8 @@ from gpukern.devices import CpuDevice
 from gpukern.jobs import tile_values, worker
 from gpukern.sequences import as_sequences
 from gpukern.strings import Problem
-from gpukern.strings.operator import explicit
+from gpukern.strings.operator import explicit, masks
+from gpukern.strings.operator.cover import CoverProduct
 from gpukern.strings.operator.planner import WAYS, cheapest
 from tests.learn.reference import matrix, random_records
 
@@ -42,9 +43,61 @@ def test_products_follow_the_definition(device, method, alphabet, kernel):
         assert error <= (0 if whole else 1e-9 * np.abs(expected @ vectors).max())
 
 
+@pytest.mark.parametrize(
+    ("alphabet", "kernel", "letters"),
+    [
+        ("dna", gk.Gapped(7, 3), 5),
+        ("dna", gk.Gapped(6, 2, both_strands=True, center_weights=(9, 3)), 3),
+        ("dna", gk.Gapped(5, 3, both_strands=True), 3),
+        ("dna", gk.EstimatedLmer(6, 3, truncated=False, both_strands=True), 4),
+        ("protein", gk.Gapped(4, 1), 2),
+        ("xyz", gk.DistanceKernel(3, [2, 2, 2, 2]), 1),
+    ],
+    ids=str,
+)
+def test_a_cover_follows_the_definition(device, alphabet, kernel, letters):
+    x, y = (as_sequences(random_records(n, alphabet, seed=n), alphabet) for n in (7, 4))
+    for columns in None, y:
+        problem = Problem.of(kernel, x, columns, device.host)
+        expected = gk.kernel_matrix(x, columns, kernel, dtype=np.float64)
+        vector = np.random.default_rng(0).integers(-50, 50, problem.shape[1]).astype(float)
+        with device.active():
+            found = device.download(CoverProduct(problem, device, letters).times(device.upload(vector)))
+        assert np.abs(found - expected @ vector).max() <= (0 if problem.is_whole else 1e-9 * np.abs(found).max())
+
+
+@given(st.integers(2, 8), st.data(), st.booleans())
+def test_any_cover(window, data, both_strands):
+    kept = data.draw(st.integers(1, window - 1))
+    x, kernel = random_records(3, seed=window), gk.Gapped(window, kept, both_strands=both_strands)
+    problem = Problem.of(kernel, as_sequences(x, "dna"), None, host := CpuDevice(1))
+    product = CoverProduct(problem, host, data.draw(st.integers(kept, window - 1)))
+    assert (product.times(np.eye(3)) == matrix(x, x, kernel)).all()
+
+
+@pytest.mark.parametrize("window", [1, 2, 7, 8])
+def test_a_table_adds_each_window_to_its_reverse_complement(device, window):
+    x, kernel = random_records(5, lengths=(20, 40)), gk.Spectrum(window, both_strands=True)
+    x.append(x[0][::-1].translate(str.maketrans("ACGT", "TGCA")))
+    op = gk.kernel_operator(x, kernel=kernel, device=device, method="table")
+    assert (op @ np.arange(1, 7) == matrix(x, x, kernel) @ np.arange(1, 7)).all()
+
+
+@pytest.mark.parametrize(
+    "kernel", [gk.Spectrum(4), gk.Gapped(31, 30, both_strands=True, center_weights=(200, 9))], ids=str
+)
+def test_features_of_many_sizes_across_chunks(device, kernel, monkeypatch):
+    monkeypatch.setattr(masks, "_CHUNK", 100)
+    x = [*random_records(12, lengths=(40, 80), unknown=0) * 2, "A" * 90, "AC" * 40]
+    for y in None, x[20:]:
+        expected = gk.kernel_matrix(x, y, kernel)
+        op, vector = gk.kernel_operator(x, y, kernel, device=device, method="masks"), np.arange(expected.shape[1]) - 3
+        assert (op @ vector == expected @ vector).all()
+
+
 @pytest.mark.parametrize("method", WAYS)
 def test_normalised_operator_and_its_transpose(device, method):
-    x, y, kernel = random_records(6, seed=3), random_records(5, seed=4), CASES[1][1]
+    x, y, kernel = random_records(6, seed=3), random_records(5, seed=4), gk.Gapped(5, 3, both_strands=True)
     op = gk.kernel_operator(x, y, kernel, normalize=True, device=device, method=method)
     expected, v = matrix(x, y, kernel, normalize=True), np.random.default_rng(0).normal(size=6)
     assert isinstance(op, LinearOperator) and op.shape == (6, 5)
@@ -100,7 +153,7 @@ def test_tiles_that_fit_the_room_are_not_made_again(device, room, monkeypatch):
     st.lists(st.text("ACGTN", max_size=20), max_size=5),
     st.lists(st.sampled_from([-2, 0, 0.5, 1, 3]), min_size=1, max_size=5).filter(any),
     st.booleans(),
-    st.sampled_from(list(WAYS)),
+    st.sampled_from([way for way in WAYS if way != "cover"]),
 )
 @pytest.mark.filterwarnings("ignore::gpukern.GpukernWarning")
 def test_any_records_and_weights(records, weights, both_strands, method):

@@ -1,13 +1,14 @@
+from .accumulator import reverse_complements as reverse_complements
 from .base import Product as Product
 from .explicit import TileProduct as TileProduct
 from .explicit import blas_threads as blas_threads
 from .linear import kernel_operator as kernel_operator
+from .places import MAX_ENTRIES as MAX_ENTRIES
+from .places import window_lists as window_lists
+from .places import windows_at as windows_at
 from .planner import Choice as Choice
 from .planner import cheapest as cheapest
 from .planner import prepare_product as prepare_product
-from .table import MAX_ENTRIES as MAX_ENTRIES
 from .table import TableProduct as TableProduct
 from .table import weighted_counts as weighted_counts
-from .table import window_lists as window_lists
-from .table import windows_at as windows_at
 from .transform import eigenvalues as eigenvalues

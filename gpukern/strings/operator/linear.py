@@ -70,8 +70,8 @@ def kernel_operator(
     """The matrix that `kernel_matrix` would give, as a float64 SciPy `LinearOperator`.
 
     A product mostly takes time and memory linear in the number of letters. `products` is about how many vectors
-    will be multiplied, which tells the planner how much preparing is worth. `method` forces "table", "masks",
-    "matrix" or "tiles". With `gamma` only the last two can be used, and a product takes the square of the records.
+    will be multiplied, which tells the planner how much preparing is worth. `method` forces "table", "cover",
+    "masks", "matrix" or "tiles". With `gamma` only the last two can be used, and the time grows as records squared.
     """
     choice = Choice(device, whole_number("products", products, 1), method)
     product = prepare_product(Problem.from_user(kernel, x, y, alphabet, CpuDevice(threads)), choice, normalize, gamma)

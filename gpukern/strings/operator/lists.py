@@ -1,36 +1,17 @@
-"""Lists of places in a table, one for each record: a sparse matrix of counts, and its two products.
+"""Lists of places in a table, one for each record: a sparse matrix of counts, and its two products."""
 
-Adding into a table is done in fixed point, so that the order of threads and atomics cannot change a result.
-"""
-
-import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, jit
-from gpukern.errors import InputError
 from gpukern.sequences import cut, offsets_of
 from gpukern.strings.windows import weight_at
 
 _CHUNK = 2048  # Longer lists are cut into chunks, so that a few genomes fill the device.
 _TEAM, _THREADS = 8, 256  # The CUDA threads that share a chunk, and those of a block.
 _RUN = 64  # On the CPU, the chunks that go into one copy of a table before it is the next copy's turn.
-_MOST_COPIES, _MOST_COPIES_BYTES = 64, 1 << 30
-_FEW_ENTRIES = 1 << 18  # Copies with this many entries in all are quick to clear and to sum.
-
-
-class _Copies(NamedTuple):
-    """How many copies of a table a device wants: some for each worker, and as many as make up `entries`."""
-
-    per_worker: int
-    entries: int
-
-
-# A CPU thread needs a copy of its own. A GPU needs copies only of a small table, where its atomics would queue.
-_COPIES = {"cpu": _Copies(per_worker=1, entries=0), "cuda": _Copies(per_worker=0, entries=_FEW_ENTRIES)}
 
 
 class _Chunks(NamedTuple):
@@ -93,7 +74,7 @@ class Lists:
     def __init__(
         self, places: Array, starts: np.ndarray, ends: np.ndarray, device: Device, weights: Array | None = None
     ) -> None:
-        self.places, self.starts, self.ends, self.device, self.weights = places, starts, ends, device, weights
+        self.places, self.device, self.weights = places, device, weights
         sizes = ends - starts
         self.total, self.sizes = int(sizes.sum()), device.upload(sizes)
         self._owners = self._joining = None  # If lists are cut: each chunk's record, and each record's chunks.
@@ -102,9 +83,6 @@ class Lists:
             firsts, chunks = offsets_of(np.bincount(owners)), device.xp.arange(len(owners), dtype=np.uint32)
             self._owners, self._joining = device.upload(owners), Lists(chunks, firsts[:-1], firsts[1:], device)
         self._chunks = _Chunks(places, weights, device.upload(starts), device.upload(ends))
-
-    def __getitem__(self, records: slice) -> "Lists":
-        return Lists(self.places, self.starts[records], self.ends[records], self.device, self.weights)
 
     @cached_property
     def heaviest(self) -> int:
@@ -117,35 +95,6 @@ class Lists:
         return sums if self._joining is None else self._joining.gather(sums)
 
     def scatter(self, values: Array, scale: float, counts: Array) -> None:
-        """Add each record's value times `scale` at its places, in any of the rows of `counts`."""
+        """Add each record's value times `scale`, rounded, at its places in any of the rows of `counts`."""
         values = values if self._owners is None else values[self._owners]
         self.device.run(SCATTER, len(counts), self._chunks, values, scale, counts)
-
-
-class Accumulator:
-    """A table that lists are added into. It is the sum of its copies, the rows of `counts`, times `unit`."""
-
-    def __init__(self, size: int, additions: int, device: Device) -> None:
-        wanted = _COPIES[device.kind].per_worker * device.workers + _COPIES[device.kind].entries // size
-        copies = max(1, min(wanted, _MOST_COPIES, additions // size, _MOST_COPIES_BYTES // (8 * size)))
-        self._memory = device.aligned_empty((copies, ceil_div(size, 8) * 8), np.int64)
-        self.unit = 1.0
-
-    def add_up(self, lists: Sequence[Lists], values: Array) -> Array:
-        """Start from zero, add each record's value at its places in all the lists, and return `counts`."""
-        bound = sum(float((abs(values) * each.sizes).sum()) * each.heaviest for each in lists)
-        if not math.isfinite(bound):
-            raise InputError("the vector holds a value that is infinite, NaN or too large to sum")
-        # The finest unit in which the total fits 62 bits. It is a power of two, which keeps integers exact.
-        self.unit = math.ldexp(1, max(math.frexp(bound)[1] - 62, -1022))
-        counts = self._memory if self._needs_copies(lists, values) else self._memory[:1]
-        counts.view(np.uint8).fill(0)  # Bytes are cleared by memset, which is several times faster.
-        for each in lists:
-            each.scatter(values, 1 / self.unit, counts)
-        return counts
-
-    def _needs_copies(self, lists: Sequence[Lists], values: Array) -> bool:
-        """Whether enough records have a value other than zero to repay clearing and summing all the copies."""
-        if len(self._memory) == 1 or self._memory.size <= _FEW_ENTRIES:
-            return True
-        return len(lists) * int(lists[0].sizes[values != 0].sum()) >= self._memory.size // 2

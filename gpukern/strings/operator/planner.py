@@ -9,12 +9,15 @@ from gpukern.errors import InputError, LimitError, warn
 from gpukern.report import logger
 from gpukern.strings.diagonal import checked_gamma, normalized
 from gpukern.strings.operator.base import Product
+from gpukern.strings.operator.cover import CoverProduct
 from gpukern.strings.operator.explicit import MatrixProduct, TileProduct
 from gpukern.strings.operator.masks import MaskProduct
 from gpukern.strings.operator.table import TableProduct
 from gpukern.strings.problem import Problem
 
-WAYS: dict[str, type[Product]] = {way.name: way for way in (TableProduct, MaskProduct, MatrixProduct, TileProduct)}
+WAYS: dict[str, type[Product]] = {
+    way.name: way for way in (TableProduct, CoverProduct, MatrixProduct, MaskProduct, TileProduct)
+}
 _LONG_SECONDS = 1000
 # What it takes to estimate any way but the table, in all and for each window. A table that is quicker wins at once.
 _STUDY_SECONDS, _WINDOW_STUDY_SECONDS = 0.02, 2e-8

@@ -1,13 +1,16 @@
 """Turning a table of window counts c into scores f[u] = Σ c[a] w[h(a, u)], in time linear in the table.
 
 The table has an axis for each position of the window. Along each axis, replace the entries by their sum and their
-differences from the first. In that basis, as in Walsh and Hadamard's, the weights are a diagonal matrix, whose
-entry depends only on its *degree*: how many axes hold a difference. So the counts are transformed, scaled and
-transformed back. Nothing is divided until the quotient is whole, so integers stay exact up to 2⁵³.
+differences from the first. In that basis, as in Walsh and Hadamard's, the weights are a diagonal matrix. Its entry, an
+eigenvalue, depends only on which axes hold a difference: their *support*. If all positions count alike, it depends
+only on how many do: the *degree*. So the counts are transformed, scaled and transformed back. Nothing is divided until
+the quotient is whole, so integers stay exact up to 2⁵³.
 """
 
+import functools
+from collections.abc import Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,20 +18,32 @@ from gpukern.devices import Array, Device, Launch, Operation, ceil_div, inline, 
 from gpukern.strings.kernels import krawtchouk
 from gpukern.strings.problem import Problem
 
-# A pass takes several axes at once, in tiles of all their rows by _LANES columns, which fit the L2 cache or
-# shared memory.
-_LANES, _THREADS = 16, 256
-_MOST_ROWS = {"cpu": 8000, "cuda": 400}
-_STEPS = {"READ_COUNTS": 1, "FORWARD": 2, "SCALE": 4, "BACK": 8}  # Those that a pass may take, in this order.
-READ_COUNTS, FORWARD, SCALE, BACK = _STEPS.values()
+_STEPS = {"FORWARD": 1, "SCALE": 2, "BACK": 4}  # Those that a pass may take, in this order.
+FORWARD, SCALE, BACK = _STEPS.values()
+_LANES = 4
+_CPU_TILE = 1 << 15  # Entries, which leave half of the L2 cache free.
+_CUDA_WIDTH, _THREADS = 16, 256
+_MOST_ROWS = {"cpu": (_CPU_TILE, 1024), "cuda": (400, 400)}  # In the first pass, whose rows are neighbours, and later.
 
 
 class _Pass(NamedTuple):
-    """It sees the table as [outer, rows, inner], where the rows run through its own axes."""
+    """It sees the table as [outer, rows, inner], where the rows run through its own axes.
 
-    degrees: Array  # Each row's, along those axes.
+    A *tile* has all rows of `width` columns. On the CPU, `width` divides `inner`.
+    """
+
+    rows: int
     inner: int
+    width: int
     steps: int
+
+
+class _Scaling(NamedTuple):
+    """In the pass of the outermost axes, entry (i, j) has the eigenvalue `eigenvalues[rows[i] + columns[j]]`."""
+
+    eigenvalues: Array
+    rows: Array
+    columns: Array
 
 
 def eigenvalues(problem: Problem) -> list[Fraction]:
@@ -41,131 +56,112 @@ def eigenvalues(problem: Problem) -> list[Fraction]:
 
 
 @inline
-def _along_axes(tile: Array, rows: int, size: int, forward: bool) -> None:
-    """Transform a tile along each of its axes. Going back leaves it `rows` times too large."""
-    step = _LANES
-    while step < rows * _LANES:
-        for block in range(0, rows * _LANES, step * size):
-            for at in range(block, block + step, _LANES):
-                head = simd.load(tile, at, _LANES)
-                rest = simd.load(tile, at + step, _LANES)
-                for letter in range(2, size):
-                    rest += simd.load(tile, at + letter * step, _LANES)
-                new_head = head + rest if forward else head - rest
-                simd.store(tile, at, new_head)
-                for letter in range(1, size):
-                    value = simd.load(tile, at + letter * step, _LANES)
-                    value = value - head if forward else simd.fma(value, size, new_head)
-                    simd.store(tile, at + letter * step, value)
-        step *= size
+def _along_axis(tile: Array, at: int, stride: int, size: int, forward: bool, lanes: Any) -> None:
+    """Transform the lines of `size` entries that begin at `at`, one for each lane of the vector `lanes`."""
+    head, rest = simd.load(tile, at, lanes), simd.load(tile, at + stride, lanes)
+    for letter in range(2, size):
+        rest += simd.load(tile, at + letter * stride, lanes)
+    new_head = head + rest if forward else (head - rest) / size
+    change = 0 - head if forward else new_head
+    for letter in range(1, size):
+        simd.store(tile, at + letter * stride, simd.load(tile, at + letter * stride, lanes) + change)
+    simd.store(tile, at, new_head)
 
 
-@jit
-def _transform(
-    first: int, last: int, counts: Array, unit: float, size: int, axes: _Pass, factors: Array, table: Array
-) -> None:
-    """An item is a tile. The first pass reads `counts` in place of the table; the two may share memory."""
-    degrees, inner, steps = axes
-    rows, columns = len(degrees), len(table) // len(degrees)
-    tile = simd.aligned(np.zeros(rows * _LANES + 8))
-    bases, scales = np.empty(_LANES, np.int64), np.zeros((len(factors), _LANES))
-    for item in range(first, last):
-        lanes = min(_LANES, columns - item * _LANES)
-        for lane in range(lanes):
-            outer, within = divmod(item * _LANES + lane, inner)
-            bases[lane] = outer * rows * inner + within
-        # Each lane is a column, which starts at its base. Columns that are neighbours are copied as one vector.
-        side_by_side = lanes == _LANES and bases[_LANES - 1] == bases[0] + _LANES - 1
-        if side_by_side:
-            for row in range(rows):
-                at = bases[0] + row * inner
-                if steps & READ_COUNTS:
-                    total = simd.load(counts, (0, at), _LANES)
-                    for copy in range(1, len(counts)):
-                        total += simd.load(counts, (copy, at), _LANES)
-                    simd.store(tile, row * _LANES, simd.convert(total, np.float64) * unit)
-                else:
-                    simd.store(tile, row * _LANES, simd.load(table, at, _LANES))
-        elif steps & READ_COUNTS:
-            for row in range(rows):
-                for lane in range(lanes):
-                    count = 0
-                    for copy in range(len(counts)):
-                        count += counts[copy, bases[lane] + row * inner]
-                    tile[row * _LANES + lane] = count * unit
-        else:
-            for top in range(0, rows, 8):  # A cache line at a time.
-                for lane in range(lanes):
-                    for row in range(top, min(top + 8, rows)):
-                        tile[np.uint64(row * _LANES + lane)] = table[np.uint64(bases[lane] + row * inner)]
+@functools.cache
+def _loop(dna: bool) -> Any:
+    @jit
+    def transform(first: int, last: int, size: int, axes: _Pass, scaling: _Scaling, table: Array) -> None:
+        """An item is a tile. If its rows lie apart it is copied out, since they would compete for a few cache lines."""
+        size = 4 if dna else size  # With a constant, the loops over the letters are unrolled.
+        rows, inner, width, steps = axes
+        total, classes, copied_rows = rows * width, scaling.rows[-1] + 1, rows if width < inner else 0
+        copy, scales = np.empty(total, np.float64), np.empty(classes * width, np.float64)
+        many, one = simd.full(_LANES, 0, table), simd.full(1, 0, table)
+        for item in range(first, last):
+            column = item * width % inner
+            base = (item * width - column) * rows + column
+            tile = copy if copied_rows else table[base:]
+            for row in range(copied_rows):
+                for j in range(width):
+                    simd.put(tile, row * width + j, simd.get(table, base + row * inner + j))
+            for step in range(2):
+                stride = width if steps & (BACK if step else FORWARD) else total
+                while stride < total:
+                    blocks, vectors = total // (stride * size), stride // _LANES
+                    for block in range(blocks if vectors else 0):
+                        for i in range(vectors):
+                            _along_axis(tile, block * stride * size + i * _LANES, stride, size, step == 0, many)
+                    for j in range(vectors * _LANES, stride):
+                        for block in range(blocks):
+                            _along_axis(tile, block * stride * size + j, stride, size, step == 0, one)
+                    stride *= size
+                if step == 0 and steps & SCALE:
+                    for row in range(classes):
+                        for j in range(width):
+                            index = row + simd.get(scaling.columns, column + j)
+                            simd.put(scales, row * width + j, simd.get(scaling.eigenvalues, index))
+                    for row in range(rows):
+                        at, own = row * width, simd.get(scaling.rows, row) * width
+                        for j in range(width):
+                            simd.put(tile, at + j, simd.get(tile, at + j) * simd.get(scales, own + j))
+            for row in range(copied_rows):
+                for j in range(width):
+                    simd.put(table, base + row * inner + j, simd.get(tile, row * width + j))
 
-        for step in (FORWARD, BACK):
-            if steps & step and size == 4:  # With a constant, the loops over the letters are unrolled.
-                _along_axes(tile, rows, 4, step == FORWARD)
-            elif steps & step:
-                _along_axes(tile, rows, size, step == FORWARD)
-            if step == FORWARD and steps & SCALE:  # An entry's degree is its column's plus its row's.
-                for lane in range(lanes):
-                    column, degree = item * _LANES + lane, 0
-                    while column:
-                        column, degree = column // size, degree + (column % size != 0)
-                    for more in range(len(factors) - degree):
-                        scales[more, lane] = factors[degree + more]
-                for row in range(rows):
-                    scale = simd.load(scales, (degrees[row], 0), _LANES)
-                    simd.store(tile, row * _LANES, simd.load(tile, row * _LANES, _LANES) * scale)
-        for at in range(0, rows * _LANES if steps & BACK else 0, _LANES):
-            simd.store(tile, at, simd.load(tile, at, _LANES) / rows)
-
-        if side_by_side:
-            for row in range(rows):
-                simd.store(table, bases[0] + row * inner, simd.load(tile, row * _LANES, _LANES))
-        else:
-            for top in range(0, rows, 8):
-                for lane in range(lanes):
-                    for row in range(top, min(top + 8, rows)):
-                        table[np.uint64(bases[lane] + row * inner)] = tile[np.uint64(row * _LANES + lane)]
+    return transform
 
 
 TRANSFORM = Operation(
     "operator_transform",
-    _transform,
-    lambda call: Launch(call.items, _THREADS, shared_bytes=len(call.axes.degrees) * (_LANES + 1) * 8),
-    constants={"LANES": _LANES, "THREADS": _THREADS, **_STEPS},
+    _loop,
+    lambda call: Launch(call.items, _THREADS, shared_bytes=call.axes.rows * (_CUDA_WIDTH + 1) * 8),
+    constants={"WIDTH": _CUDA_WIDTH, "THREADS": _THREADS, **_STEPS},
 )
 
 
-def _passes(window: int, size: int, device: Device) -> list[_Pass]:
-    """Forward through groups of axes, and back again. The pass of the last group also scales, and turns round."""
-    most_axes = max(axes for axes in range(1, window + 1) if size**axes <= _MOST_ROWS[device.kind])
-    n_groups = max(ceil_div(window, most_axes), 2 if window > 3 else 1)  # With one group, a tile has a single column.
-    forward, left = [], window
-    for group in range(n_groups):
-        axes = ceil_div(left, n_groups - group)
-        left -= axes
-        degrees = np.count_nonzero(np.indices((size,) * axes), axis=0).astype(np.uint8).ravel()
-        steps = FORWARD | (READ_COUNTS if group == 0 else 0) | (SCALE | BACK if left == 0 else 0)
-        forward.append(_Pass(device.upload(degrees), size**left, steps))
-    return forward + [each._replace(steps=BACK) for each in forward[-2::-1]]
+def _groups(axes: int, size: int, device: Device) -> list[int]:
+    """How many axes each pass takes, from the innermost."""
+    first, later = (max(n for n in range(1, axes + 1) if size**n <= rows) for rows in _MOST_ROWS[device.kind])
+    passes = ceil_div(axes - first, later)
+    return [first] + [(axes - first + i) // passes for i in range(passes)]
+
+
+def _width(rows: int, inner: int, device: Device) -> int:
+    if device.kind == "cuda":
+        return _CUDA_WIDTH
+    return next(width for width in range(min(inner, _CPU_TILE // rows), 0, -1) if inner % width == 0)
+
+
+def _classes(amounts: Sequence[int], size: int) -> np.ndarray:
+    """For each entry of a table with an axis for each amount, the sum of those whose axes hold a difference."""
+    sums = np.zeros(1, np.int32)
+    for amount in reversed(amounts):
+        sums = np.concatenate([sums, *[sums + amount] * (size - 1)])
+    return sums
 
 
 class Transform:
-    """The passes for one problem's weights on one device."""
+    """The passes through a table on one device.
 
-    def __init__(self, problem: Problem, device: Device) -> None:
-        self.size, self.entries, self.device = problem.alphabet.size, problem.alphabet.size**problem.window, device
-        self._factors = device.upload(np.array(eigenvalues(problem), np.float64))
-        if problem.radius and self.size > 1:
-            self._passes, self._weight = _passes(problem.window, self.size, device), 1.0
-        else:  # A spectrum needs no transform, only its counts as floats.
-            self._passes = [_Pass(device.xp.zeros(self.size, np.uint8), self.entries // self.size, READ_COUNTS)]
-            self._weight = float(problem.weights[0])
+    Eigenvalues are listed by degree or, with `by_support`, by a number whose bit i is set if axis i holds a difference.
+    """
 
-    def apply(self, counts: Array, unit: float) -> Array:
-        """The scores for the sum of the rows of `counts` times `unit`. They take the place of its first row."""
-        table, unit = counts[0].view(np.float64), unit * self._weight
+    def __init__(self, axes: int, size: int, device: Device, by_support: bool = False) -> None:
+        self.size, self.entries, self.device = size, size**axes, device
+        groups, inner, forward = _groups(axes, size, device), 1, []
+        for group in groups:
+            forward.append(_Pass(size**group, inner, _width(size**group, inner, device), FORWARD))
+            inner *= size**group
+        turn = forward.pop()._replace(steps=FORWARD | SCALE | BACK)
+        self._passes = [*forward, turn, *(each._replace(steps=BACK) for each in reversed(forward))]
+        amounts = [1 << axis if by_support else 1 for axis in range(axes)]
+        self._classes = [device.upload(_classes(part, size)) for part in (amounts[: groups[-1]], amounts[groups[-1] :])]
+
+    def apply(self, table: Array, eigenvalues: Array) -> Array:
+        """Turn the counts at the start of `table` into scores, and return it."""
+        scaling = _Scaling(eigenvalues, *self._classes)
         for axes in self._passes:
-            tiles = ceil_div(self.entries // len(axes.degrees), _LANES)
-            self.device.run(TRANSFORM, tiles, counts, unit, self.size, axes, self._factors, table[: self.entries])
-        table[self.entries :] = 0
+            tiles = ceil_div(self.entries // axes.rows, axes.width)
+            self.device.run(TRANSFORM, tiles, self.size, axes, scaling, table[: self.entries], dna=self.size == 4)
         return table
