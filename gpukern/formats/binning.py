@@ -57,11 +57,12 @@ def binned(
     offsets, tracks = offsets_of(ceil_div(ends - starts, width)), offsets_of(rows.values.shape[1] for rows in files)
     what = f"{offsets[-1]:,} bins of {width:,} bp"
     check_room(CpuDevice(), 13.0 * offsets[-1] * tracks[-1], what, "give a wider --bin-size, or --uncovered skip")
-    bins, means = Bins(np.arange(len(names) + 1), starts, ends, width), np.zeros((tracks[-1], offsets[-1]))
+    bins = Bins(np.arange(len(names) + 1), starts, ends, width)
+    means = np.full((tracks[-1], offsets[-1]), 0.0 if uncovered == "zero" else np.nan)
     for rows, first in zip(files, tracks, strict=False):
         for track, values in enumerate(rows.values.T, first):
             one_track = rows._replace(values=values.astype(np.float64))
-            _average(one_track, starts, ends, width, offsets, uncovered == "zero", means[track])
+            _average(one_track, (starts, ends, width), offsets, uncovered == "zero", means[track])
     return narrowed(means.T), offsets, bins
 
 
@@ -84,9 +85,8 @@ def _meaning_of_holes(files: Sequence[Spans], grid: int, averages: bool) -> str:
         if distances.min() < 0:  # Sliding windows, or else an error that is reported later.
             return "skip" if are_alike and distances.max() < 0 and not averages else "missing"
         # Tools that count reads often leave out what has none.
-        lacks_zeros = not (rows.values <= 0).any() and (
-            not are_alike or not (np.floor(rows.values) < rows.values).any()
-        )
+        has_fractions = (np.floor(rows.values) < rows.values).any()
+        lacks_zeros = not (rows.values <= 0).any() and not (are_alike and has_fractions)
         if lacks_zeros or (grid == 1 and not are_alike and not averages):
             raise InputError(
                 "the rows leave parts of the genome uncovered, and do not show why. Say so with --uncovered: zero if "
@@ -108,26 +108,20 @@ def _row_by_row(files: Sequence[Spans], records: int, width: int | None) -> tupl
 
 
 @jit
-def _average(rows: Spans, starts: Any, ends: Any, width: int, offsets: Any, holes_are_zero: bool, means: Any) -> None:
-    """Each bin's mean over its bases that have a value; NaN if it has none. It is exact where a row covers the bin."""
-    if not holes_are_zero:
-        means[:] = np.nan
-    current, covered = -1, 0
+def _average(rows: Spans, grid: Any, offsets: Any, holes_are_zero: bool, means: Any) -> None:
+    """Each bin's mean over its bases that have a value. It is exact where a row covers the bin."""
+    (starts, ends, width), current, covered = grid, -1, 0
     for row in range(len(rows.values)):
         record, value = rows.records[row], rows.values[row]
         start, end = rows.starts[row] - starts[record], rows.ends[row] - starts[record]
         for own in range(start // width, (end - 1) // width + 1):
-            place, left, right = (
-                offsets[record] + own,
-                own * width,
-                min((own + 1) * width, ends[record] - starts[record]),
-            )
+            place, left = offsets[record] + own, own * width
+            right = min(left + width, ends[record] - starts[record])
             overlap = min(end, right) - max(start, left)
             if holes_are_zero:
                 means[place] += value * (overlap / (right - left))
             elif value == value:
-                covered = overlap + covered * (place == current)
-                means[place] = (
-                    means[place] + (value - means[place]) * (overlap / covered) if place == current else value
-                )
-                current = place
+                if place != current:
+                    means[place], current, covered = value, place, 0
+                covered += overlap
+                means[place] += (value - means[place]) * (overlap / covered)

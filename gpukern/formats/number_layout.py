@@ -19,7 +19,8 @@ _NAMES = *_CHROMOSOMES, "record", *NAME_TITLES, "sequence", "sample", "subject"
 _STARTS, _ENDS, _POSITIONS = ("start", "chromstart"), ("end", "chromend", "stop"), ("pos", "position")
 _NO_TRACKS = {*_NAMES, *_STARTS, *_ENDS, *_POSITIONS, "", "unnamed: 0", "index", "time", "step", "bin", "width"}
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+")
-_CHROMHMM = re.compile(r"\s*([^\t\n]+)\t([^\t\n]+?)[\t ]*\n(?:[^\d\n]|\d+[A-Za-z])[^\n]*\n[\d\t ]+(?:\n|$)")
+# A cell type and a chromosome, the marks, and a row of whole numbers.
+_CHROMHMM = re.compile(r"\s*([^\t\n]+)\t([^\t\n]+?)[\t ]*\n([^\t\n]+).*\n[\d\t ]+(?:\n|$)")
 # A number in any spelling, such as (1 200,5) or 7%, but no date. Its column is read or refused, and never left out.
 _FIGURE = re.compile(r"(?i)\W*\d[\d.,'\s]*(e[-+]?\d+)?\W*|[-+]?inf(inity)?")
 _TELLING_ROWS = 10  # Measurements hardly rise so many times in a row.
@@ -38,14 +39,20 @@ class Layout(NamedTuple):
     name: int | None  # The column that says which record a row belongs to.
     places: list[int]  # None, that of a position from 1, or those of a start and an end.
     tracks: list[int]
-    cell_and_chromosome: tuple[str, str] | None = None  # The first line of ChromHMM's files.
+    blank: list[int]  # Tracks without a title that are empty so far. They may be only a separator at each row's end.
+    cell_and_chromosome: tuple[str, str] | None  # The first line of ChromHMM's files.
+
+    @property
+    def is_name_titled(self) -> bool:
+        return bool(self.titles and titled(self.titles, _NAMES))
 
 
 def layout_of(text: str, chosen: Sequence[str | int] | None, is_bedgraph: bool) -> Layout:
     """The layout of a file that begins with `text`. The tracks are the `chosen` columns, or else all measurements."""
     lines = text.split("\n", SAMPLE)[:SAMPLE]
     chromhmm = _CHROMHMM.match(text)
-    chromhmm = chromhmm if chromhmm and not _is_number(chromhmm[1]) else None
+    if chromhmm and (_is_value(chromhmm[1]) or _is_value(chromhmm[3])):
+        chromhmm = None
     numbers = [number for number, line in enumerate(lines) if not NO_ROW.match(line)][bool(chromhmm) :]
     separator = guess_separator([lines[number] for number in numbers[len(numbers) // 2 :]])
     rows = [cells_of(lines[number], separator) for number in numbers]
@@ -53,9 +60,7 @@ def layout_of(text: str, chosen: Sequence[str | int] | None, is_bedgraph: bool) 
     first = next((row for row, cells in enumerate(rows) if _holds_values(cells, is_numeric, rows)), None)
     if first is None:
         raise InputError("there are no rows of numbers")
-    while (
-        first and not any(rows[first - 1]) and (first == 1 or any(rows[first - 2]) or not any(map(any, rows[:first])))
-    ):
+    while first and not any(rows[first - 1]):
         first -= 1  # A row of missing values.
     above = [line.lstrip("# ") for line in lines[: numbers[first]] if line.strip(' \t,;"')][bool(chromhmm) :]
     rows = [cells for cells in rows[first:] if len(cells) == len(is_numeric)]
@@ -66,11 +71,12 @@ def layout_of(text: str, chosen: Sequence[str | int] | None, is_bedgraph: bool) 
     else:
         tracks = [_column(choice, titles or rows[0]) for choice in chosen]
         name, places = (None, []) if name in tracks else (name, places)
-    if not tracks:
+    blank = [c for c in tracks if not (chosen or titles or any(cells[c] for cells in rows))]
+    if tracks == blank:
         raise InputError(f"no column holds measurements; the columns are {listed_columns(titles or rows[0])}")
     comma = _has_decimal_commas([cells[track] for cells in rows for track in tracks], separator)
     heading = (chromhmm[1].strip(), chromhmm[2].strip()) if chromhmm else None
-    return Layout(numbers[first], separator, comma, len(is_numeric), titles, name, places, tracks, heading)
+    return Layout(numbers[first], separator, comma, len(is_numeric), titles, name, places, tracks, blank, heading)
 
 
 def cells_of(line: str, separator: str | None) -> list[str]:
@@ -80,6 +86,10 @@ def cells_of(line: str, separator: str | None) -> list[str]:
 
 def _is_number(cell: str) -> bool:
     return bool(_FIGURE.fullmatch(cell))
+
+
+def _is_value(cell: str) -> bool:
+    return _is_number(cell) or cell.lower() in MISSING
 
 
 def _numeric_columns(rows: Rows) -> list[bool]:
@@ -93,9 +103,10 @@ def _numeric_columns(rows: Rows) -> list[bool]:
 def _holds_values(cells: list[str], is_numeric: list[bool], rows: Rows) -> bool:
     """Whether a row is neither a caption nor the titles."""
     values = [cell for cell, numeric in zip(cells, is_numeric, strict=False) if numeric and cell]
-    fitting = [_is_number(cell) or cell.lower() in MISSING for cell in values]
-    if titled(cells[:1], _NAMES) or not values or not (any if len(cells) == len(is_numeric) else all)(fitting):
+    if not values or not (any if len(cells) == len(is_numeric) else all)(map(_is_value, values)):
         return False
+    if titled(cells[:1], _NAMES) and not any(row[:1] == cells[:1] and row != cells for row in rows):
+        return False  # Unless it names a record, as "Chromosome" does for many a bacterium.
     if cells is not rows[0] or values != list(map(str, range(len(values)))):
         return True
     # pandas titles the columns 0, 1, 2 and so on, after an empty cell if it writes the rows' numbers too.
@@ -124,30 +135,56 @@ def _counts_up(rows: Rows) -> bool:
 
 def _roles(titles: list[str] | None, rows: Rows, is_numeric: list[bool], is_bedgraph: bool) -> tuple[int | None, list]:
     """The column of the records' names, and those that place a row in the genome."""
-    if titles:
-        name = titled(titles, _NAMES) or ([] if is_numeric[0] or titled(titles[:1], ("state", *LABEL_TITLES)) else [0])
-        span = titled(titles, _STARTS)[:1] + titled(titles, _ENDS)[:1]
-        if not name or name[0] in span:
-            return None, []
-        return name[0], span if len(span) == 2 else [c for c in titled(titles, _POSITIONS)[:1] if c != name[0]]
-    whole = [[int(cell) for cell in cells[1:3] if cell.isdecimal()] for cells in rows if any(cells)]
-    neighbours = [a[0] < b[0] for a, b in pairwise(whole) if a and b]
-    rises = sum(neighbours) >= max(0.8 * len(neighbours), _TELLING_ROWS * is_numeric[0])
-    if len(is_numeric) > 3 and (is_bedgraph or (rises and all(len(w) == 2 and w[0] < w[1] for w in whole))):
-        return 0, [1, 2]
-    if len(is_numeric) > 2 and rises and all(cells[1].isdecimal() for cells in rows) and not _counts_up(rows):
-        stays = sum(a[0] == b[0] for a, b in pairwise(rows))  # As a chromosome does.
-        return (0, [1]) if 2 * stays >= len(rows) - 1 else (None if is_numeric[0] else 0, [])
-    return None if is_numeric[0] else 0, []
+    rows, has_text_first = list(filter(any, rows)), not is_numeric[0]
+    if not titles:
+        places = [1, 2] if is_bedgraph and len(is_numeric) > 3 else _untitled_places(rows, has_text_first)
+        return 0 if places or has_text_first else None, places
+    names = titled(titles, _NAMES) or [0] * (has_text_first and not titled(titles[:1], ("state", *LABEL_TITLES)))
+    span = titled(titles, _STARTS)[:1] + titled(titles, _ENDS)[:1]
+    if not names or names[0] in span:
+        return None, []
+    if titled(titles[:1], _CHROMOSOMES) and len(span) < 2 and _hold_spans(rows) and _in_turn(rows):
+        return 0, [1, 2]  # They have titles of their own, such as "from" and "to".
+    return names[0], span if len(span) == 2 else [c for c in titled(titles, _POSITIONS)[:1] if c != names[0]]
+
+
+def _neighbours(rows: Rows) -> list[tuple[list[str], list[str]]]:
+    return [(a, b) for a, b in pairwise(rows) if a[0] == b[0]]
+
+
+def _hold_spans(rows: Rows) -> bool:
+    """Whether the second and third columns could be starts and ends."""
+    return all(len(r) > 2 and r[1].isdecimal() and r[2].isdecimal() and int(r[1]) < int(r[2]) for r in rows)
+
+
+def _in_turn(rows: Rows) -> bool:
+    """Whether there are spans on one chromosome, and each begins where or after the one before it ends."""
+    return {int(a[2]) <= int(b[1]) for a, b in _neighbours(rows)} == {True}
+
+
+def _untitled_places(rows: Rows, has_text_first: bool) -> list[int]:
+    """The second and third columns, or the second, if they go up along each chromosome as places do."""
+    if not rows or len(rows[0]) < 3 or not all(cells[1].isdecimal() for cells in rows):
+        return []
+    neighbours, hold_spans = _neighbours(rows), _hold_spans(rows)
+    least = max(0.8 * len(neighbours), 1 if has_text_first else _TELLING_ROWS)
+    rises = sum(int(a[1]) < int(b[1]) for a, b in neighbours) >= least
+    if hold_spans and len(rows[0]) > 3:
+        if rises or (len(neighbours) > 1 and all(a[2] == b[1] for a, b in neighbours)):
+            return [1, 2]
+        if has_text_first and (len(rows) >= _TELLING_ROWS or not neighbours):
+            raise InputError(
+                "the second and third columns may be starts and ends. Put titles above the columns: chrom, start and "
+                "end for the first three if they are, and any others if not"
+            )
+    elif hold_spans and has_text_first and _in_turn(rows):
+        raise InputError("these are regions without values; bedGraph has a number in its fourth column")
+    return [1] if rises and 2 * len(neighbours) >= len(rows) - 1 else []
 
 
 def _measurements(titles: list[str] | None, rows: Rows, is_numeric: list[bool]) -> list[int]:
-    """The columns of numbers, but for those that only count the rows, and empty ones without a title."""
-    kept = [column for column, numeric in enumerate(is_numeric) if numeric]
-    if titles:
-        kept = [column for column in kept if titles[column].lower() not in _NO_TRACKS]
-    else:
-        kept = [column for column in kept if any(cells[column] for cells in rows)]
+    """The columns of numbers, but for those that only count the rows."""
+    kept = [c for c, numeric in enumerate(is_numeric) if numeric and not (titles and titles[c].lower() in _NO_TRACKS)]
     return kept[1:] if kept[1:] and kept[0] == 0 and len(rows) >= _TELLING_ROWS and _counts_up(rows) else kept
 
 

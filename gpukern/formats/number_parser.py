@@ -84,6 +84,10 @@ def _next_cell(data: Array, at: int, separator: int) -> tuple[int, int, int]:
     while data[at] <= _SPACE and data[at] != _NEWLINE and (data[at] != separator or separator == _SPACE):
         at += 1
     first = at
+    if data[at] == _QUOTE:  # A separator between quotes is text.
+        at += 1
+        while data[at] != _NEWLINE and data[at] != _QUOTE:
+            at += 1
     while data[at] != _NEWLINE and data[at] != separator and (data[at] > _SPACE or separator != _SPACE):
         at += 1
     last = at

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain, count
+from itertools import chain, compress, count
 from typing import NamedTuple
 
 import numpy as np
@@ -69,6 +69,9 @@ def read_number_table(path: FilePath, tracks: Sequence[str | int] | None = None)
         end = len(is_filled) - is_filled[::-1].argmax()  # A spreadsheet's empty rows at the end are no positions.
         if layout.width == 1 and not is_filled[:end].all():
             raise InputError(f"row {is_filled.argmin() + 1} is blank; write NA for a missing value, or delete the line")
+    if empty := [column for column in layout.blank if np.isnan(values[:, layout.tracks.index(column)]).all()]:
+        is_kept = np.isin(layout.tracks, empty, invert=True)
+        values, layout = narrowed(values[:, is_kept]), layout._replace(tracks=list(compress(layout.tracks, is_kept)))
     used = {layout.name, *layout.places, *layout.tracks}
     if tracks is None and (others := [title for c, title in enumerate(layout.titles or []) if title and c not in used]):
         logger.info("left out the %s %s", counted(len(others), "column"), ", ".join(others))
@@ -87,17 +90,12 @@ def _parse(text: str, first: int, layout: Layout, names: dict[str, int]) -> tupl
     dialect = Dialect(columns, ord(layout.separator or " "), ord(",."[not layout.decimal_comma]), powers_of_ten())
     parse_lines(np.frombuffer(data, np.uint8), dialect, lines)
 
-    changes, owners, is_row, is_filled = (
-        np.flatnonzero(kinds != SAME_NAME),
-        np.zeros(n, np.int32),
-        *np.ones((2, n), bool),
-    )
-    for line, kind, (start, end) in zip(
-        changes.tolist(), kinds[changes].tolist(), spans[changes].tolist(), strict=True
-    ):
+    owners, (is_row, is_filled) = np.zeros(n, np.int32), np.ones((2, n), bool)
+    changes = np.flatnonzero(kinds != SAME_NAME)
+    for line, kind, start, end in zip(*np.vstack([changes, kinds[changes], spans[changes].T]).tolist(), strict=True):
         content = data[start:end].decode()
         if kind == NEW_NAME:
-            owners[line] = names[content]
+            owners[line] = names[content.strip()]
         elif (row := _odd_cells(content, first + line, layout)) is None:
             is_row[line] = False
         else:
@@ -127,13 +125,10 @@ def _odd_cells(line: str, number: int, layout: Layout) -> list[str] | None:
 
 def _number(cell: str, role: int, line: int, layout: Layout) -> float:
     plain = cell.replace("−", "-")
-    try:  # Beside decimal commas, a point may mark thousands.
-        is_missing = role in (UNUSED, NAME) or cell.lower() in MISSING
-        value = (
-            math.nan
-            if is_missing
-            else float(plain.replace(".", "?").replace(",", ".") if layout.decimal_comma else plain)
-        )
+    if layout.decimal_comma:
+        plain = plain.replace(".", "?").replace(",", ".")  # Beside decimal commas, a point may mark thousands.
+    try:
+        value = math.nan if role in (UNUSED, NAME) or cell.lower() in MISSING else float(plain)
     except ValueError:
         advice = "write one such as -1234.5" if any(map(str.isdecimal, cell)) else "write NA for a missing value"
         raise InputError(f"line {line}: {cell[:40]!r} is not a plain number; {advice}") from None

@@ -1,9 +1,7 @@
 """Reading numeric records from tables, bedGraph, ChromHMM's files and NumPy's, and writing them as a table."""
 
 import os
-from collections import defaultdict
 from collections.abc import Sequence
-from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,7 +13,7 @@ from gpukern.formats.binning import UNCOVERED, Spans, binned
 from gpukern.formats.columns import Texts, name_cells, write_header, write_rows
 from gpukern.formats.number_tables import NumberTable, read_layout, read_number_table
 from gpukern.formats.text import FilePath, display_name, naming_errors
-from gpukern.sequences import SEQUENCE_TITLES, Bins, Tracks, as_tracks, offsets_of, spread, titled
+from gpukern.sequences import SEQUENCE_TITLES, Bins, Ragged, Tracks, as_tracks, numbered, offsets_of, spread, titled
 
 CHROMHMM_BIN, CHROMHMM_MISSING = 200, 2
 
@@ -41,7 +39,7 @@ def read_tracks(
     if all(os.fspath(path).lower().endswith(".npy") for path in paths) and not (tracks or width or uncovered):
         return _joined(paths, list(map(_from_npy, paths)))
     tables = [read_number_table(path, tracks) for path in paths]
-    names = [name for table in tables for name in set(table.names)]
+    names = [name for table in tables for name in table.names]
     if all(table.layout.places for table in tables) and len(set(names)) < len(names):
         return _from_places(tables, width, uncovered)
     several_cells = len({(table.layout.cell_and_chromosome or [""])[0] for table in tables}) > 1
@@ -68,10 +66,9 @@ def holds_tracks(path: FilePath) -> bool:
     except GpukernError:
         return False
     if layout is None or layout.titles is None:  # A lone column of digits may be sequences.
-        return bool(layout and (layout.places or 1 < len(layout.tracks) == layout.width))
-    return bool(layout.places) or (
-        not titled(layout.titles, SEQUENCE_TITLES) and layout.width - len(layout.tracks) <= 1
-    )
+        return bool(layout and (layout.places or 1 < len(layout.tracks) - len(layout.blank) == layout.width))
+    has_few_others = layout.width - len(layout.tracks) <= 1
+    return bool(layout.places) or (has_few_others and not titled(layout.titles, SEQUENCE_TITLES))
 
 
 def _from_npy(path: FilePath) -> Tracks:
@@ -79,6 +76,8 @@ def _from_npy(path: FilePath) -> Tracks:
     with naming_errors(path):
         try:
             array = np.load(path, allow_pickle=False)
+        except OSError as error:
+            raise InputError(error.strerror) from None
         except (ValueError, EOFError) as error:
             raise InputError(f"this is not a NumPy array of numbers ({error})") from None
         batch = as_tracks(array if array.ndim > 2 else [array])
@@ -94,41 +93,39 @@ def _from_chromhmm(table: NumberTable, width: int, with_cell: bool, is_signal: b
     return Tracks(values, offsets_of([len(values)]), [name], table.titles, bins)
 
 
-def _numbered(tables: Sequence[NumberTable]) -> tuple[list[str], list[np.ndarray]]:
-    """The records' names in order of appearance, and for each table the record of each row."""
-    index = defaultdict[str, int](count().__next__)
-    records = []
-    for table in tables:
-        is_used = np.bincount(table.owners, minlength=len(table.names)) > 0
-        own = [index[name] if used else -1 for name, used in zip(table.names, is_used, strict=True)]
-        records.append(np.array(own, np.int64)[table.owners])
-    return list(index), records
-
-
 def _from_rows(table: NumberTable, stem: str) -> Tracks:
     """A record for each name. Without names, or if each row has its own, the file is one record."""
-    if table.layout.name is not None:
-        names, (records,) = _numbered([table])
-        if names[-1].lower() in ("total", "sum", "mean", "average") and records[-1] not in records[:-1]:
-            raise InputError(f"the last row, {names[-1]!r}, sums up the others; delete it")
-        if len(names) < len(records):
-            values = table.values[np.argsort(records, kind="stable")]
-            return Tracks(values, offsets_of(np.bincount(records)), names, table.titles)
+    names, records = table.names, table.owners
+    if names and names[-1].lower() in ("total", "sum", "mean", "average") and records[-1] not in records[:-1]:
+        raise InputError(f"the last row, {names[-1]!r}, sums up the others; delete it")
+    if 0 < len(names) < len(records):
+        values, returns = table.values, np.flatnonzero(np.diff(records) < 0)
+        if len(returns) and not table.layout.is_name_titled:
+            raise InputError(
+                f"{names[records[returns[0] + 1]]!r} comes again after other rows, so the first column may hold "
+                'classes. If it names the records, title it "name". If not, title it "label"'
+            )
+        if len(returns):
+            values = values[np.argsort(records, kind="stable")]
+        return Tracks(values, offsets_of(np.bincount(records)), names, table.titles)
     return Tracks(table.values, offsets_of([len(table.values)]), [stem], table.titles)
 
 
 def _from_places(tables: Sequence[NumberTable], width: int | None, uncovered: str | None) -> Tracks:
-    names, records = _numbered(tables)
-    files = [_spans(table, own, names) for table, own in zip(tables, records, strict=True)]
+    names, numbers = numbered([name for table in tables for name in table.names])
+    records = Ragged(numbers, offsets_of(len(table.names) for table in tables))
+    files = [_spans(table, own[table.owners], names) for table, own in zip(tables, records, strict=True)]
     values, offsets, bins = binned(files, names, width, uncovered)
     titles = tuple(title for table in tables for title in table.titles or ())
     return Tracks(values, offsets, names, titles if len(set(titles)) == values.shape[1] else None, bins)
 
 
 def _spans(table: NumberTable, records: np.ndarray, names: list[str]) -> Spans:
-    ends = table.places[:, -1]
-    starts = table.places[:, 0] - (len(table.layout.places) == 1 and ends.min() > 0)
-    rows = Spans(records, starts, ends + (len(table.layout.places) == 1 and ends.min() == 0), table.values)
+    starts, ends = table.places[:, 0], table.places[:, -1]
+    if len(table.layout.places) == 1:  # Positions count from 1, unless one is 0.
+        starts = starts - (starts.min() > 0)
+        ends = starts + 1
+    rows = Spans(records, starts, ends, table.values)
     if (np.diff(records) < 0).any() or (np.diff(starts)[records[1:] == records[:-1]] < 0).any():
         ranking = np.lexsort((starts, records))
         rows = Spans._make(column[ranking] for column in rows)

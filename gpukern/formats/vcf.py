@@ -16,7 +16,7 @@ from gpukern.report import progress
 VCF_TITLES = ("chrom", "pos", "id", "ref", "alt")
 _TEXT_AT_ONCE = 1 << 21
 _NO_ROW = re.compile(r'\n[\t ",;]*(?:#.*)?(?=\n)')  # A line that is blank or of the header, with the newline before it.
-_TITLES = re.compile(r'(?im)^"?#?"?(chr|chrom|chromosome)"? *\t.*')
+_TITLES = re.compile(r'(?im)^"?#?"?(chr|chrom|chromosome)"? *\t(?!\d).*')
 
 
 @dataclass(frozen=True, eq=False, repr=False)

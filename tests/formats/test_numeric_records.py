@@ -61,6 +61,29 @@ def test_a_first_row_of_missing_values_is_kept(file):
         assert_array_equal(gk.read_tracks(file(text)).values, [[NAN, NAN], [1, 2], [3, 4]])
 
 
+def test_a_track_may_begin_with_many_missing_values(file):
+    assert_array_equal(gk.read_tracks(file("1,,2,\n" * 300 + "3,4,5,\n")).values[-2:], [[1, NAN, 2], [3, 4, 5]])
+    assert_array_equal(gk.read_tracks(file("a,b\n,\n,\n1,2\n")).values, [[NAN, NAN], [NAN, NAN], [1, 2]])
+
+
+@pytest.mark.parametrize("first", ["NA", "-1"])
+def test_two_titles_are_not_chromhmms_heading(file, first):
+    batch = gk.read_tracks(file(f"a\tb\n{first}\t0\n1\t2\n"))
+    assert (batch.titles, batch.bins, batch.values[1].tolist()) == (("a", "b"), None, [1, 2])
+
+
+@pytest.mark.parametrize("titles", ["", "chrom\tfrom\tto\tx\n"])
+@pytest.mark.parametrize("names", [["Chromosome"], ["a", "b", "c", "d"], ["1", "2"]])
+def test_places_are_known_by_their_numbers(file, titles, names):
+    rows = [(name, start, start + 50) for name in names for start in (0, 50)]
+    batch = gk.read_tracks(file(titles + "".join(f"{name}\t{start}\t{end}\t7\n" for name, start, end in rows)))
+    assert (spans(batch), batch.values.shape[1]) == (rows, 1)
+
+
+def test_a_quoted_name_may_hold_the_separator(file):
+    assert gk.read_tracks(file('name,x\n"a, b",1\n"a, b",2\n"c""d",3\n')).names == ["a, b", 'c"d']
+
+
 def test_one_column(file):
     assert_array_equal(gk.read_tracks(file('depth\n3\n""\n5\n\n\n')).values, [[3], [NAN], [5]])
     assert_array_equal(gk.read_tracks(file("0\n1\n0\n")).values, [[0], [1], [0]])
@@ -87,6 +110,9 @@ def test_tracks_are_chosen_by_title_or_number(file):
         ("a,b\n1,(2.5)\n3,(4)\n", "line 2: '.2.5.' is not a plain number"),
         ("a;b\n1.200;2,5\n3;4\n", "line 2: '1.200' is not a plain number"),
         ("name,a\nx,1\nx,2\nTotal,3\n", "sums up the others"),
+        ("day,x\nMon,1\nTue,2\nMon,3\n", "'Mon' comes again"),
+        ("chr1\t0\t10\nchr1\t20\t30\nchr1\t45\t50\n", "regions without values"),
+        ("".join(f"c\t{n * 7 % 12}0\t{n * 7 % 12}9\t1\n" for n in range(12)), "may be starts and ends"),
         ("a\n1\n\n3\n", "row 2 is blank"),
         ("a\tb\n1,200\t3\n4\t5\n", "thousands or decimals"),
         ("depth\n1,5\n2,25\n7,5\n", "one title for two columns"),
@@ -193,26 +219,10 @@ def test_sequences_are_not_taken_for_measurements(file):
         assert holds_tracks(file(text))
 
 
-CELLS = (
-    "0",
-    "1",
-    "20",
-    "2.5",
-    "-3",
-    "1,5",
+CELLS = [
     "",
-    "NA",
-    "x",
-    "chr1",
-    "chrom",
-    "start",
-    "end",
-    "pos",
-    "name",
-    '"',
-    "#",
-    "1e999",
-)
+    *["0", "1", "20", "2.5", "-3", "1,5", "NA", "x", "chr1", "chrom", "start", "end", "pos", "name", '"', "#", "1e999"],
+]
 
 
 @settings(max_examples=300)
