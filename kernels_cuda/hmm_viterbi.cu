@@ -31,6 +31,7 @@ extern "C" __global__ void __launch_bounds__(WARP, 1) hmm_viterbi(
         }
         __syncwarp();
         if (chunk.length && chunk.exit >= 0) delta.write_exit(&values.vectors(chunk.exit, 0));
+        if (!traceback.writes_paths && chunk.exit >= 0) continue;  // All the launch's chunks are warm-ups.
 
         // Choose the node to trace back from. With an infinite score, `next` wins if it is possible.
         const int next = traceback.next_nodes[chunk.id];

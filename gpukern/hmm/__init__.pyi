@@ -7,6 +7,7 @@ from .commands import read_records as read_records
 from .commands import write_posteriors as write_posteriors
 from .commands import write_sample as write_sample
 from .commands import write_scores as write_scores
+from .commands import write_segments as write_segments
 from .gaps import LEAST_GAP as LEAST_GAP
 from .label_files import read_labels as read_labels
 from .labels import Labels as Labels

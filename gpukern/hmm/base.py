@@ -46,8 +46,7 @@ class Model(Engine):
 
         The paths through a gap, which is a run of 10 or more unknown letters, are summed over.
         """
-        with self._data(sequences, device, threads, passes=2, result_bytes=1) as data:
-            return self._decoding(data, *self._viterbi(data))
+        return self._best_paths(sequences, device, threads, fills_gaps=True)
 
     def posterior_decode(
         self, sequences: Records, *, device: DeviceLike = "auto", threads: int | None = None
@@ -220,6 +219,10 @@ class Model(Engine):
             raise InputError(f"{chosen.name} emissions have no means to start from data; give them, or use HMM.random")
         # A stream of its own, so that `fit` with the same seed does not restart from this model.
         return chosen.from_data(records, count, np.random.default_rng([whole_number("seed", seed), 1]))
+
+    def _best_paths(self, records: Records, device: DeviceLike, threads: int | None, fills_gaps: bool) -> Decoding:
+        with self._data(records, device, threads, passes=2, result_bytes=1) as data:
+            return self._decoding(data, *self._viterbi(data, fills_gaps))
 
     def _decoding(self, data: Data, paths: np.ndarray, log_probs: np.ndarray) -> Decoding:
         offsets, possible = data.batch.offsets, warn_of_impossible(data.batch, log_probs) > -np.inf

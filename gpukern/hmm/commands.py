@@ -15,7 +15,7 @@ from gpukern.formats import Decimals, FilePath, Texts, writing
 from gpukern.hmm import plain
 from gpukern.hmm.base import Model, Records
 from gpukern.hmm.data import Data, warn_of_impossible
-from gpukern.hmm.gaps import gaps_of
+from gpukern.hmm.gaps import Gaps, gaps_of
 from gpukern.hmm.label_files import read_labels
 from gpukern.hmm.results import PATH_FORMATS
 from gpukern.hmm.states import Chosen
@@ -117,6 +117,22 @@ def write_scores(
         values = Decimals(np.column_stack(list(scores.values())), places=8)
         formats.write_rows(stream, names, batch.lengths, values, separator=separator)
     return device
+
+
+def write_segments(
+    path: FilePath | None, model: Model, sequences: Records, states: Chosen | None = None, join_tied: bool = False, *,
+    method: str = "viterbi", device: DeviceLike = "auto", threads: int | None = None,
+) -> tuple[str, Gaps]:  # fmt: skip
+    """The BED of `viterbi` or, by the method "posterior", of `posterior_decode`. It returns the device and the gaps."""
+    if method not in ("viterbi", "posterior"):
+        raise InputError(f"the method must be viterbi or posterior, not {method!r}")
+    model._chosen(states)  # A wrong name is refused before the work.
+    if method == "viterbi":
+        decoding = model._best_paths(sequences, device, threads, fills_gaps=False)
+    else:
+        decoding = model.posterior_decode(sequences, device=device, threads=threads)
+    decoding.write_bed(path, states, join_tied)
+    return decoding.device, decoding.gaps
 
 
 def write_posteriors(

@@ -104,8 +104,11 @@ class Engine(Parameters, ABC):
         """The forward algorithm's total for each record."""
 
     @abstractmethod
-    def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        """The best paths, of `path_dtype`. The paths through a gap are summed over."""
+    def _viterbi(self, data: Data, fills_gaps: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The best paths, of `path_dtype`. The paths through a gap are summed over.
+
+        With `fills_gaps`, each position of a gap gets its most probable state, and otherwise any.
+        """
 
     @abstractmethod
     def _trellis(self, data: Data, trellis: Trellis, chosen: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

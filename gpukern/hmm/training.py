@@ -135,11 +135,14 @@ def _run(model: AnyModel, data: Data, options: Options, prior: Prior, title: str
 
 def _expectation(model: Engine, data: Data, method: str) -> tuple[Counts, float]:
     """The E step: the counts over all paths or along the best ones, and the log probability of those paths."""
-    found, log_probs = model._viterbi(data) if method == "viterbi" else model._counts(data, per_record=False)
+    found: Counts | np.ndarray
+    if method == "viterbi":
+        found, log_probs = model._viterbi(data, fills_gaps=False)
+    else:
+        found, log_probs = model._counts(data, per_record=False)
     if named := impossible_records(data.batch, log_probs):
         raise InputError(f"cannot train: the model cannot emit {named}{' with its labels' * bool(data.weights)}")
     if not isinstance(found, Counts):
-        found = model._path_counts(
-            data, data.gaps.blanked(Ragged(on_host(found), data.batch.offsets)).values, labelled=False
-        )
+        paths = data.gaps.blanked(Ragged(on_host(found), data.batch.offsets))
+        found = model._path_counts(data, paths.values, labelled=False)
     return found, float(log_probs.sum())

@@ -24,6 +24,8 @@ def rolls(cli):
             "score casino x.fa --against semi-casino",
             lambda x: hmm.write_scores("out", CASINO, x, gk.load_model("semi-casino")),
         ),
+        ("decode casino x.fa", lambda x: CASINO.viterbi(x).write_bed("out")),
+        ("decode casino x.fa --method posterior", lambda x: hmm.write_segments("out", CASINO, x, method="posterior")),
         ("posterior casino x.fa", lambda x: hmm.write_posteriors("out", CASINO, x)),
         ("posterior casino x.fa --states loaded", lambda x: hmm.write_posteriors("out", CASINO, x, "loaded")),
         ("sample casino -n 2 -l 9 --seed 3", lambda _: hmm.write_sample("out", CASINO, 2, 9, seed=3)),

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpukern as gk
 from gpukern.hmm import Geometric, LengthTable, Smoothed
 from gpukern.hmm.gaps import gaps_of
+from gpukern.hmm.plain import contigs, shortening
 from gpukern.sequences import as_sequences
 from tests.hmm.plain.test_long_records import cut_short
 from tests.hmm.reference import emission_probabilities, random_model
@@ -207,3 +208,54 @@ def test_a_length_is_censored_by_a_gap_and_unknown_after_one():
 def test_only_gaps_leave_nothing_to_train_on():
     with pytest.raises(gk.InputError, match="no symbols"):
         CASINO.fit(["N" * 10], labels=[[0] * 10])
+
+
+def test_bed_needs_no_states_in_the_gaps(tmp_path):
+    texts = ["AT" * 30 + "N" * 40 + "CG" * 60 + "N" * 10, "ACGT"]
+    _, gaps = gk.hmm.write_segments(tmp_path / "quick.bed", CPG, texts)
+    CPG.viterbi(texts).write_bed(tmp_path / "whole.bed")
+    assert (tmp_path / "quick.bed").read_text() == (tmp_path / "whole.bed").read_text()
+    assert gaps.lengths.tolist() == [40, 10]
+
+
+QUICK = [[0.6, 0.4], [0.3, 0.7]]
+NO_AC = gk.HMM([1 / 3] * 3, [[0.5, 0, 0.5], [1 / 3] * 3, [1 / 3] * 3], [A, C, G])
+
+
+@pytest.mark.parametrize(
+    ("model", "is_shortened"),
+    [
+        (CASINO.replace(transitions=QUICK), True),
+        (random_model(3, 3, 4, order=2, end=True).replace(alphabet="dna"), True),
+        (gk.HMM([0.5, 0.5], QUICK, gk.hmm.emissions.Gaussian([0, 1], [1e-2, 1])), True),
+        (gk.HMM([0.5, 0.5], QUICK, gk.hmm.emissions.Poisson([900, 1000])), True),
+        (SEMI_CASINO.replace(durations=[[0.5, 0.5], Geometric(2)]), True),
+        (NO_AC, True),
+        (CASINO.replace(transitions=[[0, 1], [1, 0]]), False),
+    ],
+    ids=["plain", "order and end", "gaussian", "poisson", "semi-Markov", "ends that clash", "alternates"],
+)
+def test_the_middle_of_a_long_contig_need_not_be_summed(device, model, is_shortened, monkeypatch):
+    rng, lengths = np.random.default_rng(0), []
+    if model is NO_AC:
+        batch = ["A" * 1000 + "G" + "C" * 1000 + "N" * 10 + "AG"]
+    else:
+        drawn = (model if model.end is None else CASINO).sample(3, 3000)[0]
+        batch = [list(record) if model.alphabet else record * 1.0 for record in drawn]
+        for record, start in itertools.product(batch, [0, 1200, 1240, 2990 - rng.integers(2) * 9]):
+            record[start : start + 10] = "N" * 10 if model.alphabet else np.nan
+        batch = ["".join(record) for record in batch] if model.alphabet else batch
+
+    def spied(*arguments):
+        short, bounds = shortening.shortened(*arguments)
+        lengths.append((short.positions, arguments[2].positions))
+        return short, bounds
+
+    monkeypatch.setattr(shortening, "LONGEST_END", 60)
+    monkeypatch.setattr(contigs, "shortened", spied)
+    found = model.viterbi(batch, device=device)
+    assert (lengths[0][0] < lengths[0][1] / 3) == is_shortened
+    monkeypatch.setattr(contigs, "shortened", lambda graph, emitted, data, bounds, is_gap: (data, bounds))
+    expected = model.viterbi(batch, device="cpu")
+    assert_array_equal(found.paths.values, expected.paths.values)
+    assert_allclose(found.log_probs, expected.log_probs, rtol=1e-12)

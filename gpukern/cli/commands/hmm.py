@@ -106,23 +106,20 @@ def decode(
 ) -> None:  # fmt: skip
     """The state of each symbol, as BED or as paths. BED leaves out long runs of unknown letters."""
     from gpukern.formats import output_format
-    from gpukern.hmm import LEAST_GAP, PATH_FORMATS, state_indices
+    from gpukern.hmm import LEAST_GAP, PATH_FORMATS, write_segments
 
     if form == "paths" and (states or join_tied):
         raise click.UsageError("--states and --join-tied shape BED, so they do not go with --format paths")
     output_format(output, *(PATH_FORMATS if form == "paths" else [".bed"]))
     loaded, batch = _open(model, records)
-    chosen = state_names(states, loaded)
-    state_indices("states", chosen or [], loaded.states)  # A wrong name is refused before the work.
-    decoding = (loaded.viterbi if method == "viterbi" else loaded.posterior_decode)(batch, **where)
     if form == "paths":
+        decoding = (loaded.viterbi if method == "viterbi" else loaded.posterior_decode)(batch, **where)
         decoding.write_paths(output)
-    else:
-        decoding.write_bed(output, chosen, join_tied)
-    in_gaps = decoding.gaps.lengths.sum() * (form == "bed")
+        return _summarise("decoded", batch, decoding.device)
+    device, gaps = write_segments(output, loaded, batch, state_names(states, loaded), join_tied, method=method, **where)
     unknown = "unknown letters" if loaded.alphabet else "missing positions"
-    skipped = f"; left out {in_gaps:,} {unknown} in runs of {LEAST_GAP} or more"
-    _summarise("decoded", batch, decoding.device, skipped if in_gaps else "")
+    skipped = f"; left out {gaps.lengths.sum():,} {unknown} in runs of {LEAST_GAP} or more"
+    _summarise("decoded", batch, device, skipped if len(gaps.records) else "")
 
 
 @command.command()

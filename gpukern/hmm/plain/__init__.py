@@ -6,10 +6,11 @@ semirings          scaled probabilities, logarithms and maxima, and the test for
 
 forward            the equations, and whole jobs on a batch: likelihoods, and the trellises of alpha and beta
 forward_backward   the same for posteriors; `counts` has the counts that training needs
-viterbi            the same for best paths; `contigs` leads them around gaps
+viterbi            the same for best paths; `contigs` leads them around gaps, and `shortening` spares it sums
 
 memory             fitting a batch and its results into the device's memory
 chunks             cutting long records; `boundaries` finds the exact values where the chunks meet
+transfers, flanks  how it does so for models that do not forget, and for profiles
 guesses            how the CPU's forward-backward mostly does without those passes
 windows            the emissions of each launch
 runner             a model on a device, and how its work is shared out

@@ -4,51 +4,45 @@ A chunk starts from the vector that the chunk before it leaves. Most models soon
 vector is guessed from a short warm-up, and then checked against what the chunk before really left. Wrong guesses are
 replaced and their chunks run again. Where that goes on, as in a gap or for a model that never forgets, either the
 chunks run in turn, or each is run from every state. That gives its transfer matrix, and the vectors follow by
-multiplying.
+multiplying (`transfers.py`). A profile has a quicker way (`flanks.py`).
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from gpukern.devices import Array, jit
-from gpukern.hmm.plain import semirings
+from gpukern.devices import Array
+from gpukern.hmm.plain import flanks, semirings, transfers
 from gpukern.hmm.plain.arguments import Values
-from gpukern.hmm.plain.chunks import Chain, Chunks, Schedule
+from gpukern.hmm.plain.chunks import Chain, Schedule
 from gpukern.hmm.plain.runner import Runner
-from gpukern.hmm.plain.semirings import LOG, MAX, SCALED
-from gpukern.sequences import ranges, slices
+from gpukern.hmm.plain.semirings import AGREEMENT, MAX, SCALED
+from gpukern.sequences import ranges
 
-# A guess this close is right. A matrix without negative entries never enlarges the relative error of a vector.
-_AGREEMENT = 1e-12
-_AGREEMENT_ULPS = np.uint64(_AGREEMENT / np.finfo(float).eps)
+_AGREEMENT_ULPS = np.uint64(AGREEMENT / np.finfo(float).eps)
 _RETRY_SHARE = 1 / 4  # Wrong guesses are retried until that has cost this share of the cheaper sure way.
 _MOST_RETRIES = 100  # Each looks at every boundary, which costs about a hundredth of running them all.
 _EXPECTED_RETRIES = 8  # About how many it takes to get through a long run of wrong guesses.
-_MATRIX_BYTES = 1 << 27  # The transfer matrices that are made at once.
 
 
 def solve(runner: Runner, chain: Chain, uncut_too: bool = False) -> tuple[Array, np.ndarray]:
     """Run the records that are cut, in the chain's direction. Gives the exact vectors, and each chunk's score."""
-    values = runner.values(guess_vectors(runner, chain), chain, chain.direction)
-
-    def run(schedule: Schedule) -> None:
-        runner.forward(schedule, chain.direction, values)
-
-    run(chain.schedule_of_all if uncut_too else chain.schedule_of(chain.counts > 1))
-    repair_vectors(runner, chain, values, run)
+    exact = flanks.exact_vectors(runner, chain)
+    values = runner.values(guess_vectors(runner, chain, runner.forward) if exact is None else exact, chain)
+    runner.forward(chain.schedule_of_all if uncut_too else chain.schedule_of(chain.counts > 1), values)
+    if exact is None:
+        repair_vectors(runner, chain, values, lambda schedule: runner.forward(schedule, values))
     return values.vectors, runner.device.download(values.scores)
 
 
-def guess_vectors(runner: Runner, chain: Chain) -> Array:
-    """The vectors, with the one that starts a record and a guess for each boundary."""
+def guess_vectors(runner: Runner, chain: Chain, run: Callable[[Schedule, Values], None]) -> Array:
+    """The vectors, with the one that starts a record and a guess for each boundary. `run` runs the warm-ups."""
     vectors = runner.xp.empty((1 + 2 * chain.boundaries, runner.graph.emitting))
     if chain.boundaries:
         runner.windows.hold_all()
         vectors[0] = 1.0 if runner.semiring == SCALED else 0.0  # A warm-up starts in every state alike.
         warm_ups = chain.warm_ups(runner.warm_up(chain))
-        runner.forward(warm_ups.schedule_of_all, chain.direction, runner.values(vectors, warm_ups))
+        run(warm_ups.schedule_of_all, runner.values(vectors, warm_ups))
     vectors[0] = runner.device.upload(runner.opening(chain.direction).vector)
     return vectors
 
@@ -100,7 +94,7 @@ def repair_vectors(runner: Runner, chain: Chain, values: Values, run: Callable[[
         if semiring == SCALED:  # As integers, a true zero differs from one that underflowed too.
             differs = exits.view(np.uint64) - entries.view(np.uint64) + _AGREEMENT_ULPS > 2 * _AGREEMENT_ULPS
         else:
-            differs = (exits > entries + _AGREEMENT) | (exits < entries - _AGREEMENT)
+            differs = (exits > entries + AGREEMENT) | (exits < entries - AGREEMENT)
         if not len(wrong := np.flatnonzero(device.download(differs.any(axis=1)))):
             return wrong
         # Nothing matters after a chunk that is impossible, or in a record that must be done again in LOG.
@@ -114,55 +108,12 @@ def repair_vectors(runner: Runner, chain: Chain, values: Values, run: Callable[[
 
     def solve_at_once(doubtful: np.ndarray) -> None:
         logs = semirings.to_logs(semiring, device.download(vectors)).copy()
-        for some in few_at_a_time(runner, doubtful):
+        for some in transfers.few_at_a_time(runner, doubtful):
             ids = chain.before[some]
-            matrices = _transfer_matrices(runner, chain, ids)
-            _multiply_along(matrices, chain.entries[ids], 1 + some, semiring == MAX, logs)
+            rows, row_scores = transfers.from_every_state(runner, chain, ids)
+            transfers.multiply_along(rows + row_scores[..., None], chain.entries[ids], 1 + some, semiring == MAX, logs)
         entries[doubtful] = device.upload(semirings.from_logs(semiring, logs[1 + doubtful]))
         run(chain.schedule(chain.after[doubtful]))
 
     if chain.boundaries:
         repair(runner, chain.owners, find_wrong, redo, solve_at_once)
-
-
-def few_at_a_time(runner: Runner, items: np.ndarray) -> list[np.ndarray]:
-    """The items in runs, so that there is room to run a chunk from every state for each."""
-    matrix_bytes = 16 * (runner.graph.emitting + 4) ** 2  # Two copies, and a row of chunks for each state.
-    return [items[some] for some in slices(0, len(items), max(1, min(runner.room, _MATRIX_BYTES) // matrix_bytes))]
-
-
-def _transfer_matrices(runner: Runner, chain: Chain, ids: np.ndarray) -> np.ndarray:
-    """[i, r, s] is the log probability of chunk `ids[i]` and then node s, given r at its start."""
-    states = runner.graph.emitting
-    ids, sources = np.repeat(ids, states), np.tile(np.arange(states), len(ids))
-    # A record that underflows seldom does so within one chunk, and scaled values are ten times as quick.
-    quick = runner.other_sums if runner.semiring == LOG else runner
-    rows = _matrix_rows(quick, chain, ids, sources)
-    if (lost := np.isnan(rows).any(axis=1)).any():
-        rows[lost] = _matrix_rows(quick.other_sums, chain, ids[lost], sources[lost])
-    return rows.reshape(-1, states, states)
-
-
-def _matrix_rows(runner: Runner, chain: Chain, ids: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    """Row `sources[i]` of the transfer matrix of chunk `ids[i]`, or NaN after underflow."""
-    device, semiring, states = runner.device, runner.semiring, runner.graph.emitting
-    chunks = Chunks(device, chain.begins[ids], chain.lengths[ids], sources, exits=states + np.arange(len(ids)))
-    vectors, _, scores = values = runner.values(runner.xp.empty((states + len(ids), states)), chunks)
-    vectors[:states] = device.upload(semirings.from_probabilities(semiring, np.eye(states)))
-    runner.forward(chunks.schedule_of_all, chain.direction, values)
-    return semirings.to_logs(semiring, device.download(vectors[states:])) + device.download(scores)[:, None]
-
-
-@jit
-def _multiply_along(matrices: Any, sources: Any, targets: Any, best: bool, logs: Any) -> None:
-    """In turn, row `targets[i]` of `logs` becomes row `sources[i]` times matrix i, over its largest entry."""
-    for i in range(len(matrices)):
-        before, after, largest = logs[sources[i]], logs[targets[i]], -np.inf
-        for t in range(len(after)):
-            total = -np.inf
-            for s in range(len(before)):
-                term = before[s] + matrices[i, s, t]
-                total = max(total, term) if best else np.logaddexp(total, term)
-            after[t], largest = total, max(largest, total)
-        for t in range(len(after) if largest > -np.inf else 0):
-            after[t] -= largest

@@ -47,12 +47,14 @@ class Schedule:
 
 
 class Chunks:
-    """Spans of the observations, with the rows of the vectors that they start from and leave."""
+    """Spans of positions to run in one direction, with the rows of the vectors that they start from and leave."""
 
-    def __init__(self, device: Device, begins: np.ndarray, lengths: np.ndarray, entries: Any, exits: Any) -> None:
+    def __init__(
+        self, device: Device, direction: int, begins: np.ndarray, lengths: np.ndarray, entries: Any, exits: Any
+    ) -> None:
         """The entries and the exits are each an array, or one number for all."""
-        self.device, self.begins, self.lengths, self._links = device, begins, lengths, (entries, exits)
-        self.entries = np.broadcast_to(entries, len(lengths))
+        self.device, self.direction, self.begins, self.lengths = device, direction, begins, lengths
+        self.entries, self._links = np.broadcast_to(entries, len(lengths)), (entries, exits)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -92,7 +94,7 @@ class Chain(Chunks):
         self, device: Device, direction: int, records: np.ndarray, counts: np.ndarray, begins: np.ndarray,
         lengths: np.ndarray,
     ) -> None:  # fmt: skip
-        self.direction, self.records, self.counts = direction, records, counts
+        self.records, self.counts = records, counts
         self.boundaries = len(lengths) - len(records)
         # A boundary's owner is its record's place in `records`.
         self.before, self.after, self.owners = np.empty((3, self.boundaries), np.int64)
@@ -101,7 +103,7 @@ class Chain(Chunks):
         if self.boundaries:
             entries, exits = np.empty((2, len(lengths)), np.int32)
             _link(np.ascontiguousarray(counts), self.before, self.after, self.owners, entries, exits)
-        super().__init__(device, begins, lengths, entries, exits)
+        super().__init__(device, direction, begins, lengths, entries, exits)
 
     @classmethod
     def of(
@@ -117,7 +119,7 @@ class Chain(Chunks):
         return cls(device, FORWARD, records, counts, *chunks)
 
     @cached_property
-    def _firsts(self) -> np.ndarray:
+    def firsts(self) -> np.ndarray:
         """Each record's first chunk."""
         return offsets_of(self.counts)[:-1]
 
@@ -128,7 +130,7 @@ class Chain(Chunks):
         limits = (self.begins + self.lengths)[parents]
         lengths = np.minimum(np.append(begins[1:], limits[-1]), limits) - begins
         inside = lengths > 0
-        counts = np.add.reduceat(np.bincount(parents[inside]), self._firsts)
+        counts = np.add.reduceat(np.bincount(parents[inside]), self.firsts)
         return Chain(self.device, FORWARD, self.records, counts, begins[inside], lengths[inside])
 
     def reversed(self, shift: int) -> "Chain":
@@ -156,12 +158,13 @@ class Chain(Chunks):
         np.minimum(lengths, length, out=lengths)
         if self.direction == FORWARD:
             begins -= lengths
-        return Chunks(self.device, begins, lengths, entries=0, exits=np.arange(1, 1 + self.boundaries, dtype=np.int32))
+        exits = np.arange(1, 1 + self.boundaries, dtype=np.int32)
+        return Chunks(self.device, self.direction, begins, lengths, entries=0, exits=exits)
 
     def totals(self, scores: np.ndarray) -> np.ndarray:
         """For each record, the sum over its chunks."""
         if self.boundaries > len(self.records):
-            return np.add.reduceat(scores, self._firsts)
+            return np.add.reduceat(scores, self.firsts)
         if self.boundaries:  # `reduceat` is slow for many short runs.
             totals = np.delete(scores, self.after)
             np.add.at(totals, self.owners, scores[self.after])

@@ -24,6 +24,7 @@ from gpukern.hmm.plain.forward_backward import posterior_paths
 from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.memory import Part
 from gpukern.hmm.plain.runner import Runner
+from gpukern.hmm.plain.shortening import shortened
 from gpukern.hmm.results import path_dtype
 from gpukern.sequences import gather_spans, offsets_of, record_at
 
@@ -50,10 +51,11 @@ class _Surroundings(NamedTuple):
 
     entering: np.ndarray  # [span, s] is P(the symbols before, s at its first symbol), scaled.
     leaving: np.ndarray  # [span, s] is P(the symbols after | s at its last symbol), scaled.
-    log_scales: np.ndarray  # What the two were divided by.
+    log_scales: np.ndarray  # What the two were divided by, over P(record).
+    log_likelihoods: np.ndarray  # Of the records.
 
 
-def best_paths(model: Decoder, data: Data) -> tuple[np.ndarray, np.ndarray]:
+def best_paths(model: Decoder, data: Data, fills_gaps: bool) -> tuple[np.ndarray, np.ndarray]:
     """The paths, and each record's log-likelihood plus the log probability of each contig's path given the record."""
     batch, gaps = data.batch, data.gaps
     gaps = gaps.where((gaps.lengths > model.remembered_length) | (gaps.ends == batch.lengths[gaps.records]))
@@ -61,37 +63,40 @@ def best_paths(model: Decoder, data: Data) -> tuple[np.ndarray, np.ndarray]:
         return model.decode(data)
     has_gap = np.bincount(gaps.records, minlength=len(batch)) > 0
     if has_gap.all():
-        return _by_contigs(model, data, gaps)
+        return _by_contigs(model, data, gaps, fills_gaps)
     paths, log_probs = np.empty(data.positions, path_dtype(model.graph.nodes)), np.empty(len(batch))
     for chosen in has_gap, ~has_gap:
         some = data.spans(batch.offsets[:-1][chosen], batch.lengths[chosen])
-        paths[np.repeat(chosen, batch.lengths)], log_probs[chosen] = best_paths(model, some)
+        paths[np.repeat(chosen, batch.lengths)], log_probs[chosen] = best_paths(model, some, fills_gaps)
     return paths, log_probs
 
 
-def _by_contigs(model: Decoder, data: Data, gaps: Gaps) -> tuple[np.ndarray, np.ndarray]:
-    offsets, graph, emitted = data.batch.offsets, model.graph, model.emitted(data)
+def _by_contigs(model: Decoder, data: Data, gaps: Gaps, fills_gaps: bool) -> tuple[np.ndarray, np.ndarray]:
+    offsets, graph = data.batch.offsets, model.graph
     bounds = np.union1d(offsets, gaps.bounds(offsets))  # Of the spans.
     records, is_gap = record_at(offsets, bounds[:-1]), np.isin(bounds[:-1], gaps.bounds(offsets)[::2])
-    weights, log_likelihoods = _span_weights(graph.with_emissions(emitted), data, bounds)  # Both are shifted.
+    short, short_bounds = shortened(graph, model.emitted, data, bounds, is_gap)
+    around = _surroundings(graph, model.emitted(short), short_bounds)
+    if short is not data and (around.log_likelihoods == -np.inf).any():  # A contig's two ends may not fit together.
+        around = _surroundings(graph, model.emitted(data), bounds)
 
     opens = bounds[:-1] == offsets[records]
-    weights.entering[~is_gap & ~opens] += model.after_gap
-    found, scores = model.decode(_as_records(graph, data, bounds, weights, ~is_gap), opens[~is_gap])
-    gap_data = _as_records(graph, data, bounds, weights, is_gap)
-    gap_graph = graph.open_ended().with_emissions(model.emitted(gap_data))
-    in_gaps, _ = posterior_paths(gap_graph, gap_data, model.originals)
+    around.entering[~is_gap & ~opens] += model.after_gap
+    found, scores = model.decode(_as_records(graph, data, bounds, around, ~is_gap), opens[~is_gap])
     sizes = np.diff(bounds)
+    in_gaps = np.zeros(sizes[is_gap].sum(), found.dtype)
+    if fills_gaps:
+        gap_data = _as_records(graph, data, bounds, around, is_gap)
+        gap_graph = graph.open_ended().with_emissions(model.emitted(gap_data))
+        in_gaps[:], _ = posterior_paths(gap_graph, gap_data, model.originals)
     starts = np.where(is_gap, len(found) + offsets_of(sizes * is_gap)[:-1], offsets_of(sizes * ~is_gap)[:-1])
-    paths = gather_spans(np.append(found, in_gaps.astype(found.dtype, copy=False)), starts, sizes)
-
-    divisors = np.where(log_likelihoods > -np.inf, log_likelihoods, 0)
-    given_record = scores + (weights.log_scales - emitted.shift_sums(bounds) - divisors[records])[~is_gap]
-    return paths, log_likelihoods + emitted.record_shifts() + np.bincount(records[~is_gap], given_record, len(divisors))
+    paths = gather_spans(np.append(found, in_gaps), starts, sizes)
+    given_record = np.bincount(records[~is_gap], scores + around.log_scales[~is_gap], len(data.batch))
+    return paths, around.log_likelihoods + given_record
 
 
-def _span_weights(graph: Graph, data: Data, bounds: np.ndarray) -> tuple[_Surroundings, np.ndarray]:
-    """The weights, and the records' log-likelihoods. The spans' bounds are made boundaries between chunks."""
+def _surroundings(graph: Graph, emitted: Emitted, bounds: np.ndarray) -> _Surroundings:
+    """Run forward and backward, with the spans' bounds as boundaries between chunks."""
     spans, (start, end, _) = len(bounds) - 1, graph.endpoints(semirings.MAX)
     entering, leaving = (np.tile(endpoint.logs[graph.node_states], (spans, 1)) for endpoint in (start, end))
     log_scales = np.zeros((2, spans))
@@ -105,8 +110,10 @@ def _span_weights(graph: Graph, data: Data, bounds: np.ndarray) -> tuple[_Surrou
         leaving[later - 1], log_scales[1, later - 1], backward = _at_boundaries(runner, chain.reversed(shift=0), wanted)
         return np.where(np.isnan(backward), np.nan, totals)
 
-    log_likelihoods = scaled_or_in_logs(graph, data, job)
-    return _Surroundings(entering, leaving, log_scales.sum(axis=0)), log_likelihoods
+    shifted = scaled_or_in_logs(graph.with_emissions(emitted), emitted.data, job)
+    divisors = np.where(shifted > -np.inf, shifted, 0)[record_at(emitted.data.batch.offsets, bounds[:-1])]
+    given_record = log_scales.sum(axis=0) - emitted.shift_sums(bounds) - divisors
+    return _Surroundings(entering, leaving, given_record, shifted + emitted.record_shifts())
 
 
 def _at_boundaries(runner: Runner, chain: Chain, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -117,11 +124,11 @@ def _at_boundaries(runner: Runner, chain: Chain, wanted: np.ndarray) -> tuple[np
     return semirings.to_logs(runner.semiring, entries), log_scales, chain.totals(scores)[::way]
 
 
-def _as_records(graph: Graph, data: Data, bounds: np.ndarray, weights: _Surroundings, chosen: np.ndarray) -> Data:
+def _as_records(graph: Graph, data: Data, bounds: np.ndarray, around: _Surroundings, chosen: np.ndarray) -> Data:
     """The chosen spans as records, with their weights on their first and last symbols, which may be the same."""
     offsets = offsets_of(sizes := np.diff(bounds)[chosen])
     places, rows = np.unique(np.append(offsets[:-1], offsets[1:] - 1), return_inverse=True)
     logs = np.zeros((len(places), graph.nodes))
-    for some, added in zip(rows.reshape(2, -1), (weights.entering, weights.leaving), strict=True):
+    for some, added in zip(rows.reshape(2, -1), (around.entering, around.leaving), strict=True):
         logs[some[:, None], graph.node_states] += added[chosen]
     return data.spans(bounds[:-1][chosen], sizes, Weights(places, np.arange(len(places)), logs))

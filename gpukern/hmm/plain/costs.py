@@ -1,7 +1,5 @@
 """What a forward pass of the plain engine costs."""
 
-import numpy as np
-
 from gpukern.hmm.costs import Cost
 from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.layouts import layout_for
@@ -17,7 +15,7 @@ def cost_of(graph: Graph, observation_bytes: int) -> Cost:
         cpu_seconds=_CPU_SECONDS + _CPU_SECONDS_PER_EDGE * step_work(graph),
         instructions=layout.instructions(graph),
         warps=1 / layout.chunks,
-        chunk=np.inf if graph.silent else gpu.uncut,  # A profile's chunks have to run in turn.
+        chunk=gpu.uncut,
         device_bytes=observation_bytes + PATH_BYTES + boundary_bytes(graph.emitting) // gpu.longest,
         shared_bytes=layout.shared_bytes(graph),
     )

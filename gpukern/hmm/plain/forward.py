@@ -45,11 +45,11 @@ def log_trellis(graph: Graph, data: Data, direction: int) -> tuple[np.ndarray, n
     def job(runner: Runner, chain: Chain, part: Part) -> np.ndarray:
         chain = chain if direction == FORWARD else chain.backward
         vectors, cut_scores = boundaries.solve(runner, chain)
-        values = runner.values(vectors, chain, direction)
+        values = runner.values(vectors, chain)
         log_scales = runner.device.upload(chain.sums_before(cut_scores) + runner.opening(direction).log_scale)
 
         def write(schedule: Schedule, origin: int, slab: Array) -> None:
-            runner.forward(schedule, direction, values, LogTrellis(slab, origin, log_scales))
+            runner.forward(schedule, values, LogTrellis(slab, origin, log_scales))
 
         fill(runner, chain, out[part.places], write)
         return totals_of_both_runs(chain, cut_scores, runner.device.download(values.scores))[::direction]

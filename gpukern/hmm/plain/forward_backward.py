@@ -53,7 +53,9 @@ class ForwardBackward:
 
     def _guess(self) -> bool:
         runner, chain, count = self.runner, self.chain, self.chain.boundaries
-        if runner.semiring != SCALED or (alphas := guesses.settled_guesses(runner, chain)) is None:
+        if runner.semiring != SCALED or runner.graph.flanks:
+            return False
+        if (alphas := guesses.settled_guesses(runner, chain)) is None:
             return False
         if (betas := guesses.settled_guesses(runner, chain.backward)) is None:
             return False

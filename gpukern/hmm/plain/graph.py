@@ -112,6 +112,16 @@ class Graph:
         return self.kept["forgetting"]
 
     @property
+    def flanks(self) -> tuple[int, ...]:
+        """Two nodes that loop on themselves, one never entered and one never left, as in a profile; or else none."""
+        if "flanks" not in self.kept:
+            loops = self.sources == self.targets
+            ends = (np.setdiff1d(self.sources[loops], states[~loops]) for states in (self.targets, self.sources))
+            firsts, lasts = (self.state_nodes[states].tolist() for states in ends)
+            self.kept["flanks"] = (*firsts, *lasts) if len(firsts) == len(lasts) == 1 and firsts != lasts else ()
+        return self.kept["flanks"]
+
+    @property
     def edge_lists(self) -> EdgeLists:
         if "edge lists" not in self.kept:
             nodes = self.state_nodes

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpukern.hmm.plain.chunks import Chain
 from gpukern.hmm.plain.runner import Runner
+from gpukern.hmm.plain.semirings import AGREEMENT
 
-_EXACT = 1e-12  # As in boundaries.py. A warm-up this close to one of half its length is nearly sure to be right.
 _FIRST_SHARE = 8  # The first warm-up is the usual one over this.
 _MOST_UNSETTLED = 1 / 4  # The share of the boundaries that may need more than the usual warm-up.
 
@@ -24,7 +24,7 @@ def settled_guesses(runner: Runner, chain: Chain) -> np.ndarray | None:
         if length > longest or (length > 2 * usual and len(due) > _MOST_UNSETTLED * chain.boundaries):
             return None
         warm_ups = chain.warm_ups(length)
-        runner.forward(warm_ups.schedule(due), chain.direction, runner.values(vectors, warm_ups))
+        runner.forward(warm_ups.schedule(due), runner.values(vectors, warm_ups))
         due = due[~_close(vectors[1 + due], shorter)]
         length, shorter = 2 * length, vectors[1 + due]
     vectors[0] = runner.opening(chain.direction).vector
@@ -39,4 +39,4 @@ def agree(guesses: np.ndarray, found: np.ndarray) -> bool:
 
 def _close(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """For each row. A true zero differs from one that underflowed in its sign."""
-    return ((np.abs(a - b) <= _EXACT * b) & (np.signbit(a) == np.signbit(b))).all(axis=1)
+    return ((np.abs(a - b) <= AGREEMENT * b) & (np.signbit(a) == np.signbit(b))).all(axis=1)

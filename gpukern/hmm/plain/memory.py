@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.devices import Array, Device
+from gpukern.devices import Array, Device, ceil_div
 from gpukern.hmm.data import Data
 from gpukern.hmm.emissions import InLanes, Table
 from gpukern.hmm.plain.chunks import Chain, Schedule
 from gpukern.hmm.plain.graph import Graph
-from gpukern.hmm.plain.runner import Runner, Scratch
+from gpukern.hmm.plain.runner import Runner, Scratch, memory_length
 from gpukern.hmm.plain.semirings import LOG
 from gpukern.hmm.plain.windows import LaneWindows, RowWindows, TableWindows
 from gpukern.sequences import grouped
@@ -91,12 +91,17 @@ def _chunk_limits(runner: Runner, lengths: np.ndarray, symbols: int, scratch: Sc
     uncut = min(max(even, 2 * tuning.shortest), tuning.uncut, fitting)
     if lengths.max(initial=0) <= uncut:
         return uncut, uncut
-    wanted = max(even, tuning.shortest, int(min(_WARM_UPS * runner.memory_length, symbols / runner.width * _SLACK)))
+    for_warm_ups = min(_WARM_UPS * memory_length(graph, runner.semiring), symbols / runner.width * _SLACK)
+    wanted = max(even, tuning.shortest, int(for_warm_ups))
     keeps_rows = scratch and step_bytes >= 8 * graph.nodes * runner.layout.chunks
     longest = tuning.longest * (1 if keeps_rows else min(max(_LONG_NODES // graph.nodes, 1), _LONGER))
-    if runner.semiring == LOG:  # A short chunk seldom underflows by itself, so SCALED can make its transfer matrix.
+    if (
+        runner.semiring == LOG and not graph.flanks
+    ):  # A short chunk seldom underflows by itself, so SCALED can make its transfer matrix.
         longest = min(longest, 2 * tuning.shortest)
-    return uncut, min(wanted, longest, fitting)
+    length = min(wanted, longest, fitting)
+    rounds = ceil_div(symbols, runner.width * length)  # The last is to fill the lanes too.
+    return uncut, min(length, max(int(symbols / (runner.width * rounds) * _SLACK), tuning.shortest))
 
 
 def parts_of(graph: Graph, data: Data) -> Iterator[Part]:

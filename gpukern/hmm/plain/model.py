@@ -102,12 +102,13 @@ class HMM(Model):
         scores = forward.log_likelihoods(self._graph.with_emissions(emitted), data)
         return scores + emitted.record_shifts() if emitted.is_shifted else scores
 
-    def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
+    def _viterbi(self, data: Data, fills_gaps: bool) -> tuple[np.ndarray, np.ndarray]:
         def decode(emitted: Emitted, opens: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
             graph = self._graph if opens is None else self._graph.open_ended()
             return viterbi.best_paths(graph.with_emissions(emitted), emitted.data)
 
-        return contigs.best_paths(contigs.Decoder(self._graph, self._originals, self._quickest, decode), data)
+        decoder = contigs.Decoder(self._graph, self._originals, self._quickest, decode)
+        return contigs.best_paths(decoder, data, fills_gaps)
 
     def _trellis(self, data: Data, trellis: Trellis, chosen: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         if chosen is not None:

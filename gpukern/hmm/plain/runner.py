@@ -46,6 +46,12 @@ def step_work(graph: Graph) -> int:
     return len(graph.sources) + 4 * graph.nodes
 
 
+def memory_length(graph: Graph, semiring: int) -> float:
+    """After about how many symbols the values no longer depend on where they began. Emissions may shorten it."""
+    nats = _WARM_UP_NATS * (_MAX_MEMORY if semiring == MAX else 1)
+    return _LEAST_WARM_UP + nats / max(graph.forgetting, 1e-9)
+
+
 class Scratch(NamedTuple):
     """What an operation keeps at each step of a chunk, and at some spare steps: a row, or else backpointers."""
 
@@ -94,36 +100,25 @@ class Runner:
         """The same in LOG if this is in SCALED, and the reverse."""
         return Runner(self.graph, self.device, self._windows, SCALED + LOG - self.semiring, self.room)
 
-    @property
-    def memory_length(self) -> float:
-        """After about how many symbols the values no longer depend on where they began. Emissions may shorten it."""
-        nats = _WARM_UP_NATS * (_MAX_MEMORY if self.semiring == MAX else 1)
-        return _LEAST_WARM_UP + nats / max(self.graph.forgetting, 1e-9)
-
     def warm_up(self, chunks: Chunks) -> int:
-        return int(min(self.memory_length, max(self.tuning.warm_up, chunks.lengths.max() // 8)))
+        longest = max(self.tuning.warm_up, chunks.lengths.max() // 8)
+        return int(min(memory_length(self.graph, self.semiring), longest))
 
     def opening(self, direction: int) -> Endpoint:
         """What a record's pass in this direction starts from."""
         return self.start if direction == FORWARD else self.end
 
-    def values(self, vectors: Array, chunks: Chunks, direction: int = FORWARD) -> Values:
+    def values(self, vectors: Array, chunks: Chunks) -> Values:
         """What a run of these chunks reads and leaves."""
-        return Values(vectors, self.device.upload(self.opening(-direction).vector), self.xp.zeros(len(chunks)))
+        return Values(vectors, self.device.upload(self.opening(-chunks.direction).vector), self.xp.zeros(len(chunks)))
 
-    def forward(self, schedule: Schedule, direction: int, values: Values, trellis: LogTrellis | None = None) -> None:
+    def forward(self, schedule: Schedule, values: Values, trellis: LogTrellis | None = None) -> None:
         """Run the forward recurrence, which in the direction BACKWARD is the backward one."""
-        self.run(HMM_FORWARD, schedule, None, values, direction, trellis or LogTrellis())
+        self.run(HMM_FORWARD, schedule, None, values, schedule.chunks.direction, trellis or LogTrellis())
 
     def run(self, operation: Operation, schedule: Schedule, scratch: Scratch | None, *rest: Any, **flags: int) -> None:
         """Run an operation on some chunks. Its arguments are the model, the work, any scratch, and then `rest`."""
-        constants = (
-            flags
-            | {
-                "semiring": self.semiring,
-            }
-            | self.layout._asdict()
-        )
+        constants = flags | {"semiring": self.semiring} | self.layout._asdict()
         for some, emissions in self.windows.cover(schedule, self.width):
             for work, own in self._launches(some, scratch):
                 self.device.run(operation, work.slots, *self._model, emissions, work, *own, *rest, **constants)

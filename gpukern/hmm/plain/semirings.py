@@ -32,6 +32,8 @@ RESCALE_BELOW = 2.0**-64  # In SCALED, a row whose largest entry is below this i
 SHIFT_BELOW = -32.0  # In LOG and MAX, such a row is shifted up.
 GRID_ROUNDER = 2.0**20  # Taking it from a logarithm and adding it back rounds to MAX's grid.
 LN2 = math.log(2)
+# Two vectors this close are the same. A matrix without negative entries never enlarges a vector's relative error.
+AGREEMENT = 1e-12
 
 # What CUDA needs of these.
 NUMERICS = {"SCALED": SCALED, "LOG": LOG, "MAX": MAX, "LN2": LN2, "SAFE_SUM": SAFE_SUM, "SAFE_TOP": SAFE_TOP}

@@ -68,9 +68,8 @@ def two_state_viterbi(
     group, rows, matrix = reader.group, steps.new_row(8), steps.new_row(1)
     store(matrix, 0, full(4, -np.inf, matrix))
     for target in range(2):
-        for edge in range(
-            get(graph.firsts, 2 + target), get(graph.firsts, 2 + target) + get(graph.degrees, 2 + target)
-        ):
+        first_edge = get(graph.firsts, 2 + target)
+        for edge in range(first_edge, first_edge + get(graph.degrees, 2 + target)):
             put(matrix, 2 * target + get(graph.sources, edge), get(log_weights, edge))
     a_to_a, b_to_a, a_to_b, b_to_b = get(matrix, 0), get(matrix, 1), get(matrix, 2), get(matrix, 3)
     for slot in range(first, last):
@@ -83,24 +82,20 @@ def two_state_viterbi(
             for step in range(length):
                 observed, held = steps.observe(MAX, reader, FORWARD, step, held)
                 a, b = steps.emission(reader, observed, 0), steps.emission(reader, observed, 1)
-                score_a, score_b = steps.shifted(MAX, reader, observed, next_score_a + a), next_score_b + b
-                score_b = steps.shifted(MAX, reader, observed, score_b)
+                score_a = steps.shifted(MAX, reader, observed, next_score_a + a)
+                score_b = steps.shifted(MAX, reader, observed, next_score_b + b)
                 a, b = next_a + on_grid(MAX, a), next_b + on_grid(MAX, b)
                 if step % _SHIFT_STEPS == 0:
                     top = where(maximum(a, b) > -np.inf, maximum(a, b), 0.0)
                     a, b = a - top, b - top
 
                 from_a, from_b = a + on_grid(MAX, a_to_a), b + on_grid(MAX, b_to_a)
-                next_a, next_score_a = (
-                    maximum(from_b, from_a),
-                    where(from_b > from_a, score_b + b_to_a, score_a + a_to_a),
-                )
+                next_a = maximum(from_b, from_a)
+                next_score_a = where(from_b > from_a, score_b + b_to_a, score_a + a_to_a)
                 put(backpointers, 2 * step, bits(from_b > from_a))
                 from_a, from_b = a + on_grid(MAX, a_to_b), b + on_grid(MAX, b_to_b)
-                next_b, next_score_b = (
-                    maximum(from_b, from_a),
-                    where(from_b > from_a, score_b + b_to_b, score_a + a_to_b),
-                )
+                next_b = maximum(from_b, from_a)
+                next_score_b = where(from_b > from_a, score_b + b_to_b, score_a + a_to_b)
                 put(backpointers, 2 * step + 1, bits(from_b > from_a))
                 if get(group, LENGTHS + active - 1) > step + 1:
                     continue

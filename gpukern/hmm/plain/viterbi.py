@@ -15,8 +15,8 @@ import numpy as np
 
 from gpukern.devices import Array
 from gpukern.hmm.data import Data
-from gpukern.hmm.plain import boundaries
-from gpukern.hmm.plain.arguments import Values, as_bytes
+from gpukern.hmm.plain import boundaries, flanks, transfers
+from gpukern.hmm.plain.arguments import FORWARD, Values, as_bytes
 from gpukern.hmm.plain.chunks import Chain, Chunks, Schedule
 from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.memory import copy_rows, parts_of
@@ -52,24 +52,43 @@ class _Viterbi:
     def __init__(self, runner: Runner, chain: Chain, paths: Array) -> None:
         self.runner, self.chain, self.device, self.paths = runner, chain, runner.device, as_bytes(paths)
         self.log_weights = runner.device.upload(log(runner.graph.edge_lists.probabilities))
-        self.values = runner.values(boundaries.guess_vectors(runner, chain), chain)
+        self.flanks = runner.graph.flanks
+        if (vectors := flanks.exact_vectors(runner, chain)) is None:
+            vectors, self.flanks = boundaries.guess_vectors(runner, chain, self._warm_up), ()
+        self.values = runner.values(vectors, chain)
         self.next_nodes, self.first_nodes = np.full(len(chain), -1, np.int32), runner.xp.zeros(len(chain), np.int32)
 
     def solve(self) -> np.ndarray:
         """Write the paths. Gives each record's score, without the start and the end."""
         chain = self.chain
-        if chain.boundaries:  # Guess each next node from the best path over the first symbols of the chunk after.
-            lengths, no_next = (
-                np.minimum(chain.lengths[chain.after], self.runner.warm_up(chain)),
-                np.full(chain.boundaries, -1),
-            )
-            anywhere = self.runner.xp.zeros(self.runner.graph.emitting)
-            self.next_nodes[chain.before] = self._try(chain.after, lengths, no_next, closing=anywhere)
+        if chain.boundaries:
+            self.next_nodes[chain.before] = self.flanks[1] if self.flanks else self._guess_next_nodes()
         self._run(chain.schedule_of_all)
         boundaries.repair_vectors(self.runner, chain, self.values, self._run)
+        if self.flanks:
+            self._guess_first_flank()
         if chain.boundaries:
             self._repair_tracebacks()
         return chain.totals(self.device.download(self.values.scores))
+
+    def _guess_next_nodes(self) -> np.ndarray:
+        """From the best path over the first symbols of the chunk after."""
+        runner, chain = self.runner, self.chain
+        lengths = np.minimum(chain.lengths[chain.after], runner.warm_up(chain))
+        anywhere = runner.xp.zeros(runner.graph.emitting)
+        return self._try(chain.after, lengths, np.full(chain.boundaries, -1), closing=anywhere)
+
+    def _guess_first_flank(self) -> None:
+        """Each path was traced back from the last flank. Before the latest chunk that left it, guess the first."""
+        chain, (first, last) = self.chain, self.flanks
+        left = np.where(self.device.download(self.first_nodes) == last, -1, np.arange(len(chain)))
+        due = chain.before[chain.after <= np.maximum.reduceat(left, chain.firsts)[chain.owners]]
+        self.next_nodes[due] = first
+        self._run(chain.schedule(due))
+
+    def _warm_up(self, schedule: Schedule, values: Values) -> None:
+        nodes = self.runner.xp.zeros((2, len(schedule)), np.int32)
+        self._launch(schedule, values, Traceback(nodes[0], nodes[1], self.paths, False))
 
     def _run(self, schedule: Schedule) -> None:
         traceback = Traceback(self.device.upload(self.next_nodes), self.first_nodes, self.paths, True)
@@ -82,7 +101,7 @@ class _Viterbi:
     def _try(self, ids: np.ndarray, lengths: np.ndarray, next_nodes: np.ndarray, closing: Array) -> np.ndarray:
         """The first node that each chunk would have with this length and this next node. No path is written."""
         runner, device = self.runner, self.device
-        chunks = Chunks(device, self.chain.begins[ids], lengths, self.chain.entries[ids], exits=-1)
+        chunks = Chunks(device, FORWARD, self.chain.begins[ids], lengths, self.chain.entries[ids], exits=-1)
         values = Values(self.values.vectors, closing, runner.xp.empty(len(ids)))
         found = runner.xp.empty(len(ids), np.int32)
         traceback = Traceback(device.upload(next_nodes.astype(np.int32)), found, self.paths, False)
@@ -105,7 +124,7 @@ class _Viterbi:
 
         def solve_at_once(doubtful: np.ndarray) -> None:
             first_nodes = download(self.first_nodes).copy()
-            for some in boundaries.few_at_a_time(runner, before[doubtful]):
+            for some in transfers.few_at_a_time(runner, before[doubtful]):
                 ids = np.repeat(some, states)
                 tried = self._try(ids, chain.lengths[ids], np.arange(len(ids)) % states, self.values.closing)
                 for chunk, first_by_next in zip(some.tolist(), tried.reshape(-1, states), strict=True):

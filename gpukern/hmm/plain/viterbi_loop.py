@@ -16,7 +16,7 @@ from gpukern.hmm.plain import steps
 from gpukern.hmm.plain.arguments import CONSTANTS, FORWARD, Edges
 from gpukern.hmm.plain.layouts import launch, variants
 from gpukern.hmm.plain.semirings import LANES, MAX, zero
-from gpukern.hmm.plain.steps import BEGINS, ENTRIES, LENGTHS, NODES, SPILL, Reader
+from gpukern.hmm.plain.steps import BEGINS, ENTRIES, EXITS, LENGTHS, NODES, SPILL, Reader
 from gpukern.hmm.plain.two_state_loop import two_state_viterbi
 
 # In a dense model each state's best score is above −1024: the row's top is above −32, and no log weight is below
@@ -32,7 +32,7 @@ class Traceback(NamedTuple):
     next_nodes: Array
     first_nodes: Array  # Gets the node at each chunk's first symbol.
     paths: Array  # Gets the states, as bytes.
-    writes_paths: bool
+    writes_paths: bool  # If not, chunks that have exits are warm-ups, and are not traced back at all.
 
 
 @inline
@@ -93,11 +93,8 @@ def _log_emissions(reader: Reader, observed: Any, step: int, nodes: Any, spare: 
         return simd.gather(reader.table, (0, 0), observed * reader.table.shape[1] + nodes, spare)
     logs = reader.by_state  # It is otherwise unused.
     for i in range(LANES):
-        put(
-            logs,
-            i,
-            _log_emission(reader, i, min(step, max(get(reader.group, LENGTHS + i) - 1, 0)), simd.lane(nodes, i)),
-        )
+        last_step = max(get(reader.group, LENGTHS + i) - 1, 0)
+        put(logs, i, _log_emission(reader, i, min(step, last_step), simd.lane(nodes, i)))
     return load(logs, 0, LANES)
 
 
@@ -197,6 +194,9 @@ def _viterbi(
                             node, total = _step_back(exact, tagged, backpointers, at + active, node, total)
                     put(group, NODES + active, node)  # The last node, or −1 if there is no path.
                     put(sums, active, total if node >= 0 else -np.inf)
+
+            if not writes_paths and get(group, EXITS) >= 0:
+                continue
 
             # The traceback: all lanes at once, or else lane by lane.
             if together:

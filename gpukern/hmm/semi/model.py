@@ -153,12 +153,12 @@ class SemiHMM(Model):
         emitted = self._emitted(data)
         return forward_backward.log_likelihood(*self._problem(emitted)) + emitted.record_shifts()
 
-    def _viterbi(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
+    def _viterbi(self, data: Data, fills_gaps: bool) -> tuple[np.ndarray, np.ndarray]:
         remembered = sum(min(duration.width, duration.mean) for duration in self.durations)
         # After a gap, Viterbi gives the first segment whichever age suits it best. Scaled, that is a distribution.
         after_gap = -log([_sum_over_best_ages(duration) for duration in self.grammar.durations])
         decoder = contigs.Decoder(self._graph, self._originals, self._emitted, self._decode, remembered, after_gap)
-        return contigs.best_paths(decoder, data)
+        return contigs.best_paths(decoder, data, fills_gaps)
 
     def _decode(self, emitted: Emitted, opens: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         device, grammar, sites = self._problem(emitted)

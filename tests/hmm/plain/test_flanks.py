@@ -1,0 +1,76 @@
+"""A profile's long records are cut into chunks, and give what they give whole."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gpukern as gk
+from gpukern.hmm.plain import flanks
+from tests.hmm.plain.test_long_records import all_results, assert_same, cut_short
+from tests.hmm.reference import random_batch
+
+pytestmark = pytest.mark.filterwarnings("ignore:the model cannot emit")
+
+MOTIF = "TTGACAGCTAGCTCAGTC"
+
+
+@pytest.fixture
+def profile(tmp_path):
+    (tmp_path / "site.fa").write_text(f">a\n{MOTIF}\n>b\n{MOTIF[:5]}--{MOTIF[7:]}\n>c\n{MOTIF}\n")
+    return gk.HMM.from_alignment(tmp_path / "site.fa")
+
+
+@pytest.fixture
+def settled(monkeypatch):
+    """For each chain that is cut, whether its vectors came from the flanks."""
+    answers, real = [], flanks.exact_vectors
+
+    def spied(runner, chain):
+        vectors = real(runner, chain)
+        answers.extend([vectors is not None] * bool(chain.boundaries))
+        return vectors
+
+    monkeypatch.setattr(flanks, "exact_vectors", spied)
+    return answers
+
+
+def flank(length):
+    return "".join(np.random.default_rng(length).choice(list("ACGT"), length))
+
+
+def check(model, batch, device, monkeypatch):
+    whole = all_results(model, batch, "cpu")
+    cut_short(monkeypatch)
+    assert_same(all_results(model, batch, device), whole)
+
+
+def test_hits_anywhere(device, profile, settled, monkeypatch):
+    batch = [flank(31) + MOTIF + flank(90), flank(70), MOTIF[:12] + flank(50) + MOTIF, MOTIF + flank(45), "ACG"]
+    check(profile, batch, device, monkeypatch)
+    assert settled and all(settled)
+
+
+def test_a_gap_and_labels(profile, settled, monkeypatch):
+    batch = [flank(60) + "N" * 12 + flank(41) + MOTIF + flank(50) + "N" * 40 + flank(33)]
+    labels = [[None] * 20 + ["before"] + [None] * 130 + ["after"] + [None] * 102]
+    paths, score = profile.viterbi(batch).paths[0], profile.path_log_probability(batch, labels)
+    cut_short(monkeypatch)
+    assert_array_equal(profile.viterbi(batch).paths[0], paths)
+    assert profile.path_log_probability(batch, labels) == pytest.approx(score, rel=1e-13)
+    assert all(settled)
+
+
+@pytest.mark.parametrize("rare", [1e-150, 0], ids=["underflows", "dies"])
+def test_a_first_flank_that_falls_far_behind(profile, rare, monkeypatch):
+    emissions = profile.emissions.copy()
+    emissions[0] = 0.5, 0.5, 0, rare
+    batch = ["AC" * 30 + "TATAT" + MOTIF + flank(70), "CA" * 25 + "G" + flank(60)]
+    check(profile.replace(emissions=emissions, tied=()), batch, "cpu", monkeypatch)
+
+
+def test_shapes_that_do_not_settle_are_found_out(settled, monkeypatch):
+    stages = 0.97 * np.eye(8) + 0.03 * np.eye(8, k=1)
+    stages[-1, -1] = 1
+    model = gk.HMM(np.eye(8)[0], stages, np.random.default_rng(0).dirichlet([9] * 4, 8))
+    check(model, random_batch(0, model, [300]), "cpu", monkeypatch)
+    assert settled and not any(settled)
