@@ -11,7 +11,7 @@ from gpukern.cached import cached_property
 from gpukern.checks import check_room
 from gpukern.devices import Array, Device
 from gpukern.errors import warn
-from gpukern.hmm.gaps import LEAST_GAP, Gaps, gaps_of
+from gpukern.hmm.gaps import Gaps, gaps_of
 from gpukern.hmm.observations import (
     DistinctRows,
     Levels,
@@ -49,11 +49,11 @@ class Weights(NamedTuple):
 
 
 class Observed(NamedTuple):
-    """Each position's observation. Under weights, further ones follow the usual, each for a pair of the last two."""
+    """Each position's observation. Weighted positions get further ones, which are numbered after the usual."""
 
     observations: np.ndarray
-    usual: np.ndarray
-    weight_rows: np.ndarray
+    usual: np.ndarray  # For each further observation, the one that it would be without its weights.
+    weight_rows: np.ndarray  # And its row of those.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,6 @@ class Data:
     batch: Batch
     order: int  # Of the emissions.
     device: Device
-    least_gap: int = LEAST_GAP
     weights: Weights | None = None
     kept: dict[str, Any] = field(default_factory=dict)  # What an engine prepares once for the batch.
     keeps_results: bool = False  # Whether results for each position stay on the device.
@@ -71,10 +70,9 @@ class Data:
     @cached_property
     def residence(self) -> Residence | None:
         """The batch's, if that is on this device."""
-        home, own = self.batch.residence, self.batch.values if isinstance(self.batch, Tracks) else self.batch.codes
-        return (
-            home if home and home.source is own and home.device.name == self.device.name and not self.weights else None
-        )
+        home = self.batch.residence
+        is_here = home and home.source is contents(self.batch) and home.device.name == self.device.name
+        return home if is_here and not self.weights else None
 
     def resident(self, array: Array) -> Array:
         """One of this object's arrays for each position: on the device if the batch stays there, or else as it is."""
@@ -111,7 +109,14 @@ class Data:
 
     @cached_property
     def gaps(self) -> Gaps:
-        return gaps_of(self.batch, self.least_gap)
+        return gaps_of(self.batch)
+
+    def are_blank(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """Whether each span of positions lies in one gap, and has no weights."""
+        bounds, weighted = self.gaps.bounds(self.batch.offsets), self.weights.places if self.weights else starts[:0]
+        passed = bounds.searchsorted(starts, "right")
+        is_inside = (passed % 2 == 1) & (passed == bounds.searchsorted(ends))
+        return is_inside & (np.searchsorted(weighted, starts) == np.searchsorted(weighted, ends))
 
     @cached_property
     def positions_outside_gaps(self) -> int:
@@ -160,7 +165,12 @@ class Data:
         """These spans of positions as records, with their weights and any `further` ones."""
         weights = self.weights and self.weights.within(starts, lengths)
         weights = weights.times(further) if weights and further else weights or further
-        return Data(spans_of(self.batch, starts, lengths), self.order, self.device, self.least_gap, weights)
+        return Data(spans_of(self.batch, starts, lengths), self.order, self.device, weights)
+
+
+def contents(batch: Batch) -> Array:
+    """The array that holds all the records."""
+    return batch.values if isinstance(batch, Tracks) else batch.codes
 
 
 def impossible_records(batch: Batch, log_probs: np.ndarray) -> str:

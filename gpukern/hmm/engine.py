@@ -10,11 +10,11 @@ import numpy as np
 
 from gpukern.devices import Array, Device, DeviceLike
 from gpukern.hmm.costs import Cost
-from gpukern.hmm.data import Data
-from gpukern.hmm.emissions import Emitted
+from gpukern.hmm.data import Data, contents
+from gpukern.hmm.emissions import Emitted, Moments, Numeric
 from gpukern.hmm.parameters import Parameters
 from gpukern.hmm.results import Counts
-from gpukern.sequences import Batch, Residence, Tracks, gpu_of
+from gpukern.sequences import Batch, Residence, gpu_of, on_host
 
 Trellis = Literal["forward", "backward", "posterior"]
 
@@ -38,9 +38,9 @@ class Engine(Parameters, ABC):
             return self.family.batch_of(records)
         with gpu.active():
             batch = self.family.batch_of(records)
-        source = batch.values if isinstance(batch, Tracks) else batch.codes
-        is_home = batch.residence and batch.residence.source is source
-        return batch if is_home else replace(batch, residence=Residence(gpu, source, keeps_results=True))
+        if batch.residence and batch.residence.source is contents(batch):
+            return batch
+        return replace(batch, residence=Residence(gpu, contents(batch), keeps_results=True))
 
     def choose_device(
         self, batch: Batch, device: DeviceLike, threads: int | None, passes: float, result_bytes: int = 0
@@ -82,6 +82,12 @@ class Engine(Parameters, ABC):
             if sums is not values:
                 values += data.device.upload(sums)
         return values
+
+    def _moments_by_record(self, data: Data) -> Moments | None:
+        """The counts of each record's numbers. Precomputed emissions have none."""
+        if not isinstance(self.family, Numeric):
+            return None
+        return Moments.by_record(data.tracks, on_host(self._trellis(data, "posterior", None)[0]))
 
     def cost(self) -> Cost:
         """What a forward pass costs on each device."""

@@ -12,7 +12,7 @@ from gpukern.errors import InputError
 
 _ROUNDING = 0.01  # A row that misses 1 by no more than this was rounded by whoever wrote it.
 
-_LN2 = math.log(2)
+LN2 = math.log(2)
 # exp(r) for |r| up to log(2) / 2, highest power first: its Taylor series, shortened by Chebyshev's polynomials.
 _EXP_SERIES = (
     2.762636881226873e-07, 2.763265362092558e-06, 2.480150431888843e-05, 0.0001984119061989555, 0.0013888888932511072,
@@ -33,8 +33,8 @@ def log(probabilities: Any) -> np.ndarray:
 @inline
 def exp_lanes(x: Any) -> Any:
     """exp of a vector that is below 600, as 2ⁿ exp(rest). It is as accurate as x's own rounding. NaN gives zero."""
-    rounded = fma(x, 1 / _LN2, _ROUNDER)
-    rest = fma(rounded - _ROUNDER, -_LN2, x)
+    rounded = fma(x, 1 / LN2, _ROUNDER)
+    rest = fma(rounded - _ROUNDER, -LN2, x)
     square, terms = rest * rest, _SMALL_SERIES  # The even and the odd powers need not wait for each other.
     even, odd = fma(square, terms[0], terms[2]), fma(square, terms[1], terms[3])
     even, odd = fma(square, even, terms[4]), fma(square, odd, terms[5])

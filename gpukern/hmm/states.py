@@ -72,6 +72,15 @@ def first_tied(tied: Tied, count: int) -> np.ndarray:
     return firsts
 
 
+def widened(values: np.ndarray, states: np.ndarray, count: int) -> np.ndarray:
+    """The values, whose last axis is these states, with zeros for the rest of `count` states."""
+    if len(states) == count:
+        return values
+    whole = np.zeros((*values.shape[:-1], count))
+    whole[..., states] = values
+    return whole
+
+
 def originals_of(names: Sequence[str], tied: Iterable[Sequence[int]]) -> np.ndarray:
     """For each state, the one that it is a copy of, or itself."""
     originals = np.arange(len(names))

@@ -103,6 +103,9 @@ def _fill(array: np.ndarray, given: Any, axes: list[dict[str, int]], what: str) 
     """Read nested lists or objects into the array. `axes` gives the position of each key along each of its axes."""
     index, *inner = axes
     if isinstance(given, list) and len(given) == len(index):
+        if not inner and set(map(type, given)) == {float}:  # As `to_json` writes them, perhaps by the million.
+            array[:] = given
+            return
         given = dict(zip(index, given, strict=True))
     if not isinstance(given, dict):
         raise InputError(f"{what} must be a list of {len(index)}, or an object with keys among {listed(list(index))}")

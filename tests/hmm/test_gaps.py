@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpukern as gk
 from gpukern.hmm import Geometric, LengthTable, Smoothed
 from gpukern.hmm.gaps import gaps_of
-from gpukern.hmm.plain import contigs, shortening
+from gpukern.hmm.plain import contigs, shortening, transfers
 from gpukern.sequences import as_sequences
-from tests.hmm.plain.test_long_records import cut_short
+from tests.hmm.plain.test_long_records import all_results, assert_same, cut_short
 from tests.hmm.reference import emission_probabilities, random_model
 from tests.hmm.semi import reference as semi
 
@@ -259,3 +259,15 @@ def test_the_middle_of_a_long_contig_need_not_be_summed(device, model, is_shorte
     expected = model.viterbi(batch, device="cpu")
     assert_array_equal(found.paths.values, expected.paths.values)
     assert_allclose(found.log_probs, expected.log_probs, rtol=1e-12)
+
+
+@pytest.mark.parametrize("stay", [0.999, 0], ids=["forgets slowly", "alternates"])
+def test_one_matrix_carries_the_sums_through_a_gap(device, stay, monkeypatch):
+    model = CASINO.replace(start=[0.9, 0.1], transitions=[[stay, 1 - stay], [1 - stay, stay]])
+    batch = ["ATTTTTTAGTTA" + "N" * 400 + "ACAGACAGAAC", "N" * 200, "N" * 90 + "TTTTT"]
+    whole, tried, real = all_results(model, batch, "cpu"), [], transfers.from_every_state
+    cut_short(monkeypatch)
+    assert_same(all_results(model, batch, device), whole)
+    monkeypatch.setattr(transfers, "from_every_state", lambda *given: tried.append(len(given[2])) or real(*given))
+    model.log_likelihood(["A" + "N" * 1999], device=device)
+    assert tried in ([1], [2])  # The chunks have two lengths at most.

@@ -3,6 +3,7 @@
 `observations.py` numbers each symbol with its context, so the engines know nothing of alphabets or orders.
 """
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -47,8 +48,7 @@ class Categorical(Family):
     @staticmethod
     def keys(alphabet: Alphabet, order: int) -> list[dict[str, int]]:
         """A model file's names for the entries along each axis of a state's emissions: any contexts, then symbols."""
-        lengths = [order, 1] if order else [1]
-        return [{_word(i, alphabet, length): i for i in range(alphabet.size**length)} for length in lengths]
+        return [{word: i for i, word in enumerate(_words(alphabet, n))} for n in ([order, 1] if order else [1])]
 
     def replace(self, **changes: Any) -> Self:
         return type(self)(**({"alphabet": self.alphabet, "order": self.order} | self.parameters | changes))  # type: ignore[arg-type]
@@ -58,7 +58,7 @@ class Categorical(Family):
         rows = numbers_array("emissions", self.probabilities, self.shape(len(names), self.alphabet, self.order), axes)
 
         def describe(state: int, context: int = 0) -> str:
-            after = f" after {_word(context, self.alphabet, self.order)}" if self.order else ""
+            after = f" after {_words(self.alphabet, self.order)[context]}" if self.order else ""
             return f"the emissions of state {names[state]!r}{after}"
 
         rows[list(silent)] = 1 / self.alphabet.size  # Whatever was given for them passes the check.
@@ -128,6 +128,7 @@ def _pseudocounts(update: Update) -> Any:
     return update.prior.probabilities if update.pseudocount is None else update.pseudocount
 
 
-def _word(number: int, alphabet: Alphabet, length: int) -> str:
-    """The letters of a context or a symbol."""
-    return alphabet.decode(np.array(np.unravel_index(number, (alphabet.size,) * length)))
+def _words(alphabet: Alphabet, length: int) -> list[str]:
+    """The letters of each context of this length, or of each symbol."""
+    symbols, between = (alphabet.letters, "") if alphabet.letters else (map(str, range(alphabet.size)), " ")
+    return list(map(between.join, itertools.product(symbols, repeat=length)))

@@ -16,6 +16,7 @@ from gpukern.hmm.emissions.lanes import Source
 from gpukern.hmm.emissions.rows_loop import EMISSION_ROWS, LOGS, PROBABILITIES, UNSHIFTED, Formula, Pieces, tile_for
 from gpukern.hmm.emissions.statistics_loop import EMISSION_STATISTICS, POWERS
 from gpukern.hmm.probabilities import log
+from gpukern.hmm.states import widened
 from gpukern.sequences import cut, record_at, slices
 
 _PIECE = 1024
@@ -46,11 +47,7 @@ class Emitted(ABC):
 
     def by_state(self, sums: np.ndarray, states: int) -> np.ndarray:
         """An engine's sums, with their last axis widened to all of a model's states."""
-        if len(self.states) == states:
-            return sums
-        widened = np.zeros((*sums.shape[:-1], states))
-        widened[..., self.states] = sums
-        return widened
+        return widened(sums, self.states, states)
 
     def windows(self) -> list[slice]:
         """The positions in runs whose rows are few enough to be held at once."""

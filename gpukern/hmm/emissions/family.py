@@ -9,7 +9,7 @@ import numpy as np
 from gpukern.errors import InputError
 from gpukern.hmm.data import Data
 from gpukern.hmm.emissions.emitted import Emitted
-from gpukern.hmm.states import Tied
+from gpukern.hmm.states import Tied, first_tied
 from gpukern.sequences import Alphabet, Batch, Ragged
 
 
@@ -56,15 +56,13 @@ class Family(ABC):
 
     def tied_as(self, names: Sequence[str], silent: Sequence[int], tied: Tied) -> Self:
         """The emissions with those of tied states exactly equal. They must be so already, but for rounding."""
-        sources = np.arange(len(names))
         for first, *others in tied:
-            sources[others] = first
             for state in (first, *others):
                 if state in silent:
                     raise InputError(f"state {names[state]!r} is silent, so it has no emissions to tie")
                 if not all(np.allclose(rows[state], rows[first], 1e-9, 0) for rows in self.parameters.values()):
                     raise InputError(f"states {names[first]!r} and {names[state]!r} are tied, but emit differently")
-        return self[sources] if tied else self
+        return self[first_tied(tied, len(names))] if tied else self
 
     @abstractmethod
     def checked(self, names: Sequence[str], silent: Sequence[int]) -> Self:

@@ -12,10 +12,11 @@ import numpy as np
 from gpukern.devices import Array, inline, jit, simd
 from gpukern.devices.simd import convert, fma, full, get, keep_loops, load, maximum, put, store, where
 from gpukern.hmm.emissions.rows_loop import BAND, LEAST_LOG, Formula
-from gpukern.hmm.emissions.statistics_loop import POWERS
+from gpukern.hmm.emissions.statistics_loop import POWERS, add_band
 from gpukern.hmm.probabilities import exp_lanes
 
-LANES, BLOCK = 16, 8
+LANES = 16  # The chunks that a CPU thread works on at once.
+BLOCK = 8
 _AHEAD = 4  # Values are fetched this many blocks early, since the processor cannot follow so many streams.
 _EVEN, _ODD = simd.shuffler(0, 4, 2, 6), simd.shuffler(1, 5, 3, 7)
 _LOW, _HIGH = simd.shuffler(0, 1, 4, 5), simd.shuffler(2, 3, 6, 7)
@@ -168,13 +169,11 @@ def _log_row(lanes: Lanes, at: int, row: int) -> Any:
     some_missing = simd.bits(check != check) != 0
     for state in range(lanes.states):
         total = full(LANES, 0.0, rows)
-        if lanes.quadratic is not None:  # Each call is compiled for its own case.
-            quadratic = lanes.quadratic
-            total = (
-                _quadratic(quadratic, x, at, state, True)
-                if some_missing
-                else _quadratic(quadratic, x, at, state, False)
-            )
+        if lanes.quadratic is not None:
+            if some_missing:  # Each call is compiled for its own case.
+                total = _quadratic(lanes.quadratic, x, at, state, True)
+            else:
+                total = _quadratic(lanes.quadratic, x, at, state, False)
         if lanes.columns is not None:
             total = load(x, at + get(lanes.columns, state) * LANES, LANES)
             total = where(check == check, where(total > -np.inf, maximum(total, LEAST_LOG), total), 0.0)
@@ -209,9 +208,8 @@ def compute_block(lanes: Lanes, chunks: Any, step: int, forward: bool, logs: boo
         for place in range(row, row + lanes.states * LANES, LANES):
             value = load(rows, place, LANES) - shift
             if not logs:  # A Gaussian has no true zeros.
-                value = (
-                    exp_lanes(value) if lanes.quadratic is not None else where(value > -np.inf, exp_lanes(value), -0.0)
-                )
+                power = exp_lanes(value)
+                value = power if lanes.quadratic is not None else where(value > -np.inf, power, -0.0)
             store(rows, place, value)
 
 
@@ -233,22 +231,16 @@ def log_emission(lanes: Lanes, place: int, state: int) -> float:
         missing |= np.isnan(value)
         if lanes.quadratic is not None and not np.isnan(value):
             distance = value - get(lanes.quadratic, (track, 2, state))
-            total += distance * get(lanes.quadratic, (track, 1, state)) * distance + get(
-                lanes.quadratic, (track, 0, state)
-            )
+            square = distance * get(lanes.quadratic, (track, 1, state)) * distance
+            total += square + get(lanes.quadratic, (track, 0, state))
     if lanes.columns is not None and not missing:
         return max(get(lanes.values, (place, get(lanes.columns, state))), LEAST_LOG)
     return total
 
 
 @inline
-def _add(sums: Any, at: int, vector: Any) -> None:
-    store(sums, at, load(sums, at, BAND) + vector)
-
-
-@inline
 def _add_quarters(sums: Any, at: int, v: Any) -> None:
-    _add(sums, at, (_FIRST(v, v) + _SECOND(v, v)) + (_THIRD(v, v) + _FOURTH(v, v)))
+    add_band(sums, at, (_FIRST(v, v) + _SECOND(v, v)) + (_THIRD(v, v) + _FOURTH(v, v)))
 
 
 @inline
@@ -277,7 +269,7 @@ def add_statistics(lanes: Lanes, chunks: Any, step: int, gamma: Any, by_lane: An
             for track in range(tracks if get(chunks, LANES + i) > step else 0):
                 at = (track * levels + get(lanes.values, (get(chunks, i) + step, track))) * padded
                 for state in range(0, states, BAND):
-                    _add(lanes.sums, at + state, load(by_lane, i * padded + state, BAND))
+                    add_band(lanes.sums, at + state, load(by_lane, i * padded + state, BAND))
 
 
 @inline

@@ -29,12 +29,15 @@ class Moments(NamedTuple):
     @classmethod
     def by_record(cls, batch: Tracks, gamma: np.ndarray) -> "Moments":
         """Each record's, along a further, first axis. `gamma` is positions × states."""
-        values = on_host(batch.values)
-        found = np.zeros((3, len(batch), gamma.shape[1], values.shape[1]))
-        for record, span in enumerate(map(slice, batch.offsets[:-1], batch.offsets[1:])):
-            for track, column in enumerate(values[span].T):
-                known = ~np.isnan(column)
-                found[:, record, :, track] = cls.of(gamma[span][known].T, column[known])[:3]
+        values, filled = on_host(batch.values), batch.lengths > 0
+        found, starts = np.zeros((3, len(batch), gamma.shape[1], values.shape[1])), batch.offsets[:-1][filled]
+        for track, column in enumerate(values.T[..., None]):
+            weights, column = gamma * ~np.isnan(column), np.nan_to_num(column)
+            totals = np.add.reduceat(weights, starts)
+            divisors = np.where(totals > 0, totals, 1)
+            means = np.add.reduceat(weights * column, starts) / divisors
+            weights *= (column - means.repeat(batch.lengths[filled], axis=0)) ** 2
+            found[..., track][:, filled] = totals, means, np.add.reduceat(weights, starts) / divisors
         return cls(*found)
 
     def plus(self, other: "Moments") -> "Moments":

@@ -16,6 +16,7 @@ from gpukern.sequences import Batch, Ragged, Tracks, as_tracks
 
 LARGEST = 1e40  # Above any float32. The squared distance of two such values, over the least variance, is finite.
 _NO_WEIGHT = 1e-200  # A state with less keeps its parameters.
+_PLACEHOLDER = 1.0  # A valid value of every parameter, which silent states get.
 _FIRST_TRIES = 4  # Of k-means, for a model that starts from data.
 
 
@@ -25,7 +26,6 @@ class Numeric(Family):
     value_range: ClassVar[tuple[float, float]]  # Of what a state may emit.
     # Values have no bounds, so even one made up from a poor guess could outweigh all the real ones.
     usual_pseudocount: ClassVar[float] = 0.01
-    placeholder: ClassVar[float] = 1.0  # A valid value of every parameter, which silent states get.
     # Every family has these two, as parameters or derived from them.
     means: np.ndarray
     variances: np.ndarray
@@ -53,10 +53,9 @@ class Numeric(Family):
         return titles
 
     def __repr__(self) -> str:
-        values = [
-            f"{name}={np.array2string(rows, precision=4, separator=', ')}" for name, rows in self.parameters.items()
-        ]
-        return f"{type(self).__name__}({', '.join(values + [f'titles={self.titles}'] * bool(self.titles))})"
+        shown = {name: np.array2string(rows, precision=4, separator=", ") for name, rows in self.parameters.items()}
+        arguments = [f"{name}={value}" for name, value in (shown | {"titles": self.titles}).items() if value]
+        return f"{type(self).__name__}({', '.join(arguments)})"
 
     @property
     def tracks(self) -> int:
@@ -78,14 +77,12 @@ class Numeric(Family):
         return type(self)(**({"titles": self.titles} | self.parameters | changes))  # type: ignore[arg-type]
 
     def checked(self, names: Sequence[str], silent: Sequence[int]) -> Self:
-        if len(self.means) != len(names):
-            raise InputError(
-                f"the emissions have {counted(len(self.means), 'row')}, for {counted(len(names), 'state')}"
-            )
+        if (rows := len(self.means)) != len(names):
+            raise InputError(f"the emissions have {counted(rows, 'row')}, for {counted(len(names), 'state')}")
         if not silent:
             return self
         emits = ~np.isin(range(len(names)), silent)[:, None]
-        return self.replace(**{name: np.where(emits, rows, self.placeholder) for name, rows in self.parameters.items()})
+        return self.replace(**{name: np.where(emits, old, _PLACEHOLDER) for name, old in self.parameters.items()})
 
     def summary(self) -> str:
         return counted(self.tracks, "track")

@@ -50,10 +50,8 @@ class Precomputed(Family):
     def checked(self, names: Sequence[str], silent: Sequence[int]) -> Self:
         if self.columns is None:
             return self.replace(columns=np.arange(len(names)))
-        if len(self.columns) != len(names):
-            raise InputError(
-                f"the emissions have {counted(len(self.columns), 'column')}, for {counted(len(names), 'state')}"
-            )
+        if (count := len(self.columns)) != len(names):
+            raise InputError(f"the emissions have {counted(count, 'column')}, for {counted(len(names), 'state')}")
         return self
 
     def summary(self) -> str:

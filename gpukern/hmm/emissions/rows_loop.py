@@ -10,7 +10,7 @@ import numpy as np
 
 from gpukern.devices import Array, Launch, Operation, ceil_div, every, inline, jit, simd
 from gpukern.devices.simd import fma, get, keep_loops, load, maximum, put, store, where
-from gpukern.hmm.probabilities import exp_lanes
+from gpukern.hmm.probabilities import LN2, exp_lanes
 
 PROBABILITIES, LOGS, UNSHIFTED = range(3)  # What is written. The first two are shifted.
 BAND = 4
@@ -120,11 +120,5 @@ EMISSION_ROWS = Operation(
     _rows,
     lambda call: Launch(ceil_div(call.items, THREADS // 32), THREADS),
     every(Value=VALUE_TYPES, tile=(2, BAND, 2 * BAND)),
-    {
-        "PROBABILITIES": PROBABILITIES,
-        "UNSHIFTED": UNSHIFTED,
-        "THREADS": THREADS,
-        "LEAST_LOG": LEAST_LOG,
-        "LN2": np.log(2),
-    },
+    {"PROBABILITIES": PROBABILITIES, "UNSHIFTED": UNSHIFTED, "THREADS": THREADS, "LEAST_LOG": LEAST_LOG, "LN2": LN2},
 )

@@ -19,7 +19,7 @@ _BLOCKS_PER_WORKER, _LEAST_PER_BLOCK = 16, 4096  # The second is in values of ga
 
 
 @inline
-def _add(sums: Any, index: Any, vector: Any) -> None:
+def add_band(sums: Any, index: Any, vector: Any) -> None:
     store(sums, index, load(sums, index, BAND) + vector)
 
 
@@ -31,7 +31,9 @@ def _add_tile(values: Any, start: int, count: int, quadratic: Any, tile: Any, st
         for state in range(0, states, BAND):
             if quadratic is None:
                 for i in range(count):
-                    _add(sums, (track, get(values, (start + i, track)), state), load(tile, i * states + state, BAND))
+                    add_band(
+                        sums, (track, get(values, (start + i, track)), state), load(tile, i * states + state, BAND)
+                    )
             else:
                 centres = load(quadratic, (track, 2, state), BAND)
                 weight = first = second = simd.full(BAND, 0.0, np.float64)
@@ -41,9 +43,9 @@ def _add_tile(values: Any, start: int, count: int, quadratic: Any, tile: Any, st
                         gamma, distance = load(tile, i * states + state, BAND), value - centres
                         weighted = gamma * distance
                         weight, first, second = weight + gamma, first + weighted, fma(weighted, distance, second)
-                _add(sums, (track, 0, state), weight)
-                _add(sums, (track, 1, state), first)
-                _add(sums, (track, 2, state), second)
+                add_band(sums, (track, 0, state), weight)
+                add_band(sums, (track, 1, state), first)
+                add_band(sums, (track, 2, state), second)
 
 
 @jit

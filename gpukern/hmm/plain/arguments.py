@@ -17,14 +17,8 @@ TAPE_ROUND = 3  # A tape is played this many slices at a time.
 # follows it as vector EXIT. A record's first chunk has ENTRY 0, and its last has EXIT −1.
 BEGIN, LENGTH, ENTRY, EXIT = range(4)
 
-CONSTANTS = NUMERICS | {
-    "FORWARD": FORWARD,
-    "BACKWARD": BACKWARD,
-    "XI_STEPS": XI_STEPS,
-    "TILE": TILE,
-    "TAPE_ROUND": TAPE_ROUND,
-}
-CONSTANTS |= {"BEGIN": BEGIN, "LENGTH": LENGTH, "ENTRY": ENTRY, "EXIT": EXIT}
+CONSTANTS = NUMERICS | {"FORWARD": FORWARD, "BACKWARD": BACKWARD, "XI_STEPS": XI_STEPS, "TILE": TILE}
+CONSTANTS |= {"TAPE_ROUND": TAPE_ROUND, "BEGIN": BEGIN, "LENGTH": LENGTH, "ENTRY": ENTRY, "EXIT": EXIT}
 
 
 class Edges(NamedTuple):

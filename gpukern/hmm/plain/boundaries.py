@@ -2,9 +2,9 @@
 
 A chunk starts from the vector that the chunk before it leaves. Most models soon forget where they began, so each
 vector is guessed from a short warm-up, and then checked against what the chunk before really left. Wrong guesses are
-replaced and their chunks run again. Where that goes on, as in a gap or for a model that never forgets, either the
-chunks run in turn, or each is run from every state. That gives its transfer matrix, and the vectors follow by
-multiplying (`transfers.py`). A profile has a quicker way (`flanks.py`).
+replaced and their chunks run again. Where that goes on, as for a model that never forgets, either the chunks run in
+turn, or each is run from every state. That gives its transfer matrix, and the vectors follow by multiplying
+(`transfers.py`). In a gap one matrix serves many chunks, and a profile has a quicker way too (`flanks.py`).
 """
 
 from collections.abc import Callable
@@ -107,13 +107,38 @@ def repair_vectors(runner: Runner, chain: Chain, values: Values, run: Callable[[
         run(chain.schedule(chain.after[wrong]))
 
     def solve_at_once(doubtful: np.ndarray) -> None:
-        logs = semirings.to_logs(semiring, device.download(vectors)).copy()
-        for some in transfers.few_at_a_time(runner, doubtful):
-            ids = chain.before[some]
-            rows, row_scores = transfers.from_every_state(runner, chain, ids)
-            transfers.multiply_along(rows + row_scores[..., None], chain.entries[ids], 1 + some, semiring == MAX, logs)
-        entries[doubtful] = device.upload(semirings.from_logs(semiring, logs[1 + doubtful]))
+        _multiply(runner, chain, vectors, doubtful, stand_ins=chain.before[doubtful])
         run(chain.schedule(chain.after[doubtful]))
 
-    if chain.boundaries:
-        repair(runner, chain.owners, find_wrong, redo, solve_at_once)
+    if not (chain.boundaries and len(wrong := find_wrong())):
+        return
+    in_gaps, stand_ins = _after_blank_chunks(runner, chain)
+    if np.isin(wrong, np.append(in_gaps, in_gaps - 1)).any():
+        entries[wrong] = exits[wrong]
+        _multiply(runner, chain, vectors, in_gaps, stand_ins)
+        run(chain.schedule(chain.after[np.union1d(wrong, in_gaps)]))
+    repair(runner, chain.owners, find_wrong, redo, solve_at_once)
+
+
+def _after_blank_chunks(runner: Runner, chain: Chain) -> tuple[np.ndarray, np.ndarray]:
+    """The boundaries that follow chunks in gaps, and for each the first such chunk of that length.
+
+    Chunks of one length share their matrix there. If even those few matrices are dear, it gives no boundaries.
+    """
+    begins, lengths = runner.part.places.start + chain.begins[chain.before], chain.lengths[chain.before]
+    found = np.flatnonzero(runner.part.data.are_blank(begins, begins + lengths))
+    _, firsts, ranks = np.unique(lengths[found], return_index=True, return_inverse=True)
+    kept = slice(None if runner.matrix_cost * len(firsts) <= len(found) + 2 * runner.width else 0)
+    return found[kept], chain.before[found[firsts[ranks]]][kept]
+
+
+def _multiply(runner: Runner, chain: Chain, vectors: Array, boundaries: np.ndarray, stand_ins: np.ndarray) -> None:
+    """Make the vector at each of these boundaries from the one before it, by the matrix of the chunk `stand_ins[i]`."""
+    device, semiring = runner.device, runner.semiring
+    logs = semirings.to_logs(semiring, device.download(vectors)).copy()
+    for some in transfers.few_at_a_time(runner, np.arange(len(boundaries))):
+        ids, ranks = np.unique(stand_ins[some], return_inverse=True)
+        rows, scores = transfers.from_every_state(runner, chain, ids)
+        sources, targets = chain.entries[chain.before[boundaries[some]]], 1 + boundaries[some]
+        transfers.multiply_along((rows + scores[..., None])[ranks], sources, targets, semiring == MAX, logs)
+    vectors[1 + boundaries] = device.upload(semirings.from_logs(semiring, logs[1 + boundaries]))

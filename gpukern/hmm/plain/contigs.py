@@ -22,7 +22,6 @@ from gpukern.hmm.plain.chunks import Chain
 from gpukern.hmm.plain.forward import scaled_or_in_logs
 from gpukern.hmm.plain.forward_backward import posterior_paths
 from gpukern.hmm.plain.graph import Graph
-from gpukern.hmm.plain.memory import Part
 from gpukern.hmm.plain.runner import Runner
 from gpukern.hmm.plain.shortening import shortened
 from gpukern.hmm.results import path_dtype
@@ -101,8 +100,8 @@ def _surroundings(graph: Graph, emitted: Emitted, bounds: np.ndarray) -> _Surrou
     entering, leaving = (np.tile(endpoint.logs[graph.node_states], (spans, 1)) for endpoint in (start, end))
     log_scales = np.zeros((2, spans))
 
-    def job(runner: Runner, chain: Chain, part: Part) -> np.ndarray:
-        places = bounds - part.places.start
+    def job(runner: Runner, chain: Chain) -> np.ndarray:
+        places = bounds - runner.part.places.start
         chain = chain.cut_at(places)
         wanted = np.isin(chain.begins[chain.after], places)
         later = np.searchsorted(places, chain.begins[chain.after][wanted])  # The span that begins at each.

@@ -16,10 +16,11 @@ from gpukern.hmm.plain.forward import scaled_or_in_logs
 from gpukern.hmm.plain.forward_backward import SCRATCH, ForwardBackward
 from gpukern.hmm.plain.forward_backward_loop import Output
 from gpukern.hmm.plain.graph import Graph
-from gpukern.hmm.plain.memory import SLAB_BYTES, Part
+from gpukern.hmm.plain.memory import SLAB_BYTES
 from gpukern.hmm.plain.runner import Runner
 from gpukern.hmm.probabilities import log
 from gpukern.hmm.results import Counts
+from gpukern.hmm.states import widened
 from gpukern.sequences import slices
 
 _CACHED_BYTES = 1 << 24  # CUDA's teams add atomically, to rows that together stay in the GPU's cache.
@@ -39,9 +40,9 @@ def expected_counts(graph: Graph, data: Data, per_record: bool) -> tuple[Counts,
     total = np.zeros((rows, bounds[-1] + len(graph.sources)))
     statistics = np.zeros((rows, *(() if isinstance(source, Table) else source.statistics_shape)))
 
-    def job(runner: Runner, chain: Chain, part: Part) -> np.ndarray:
+    def job(runner: Runner, chain: Chain) -> np.ndarray:
         solved = ForwardBackward(runner, chain, may_guess=not per_record)
-        return _count_each(solved, total[part.records]) if per_record else _count_all(solved, total, statistics)
+        return _count_each(solved, total[runner.part.records]) if per_record else _count_all(solved, total, statistics)
 
     log_likelihoods = scaled_or_in_logs(graph, data, job, SCRATCH)
     first, last, emitted, edges = np.split(total, bounds, axis=1)
@@ -49,7 +50,7 @@ def expected_counts(graph: Graph, data: Data, per_record: bool) -> tuple[Counts,
     edges = edges[:, graph.edge_lists.reversed_places]
 
     # The device counted the edges between symbols. Those before the first and after the last are added here.
-    first, last = by_state(graph, first, states + 1), by_state(graph, last, states)
+    first, last = widened(first, graph.node_states, states + 1), widened(last, graph.node_states, states)
     empty = (data.batch.lengths == 0) & (log_likelihoods > -np.inf) & graph.has_end
     first[:, -1] = empty if per_record else empty.sum()  # An empty record goes from the start to the end.
     start, opening = graph.forward_routes.apportion(graph.log_start[None], first, best=False, summed=False)
@@ -58,15 +59,6 @@ def expected_counts(graph: Graph, data: Data, per_record: bool) -> tuple[Counts,
         edges = edges + opening[:, : len(graph.sources)] + closing
         end[:, graph.silent] += opening[:, len(graph.sources) :]
     return Counts(start[:, :-1], edges, emitted, end), log_likelihoods
-
-
-def by_state(graph: Graph, counts: np.ndarray, states: int) -> np.ndarray:
-    """The last axis, of emitting nodes, widened to one of states."""
-    if counts.shape[-1] == states:
-        return counts
-    widened = np.zeros((*counts.shape[:-1], states))
-    widened[..., graph.node_states] = counts
-    return widened
 
 
 def _count_all(solved: ForwardBackward, total: np.ndarray, statistics: np.ndarray) -> np.ndarray:

@@ -24,14 +24,14 @@ from gpukern.hmm.plain.arguments import FORWARD
 from gpukern.hmm.plain.chunks import Chain, Schedule
 from gpukern.hmm.plain.forward_loop import LogTrellis
 from gpukern.hmm.plain.graph import Graph
-from gpukern.hmm.plain.memory import Part, fill, parts_of
+from gpukern.hmm.plain.memory import fill, parts_of
 from gpukern.hmm.plain.runner import Runner, Scratch
 from gpukern.hmm.plain.semirings import LOG, SCALED
 from gpukern.report import counted, logger
 
 
 def log_likelihoods(graph: Graph, data: Data) -> np.ndarray:
-    def job(runner: Runner, chain: Chain, _: Part) -> np.ndarray:
+    def job(runner: Runner, chain: Chain) -> np.ndarray:
         _, scores = boundaries.solve(runner, chain, uncut_too=True)
         return chain.totals(scores)
 
@@ -42,7 +42,7 @@ def log_trellis(graph: Graph, data: Data, direction: int) -> tuple[np.ndarray, n
     """Log alpha or log beta, as symbols × states, and the records' log-likelihoods."""
     out = data.new_result(graph.nodes)
 
-    def job(runner: Runner, chain: Chain, part: Part) -> np.ndarray:
+    def job(runner: Runner, chain: Chain) -> np.ndarray:
         chain = chain if direction == FORWARD else chain.backward
         vectors, cut_scores = boundaries.solve(runner, chain)
         values = runner.values(vectors, chain)
@@ -51,14 +51,14 @@ def log_trellis(graph: Graph, data: Data, direction: int) -> tuple[np.ndarray, n
         def write(schedule: Schedule, origin: int, slab: Array) -> None:
             runner.forward(schedule, values, LogTrellis(slab, origin, log_scales))
 
-        fill(runner, chain, out[part.places], write)
+        fill(runner, chain, out[runner.part.places], write)
         return totals_of_both_runs(chain, cut_scores, runner.device.download(values.scores))[::direction]
 
     return out, scaled_or_in_logs(graph, data, job)
 
 
 def scaled_or_in_logs(
-    graph: Graph, data: Data, job: Callable[[Runner, Chain, Part], np.ndarray], scratch: Scratch | None = None
+    graph: Graph, data: Data, job: Callable[[Runner, Chain], np.ndarray], scratch: Scratch | None = None
 ) -> np.ndarray:
     """Do a job on each part of the batch in SCALED, and again in LOG on the records that underflow.
 
@@ -75,8 +75,8 @@ def scaled_or_in_logs(
             elif semiring == LOG:
                 continue
             if len(records):
-                runner = part.runner(graph, semiring)
-                totals = job(runner, part.chain(runner, records, scratch), part)
+                runner = Runner(graph, semiring, part)
+                totals = job(runner, part.chain(runner, records, scratch))
                 log_scale = runner.start.log_scale + runner.end.log_scale
                 if len(records) == len(result):
                     np.add(totals, log_scale, out=result)

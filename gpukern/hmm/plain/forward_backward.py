@@ -22,7 +22,7 @@ from gpukern.hmm.plain.chunks import Chain, Schedule
 from gpukern.hmm.plain.forward import scaled_or_in_logs, totals_of_both_runs
 from gpukern.hmm.plain.forward_backward_loop import HMM_FORWARD_BACKWARD, Output
 from gpukern.hmm.plain.graph import Graph
-from gpukern.hmm.plain.memory import Part, fill
+from gpukern.hmm.plain.memory import fill
 from gpukern.hmm.plain.runner import Runner, Scratch
 from gpukern.hmm.plain.semirings import SCALED
 from gpukern.hmm.results import most_probable, path_dtype
@@ -73,11 +73,8 @@ class ForwardBackward:
         if not self._found:
             return True
         alphas, betas, found_betas, found_alphas = np.split(self._values.vectors[1:], 4)
-        if (
-            np.isfinite(self.cut_scores).all()
-            and guesses.agree(alphas, found_alphas)
-            and guesses.agree(betas, found_betas)
-        ):
+        is_sound = np.isfinite(self.cut_scores).all()
+        if is_sound and guesses.agree(alphas, found_alphas) and guesses.agree(betas, found_betas):
             return True
         self._solve()
         return False
@@ -126,10 +123,10 @@ def _filled(
 ) -> tuple[np.ndarray, np.ndarray]:
     """`out`, filled as `fill` does it but with zeros for impossible records, and the records' log-likelihoods."""
 
-    def job(runner: Runner, chain: Chain, part: Part) -> np.ndarray:
+    def job(runner: Runner, chain: Chain) -> np.ndarray:
         solved = ForwardBackward(runner, chain, may_guess=True)
         while True:
-            fill(runner, chain, out[part.places], functools.partial(write, solved), work_bytes)
+            fill(runner, chain, out[runner.part.places], functools.partial(write, solved), work_bytes)
             if solved.confirm():
                 return solved.totals()
 

@@ -257,11 +257,10 @@ def _loop(semiring: int, counting: int) -> Any:
                         beta, alpha = load(predicted, state * LANES, LANES), load(alphas, at, LANES)
                         simd.prefetch(alphas, at - _ROWS_AHEAD * stride)
                         simd.prefetch(alphas, at - _ROWS_AHEAD * stride + LANES // 2)
-                        # Adding 0 undoes a −0.0.
-                        value = (
-                            fma(beta * inverse, alpha, 0.0) if semiring == SCALED else exp_lanes(beta + inverse + alpha)
-                        )
-                        store(gamma, state * LANES, value)
+                        if semiring == SCALED:
+                            store(gamma, state * LANES, fma(beta * inverse, alpha, 0.0))  # Adding 0 undoes a −0.0.
+                        else:
+                            store(gamma, state * LANES, exp_lanes(beta + inverse + alpha))
                     observed, held = steps.observe_again(reader, FORWARD, step, held)
                     if counting:
                         _count_states(gamma, by_lane, reader, observed, step, counts, output)

@@ -85,9 +85,5 @@ def _loop(semiring: int) -> Any:
 
 
 HMM_FORWARD = Operation(
-    "hmm_forward",
-    lambda semiring, **layout: _loop(semiring),
-    launch,
-    variants(SCALED, LOG, MAX),
-    CONSTANTS,
+    "hmm_forward", lambda semiring, **layout: _loop(semiring), launch, variants(SCALED, LOG, MAX), CONSTANTS
 )

@@ -8,7 +8,7 @@ import numpy as np
 from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, ceil_div
 from gpukern.hmm.data import Data
-from gpukern.hmm.emissions import InLanes, Table
+from gpukern.hmm.emissions import InLanes, Rows, Table
 from gpukern.hmm.plain.chunks import Chain, Schedule
 from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.runner import Runner, Scratch, memory_length
@@ -37,7 +37,7 @@ class Part:
 
     def __init__(self, data: Data, records: slice, room: int) -> None:
         offsets = data.batch.offsets[records.start : records.stop + 1]
-        self.records, self.room, self._data = records, room, data
+        self.records, self.room, self.data = records, room, data
         self.places = slice(int(offsets[0]), int(offsets[-1]))
         self.offsets = offsets - offsets[0] if records.start else offsets
         self._lengths = data.batch.lengths[records]
@@ -48,20 +48,14 @@ class Part:
 
     @cached_property
     def observations(self) -> Array:
-        return self._data.device.upload(self._data.resident(self._data.host_observations)[self.places])
+        return self.data.device.upload(self.data.resident(self.data.host_observations)[self.places])
 
-    def runner(self, graph: Graph, semiring: int) -> Runner:
-        device, emissions = self._data.device, graph.emissions
-
-        def windows(logs: bool) -> TableWindows | RowWindows:
-            if isinstance(emissions, InLanes):
-                return LaneWindows(emissions)
-            if isinstance(emissions, Table):
-                return TableWindows(device, emissions, logs, self.observations)
-            buffers = self._buffers[logs]
-            return RowWindows(device, emissions, logs, self.places, graph.emitting, self.room, buffers)
-
-        return Runner(graph, device, windows, semiring, self.room)
+    def windows(self, emissions: Table | Rows, logs: bool) -> TableWindows | RowWindows:
+        if isinstance(emissions, InLanes):
+            return LaneWindows(emissions)
+        if isinstance(emissions, Table):
+            return TableWindows(emissions, logs, self.observations)
+        return RowWindows(emissions, logs, self.places, self.room, self._buffers[logs])
 
     def chain(self, runner: Runner, records: np.ndarray, scratch: Scratch | None) -> Chain:
         """These records in chunks."""

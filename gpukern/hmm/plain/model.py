@@ -13,7 +13,7 @@ from gpukern.formats import FilePath
 from gpukern.hmm.base import Model, Records
 from gpukern.hmm.costs import Cost
 from gpukern.hmm.data import Data
-from gpukern.hmm.emissions import Categorical, Emitted, Moments, Numeric
+from gpukern.hmm.emissions import Categorical, Emitted
 from gpukern.hmm.engine import Trellis
 from gpukern.hmm.parameters import Prior
 from gpukern.hmm.paths import count_paths
@@ -26,7 +26,7 @@ from gpukern.hmm.plain.profile import profile_arguments
 from gpukern.hmm.probabilities import distributions, numbers_array
 from gpukern.hmm.results import Counts
 from gpukern.hmm.states import MAX_STATES, StateLike
-from gpukern.sequences import AlphabetLike, as_alphabet, on_host
+from gpukern.sequences import AlphabetLike, as_alphabet
 
 _STAY = 0.9  # In a model that starts from data. The rest is shared among all states.
 
@@ -138,8 +138,8 @@ class HMM(Model):
         """Unless they are `per_record`, the counts have one row, which the emissions do without."""
         emitted = self._emitted(data) if per_record else self._quickest(data)
         found, log_likelihoods = counts.expected_counts(self._graph.with_emissions(emitted), data, per_record)
-        if per_record and isinstance(self.family, Numeric):
-            emissions = Moments.by_record(data.tracks, on_host(self._trellis(data, "posterior", None)[0]))
+        if per_record and not self.alphabet:
+            emissions = self._moments_by_record(data)
         else:
             sums = emitted.by_state(found.emissions if per_record else found.emissions[0], len(self.states))
             emissions = self.family.counts(data, sums)

@@ -3,7 +3,7 @@
 A slot is a CPU thread or a CUDA warp, with its own scratch.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,11 +60,12 @@ class Scratch(NamedTuple):
 
 
 class Runner:
-    def __init__(self, graph: Graph, device: Device, windows: Callable[[bool], Any], semiring: int, room: int) -> None:
-        """`windows(logs)` gives the emissions. The scratch, or a slab of results, may take `room` bytes."""
-        self.graph, self.device, self.semiring, self.room = graph, device, semiring, room
-        self.xp, self.tuning, self._windows = device.xp, TUNING[device.kind], windows
-        self.windows = windows(semiring != SCALED)
+    def __init__(self, graph: Graph, semiring: int, part: Any) -> None:
+        """It runs chunks of a `memory.Part`, and counts their positions from that part's first."""
+        device: Device = part.data.device
+        self.graph, self.semiring, self.part, self.room = graph, semiring, part, part.room
+        self.device, self.xp, self.tuning = device, device.xp, TUNING[device.kind]
+        self.windows = part.windows(graph.emissions, logs=semiring != SCALED)
         self.start, self.end, _ = graph.endpoints(semiring)
         matrix_rows = ceil_div(graph.emitting, _LOG_MATRIX_SAVING if semiring == LOG else 1)
         self.matrix_cost = matrix_rows * self.tuning.matrix_row_cost
@@ -98,7 +99,7 @@ class Runner:
     @cached_property
     def other_sums(self) -> "Runner":
         """The same in LOG if this is in SCALED, and the reverse."""
-        return Runner(self.graph, self.device, self._windows, SCALED + LOG - self.semiring, self.room)
+        return Runner(self.graph, SCALED + LOG - self.semiring, self.part)
 
     def warm_up(self, chunks: Chunks) -> int:
         longest = max(self.tuning.warm_up, chunks.lengths.max() // 8)

@@ -21,17 +21,17 @@ import numpy as np
 
 from gpukern.devices import inline
 from gpukern.devices.simd import convert, fma, full, reinterpret, where
-from gpukern.hmm.probabilities import log
+from gpukern.hmm.emissions import lanes
+from gpukern.hmm.probabilities import LN2, log
 
 SCALED, LOG, MAX = range(3)
-LANES = 16  # The chunks that a CPU thread works on at once.
+LANES = lanes.LANES
 
 SAFE_SUM = 2.0**-850
 SAFE_TOP = 2.0**-160  # Scaling up a row that is smaller than this would magnify what it lost.
 RESCALE_BELOW = 2.0**-64  # In SCALED, a row whose largest entry is below this is scaled up.
 SHIFT_BELOW = -32.0  # In LOG and MAX, such a row is shifted up.
 GRID_ROUNDER = 2.0**20  # Taking it from a logarithm and adding it back rounds to MAX's grid.
-LN2 = math.log(2)
 # Two vectors this close are the same. A matrix without negative entries never enlarges a vector's relative error.
 AGREEMENT = 1e-12
 

@@ -17,7 +17,7 @@ from gpukern.hmm.plain.arguments import FORWARD
 from gpukern.hmm.plain.chunks import Chunks
 from gpukern.hmm.plain.graph import Graph
 from gpukern.hmm.plain.memory import parts_of
-from gpukern.hmm.plain.runner import memory_length
+from gpukern.hmm.plain.runner import Runner, memory_length
 from gpukern.hmm.plain.semirings import AGREEMENT, SCALED
 from gpukern.sequences import offsets_of
 
@@ -46,7 +46,7 @@ def _forget(graph: Graph, data: Data) -> np.ndarray:
     """Whether each record leaves one vector from every state. Its first symbols are only the context of the others."""
     answers = []
     for part in parts_of(graph, data):
-        runner, begins = part.runner(graph, SCALED), part.offsets[:-1] + data.order
+        runner, begins = Runner(graph, SCALED, part), part.offsets[:-1] + data.order
         chunks = Chunks(data.device, FORWARD, begins, part.offsets[1:] - begins, entries=0, exits=-1)
         for ids in transfers.few_at_a_time(runner, np.arange(len(chunks))):
             vectors, scores = transfers.from_every_state(runner, chunks, ids)

@@ -197,9 +197,8 @@ def emit(
     keep_loops()
     emitting, top, scale = reader.table.shape[1], zero(semiring), shifted(semiring, reader, observed, scale)
     for state in range(emitting):
-        value = times(
-            semiring, load(predicted, state * LANES, LANES), on_grid(semiring, emission(reader, observed, state))
-        )
+        emitted = on_grid(semiring, emission(reader, observed, state))
+        value = times(semiring, load(predicted, state * LANES, LANES), emitted)
         store(rows, row + state * LANES, value)
         top = maximum(top, value)
     shrunk = top < (semirings.RESCALE_BELOW if semiring == SCALED else semirings.SHIFT_BELOW)

@@ -34,7 +34,7 @@ def best_paths(graph: Graph, data: Data) -> tuple[np.ndarray, np.ndarray]:
     paths = data.new_result(dtype=path_dtype(graph.nodes))
     device, log_probs = data.device, np.full(len(data.batch), graph.endpoints(MAX).log_empty)
     for part in parts_of(graph, data):
-        runner, out = part.runner(graph, MAX), paths[part.places]
+        runner, out = Runner(graph, MAX, part), paths[part.places]
         on_device = out if device.owns(out) else device.xp.empty(len(out), out.dtype)
         on_device.fill(0)  # An impossible record gets no path.
         totals = _Viterbi(runner, part.chain(runner, part.non_empty, _BACKPOINTERS), on_device).solve()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gpukern.devices import Array, Device
+from gpukern.devices import Array
 from gpukern.hmm.emissions import InLanes, Rows, Table, lanes
 from gpukern.hmm.plain.arguments import Emissions, as_bytes
 from gpukern.hmm.plain.chunks import Chain, Schedule
@@ -15,8 +15,9 @@ _WINDOW_ROUNDS = 2  # A window has room for this many of the longest chunk in ea
 class TableWindows:
     """One window for everything."""
 
-    def __init__(self, device: Device, table: Table, logs: bool, observations: Array) -> None:
-        self._emissions = Emissions(as_bytes(observations), device.upload(table.logs if logs else table.probabilities))
+    def __init__(self, table: Table, logs: bool, observations: Array) -> None:
+        rows = table.data.device.upload(table.logs if logs else table.probabilities)
+        self._emissions = Emissions(as_bytes(observations), rows)
 
     def hold_all(self) -> None:
         pass
@@ -52,12 +53,10 @@ class RowWindows:
     The buffer takes at most `room` bytes. It stays in `kept`, because a page's first write costs more than its rows.
     """
 
-    def __init__(
-        self, device: Device, rows: Rows, logs: bool, places: slice, emitting: int, room: int, kept: dict[str, Any]
-    ) -> None:
-        self._device, self._rows, self._logs, self._kept, self._emitting = device, rows, logs, kept, emitting
+    def __init__(self, rows: Rows, logs: bool, places: slice, room: int, kept: dict[str, Any]) -> None:
+        self._rows, self._logs, self._kept, self._emitting = rows, logs, kept, len(rows.states)
         self._origin, self._positions = places.start, places.stop - places.start
-        self._row_bytes = 8 * emitting + rows.position_bytes
+        self._row_bytes = 8 * self._emitting + rows.position_bytes
         self._fitting, self._filled = room // self._row_bytes, range(0)
 
     def hold_all(self) -> None:
@@ -86,7 +85,7 @@ class RowWindows:
         size = positions * self._emitting
         if name not in self._kept or len(self._kept[name]) < size:
             self._kept.pop(name, None)
-            self._kept[name] = self._device.xp.empty(size + size // 16)  # Windows differ a little.
+            self._kept[name] = self._rows.data.device.xp.empty(size + size // 16)  # Windows differ a little.
         return self._kept[name][:size].reshape(positions, self._emitting)
 
     def _emissions(self, first: int, last: int) -> Emissions:

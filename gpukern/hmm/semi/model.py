@@ -13,7 +13,7 @@ from gpukern.errors import InputError, LimitError
 from gpukern.hmm.base import Model, Records
 from gpukern.hmm.costs import Cost
 from gpukern.hmm.data import Data
-from gpukern.hmm.emissions import Emitted, Family, Moments, Rows, Table
+from gpukern.hmm.emissions import Emitted, Family, Rows, Table
 from gpukern.hmm.engine import Trellis
 from gpukern.hmm.gaps import NO_STATE
 from gpukern.hmm.parameters import Prior
@@ -35,7 +35,7 @@ from gpukern.hmm.semi.forward_backward_loop import ExpectedCounts
 from gpukern.hmm.semi.lattice import MAX_STATES, Grammar, Sites
 from gpukern.hmm.semi.viterbi import best_paths
 from gpukern.hmm.states import StateLike, state_indices
-from gpukern.sequences import AlphabetLike, Ragged, on_host, segments_of
+from gpukern.sequences import AlphabetLike, Ragged, segments_of
 
 _ROUNDING = 1e-9  # Posteriors are running differences, so a smaller part of a state's counts is only rounding.
 _FIRST_LENGTH = 10  # The mean duration in a model that starts from data.
@@ -181,7 +181,7 @@ class SemiHMM(Model):
         emitted, states = self._emitted(data), len(self.states)
         counts, statistics, log_probs = forward_backward.expected_counts(*self._problem(emitted), per_record)
         if per_record and not self.alphabet:
-            emissions: Any = Moments.by_record(data.tracks, on_host(self._trellis(data, "posterior", None)[0]))
+            emissions: Any = self._moments_by_record(data)
         else:
             sums = emitted.by_state(counts.emissions, states) if statistics is None else statistics
             emissions = self.family.counts(data, sums)

@@ -4,17 +4,15 @@ The value is mantissa × 2^exponent, and the exponent is a whole number. Product
 instructions, where logarithms would cost an exp and a log. semi_forward_backward.cu has the same arithmetic.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
 from gpukern.devices import inline, simd
-from gpukern.hmm.probabilities import exp_lanes
+from gpukern.hmm.probabilities import LN2, exp_lanes
 from gpukern.hmm.semi.lattice import LANES
 
 ZERO = -1e200  # The exponent of zero. It is finite, so that differences of exponents are never NaN.
-LN2 = math.log(2)
 _SHIFTER = 2.0**52 + 1023  # Adding it leaves a whole number in the low bits, biased as an exponent is.
 _ROUNDER = 1.5 * 2.0**52  # Adding it and taking it away rounds to a whole number.
 

@@ -77,11 +77,10 @@ def _segment_end(
     for after in range(t + 1, end + 1):
         score += evidence.emissions[after - 1, state]
         if after == end:
-            probability = math.exp(score + durations.survival[entry])
+            onward = durations.survival[entry]
         else:
-            probability = math.exp(
-                score + durations.probability[entry] + _follows(edges, evidence.begins, after, state)
-            )
+            onward = durations.probability[entry] + _follows(edges, evidence.begins, after, state)
+        probability = math.exp(score + onward)
         left -= probability
         if left < 0:
             return after

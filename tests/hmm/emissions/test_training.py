@@ -158,12 +158,21 @@ def test_a_poor_guess_hardly_shows_by_default(guess):
     assert_allclose([found.means, found.variances], [plain.means, plain.variances], 0.002)
 
 
-def test_counts_by_record():
-    model = random_model("poisson")
-    records = random_records(model, [20, 12])
-    found = model.expected_counts(records, per_record=True)
-    assert_allclose(found.emissions.means[1], model.expected_counts(records[1:]).emissions.means)
-    assert_allclose(found.emissions.weights.sum(axis=0), model.expected_counts(records).emissions.weights)
+@pytest.mark.parametrize("family", ["poisson", "gaussian"])
+def test_counts_by_record(family):
+    model = random_model(family)
+    records = random_records(model, [0, 20, 0, 12, 0])
+    found = model.expected_counts(records, per_record=True).emissions
+    for i, record in enumerate(records):
+        alone = model.expected_counts([record]).emissions
+        assert_allclose(found.weights[i], alone.weights)
+        if len(record):
+            assert_allclose([found.means[i], found.variances[i]], [alone.means, alone.variances], atol=1e-12)
+
+
+def test_precomputed_emissions_have_no_counts():
+    semi = gk.load_model("semi-casino").replace(emissions=gk.hmm.emissions.Precomputed(), alphabet=None)
+    assert semi.edge_counts([[0, -np.inf], [-1, -2]]).emissions is None
 
 
 @pytest.mark.parametrize("frozen", ["start", "transitions", "end", "emissions", "means", "variances"])

@@ -16,6 +16,7 @@ class LookedUp:
 
     def __init__(self, table, data, position_bytes):
         self.table, self.observations, self.device = table, data.host_observations, data.device
+        self.data, self.states = data, table.states
         self.position_bytes, self.statistics_shape = position_bytes, table.logs.shape
 
     def fill(self, places, logs, out):
