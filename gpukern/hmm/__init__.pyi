@@ -13,6 +13,7 @@ from .label_files import read_labels as read_labels
 from .labels import Labels as Labels
 from .plain import HMM as HMM
 from .probabilities import distributions as distributions
+from .probabilities import exp_lanes as exp_lanes
 from .probabilities import log as log
 from .probabilities import numbers_array as numbers_array
 from .results import PATH_FORMATS as PATH_FORMATS
