@@ -29,10 +29,8 @@ def states_from_bed(
     sets = [label for label in labels if "," in label and set(states).issuperset(label.split(","))]
     known = list(dict.fromkeys(filter(None, [*states, *sets, background, foreground])))
     index = dict(zip(known, range(len(known)), strict=True))
-    may_be_plain, either = (
-        foreground and index.keys().isdisjoint(labels),
-        " or ".join(states if len(states) == 2 else known[-2:]),
-    )
+    may_be_plain = foreground and index.keys().isdisjoint(labels)
+    either = " or ".join(states if len(states) == 2 else known[-2:])
     if is_plain := may_be_plain and _are_region_names(labels, rows):
         labels = [str(foreground)] * len(labels)
     for number, label in enumerate(labels):

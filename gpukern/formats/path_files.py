@@ -59,10 +59,8 @@ def _bed_spans(rows: Iterable[tuple[int, str]], batch: Batch) -> bed.BedRows:
         return bed.parse_bed(rows, batch)
     spans = bed.parse_bed(rows, replace(batch, offsets=np.arange(len(batch) + 1) * _LONGEST_CHROMOSOME))
     records, places = np.divmod([spans.starts, spans.ends], _LONGEST_CHROMOSOME)
-    for record in np.unique(records[0]).tolist():
-        own = records[0] == record
-        places[:, own] = batch.offsets[record] + batch.bins.rows_before(record, places[:, own])
-    return spans._replace(starts=places[0], ends=places[1])
+    starts, ends = batch.offsets[records[0]] + batch.bins.rows_before(records[0], places)
+    return spans._replace(starts=starts, ends=ends)
 
 
 def _is_bed(line: str, batch: Batch, states: list[str]) -> bool:
@@ -100,9 +98,8 @@ def _from_path_lines(lines: list[str], batch: Batch, states: list[str]) -> Ragge
         where = f"path {record + 1}"
         if not has_headers and not any(bodies[:record]):
             where = "the first row is neither BED (a name, a start and an end, with tabs between them) nor a path"
-        raise InputError(
-            f"{where}: there is no state {word[0] if unspaced else word!r}; the states are {listed(states)}"
-        )
+        unknown = word[0] if unspaced else word
+        raise InputError(f"{where}: there is no state {unknown!r}; the states are {listed(states)}")
     return Ragged(paths[: offsets[-1]], offsets)
 
 

@@ -46,10 +46,8 @@ class Filters:
         with device.active():
             self._ungapped, self._bias = UngappedFilter(columns, device), BiasFilter(profiles, device)
             self._viterbi, self._forward = ViterbiFilter(columns, device), ForwardFilter(columns, device)
-        lengths = columns.lengths
-        self._entries = rounded(np.log(2 / (lengths * (lengths + 1))), UNITS_PER_NAT) + rounded(
-            -math.log(2), UNITS_PER_NAT
-        )
+        entries = np.log(2 / (columns.lengths * (columns.lengths + 1)))
+        self._entries = rounded(entries, UNITS_PER_NAT) + rounded(-math.log(2), UNITS_PER_NAT)
         # These have only the ungapped filter. Without a composition, HMMER's null model is not defined.
         self._exempt = np.array([profile.composition is None or profile.M > MOST_COLUMNS for profile in profiles])
         parameters = np.array([profile.evalue_parameters.as_vector() for profile in profiles], float).T

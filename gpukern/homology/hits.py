@@ -60,6 +60,11 @@ def _domain(found: plan7.Domain) -> Domain:
     )  # fmt: skip
 
 
+def _domain_cells(domain: Domain) -> tuple[Any, ...]:
+    spans = domain.start + 1, domain.end, domain.profile_start + 1, domain.profile_end
+    return f"{domain.evalue:.2g}", f"{domain.score:.1f}", *spans
+
+
 class Hits(Sequence[Hit]):
     """A sequence of `Hit`: profile by profile in their order, and the best of each first."""
 
@@ -114,19 +119,8 @@ class Hits(Sequence[Hit]):
             for hit in self:
                 *names, description = name_cells([*hit[:3], hit.description], separator)
                 shared = *names, hit.record + 1, hit.length, f"{hit.evalue:.2g}", f"{hit.score:.1f}", f"{hit.bias:.1f}"
-                domains: list[Any] = [
-                    (
-                        number,
-                        f"{d.evalue:.2g}",
-                        f"{d.score:.1f}",
-                        d.start + 1,
-                        d.end,
-                        d.profile_start + 1,
-                        d.profile_end,
-                    )
-                    for number, d in enumerate(hit.domains, 1)
-                ]
-                for domain in domains or [[""] * len(_DOMAIN_TITLES)]:
+                domains = [(number, *_domain_cells(domain)) for number, domain in enumerate(hit.domains, 1)]
+                for domain in domains or [("",) * len(_DOMAIN_TITLES)]:
                     row = *shared, len(domains), *domain, description
                     stream.write((separator.join(map(str, row)) + "\n").encode())
 

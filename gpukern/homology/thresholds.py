@@ -34,9 +34,8 @@ class Thresholds:
             raise InputError(f"cutoffs must be gathering, trusted or noise, not {self.cutoffs!r}")
         if self.cutoffs and (self.evalue, self.domain_evalue, self.score, self.domain_score) != (10, 10, None, None):
             raise InputError("the profiles' cut-offs take the place of E-values and scores; give one or the other")
-        if (self.score is not None and self.evalue != 10) or (
-            self.domain_score is not None and self.domain_evalue != 10
-        ):
+        pairs = (self.score, self.evalue), (self.domain_score, self.domain_evalue)
+        if any(score is not None and evalue != 10 for score, evalue in pairs):
             raise InputError("a threshold is either an E-value or a score; give one or the other")
 
     def of(self, profile: HMM) -> dict[str, Any]:

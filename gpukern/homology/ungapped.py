@@ -32,7 +32,7 @@ class _Shape(NamedTuple):
 
 _SHAPES = {"cpu": _Shape(64 if simd.HAS_AVX512 else 32, (3, 6, 9, 12), 16), "cuda": _Shape(32, (8, 16), 4)}
 _LANES = _SHAPES["cpu"].lanes
-_WORDS = _LANES // 4
+_WORDS, _EVERY_LANE = _LANES // 4, np.uint64(2**_LANES - 1)
 _ROW_OVERHEAD = 4  # What a row of a panel costs besides its columns, as so much more depth.
 
 
@@ -60,6 +60,18 @@ def _next_row(place: int, row: Any, entering: Any, matches: Array, at: int) -> A
     return simd.saturating_add(before, simd.load(matches, at + place * _N_LETTERS * _LANES, _LANES))
 
 
+@inline
+def _raise_scores(best: Any, owners: Array, scores: Array, record: int) -> None:
+    """Give each profile of a panel the best of its lanes."""
+    left = _EVERY_LANE
+    while left:
+        pair = simd.get(owners, simd.lowest_bit(left)), record
+        own = simd.load(owners, 0, _LANES) == pair[0]
+        score = simd.largest(simd.where(own, best, _ZERO)) - _ZERO
+        simd.put(scores, pair, max(score, simd.get(scores, pair)))
+        left &= ~simd.bits(own)
+
+
 @functools.cache
 def _loop(depth: int) -> Any:
     @inline
@@ -78,20 +90,17 @@ def _loop(depth: int) -> Any:
     def ungapped(first: int, last: int, panels: _Panels, records: Records, carries: None, scores: Array) -> None:
         """An item is a strip and a group of proteins."""
         codes, starts, ends = records
-        groups, best = (len(starts) + _GROUP - 1) // _GROUP, np.empty(_LANES, np.int32)
+        groups = (len(starts) + _GROUP - 1) // _GROUP
         for item in range(first, last):
             strip, top = item // groups, item % groups * _GROUP
-            longest = ends[top] - starts[top]
-            own_carries = np.empty((_GROUP, longest), np.int32)
-            own_carries[:] = _ZERO << 24
+            own_carries = np.empty((_GROUP, ends[top] - starts[top]), np.int32)
             for panel in range(panels.strips[strip], panels.strips[strip + 1]):
-                matches = panels.matches[panel * depth * _N_LETTERS * _LANES :]
+                matches, owners = panels.matches[panel * depth * _N_LETTERS * _LANES :], panels.owners[panel]
                 for record in range(top, min(top + _GROUP, len(starts))):
-                    letters = codes[starts[record] : ends[record]]
-                    simd.store(best, 0, best_of_lanes(letters, matches, own_carries[record - top]))
-                    for lane in range(_LANES):
-                        pair = simd.get(panels.owners, (panel, lane)), record
-                        simd.put(scores, pair, max(simd.get(scores, pair), best[lane] - _ZERO))
+                    letters, carried = codes[starts[record] : ends[record]], own_carries[record - top]
+                    for i in range(len(letters) if panel == panels.strips[strip] else 0):
+                        carried[i] = _ZERO << 24
+                    _raise_scores(best_of_lanes(letters, matches, carried), owners, scores, record)
 
     return jit(ungapped)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpukern.sequences.ragged import offsets_of, ranges
+from gpukern.sequences.ragged import offsets_of, ranges, spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +31,13 @@ class Bins:
             return self.starts[own + firsts], self.ends[own + lasts - 1]
         return self.starts[own] + firsts * self.width, np.minimum(self.starts[own] + lasts * self.width, self.ends[own])
 
-    def rows_before(self, record: int, places: np.ndarray) -> np.ndarray:
-        """How many of a record's rows have their middle before each of these places in the genome."""
-        own = slice(self.offsets[record], self.offsets[record + 1])
-        starts, ends = self.starts[own], self.ends[own]
+    def rows_before(self, records: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """For each place in the genome, how many of its record's rows have their middle before it."""
+        own = self.offsets[records]
         if self.width is None:
-            return np.searchsorted((starts + ends) // 2, places)
+            reach = max(self.ends.max(initial=0), places.max(initial=0)) + 1  # Records are laid this far apart.
+            middles = (self.starts + self.ends) // 2 + reach * spread(np.diff(self.offsets))[0]
+            return np.searchsorted(middles, places + reach * records) - own
+        starts, ends = self.starts[own], self.ends[own]
         before_middle = np.where(places >= ends, self.width - 1, (self.width - 1) // 2)
         return np.maximum(np.minimum(places, ends) - starts + before_middle, 0) // self.width

@@ -42,7 +42,7 @@ def _in_alphabet(batch: Sequences, alphabet: Alphabet) -> Sequences:
     if not batch.alphabet.letters or not alphabet.letters:
         raise InputError(f"the sequences' alphabet is {batch.alphabet}, but {alphabet} is needed")
     letters = batch.alphabet.decode(batch.codes).encode() if batch.text is None else batch.text
-    return Text(letters, batch.offsets, batch.given_names).encode(alphabet, guessed=False)
+    return Text(letters, batch.offsets, batch.given_names, circular=batch.circular).encode(alphabet, guessed=False)
 
 
 def _choose_alphabet(inputs: list[Any]) -> tuple[Alphabet, bool]:

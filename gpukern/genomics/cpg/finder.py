@@ -65,13 +65,11 @@ def find_cpg_islands(
         model = train(searched, contigs_of(searched, _LEAST_GAP, _WINDOW), annotation, order)
     contigs = contigs_of(searched, _LEAST_GAP, min_length)
     contigs = near_rich_windows(CpuDevice(threads), batch.codes, contigs, min(min_length, _WINDOW), _FLANK)
-    on_host = _HOST_SECONDS_PER_LETTER * contigs.lengths.sum()
-    chosen = model.cost().choose_device(
-        device, threads, contigs.lengths, passes=3, result_bytes=8, host_seconds=on_host
-    )
+    lengths, on_host = contigs.lengths, _HOST_SECONDS_PER_LETTER * contigs.lengths.sum()
+    chosen = model.cost().choose_device(device, threads, lengths, passes=3, result_bytes=8, host_seconds=on_host)
     found = []
-    with progress(contigs.lengths.sum(), "islands", " letters") as bar:
-        for group in grouped(offsets_of(contigs.lengths), _LETTERS_AT_ONCE) or [slice(0)]:
+    with progress(lengths.sum(), "islands", " letters") as bar:
+        for group in grouped(offsets_of(lengths), _LETTERS_AT_ONCE) or [slice(0)]:
             some = Contigs._make(column[group] for column in contigs)
             posteriors = model.posterior(some.as_records(searched), ISLAND, device=chosen)
             found += _islands(batch.codes, some, posteriors, threshold, min_length)

@@ -34,9 +34,8 @@ def matching_starts(search: Search, rows: np.ndarray) -> np.ndarray:
     """The candidates that the rows describe, in the input's order. A row may leave its stop codon out."""
     offsets = offsets_of(search.records.lengths)
     records = record_at(offsets, rows[:, 0])
-    starts = search.records.batch.offsets[records] + search.records.in_middle_turn(
-        records, rows[:, 0] - offsets[records]
-    )
+    in_records = search.records.in_middle_turn(records, rows[:, 0] - offsets[records])
+    starts = search.records.batch.offsets[records] + in_records
     rows = np.column_stack([starts, starts + rows[:, 1] - rows[:, 0], rows[:, 2]])[np.argsort(starts, kind="stable")]
     contigs, reverse, left, right = search.candidates.spans(np.arange(len(search.candidates.starts)))
     keys = 2 * (np.where(reverse, right, left) + search.contigs.starts[contigs]) + reverse  # Start and strand.

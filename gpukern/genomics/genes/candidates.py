@@ -199,9 +199,8 @@ def find_candidates(
     lows, in_frame = (bounds[:-1, None] + range(3)).ravel(), (strand_lengths[:, None] - range(3)).ravel() // 3
     owners, nearest, furthest = cut(np.zeros_like(in_frame), in_frame, most=_CHUNK_LENGTH[device.kind])
     lows, highs = lows[owners], (lows + 3 * in_frame)[owners]
-    frames = Frames._make(
-        [*map(device.upload, (highs - 3 * furthest, highs - 3 * nearest, lows, highs, roles)), partial]
-    )
+    chunks = highs - 3 * furthest, highs - 3 * nearest
+    frames = Frames._make([*map(device.upload, (*chunks, lows, highs, roles)), partial])
     counts = xp.empty(len(owners), np.int64)
     device.run(LIST_GENES, len(owners), codons, frames, Listed(counts, counts, counts, wanted=False), counts)
     firsts = offsets_of(device.download(counts))

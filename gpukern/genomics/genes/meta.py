@@ -21,9 +21,8 @@ def meta_calls(device: Device, records: Unrolled, parameters: BuiltIn, genetic_c
 
     search, (_, calls, totals) = parsed(records, genetic_code or _USUAL_CODE)
     covered = np.bincount(calls.records, calls.ends - calls.starts, len(totals))
-    doubtful = np.flatnonzero(
-        ((search.gc < _LOW_GC) | (covered < _WELL_COVERED * search.letters)) & (search.letters > 0)
-    )
+    is_doubtful = (search.gc < _LOW_GC) | (covered < _WELL_COVERED * search.letters)
+    doubtful = np.flatnonzero(is_doubtful & (search.letters > 0))
     if genetic_code or not len(doubtful):
         return calls
     _, (_, others, other_totals) = parsed(records[doubtful], _OTHER_CODE)

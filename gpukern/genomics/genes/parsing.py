@@ -95,15 +95,12 @@ def best_genes(
     at_starts = states + xp.where(reverse, xp.where(is_furthest, _LAST_END, _END), _BEGIN)
     at_stops = states[furthest] + xp.where(reverse[furthest], _BEGIN, _LAST_END)
     observations = xp.concatenate([at_starts, at_stops, xp.full(len(flanks), _FLANK)]).astype(np.int32)
-    scores, ranking = (
-        xp.concatenate([scores, xp.zeros(len(positions) - len(scores))]),
-        xp.argsort(positions, kind="stable"),
-    )
+    scores = xp.concatenate([scores, xp.zeros(len(positions) - len(scores))])
+    ranking = xp.argsort(positions, kind="stable")
     positions = positions[ranking]
     offsets = device.download(xp.searchsorted(positions, origins))
     spacing = int(origins[-1]) / len(positions) if len(positions) else 1.0
-    path, totals = best_paths(
-        device, grammar, Sites(observations[ranking], offsets, positions, scores[ranking], spacing)
-    )
+    sites = Sites(observations[ranking], offsets, positions, scores[ranking], spacing)
+    path, totals = best_paths(device, grammar, sites)
     switches = ranking[device.upload(np.flatnonzero(np.diff(path < _GENE_STATES)) + 1)]
     return genes[switches[switches < len(genes)]], totals
