@@ -38,7 +38,7 @@ def parse_chromhmm_model(text: str) -> ChromhmmModel | None:
                     pass
                 case _:
                     raise ValueError
-        except (ValueError, IndexError):
+        except (ValueError, IndexError, OverflowError):
             raise InputError(f"line {number} is no line of a ChromHMM model with binary marks: {line[:60]!r}") from None
     if any(np.isnan(array).any() for array in (start, transitions, presence)):
         raise InputError("this ChromHMM model lacks some of its probabilities; it may be cut off")

@@ -93,7 +93,7 @@ def _from_path_lines(lines: list[str], batch: Batch, states: list[str]) -> Ragge
     paths, offsets = np.empty(len(text), np.int16), np.zeros(len(bodies) + 1, np.int64)
     stop = _spell(np.frombuffer(text, np.uint8), *_name_trie(states), unspaced, paths, offsets)
     if stop < len(text):
-        word = re.split(r"[\s\0]", text[stop : stop + 40].decode(errors="ignore"))[0]
+        word = re.split(r"[\0- ]", text[stop : stop + 40].decode(errors="ignore"))[0]
         record = text.count(0, 0, stop)
         where = f"path {record + 1}"
         if not has_headers and not any(bodies[:record]):

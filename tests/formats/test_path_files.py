@@ -52,6 +52,7 @@ def test_bed_with_a_background(file):
         (BED.replace("0", "0.0"), "line 1: expected"),
         (BED.replace("\t", ","), "neither BED .* nor a path: there is no state 'o'"),
         (">one\nFFL\n>two\nLé", "path 2: there is no state 'é'"),
+        (">one\nFF\xa0L\n>two\nLL", r"path 1: there is no state '.xa0'"),
         (">one\nFFL\n", "no path for the record 'two'"),
         ("FFL\nL\n", "record 2 .two. has 2 symbols, but its path has 1 state"),
     ],
@@ -116,6 +117,14 @@ def test_a_run_of_unknown_letters_needs_no_row(file):
     batch = gk.sequences.as_sequences({"chr1": "ACGT" + "N" * 10 + "GC"})
     paths = read_labels(file("chr1\t0\t4\tAT\nchr1\t14\t16\tGC\n"), batch, ["AT", "GC"])
     assert paths.values[batch.codes < 4].tolist() == [0, 0, 0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("uncovered", ["missing", "skip"])
+def test_a_row_covers_the_bins_whose_middle_it_holds(file, uncovered):
+    bins = "".join(f"{name}\t{start}\t{start + 10}\t0\n" for name in "abc" for start in (100, 110, 120))
+    batch = gk.read_tracks(file(bins), uncovered=uncovered)
+    paths = read_labels(file("c\t0\t116\tL\na\t115\t900\tL\nb\t106\t115\tL\n"), batch, "FL", background="F")
+    assert [path.tolist() for path in paths] == [[0, 1, 1], [0, 0, 0], [1, 1, 0]]
 
 
 def test_gff_is_named(file):
