@@ -1,24 +1,28 @@
 """Reading the rows of BED, BED12 and UCSC's tables."""
 
-import array
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from gpukern.checks import listed
 from gpukern.errors import InputError, warn
+from gpukern.formats.cells import split_lines
 from gpukern.report import counted, logger
 from gpukern.sequences import Batch, records_by_name
 
-ROW = re.compile(r'(?P<name>\S+)\s+"?(\d{1,18})"?\s+"?(\d{1,18})"?(?:\s+(?P<fourth>[^\t]*)(?P<rest>.*)|$)')
+COMMENT = r"#|(?:track|browser)[ \t]+(?!\d+[ \t]+\d+)"  # How one begins, or a genome browser's setting.
 HEADER = re.compile(r'("?#?bin"?\s+)?\S+\s+\S*start"?\s+\S*(end|stop)"?(\s|$)', re.IGNORECASE)
 # BED12 from the strand on. The groups are the blocks' count, their sizes and their starts.
 _BLOCKS = re.compile(
     r"\s[-+.]\s+\S+\s+\S+\s+\S+\s+(\d{1,9})\s+(\d{1,18}(?:,\d{1,18})*),?\s+(\d{1,18}(?:,\d{1,18})*),?(?:\s|$)"
 )
-_LEAST_BED12_TAIL = 16  # Characters after the third column. Shorter rows are spared the search for blocks.
+_COMMENT_OR_INDENT = re.compile(rf"\n(?:[ \t]*(?:{COMMENT}).*|[ \t]+)")
+_LOOSE_CELLS = r'(\S+)[ \t]+"?([^\s"]+)"?[ \t]+"?([^\s"]+)"?(?!\S)[ \t]*'  # The first three, between any blanks.
+_PIECE = 1 << 20  # Characters. A file may have a row for each base.
 
 
 class BedRows(NamedTuple):
@@ -37,21 +41,27 @@ def names_or_numbers(names: Sequence[str]) -> Sequence[str]:
     return names if all(names) else [name or str(record + 1) for record, name in enumerate(names)]
 
 
-def parse_bed(lines: Iterable[tuple[int, str]], batch: Batch) -> BedRows:
-    """The spans on the batch's records, from lines with their numbers. Rows on other records are left out."""
-    cells, names, labels, row = array.array("q"), dict[str, int](), dict[str, int](), None
-    for number, line in lines:
-        row = ROW.match(line)
-        if row is None:
-            raise InputError(f"line {number}: expected a record's name, a start and an end, not {line[:60]!r}")
-        name, start, end = names.setdefault(row["name"], len(names)), int(row[2]), int(row[3])
-        label = labels.setdefault(row["fourth"] or "", len(labels))
-        if len(line) - row.end(3) > _LEAST_BED12_TAIL and (blocks := _BLOCKS.search(line.replace('"', ""))):
-            for left, right in _block_spans(blocks, end - start, number):
-                cells.extend((number, name, start + left, start + right, label))
-        else:
-            cells.extend((number, name, start, end, label))
-    table = np.frombuffer(cells, np.int64).reshape(-1, 5)
+def parse_bed(text: str, batch: Batch, has_bins: bool) -> BedRows:
+    """The spans on the batch's records. Rows on other records are left out. UCSC's bins are a column before BED's."""
+    names, labels = defaultdict[str, int](count().__next__), defaultdict[str, int](count().__next__)
+    parts, start, line, has_more_columns = [np.zeros((0, 5), np.int64)], 0, 1, False
+    while start < len(text):
+        piece = text[start : text.find("\n", start + _PIECE) + 1 or len(text)]
+        rows = split_lines(_with_tabs(piece, has_bins), "\t")
+        is_row = np.array(rows.texts, object) != ""
+        own, starts, ends, fourths, fifths = rows[is_row].columns(5)
+        table = np.column_stack([
+            line + np.flatnonzero(is_row), np.fromiter(map(names.__getitem__, own.texts), np.int64),
+            starts.positions(), ends.positions(), np.fromiter(map(labels.__getitem__, fourths.texts), np.int64),
+        ])  # fmt: skip
+        for number in table[table.min(axis=1) < 0, 0][:1]:
+            shown = piece.split("\n")[number - line].strip()[:60]
+            raise InputError(f"line {number}: expected a record's name, a start and an end, not {shown!r}")
+        parts.append(_in_blocks(table, piece, line) if "," in piece else table)
+        start, line = start + len(piece), line + len(rows) - 1
+        has_more_columns |= not fifths.holds_only(b"")
+    table = np.concatenate(parts)
+    del parts
     records = _records_of(list(names), table[:, 0], table[:, 1], batch)
     if (records < 0).any():
         table, records = table[records >= 0], records[records >= 0]
@@ -63,17 +73,29 @@ def parse_bed(lines: Iterable[tuple[int, str]], batch: Batch) -> BedRows:
     ends += batch.offsets[records]
     is_used = np.bincount(indices, minlength=len(labels)) > 0
     texts = [text for text, used in zip(labels, is_used, strict=True) if used]
-    has_more_columns = bool(row and row["rest"] and row["rest"].strip())
     return BedRows(numbers, starts, ends, (is_used.cumsum() - 1)[indices], texts, has_more_columns)
 
 
-def _block_spans(blocks: re.Match[str], length: int, number: int) -> list[tuple[int, int]]:
-    """The parts of a BED12 row, counted from its start. What lies between them is not covered."""
-    sizes, starts = ([int(word) for word in blocks[group].split(",")] for group in (2, 3))
-    spans = [(start, start + size) for start, size in zip(starts, sizes, strict=False)]
-    if not int(blocks[1]) == len(sizes) == len(starts) or max(right for _, right in spans) > length:
-        raise InputError(f"line {number}: the blocks of this BED12 row do not fit their count, or the row's length")
-    return spans
+def _with_tabs(lines: str, has_bins: bool) -> str:
+    """The same lines, with nothing on those of comments, and with a tab after each of BED's first three cells."""
+    lines = _COMMENT_OR_INDENT.sub("\n", "\n" + lines)
+    if has_bins or any(mark in lines for mark in (" ", '"', "\t\t")):
+        lines = re.sub("\n" + r"\S+[ \t]+" * has_bins + _LOOSE_CELLS, r"\n\1\t\2\t\3\t", lines)
+    return lines[1:]
+
+
+def _in_blocks(table: np.ndarray, text: str, first_line: int) -> np.ndarray:
+    """The table with a row for each block of BED12. What lies between blocks is not covered."""
+    lines, rows = text.replace('"', "").split("\n"), []
+    for number, name, start, end, label in table.tolist():
+        spans = [(0, end - start)]
+        if blocks := _BLOCKS.search(lines[number - first_line]):
+            sizes, lefts = ([int(word) for word in blocks[group].split(",")] for group in (2, 3))
+            spans = [(left, left + size) for left, size in zip(lefts, sizes, strict=False)]
+            if not int(blocks[1]) == len(sizes) == len(lefts) or max(right for _, right in spans) > end - start:
+                raise InputError(f"line {number}: the blocks of this BED12 row do not fit their count, or its length")
+        rows += [(number, name, start + left, start + right, label) for left, right in spans]
+    return np.array(rows, np.int64).reshape(-1, 5)
 
 
 def _records_of(names: list[str], lines: np.ndarray, indices: np.ndarray, batch: Batch) -> np.ndarray:

@@ -121,7 +121,8 @@ def _average(rows: Spans, grid: Any, offsets: Any, holes_are_zero: bool, means: 
             if holes_are_zero:
                 means[place] += value * (overlap / (right - left))
             elif value == value:
-                if place != current:
-                    means[place], current, covered = value, place, 0
-                covered += overlap
-                means[place] += (value - means[place]) * (overlap / covered)
+                covered = overlap + covered * (place == current)
+                if place == current:
+                    means[place] += (value - means[place]) * (overlap / covered)
+                else:
+                    means[place], current = value, place

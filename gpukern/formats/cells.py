@@ -14,7 +14,7 @@ from gpukern.sequences import gather_spans, slices
 _NEWLINE = ord("\n")
 _FURTHEST = 10**15  # Past any genome, and far from overflowing.
 # pandas may write 100.0, and R writes 1e+05. With more digits than these, a number may have been rounded.
-_POSITION = re.compile(r"\+?\d+(\.00?)?|\d(\.\d\d?)?e\+0\d")
+POSITION = re.compile(r"\+?\d+(?:\.00?)?|\d(?:\.\d\d?)?e\+0\d")
 _CELLS_AT_ONCE = 4096
 
 
@@ -67,16 +67,25 @@ class Cells(Sequence[str]):
         """How many cells each row's line has."""
         return self.newlines[1] - self.newlines[0]
 
+    def columns(self, count: int) -> list["Cells"]:
+        """The first so many columns of these rows."""
+        return [replace(self, column=column) for column in range(count)]
+
     def holds_only(self, characters: bytes) -> bool:
         return not self.joined.encode().translate(None, characters + b"\n")
 
     def positions(self) -> np.ndarray:
-        """Whole numbers of 0 or more, with −1 for a cell that is not one."""
+        """Each cell's `position_of`."""
         if self.holds_only(b"0123456789") and self.joined.strip():
             numbers = np.fromstring(self.joined, np.int64, sep="\n")  # It skips empty cells.
             if len(numbers) == len(self):
                 return np.minimum(numbers, _FURTHEST)
-        return np.array([min(float(cell), _FURTHEST) if _POSITION.fullmatch(cell) else -1 for cell in self], np.int64)
+        return np.fromiter(map(position_of, self), np.int64, len(self))
+
+
+def position_of(cell: str) -> int:
+    """A whole number of 0 or more, or −1 if the cell is not one."""
+    return int(min(float(cell), _FURTHEST)) if POSITION.fullmatch(cell) else -1
 
 
 def has_blanks(text: str) -> bool:
@@ -84,10 +93,9 @@ def has_blanks(text: str) -> bool:
     return not text.isascii() or any(blank in text for blank in " \t\v\f")
 
 
-def split_columns(text: str, separator: str, most: int) -> list[Cells]:
-    """As many columns as the longest line has cells, up to `most`. Quotes mean nothing here."""
+def split_lines(text: str, separator: str) -> Cells:
+    """The first column of the lines. Quotes mean nothing here."""
     data = np.frombuffer(f"\n{text}\n".encode(), np.uint8)
     marks = np.flatnonzero((data == ord(separator)) | (data == _NEWLINE))
     newlines = np.flatnonzero(data[marks] == _NEWLINE)
-    around = np.stack([newlines[:-1], newlines[1:]])
-    return [Cells(data, marks, around, column) for column in range(min(np.diff(newlines).max(), most))]
+    return Cells(data, marks, np.stack([newlines[:-1], newlines[1:]]), 0)

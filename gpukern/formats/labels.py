@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from gpukern.errors import InputError, warn
-from gpukern.formats.cells import Cells, has_blanks, split_columns
+from gpukern.formats.cells import Cells, has_blanks, split_lines
 from gpukern.formats.tables import NUMBER, SAMPLE, Columns, columns_of, guess_separator, table_lines
 from gpukern.formats.text import FilePath, naming_errors, read_text, refuse_format
 from gpukern.report import counted
@@ -138,7 +138,7 @@ def _with_decimal_points(labels: Cells, separator: str | None) -> Cells:
         separator != ";" and all(map(_THOUSANDS.fullmatch, numbers))
     ):
         return labels
-    return split_columns(labels.joined[:-1].replace(",", "."), "\0", 1)[0]
+    return split_lines(labels.joined[:-1].replace(",", "."), "\0")
 
 
 def _in_order(labels: Cells, n_records: int) -> Cells:

@@ -8,11 +8,13 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from gpukern.errors import InputError
+from gpukern.formats.cells import position_of
 from gpukern.formats.tables import SAMPLE, guess_separator
 from gpukern.sequences import LABEL_TITLES, NAME_TITLES, listed_columns, titled
 
 MISSING = {"", ".", "na", "n/a", "#n/a", "nan", "<na>", "null", "none"}
-NO_ROW = re.compile(r'\s*(#(?!N/A)|$|(track|browser) (?!\d)|"?sep=)')  # Comments, a browser's settings, Excel's hint.
+# A comment, but no spreadsheet's error such as #DIV/0!; a blank line; a browser's settings; or Excel's hint.
+NO_ROW = re.compile(r'\s*(#(?!N/A|[A-Z/0]+[!?])|$|(track|browser) (?!\d)|"?sep=)')
 
 _CHROMOSOMES = "chrom", "chr", "chromosome", "seqnames", "seqname", "contig"
 _NAMES = *_CHROMOSOMES, "record", *NAME_TITLES, "sequence", "sample", "subject"
@@ -154,21 +156,21 @@ def _neighbours(rows: Rows) -> list[tuple[list[str], list[str]]]:
 
 def _hold_spans(rows: Rows) -> bool:
     """Whether the second and third columns could be starts and ends."""
-    return all(len(r) > 2 and r[1].isdecimal() and r[2].isdecimal() and int(r[1]) < int(r[2]) for r in rows)
+    return all(len(cells) > 2 and 0 <= position_of(cells[1]) < position_of(cells[2]) for cells in rows)
 
 
 def _in_turn(rows: Rows) -> bool:
     """Whether there are spans on one chromosome, and each begins where or after the one before it ends."""
-    return {int(a[2]) <= int(b[1]) for a, b in _neighbours(rows)} == {True}
+    return {position_of(a[2]) <= position_of(b[1]) for a, b in _neighbours(rows)} == {True}
 
 
 def _untitled_places(rows: Rows, has_text_first: bool) -> list[int]:
     """The second and third columns, or the second, if they go up along each chromosome as places do."""
-    if not rows or len(rows[0]) < 3 or not all(cells[1].isdecimal() for cells in rows):
+    if not rows or len(rows[0]) < 3 or any(position_of(cells[1]) < 0 for cells in rows):
         return []
     neighbours, hold_spans = _neighbours(rows), _hold_spans(rows)
     least = max(0.8 * len(neighbours), 1 if has_text_first else _TELLING_ROWS)
-    rises = sum(int(a[1]) < int(b[1]) for a, b in neighbours) >= least
+    rises = sum(position_of(a[1]) < position_of(b[1]) for a, b in neighbours) >= least
     if hold_spans and len(rows[0]) > 3:
         if rises or (len(neighbours) > 1 and all(a[2] == b[1] for a, b in neighbours)):
             return [1, 2]
@@ -197,7 +199,7 @@ def _column(choice: str | int, titles: list[str]) -> int:
 
 
 def _has_decimal_commas(cells: list[str], separator: str | None) -> bool:
-    with_commas = [cell for cell in cells if "," in cell]
+    with_commas = [cell for cell in cells if "," in cell and "." not in cell]
     if with_commas and separator != ";" and all(map(_THOUSANDS.fullmatch, with_commas)):
         raise InputError(f"the comma in {with_commas[0]} may mark thousands or decimals; save the numbers without it")
     return bool(with_commas)

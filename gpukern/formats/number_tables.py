@@ -28,6 +28,7 @@ from gpukern.formats.text import FilePath, naming_errors, read_pieces, refuse_fo
 from gpukern.report import counted, logger
 
 _PIECE = 1 << 20  # Characters.
+_SUMMARIES = "total", "sum", "mean", "average"
 
 
 class NumberTable(NamedTuple):
@@ -69,6 +70,8 @@ def read_number_table(path: FilePath, tracks: Sequence[str | int] | None = None)
         end = len(is_filled) - is_filled[::-1].argmax()  # A spreadsheet's empty rows at the end are no positions.
         if layout.width == 1 and not is_filled[:end].all():
             raise InputError(f"row {is_filled.argmin() + 1} is blank; write NA for a missing value, or delete the line")
+        if (last := next(reversed(names), "")).lower() in _SUMMARIES and owners[end - 1] not in owners[: end - 1]:
+            raise InputError(f"the last row, {last!r}, sums up the others; delete it")
     if empty := [column for column in layout.blank if np.isnan(values[:, layout.tracks.index(column)]).all()]:
         is_kept = np.isin(layout.tracks, empty, invert=True)
         values, layout = narrowed(values[:, is_kept]), layout._replace(tracks=list(compress(layout.tracks, is_kept)))

@@ -96,8 +96,6 @@ def _from_chromhmm(table: NumberTable, width: int, with_cell: bool, is_signal: b
 def _from_rows(table: NumberTable, stem: str) -> Tracks:
     """A record for each name. Without names, or if each row has its own, the file is one record."""
     names, records = table.names, table.owners
-    if names and names[-1].lower() in ("total", "sum", "mean", "average") and records[-1] not in records[:-1]:
-        raise InputError(f"the last row, {names[-1]!r}, sums up the others; delete it")
     if 0 < len(names) < len(records):
         values, returns = table.values, np.flatnonzero(np.diff(records) < 0)
         if len(returns) and not table.layout.is_name_titled:

@@ -5,9 +5,9 @@ record on each line, or records under ">name" headers.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,12 +17,13 @@ from gpukern.devices import jit
 from gpukern.errors import InputError
 from gpukern.formats import bed
 from gpukern.formats.bed_states import states_from_bed
+from gpukern.formats.cells import POSITION
 from gpukern.formats.columns import Texts, write_rows
 from gpukern.formats.text import FilePath, naming_errors, read_text, refuse_format
 from gpukern.sequences import Batch, Ragged, Tracks, records_by_name
 
-# A line that is not blank, a comment, or a genome browser's setting.
-_ROW = re.compile(r"^[^\S\n]*(?!#|(?:track|browser)\s+(?!\d+\s+\d+))(\S.*)", re.MULTILINE)
+_ROW = re.compile(rf"^[^\S\n]*(?!{bed.COMMENT})(\S.*)", re.MULTILINE)  # A line that is neither blank nor a comment.
+_BED_ROW = re.compile(rf'\S+(\s+"?(?:{POSITION.pattern})"?){{2}}(\s|$)')
 # UCSC's tables have a column of bins before those of BED. A number that is a chromosome's name needs the title.
 _BIN_TITLE = re.compile(r'^\s*"?#? ?bin"?[ \t]+\S+[ \t]+\S*start', re.IGNORECASE | re.MULTILINE)
 _BINNED_ROW = re.compile(r"\d+\s+[^\d\s]\S*\s+\d+\s+\d+(\s|$)")
@@ -40,12 +41,13 @@ def read_paths(
         try:
             if not (first := _ROW.search(text)):
                 raise InputError("there are no labels: the file is empty")
-            rows, line = _numbered(text), first[1]
-            if _BIN_TITLE.search(text[:_HEAD]) or (_BINNED_ROW.match(line) and line.split()[1] not in states):
-                rows = ((number, row.split(None, 1)[-1]) for number, row in rows)
-            elif not _is_bed(line, batch, states):
-                return _from_path_lines([row for _, row in rows], batch, states), states
-            spans = _bed_spans(islice(rows, bool(bed.HEADER.match(line)), None), batch)
+            line = first[1]
+            is_binned_row = _BINNED_ROW.match(line) and line.split()[1] not in states
+            has_bins = bool(is_binned_row or _BIN_TITLE.search(text[:_HEAD]))
+            if not has_bins and not _is_bed(line, batch, states):
+                return _from_path_lines(_ROW.findall(text), batch, states), states
+            rows = text[: first.start(1)] + text[first.end() :] if bed.HEADER.match(line) else text
+            spans = _bed_spans(rows, batch, has_bins)
             paths, labels = states_from_bed(spans, batch.offsets[-1], states, background, foreground)
             return Ragged(paths, batch.offsets), labels
         except InputError:
@@ -53,11 +55,11 @@ def read_paths(
             raise
 
 
-def _bed_spans(rows: Iterable[tuple[int, str]], batch: Batch) -> bed.BedRows:
+def _bed_spans(rows: str, batch: Batch, has_bins: bool) -> bed.BedRows:
     """If the batch has bins, BED is in the genome's coordinates, and a row covers the bins whose middle it holds."""
     if not isinstance(batch, Tracks) or batch.bins is None:
-        return bed.parse_bed(rows, batch)
-    spans = bed.parse_bed(rows, replace(batch, offsets=np.arange(len(batch) + 1) * _LONGEST_CHROMOSOME))
+        return bed.parse_bed(rows, batch, has_bins)
+    spans = bed.parse_bed(rows, replace(batch, offsets=np.arange(len(batch) + 1) * _LONGEST_CHROMOSOME), has_bins)
     records, places = np.divmod([spans.starts, spans.ends], _LONGEST_CHROMOSOME)
     starts, ends = batch.offsets[records[0]] + batch.bins.rows_before(records[0], places)
     return spans._replace(starts=starts, ends=ends)
@@ -67,17 +69,9 @@ def _is_bed(line: str, batch: Batch, states: list[str]) -> bool:
     """A path of numbered states looks like a BED row, but is as long as the first record that has letters."""
     words = line.split()
     is_damaged_row = len(words) > 2 and words[0] not in states and not words[0].isdecimal() and words[0] in batch.names
-    if line.startswith(">") or not (bed.ROW.match(line) or bed.HEADER.match(line) or is_damaged_row):
+    if line.startswith(">") or not (_BED_ROW.match(line) or bed.HEADER.match(line) or is_damaged_row):
         return False
     return not (set(words) <= set(states) and len(words) in batch.lengths[batch.lengths > 0][:1])
-
-
-def _numbered(text: str) -> Iterator[tuple[int, str]]:
-    """Each row with the number of its line, one at a time: there may be a row for each base."""
-    number, counted_to = 1, 0
-    for row in _ROW.finditer(text):
-        number, counted_to = number + text.count("\n", counted_to, row.start()), row.end()
-        yield number, row[1]
 
 
 def _from_path_lines(lines: list[str], batch: Batch, states: list[str]) -> Ragged:

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpukern.checks import listed, whole_number
 from gpukern.errors import InputError, warn
+from gpukern.formats.bed import COMMENT
 from gpukern.formats.cells import has_blanks
 from gpukern.formats.columns import Texts, name_cells, write_rows
 from gpukern.formats.genome import Genome
@@ -21,7 +22,7 @@ from gpukern.sequences import Regions, numbered
 _WIDEST = 2**30
 _HEAD = 1 << 16
 _ROW = re.compile(r'(?im)^(?![#>@])([^ \t,;\n]*[ \t,;]+){1,2}"?(\d[\d.e+]*"?[ \t,;]+"?\d|\w*start"?[ \t,;]+"?\w*end)')
-_SETTING = re.compile(r"\s*(track|browser)\s+(?!\d+\s+\d+)")  # Of a genome browser.
+_COMMENT = re.compile(rf"\s*(?:{COMMENT})")
 _BLOCK_STARTS = re.compile(r"0(,\d+)*,?")  # The last column of BED12.
 
 
@@ -46,7 +47,7 @@ def read_peaks(path: FilePath) -> Peaks:
 def parse_peaks(text: str, origin: str) -> Peaks:
     lines = table_lines(text)
     if "track" in text or "browser" in text:
-        lines = [line for line in lines if not _SETTING.match(line)]
+        lines = [line for line in lines if not _COMMENT.match(line)]
     if not lines:
         return Peaks(Regions([], *np.zeros((3, 0), np.int64)), np.zeros(0, np.int64), origin)
     titles, columns = _from_chromosome_on(columns_of(lines, _separator(lines)))

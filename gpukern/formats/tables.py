@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import compress, repeat
 
 from gpukern.errors import InputError
-from gpukern.formats.cells import Cells, has_blanks, split_columns
+from gpukern.formats.cells import Cells, has_blanks, split_lines
 from gpukern.formats.text import format_of
 from gpukern.sequences import (
     DNA,
@@ -60,13 +60,13 @@ def columns_of(lines: list[str], separator: str | None) -> Columns:
     text, separator = "\n".join(lines), separator or "\t"
     if '"' in text:
         text, separator = _unquoted(lines, separator), "\0"
-    columns = split_columns(text, separator, _MOST_COLUMNS + 1)
-    if len(columns) > _MOST_COLUMNS:
-        raise InputError(f"a line has more than {_MOST_COLUMNS:,} columns; give each record a line of its own")
-    lacks_one_title = columns[0].widths[0] == len(columns) - 1 and columns[0][0]
-    if lacks_one_title and lines[0].startswith('"') and lines[1].startswith('"') and all(columns[-1][1:]):
-        return split_columns(separator + text, separator, len(columns))  # R writes no title above its rows' names.
-    return columns
+    rows = split_lines(text, separator)
+    if (width := rows.widths.max()) > _MOST_COLUMNS:
+        raise InputError(f"a line has {width:,} columns; give each record a line of its own")
+    lacks_one_title = rows.widths[0] == width - 1 and rows[0] and all(rows.columns(width)[-1][1:])
+    if lacks_one_title and lines[0].startswith('"') and lines[1].startswith('"'):
+        rows = split_lines(separator + text, separator)  # R quotes its row names, and writes no title above them.
+    return rows.columns(width)
 
 
 def _unquoted(lines: list[str], separator: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.errors import InputError
-from gpukern.formats.cells import split_columns
+from gpukern.formats.cells import split_lines
 from gpukern.formats.columns import Column, Texts, name_cells
 from gpukern.formats.text import FilePath, naming_errors, read_pieces, refuse_format
 from gpukern.report import progress
@@ -94,7 +94,7 @@ def _variants(lines: str, text: str, lines_before: int) -> Variants:
     if not lines:
         none = np.zeros(0, object)
         return Variants(none, np.zeros(0, np.int64), none, none, none)
-    columns = split_columns(lines.replace('"', ""), "\t", len(VCF_TITLES))
+    columns = split_lines(lines.replace('"', ""), "\t").columns(len(VCF_TITLES))
     is_whole = columns[0].widths >= len(VCF_TITLES)
     if not is_whole.all():
         raise _fault(lines, is_whole.argmin(), text, lines_before)

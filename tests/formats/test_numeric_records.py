@@ -80,6 +80,11 @@ def test_places_are_known_by_their_numbers(file, titles, names):
     assert (spans(batch), batch.values.shape[1]) == (rows, 1)
 
 
+def test_places_as_r_and_pandas_write_them(file):
+    batch = gk.read_tracks(file("c\t0.0\t1e+05\tinf\nc\t1e+05\t200000\t0\n"))
+    assert (spans(batch), batch.values.tolist()) == ([("c", 0, 10**5), ("c", 10**5, 2 * 10**5)], [[np.inf], [0]])
+
+
 def test_a_quoted_name_may_hold_the_separator(file):
     assert gk.read_tracks(file('name,x\n"a, b",1\n"a, b",2\n"c""d",3\n')).names == ["a, b", 'c"d']
 
@@ -110,6 +115,9 @@ def test_tracks_are_chosen_by_title_or_number(file):
         ("a,b\n1,(2.5)\n3,(4)\n", "line 2: '.2.5.' is not a plain number"),
         ("a;b\n1.200;2,5\n3;4\n", "line 2: '1.200' is not a plain number"),
         ("name,a\nx,1\nx,2\nTotal,3\n", "sums up the others"),
+        ("a,b\n1,2\n#DIV/0!,4\n5,6\n", "line 3: '#DIV/0!' is not a plain number"),
+        ('a,b\n1.5,2\n"1,200.5",4\n', "line 3: '1,200.5' is not"),
+        ("c\t0\t10\t1\nc\t10\t20\t0\nTotal\t10\t30\t1\n", "sums up the others"),
         ("day,x\nMon,1\nTue,2\nMon,3\n", "'Mon' comes again"),
         ("chr1\t0\t10\nchr1\t20\t30\nchr1\t45\t50\n", "regions without values"),
         ("".join(f"c\t{n * 7 % 12}0\t{n * 7 % 12}9\t1\n" for n in range(12)), "may be starts and ends"),

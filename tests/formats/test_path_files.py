@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpukern as gk
+from gpukern.formats import bed
 from gpukern.hmm import read_labels
 from gpukern.sequences import Sequences
 
@@ -48,8 +49,8 @@ def test_bed_with_a_background(file):
         (BED + "one\t1\t4\tL", "line 4: 1 to 4 is not within one"),
         ("chr1\t1\t2\tL", "no record is named 'chr1'"),
         (BED + "one\t1\t2\tX", "line 4: there is no state 'X'"),
-        (BED + "one\t1.0\t2\tF", "line 4: expected"),
-        (BED.replace("0", "0.0"), "line 1: expected"),
+        (BED + "one\t1.5\t2\tF", "line 4: expected"),
+        (BED.replace("0", "0.5"), "line 1: expected"),
         (BED.replace("\t", ","), "neither BED .* nor a path: there is no state 'o'"),
         (">one\nFFL\n>two\nLé", "path 2: there is no state 'é'"),
         (">one\nFF\xa0L\n>two\nLL", r"path 1: there is no state '.xa0'"),
@@ -57,7 +58,9 @@ def test_bed_with_a_background(file):
         ("FFL\nL\n", "record 2 .two. has 2 symbols, but its path has 1 state"),
     ],
 )
-def test_wrong_label_files_are_refused(file, text, message):
+@pytest.mark.parametrize("piece", [1, 1000])
+def test_wrong_label_files_are_refused(file, monkeypatch, piece, text, message):
+    monkeypatch.setattr(bed, "_PIECE", piece)
     with pytest.raises(gk.InputError, match=message):
         read_labels(file(text), BATCH, "FL")
 
@@ -76,6 +79,7 @@ def marked(path):
         "chr1\t0\t100\tat\nchr1\t100\t200\tgc\nchr1\t900\t1000\tGc\n",
         "chr1\t100\t200\tpeak_1\t7\nchr1\t900\t1000\tpeak_2\t5\n",
         "chr1\t100\t150\tTP53\nchr1\t150\t200\tMYC\nchr1\t900\t1000\tKRAS\n",
+        "chr1\t1e+02\t200.0\nchr1\t900.0\t1e+03\n",
         "chr1\t100\t200\t1\nchr1\t900\t1000\t1\n",
         "chr1\t100\t200\t17\t990\t.\nchr1\t900\t1000\t12\t950\t.\n",
         "chr1\t100\t1000\tGC\t0\t+\t100\t1000\t0\t2\t100,100,\t0,800,\n",
@@ -86,7 +90,9 @@ def marked(path):
         "chr1\t100\t200\nchr10\t5\t99999\nchr1\t900\t1000\nchrX\t0\t7\n",
     ],
 )
-def test_the_forms_of_bed(file, text):
+@pytest.mark.parametrize("piece", [1, 1000])
+def test_the_forms_of_bed(file, monkeypatch, piece, text):
+    monkeypatch.setattr(bed, "_PIECE", piece)
     assert marked(file(text)) == [*range(100, 200), *range(900, 1000)]
 
 
