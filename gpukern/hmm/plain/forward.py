@@ -67,6 +67,7 @@ def scaled_or_in_logs(
     results = np.full(len(data.batch), graph.endpoints(SCALED).log_empty)
     for part in parts_of(graph, data):
         result = results[part.records]
+        part.underflows |= graph.underflows_at_once
         for semiring in SCALED, LOG:
             records = part.non_empty
             if part.underflows.any():

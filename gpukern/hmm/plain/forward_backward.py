@@ -55,9 +55,9 @@ class ForwardBackward:
         runner, chain, count = self.runner, self.chain, self.chain.boundaries
         if runner.semiring != SCALED or runner.graph.flanks:
             return False
-        if (alphas := guesses.settled_guesses(runner, chain)) is None:
-            return False
-        if (betas := guesses.settled_guesses(runner, chain.backward)) is None:
+        alphas = guesses.settled_guesses(runner, chain)
+        if alphas is None or (betas := guesses.settled_guesses(runner, chain.backward)) is None:
+            runner.tuning = runner.tuning._replace(warm_up=2 * runner.tuning.warm_up)  # The usual one is too short.
             return False
         vectors = np.vstack([alphas[: 1 + count], betas[count:0:-1], np.zeros_like(alphas[1:])])
         self._values, self._found = runner.values(vectors, chain), 2 * count

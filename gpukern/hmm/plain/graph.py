@@ -115,11 +115,19 @@ class Graph:
     def flanks(self) -> tuple[int, ...]:
         """Two nodes that loop on themselves, one never entered and one never left, as in a profile; or else none."""
         if "flanks" not in self.kept:
-            loops = self.sources == self.targets
-            ends = (np.setdiff1d(self.sources[loops], states[~loops]) for states in (self.targets, self.sources))
-            firsts, lasts = (self.state_nodes[states].tolist() for states in ends)
+            looping = self.sources[self.sources == self.targets]
+            firsts, lasts = (
+                self.state_nodes[looping[np.bincount(ends)[looping] == 1]].tolist()
+                for ends in (self.targets, self.sources)
+            )
             self.kept["flanks"] = (*firsts, *lasts) if len(firsts) == len(lasts) == 1 and firsts != lasts else ()
         return self.kept["flanks"]
+
+    @property
+    def underflows_at_once(self) -> bool:
+        """Whether it is a profile so long that deleting every column leaves the range of SCALED."""
+        start = self.endpoints(SCALED).start.vector
+        return bool(self.flanks) and start[~np.signbit(start)].min(initial=1) < semirings.SAFE_SUM
 
     @property
     def edge_lists(self) -> EdgeLists:

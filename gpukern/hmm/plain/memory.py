@@ -20,6 +20,7 @@ SLAB_BYTES = 1 << 28  # Small enough that copying one to the host overlaps with 
 _ROOM_PER_THREAD, _MOST_HOST_ROOM, _MOST_GPU_ROOM = 1 << 28, 1 << 31, 1 << 33
 _CHUNKS_PER_LANE = 8  # Enough to even out the threads.
 _WARM_UPS = 8  # A chunk should be as long as this many warm-ups.
+_FEWEST_WITH_FLANKS = 8  # Each chunk of a profile's record runs about four times, so fewer chunks would gain nothing.
 _SLACK = 1.02  # So that the chunks do not just outnumber the lanes.
 _LONGER, _LONG_NODES = 8, 512  # If no rows are kept, chunks may be this much longer, the fewer the nodes.
 _SHORTEST_FOR_ROOM = 16  # Lack of room never makes chunks shorter than this.
@@ -82,7 +83,8 @@ def _chunk_limits(runner: Runner, lengths: np.ndarray, symbols: int, scratch: Sc
 
     # Short chunks keep all lanes busy to the end. Long ones, down to one for each lane, spend less on warming up.
     even = symbols // (runner.width * _CHUNKS_PER_LANE)
-    uncut = min(max(even, 2 * tuning.shortest), tuning.uncut, fitting)
+    fewest = _FEWEST_WITH_FLANKS if graph.flanks else 2
+    uncut = min(max(even, fewest * tuning.shortest), tuning.uncut, fitting)
     if lengths.max(initial=0) <= uncut:
         return uncut, uncut
     for_warm_ups = min(_WARM_UPS * memory_length(graph, runner.semiring), symbols / runner.width * _SLACK)

@@ -233,9 +233,12 @@ def _sum_into(semiring: int, edges: Edges, node: int, rows: Any, row: int) -> An
     for edge in range(first, last):
         total = _add_edge(semiring, total, load(rows, row + get(sources, edge) * LANES, LANES), get(weights, edge))
     if semiring == LOG and last - first > 1:
-        ratios = full(LANES, 0.0, total)
-        for edge in range(first, last):
-            ratios += exp_lanes(load(rows, row + get(sources, edge) * LANES, LANES) + get(weights, edge) - total)
+        # The largest term's ratio is 1, so only the loser of each comparison needs an exponential.
+        ratios = full(LANES, 1.0, total)
+        top = load(rows, row + get(sources, first) * LANES, LANES) + get(weights, first)
+        for edge in range(first + 1, last):
+            term = load(rows, row + get(sources, edge) * LANES, LANES) + get(weights, edge)
+            ratios, top = ratios + exp_lanes(simd.minimum(top, term) - total), maximum(top, term)
         total += log_lanes(ratios)
     return total
 

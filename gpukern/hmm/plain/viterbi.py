@@ -30,18 +30,17 @@ _BACKPOINTERS = Scratch(backpointers=True)
 
 
 def best_paths(graph: Graph, data: Data) -> tuple[np.ndarray, np.ndarray]:
-    """The paths, and the log probability of each record with its path."""
+    """The paths, and the log probability of each record with its path. An impossible record's path is not written."""
     paths = data.new_result(dtype=path_dtype(graph.nodes))
     device, log_probs = data.device, np.full(len(data.batch), graph.endpoints(MAX).log_empty)
     for part in parts_of(graph, data):
         runner, out = Runner(graph, MAX, part), paths[part.places]
         on_device = out if device.owns(out) else device.xp.empty(len(out), out.dtype)
-        on_device.fill(0)  # An impossible record gets no path.
         totals = _Viterbi(runner, part.chain(runner, part.non_empty, _BACKPOINTERS), on_device).solve()
         if on_device is not out:
             copy_rows(device, device.start_download(on_device)(), out)
         ends = np.stack([part.offsets[part.non_empty], part.offsets[part.non_empty + 1] - 1])
-        first, last = device.download(on_device[ends])
+        first, last = device.download(on_device[ends]) * (totals > -np.inf)
         log_probs[part.records][part.non_empty] = totals + runner.start.logs[first] + runner.end.logs[last]
     return paths, log_probs
 

@@ -68,6 +68,16 @@ def test_a_first_flank_that_falls_far_behind(profile, rare, monkeypatch):
     check(profile.replace(emissions=emissions, tied=()), batch, "cpu", monkeypatch)
 
 
+def test_a_profile_too_long_for_scaled_values(device, profile, settled, monkeypatch):
+    transitions, deletes = profile.transitions.copy(), np.array(profile.silent)
+    transitions[deletes[:-1], deletes[1:]] *= 1e-20
+    transitions[deletes[:-1]] /= transitions[deletes[:-1]].sum(axis=1, keepdims=True)
+    model, batch = profile.replace(transitions=transitions), [flank(45) + MOTIF + flank(40), "AC"]
+    assert model._graph.underflows_at_once and not profile._graph.underflows_at_once
+    check(model, batch, device, monkeypatch)
+    assert settled and all(settled)
+
+
 def test_shapes_that_do_not_settle_are_found_out(settled, monkeypatch):
     stages = 0.97 * np.eye(8) + 0.03 * np.eye(8, k=1)
     stages[-1, -1] = 1
