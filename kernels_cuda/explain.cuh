@@ -4,11 +4,12 @@
 
 struct Covering {
     Array<const Key> keys;
-    Array<const u32> holes;
+    Array<const i8> holes;
     Array<const u8> weights;
 };
 
-// The weight of window w where its i-th column from the end gets a letter: 0 if another column is unknown.
-__device__ __forceinline__ int weight_for(const Covering& windows, i64 w, int i, int window) {
-    return windows.holes[w] & ~(1u << (window - 1 - i)) ? 0 : windows.weights[w];
+// The weight of window w if this column gets a letter.
+__device__ __forceinline__ int weight_for(const Covering& windows, i64 w, int column) {
+    const int hole = windows.holes[w];
+    return hole < 0 || hole == column ? windows.weights[w] : 0;
 }

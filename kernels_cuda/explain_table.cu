@@ -22,7 +22,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) explain_table(
         for (int i = 0; i < window; ++i) {
             const u32 place = windows.keys[p + i] + u32(x - digit) * u32(steps[i]);
             const Row row = table.wide<const Row>(place, 0);
-            const f64 weight = weight_for(windows, p + i, i, window);
+            const f64 weight = weight_for(windows, p + i, i);
 #pragma unroll
             for (int column = 0; column < COLUMNS; ++column) total.values[column] += weight * row.values[column];
         }

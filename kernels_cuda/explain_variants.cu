@@ -1,69 +1,75 @@
 // An RBF's score for every variant of a span's letters (gpukern/learn/explaining/rbf_pairs.py).
 //
-// A block takes records of the support in turn. A warp compares one of their windows with 32 of a bucket at a time, and
-// adds the near pairs into shared memory. Then each thread turns the sums of its own variants into scores.
-#include "explain_index.cuh"
+// A block takes records of the support in turn. A thread compares one of the span's windows with 32 of theirs at a time,
+// which the whole warp reads at once, and adds the near pairs into shared memory. Then each thread turns the sums of
+// its own letters into scores. The sums have a row for each letter's gain, one for what is common to
+// all letters, and one for the loss of the window that ends there, each with a margin of l on both sides.
+#include "explain.cuh"
 
 struct Support {
-    Array<const Key> keys;
-    Array<const u8> weights;
-    Array<const i64> starts;
+    i64 strands;
     Array<const f64> scales;
     Array<const f64, 2> coefficients;
     f64 gamma;
 };
 
 struct Variants {
-    Array<const u8> codes;
     Array<const i32> owners;
-    Array<const f64, 2> scales;
-    Array<const f64, 2> before;
+    Array<const f64, 2> scales, before;
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4) explain_variants(
-    i64 items, Support support, Index index, Array<const i64, 2> probes, KeyFormat form, Array<const f64, 2> amounts,
-    Variants variants, Array<f64, 4> scores) {
-    const int size = form.size, width = size + 2, margin = form.window - 1, letters = variants.codes.shape[0];
+    i64 items, Windows listed, Support support, Covering windows, KeyFormat form, Array<const f64, 2> amounts,
+    Variants variants, Array<f64, 3> scores) {
+    const int size = form.size, window = form.window, letters = variants.scales.shape[0], width = letters + 2 * window;
     const int radius = amounts.shape[0] - 1, bits = form.bits, letter_mask = (1 << bits) - 1;
     const Key lows = form.lows, tops = form.tops;
-    f64* sums = dynamic_shared<f64>();
+    f64* const sums = dynamic_shared<f64>();
+    f64 *const gains = sums + window, *const common = gains + size * width, *const losses = common + width;
 
     for (i64 s = blockIdx.x; s < support.scales.shape[0]; s += items) {
-        for (int i = threadIdx.x; i < (letters + 2 * margin) * width; i += THREADS) sums[i] = 0;
+        for (int i = threadIdx.x; i < (size + 2) * width; i += THREADS) sums[i] = 0;
         __syncthreads();
-        for (i64 w = support.starts[s] + warp_id(); w < support.starts[s + 1]; w += THREADS / WARP) {
-            const Key key = support.keys[w];
-            const int weight = support.weights[w];
-            for (int i = 0; i < probes.shape[0] && weight; ++i) {
-                const Probe probe = probes.wide<const Probe>(i, 0);
-                const i64 bucket = probe.first + (i64(key >> probe.shift) & probe.mask), end = index.starts[bucket + 1];
-                for (i64 at = index.starts[bucket] + lane_id(); at < end; at += WARP) {
-                    const Key flips = key ^ index.keys[at];
+        const i64 start = listed.starts[s], end = listed.ends[s];
+        for (int w = threadIdx.x; w < windows.keys.shape[0]; w += THREADS) {
+            const Key own = windows.keys[w];
+            const int weight = windows.weights[w], hole = windows.holes[w];
+            for (i64 first = start; first < end && weight; first += 32) {
+                u32 near = 0;
+#pragma unroll
+                for (int i = 0; i < 32; ++i) near |= u32(hamming(own ^ listed.keys[first + i], lows, tops) <= radius) << i;
+                if (end - first < 32) near &= (1u << (end - first)) - 1;  // The keys are padded.
+                for (; near; near &= near - 1) {
+                    const i64 other = first + __ffs(near) - 1;
+                    const Key key = listed.keys[other], flips = key ^ own;
                     const int distance = hamming(flips, lows, tops);
-                    if (distance > radius || hamming(flips & Key(index.first_part), lows, tops) < probe.least) continue;
-                    const f64 count = weight * index.weights[at];
-                    const f64 gain = count * amounts(distance, 0), loss = count * amounts(distance, 1);
-                    f64* row = sums + (index.owners[at] + margin) * width;
-                    if (loss) atomicAdd(row + size + 1, loss);
-                    for (int shift = 0; shift <= margin * bits; shift += bits, row -= width) {
-                        if (!(flips >> shift & letter_mask)) continue;
-                        atomicAdd(row + (key >> shift & letter_mask), gain);
-                        if (loss) atomicAdd(row + size, loss);
+                    const f64 count = weight * (listed.counts ? listed.counts[other] : 1);
+                    const auto add = [&](int column, f64 gain, f64 for_all) {
+                        atomicAdd(gains + int(key >> column * bits & letter_mask) * width + w - column, count * gain);
+                        if (for_all) atomicAdd(common + w - column, count * for_all);
+                    };
+                    if (hole >= 0) {  // The window counts only once its unknown letter is replaced.
+                        const int elsewhere = distance - ((flips >> hole * bits & letter_mask) != 0);
+                        add(hole, amounts(elsewhere, 0), amounts(elsewhere, 2));
+                        continue;
                     }
+                    const f64 loss = amounts(distance, 0), gain = amounts(distance, 1);
+                    if (loss) atomicAdd(losses + w, count * loss);
+                    for (u64 left = nonzero_fields(flips, lows, tops); left; left &= left - 1)
+                        add(__popcll(tops & (left - 1) & ~left), gain, loss);
                 }
             }
         }
         __syncthreads();
         const f64 factor = support.gamma * support.scales[s];
-        for (int i = threadIdx.x; i < letters * size; i += THREADS) {
-            const int p = i / size, x = i % size;
-            const f64* row = sums + (p + margin) * width;
-            f64 change = row[x] + row[size];
-            for (int later = 0; later <= margin; ++later) change -= row[later * width + size + 1];
-            const f64 after = variants.before(variants.owners[p], s) + (x == variants.codes[p] ? 0 : change);
-            const f64 value = exp(after * variants.scales(p, x) * factor - support.gamma);
-            for (int output = 0; output < scores.shape[1]; ++output)
-                scores(blockIdx.x, output, p, x) += support.coefficients(s, output) * value;
+        for (int p = threadIdx.x; p < letters; p += THREADS) {
+            f64 for_all = variants.before(variants.owners[p], s) + common[p];
+            for (int column = 0; column < window; ++column) for_all -= losses[p + column];
+            for (int x = 0; x < size; ++x) {
+                const f64 value = exp((for_all + gains[x * width + p]) * variants.scales(p, x) * factor - support.gamma);
+                for (int output = 0; output < scores.shape[1]; ++output)
+                    scores(blockIdx.x, output, p * size + x) += support.coefficients(s, output) * value;
+            }
         }
         __syncthreads();
     }

@@ -245,9 +245,8 @@ class StringModel(StoredModel):
         self, explain: Callable[..., np.ndarray], sequences: SequencesLike, device: DeviceLike, threads: int | None
     ) -> Ragged:
         problem, scorer = self._prepare(sequences, device, threads, explaining=True)
-        fresh = explaining.LetterSums(scorer.support, self.coefficients, scorer.device)
-        sums = self._explainers.setdefault(repr(scorer.device), fresh)
-        return Ragged(self._squeezed(explain(problem, scorer, sums)), problem.x.batch.offsets)
+        sums = self._explainers.setdefault(repr(scorer.device), explaining.LetterSums(scorer))
+        return Ragged(self._squeezed(explain(problem, sums)), problem.x.batch.offsets)
 
     def _squeezed(self, values: np.ndarray) -> np.ndarray:
         return values[..., 0] if len(self.intercepts) == 1 else values

@@ -85,21 +85,35 @@ class RbfScorer:
         """The support's values with themselves."""
         return row_norms(self.support.transposed(), self.device)
 
-    def _problem(self, batch: Sequences, gamma: float | None) -> Problem:
-        problem = self.support.with_rows(batch)
-        return replace(problem, norms=(row_norms(problem, self.device), self.norms), gamma=gamma)
+    @cached_property
+    def scales(self) -> Array:
+        """Their norm^−½, on the device."""
+        return self.device.upload(self.norms**-0.5)
 
     def __call__(self, batch: Sequences) -> np.ndarray:
         if not len(batch):
             return np.zeros((0, self.outputs))
+        problem = self.support.with_rows(batch)
+        problem = replace(problem, norms=(row_norms(problem, self.device), self.norms), gamma=self.gamma)
         with self.device.active():
-            product = TileProduct(self._problem(batch, self.gamma), self.device)
+            product = TileProduct(problem, self.device)
             return self.device.download(product.times(self.device.upload(self.coefficients)))
+
+    def values(self, rows: Problem, others: slice | None = None) -> Array:
+        """On the device, K between a problem's rows and the support, or some of it. It is not normalised."""
+        problem = rows.between(rows.x, self.support.y if others is None else self.support.y[others])
+        matrix = KernelMatrix(problem, np.dtype(np.float64))
+        return fill_array(self.device.xp.empty(matrix.shape), matrix, [self.device])
 
     def similarities(self, batch: Sequences) -> np.ndarray:
         """K̂ between each record and each of the support."""
-        matrix = KernelMatrix(self._problem(batch, None), np.dtype(np.float64))
-        return fill_array(np.empty(matrix.shape), matrix, [self.device])
+        rows = self.support.with_rows(batch)
+        with self.device.active():
+            return self.device.download(self.normalized(self.values(rows), row_norms(rows, self.device) ** -0.5))
+
+    def normalized(self, values: Array, scales: np.ndarray) -> Array:
+        """K̂ from `values`, and their rows' norm^−½."""
+        return values * self.device.upload(scales)[:, None] * self.scales
 
     def seconds(self, batch: Sequences) -> float:
         """An estimate for scoring the batch."""

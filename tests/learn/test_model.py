@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import gpukern as gk
 from gpukern.learn import StringModel, scoring
-from gpukern.learn.explaining import norms, pairs, rbf_effects, rbf_pairs, sums
+from gpukern.learn.explaining import index, neighbors, norms, pairs, rbf_effects, rbf_pairs, sums
 from gpukern.sequences import as_sequences
 from tests.learn.reference import matrix, random_records, weighted_windows, weights_of
 
@@ -93,9 +93,9 @@ def check_explanations(model, x, **where):
 @pytest.fixture(params=["tables", "pairs", "buckets"])
 def way(request, monkeypatch):
     """Forces one way to the letter sums, wherever it can be taken. An RBF's tables are those of its neighbours."""
-    monkeypatch.setattr(sums.LetterSums, "_pair_seconds", lambda *_: 10 if request.param == "tables" else 0)
+    monkeypatch.setattr(pairs.SupportIndex, "seconds", lambda *_: 10 if request.param == "tables" else 0)
     if request.param == "buckets":
-        monkeypatch.setattr(pairs, "best_part", lambda form, *_: 8 // form.bits)
+        monkeypatch.setattr(pairs, "best_parts", lambda form, radius, _: index.parts_of(form, radius, 8 // form.bits))
 
 
 @pytest.mark.parametrize("gamma", [None, 2.0])
@@ -125,10 +125,12 @@ def test_explanations_of_every_kind_of_kernel(alphabet, kernel, normalize, gamma
 def test_long_records_in_parts(monkeypatch, way, kernel, gamma):
     monkeypatch.setattr(norms, "_LONG_RECORD", 7)
     monkeypatch.setattr(rbf_effects, "_VARIANTS", 36)
-    monkeypatch.setattr(sums, "_LARGE_PART", 1)
+    monkeypatch.setattr(pairs, "_LARGE_PIECE", 1)
+    monkeypatch.setattr(neighbors, "_LETTERS", 8)
     for sizes, size in (
         (sums._SPAN_VALUES, 60),
-        (sums._INDEX_LETTERS, 13),
+        (pairs._PIECE_WINDOWS, 27),
+        (neighbors._RANGE_BITS, 4),
         (rbf_effects._VALUES, 99),
         (rbf_effects._PART_VALUES, 50),
     ):
@@ -143,12 +145,12 @@ def test_long_records_in_parts(monkeypatch, way, kernel, gamma):
 def test_an_rbfs_effects_by_pairs_are_those_by_contexts(device, monkeypatch, alphabet, kernel):
     model = make_model(kernel, alphabet, classes=(0, 1, 2), gamma=1.5)
     x = [model.support[0][:9] + "A" + model.support[0][10:], model.support[1], *queries(model)[:1]]
-    monkeypatch.setattr(rbf_effects._Variants, "seconds", lambda _: 0)
+    monkeypatch.setattr(rbf_effects.RbfEffects, "_seconds", lambda *_: 0)
     expected = model.letter_effects(x, device="cpu").values
-    monkeypatch.setattr(rbf_effects._Variants, "seconds", lambda _: 1e9)
+    monkeypatch.setattr(rbf_effects.RbfEffects, "_seconds", lambda *_: 1e9)
     monkeypatch.setattr(rbf_effects, "_VARIANTS", 25 * model.alphabet.size)
     monkeypatch.setattr(
-        rbf_pairs, "_SUMS", dict.fromkeys(["cpu", "cuda"], (2 * kernel.window + 11) * (model.alphabet.size + 2))
+        rbf_pairs, "_SUMS", dict.fromkeys(["cpu", "cuda"], (2 * kernel.window + 16) * (model.alphabet.size + 2))
     )
     monkeypatch.setattr(rbf_pairs, "_ITEMS", {"cpu": 3, "cuda": 3})
     np.testing.assert_allclose(model.letter_effects(x, device=device).values, expected, rtol=0, atol=1e-12)

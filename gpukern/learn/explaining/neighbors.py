@@ -1,115 +1,176 @@
 """Letter sums from each window's possible neighbours, for an RBF whose support holds most possible windows.
 
-For each record, the support's windows are added into a table with that record's factors. A window then reads the
-entries of all keys within the radius of its own, and a matrix product with the rule's amounts gives its columns' sums.
+A neighbour is a key within the radius of a window's own. It stands for all the support's windows that have that key,
+with the sum of their factors. On the CPU, those sums are made for a *range* at a time: the keys that share their high
+letters, which fit the cache. Every window that is near enough in those letters then reads the range.
 """
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import Array, CpuDevice, Device, Launch, Operation, ceil_div, jit
-from gpukern.learn.explaining.pairs import ball_size, listed_windows
+from gpukern.devices import Array, Device, Operation, inline, jit, simd
+from gpukern.learn.explaining.index import LANES, RANKS, Listed, ball, ball_size, hamming, lowest_mismatch
+from gpukern.learn.explaining.pairs import EXPLAIN_PAIRS, Factors, add_to_letters, warp_launch
 from gpukern.learn.explaining.rules import Rule
-from gpukern.learn.explaining.windows import Span, spans_of, uploaded
-from gpukern.sequences import slices
-from gpukern.strings import Problem
-from gpukern.strings.operator import blas_threads
+from gpukern.learn.explaining.windows import Covering, Span
+from gpukern.sequences import cut, offsets_of
+from gpukern.strings import KeyFormat, Problem, nonzero_fields
 
-# A posting is a support's window in 64 bits: its key, its record and its weight.
-_KEY_SHIFT, _OWNER_SHIFT = 40, 8
-_RANGE, _THREADS = 1 << 13, 256  # The keys of an item, and the threads of the CUDA block that has it.
-_LISTED_LETTERS = 1 << 20
-_READS = {"cpu": 1 << 18, "cuda": 1 << 24}  # At once.
-# On one CPU thread: for a posting, an entry of the table, a read of one, and a multiplication.
-_POSTING_SECONDS, _ENTRY_SECONDS, _READ_SECONDS, _PRODUCT_SECONDS = 1.3e-9, 5e-10, 5e-9, 6e-11
+_KEY_SHIFT, _OWNER_SHIFT = 40, 8  # A posting is a support's window in 64 bits: its key, its record and its weight.
+_RANGE_BITS = {"cpu": 12, "cuda": 0}  # The most. CUDA sums a key's postings whenever it reads that key.
+_RECORDS, _LETTERS = 4, 2048  # The most of an item on the CPU, which has a lane for each of its records.
+# On one CPU thread: for a posting and for a possible key, in each item, and for reading a neighbour.
+_POSTING_SECONDS, _KEY_SECONDS, _READ_SECONDS = 1.3e-9, 5e-10, 2.5e-9
+
+
+class Postings(NamedTuple):
+    """In order. Range i has those from `starts[i]` up to `starts[i + 1]`, and keys that differ in `letters` letters."""
+
+    values: Array
+    starts: Array
+    letters: int
+
+
+class Ball(NamedTuple):
+    """The flips of the letters that are read at once. Those that change h letters begin at `starts[h]`."""
+
+    flips: Array
+    cells: Array  # For each flip, its first h places in a window's `found`.
+    starts: Array
+
+
+@inline
+def _read_range(key: Any, distance: int, table: Array, near: Ball, amounts: Array, found: Array) -> Any:
+    """Adds the neighbours of a window whose high letters are at this distance to its low columns. Gives their total."""
+    total = simd.full(2, 0, np.float64)
+    for h in range(len(amounts) - distance):
+        both, level = simd.load(amounts, (distance + h, 0), total), 0.0
+        for i in range(simd.get(near.starts, h), simd.get(near.starts, h + 1)):
+            value = simd.get(table, (key ^ simd.get(near.flips, i)) * _RECORDS)
+            level += value
+            for j in range(h):
+                cell = simd.get(near.cells, (i, j))
+                simd.store(found, cell, simd.fma(both, value, simd.load(found, cell, total)))
+        total += both * level
+    return total
 
 
 @jit
-def _explain_counts(first: int, last: int, postings: Array, starts: Array, factors: Array, table: Array) -> None:
+def _explain_neighbors(
+    first: int, last: int, bounds: Array, windows: Covering, postings: Postings, near: Ball, form: KeyFormat,
+    amounts: Array, factors: Factors, sums: Array,
+) -> None:  # fmt: skip
+    """Item i has the letters from `bounds[i]` up to `bounds[i + 1]`. The other arguments are as for pairs."""
+    simd.keep_loops()
+    low_bits, cells, most = postings.letters * form.bits, 2 * form.window << form.bits, 0
     for item in range(first, last):
-        table[item * _RANGE : (item + 1) * _RANGE] = 0
-        for posting in postings[starts[item] : starts[item + 1]]:
-            owner = np.uint32(posting >> np.uint64(_OWNER_SHIFT))
-            table[posting >> np.uint64(_KEY_SHIFT)] += factors[owner] * np.uint8(posting)
+        most = max(most, bounds[item + 1] - bounds[item] + form.window + LANES)
+    low_mask, letter_mask, n_support = (1 << low_bits) - 1, (1 << form.bits) - 1, factors.values.shape[1]
+    table, lanes = simd.scratch(_RECORDS << low_bits, np.float64), simd.scratch(_RECORDS * n_support, np.float64)
+    found, totals = np.empty((most, cells)), np.empty(most)
+    highs, visitors = np.empty(most, np.int32), np.empty(most + LANES, np.int32)
+    for item in range(first, last):
+        start, row = bounds[item], factors.rows[bounds[item]]
+        n = bounds[item + 1] + form.window - 1 - start
+        for lane in range(_RECORDS):
+            for s in range(n_support):
+                lanes[s * _RECORDS + lane] = factors.values[min(row + lane, len(factors.values) - 1), s]
+        for w in range(n + LANES):  # A window that does not count is marked as negative.
+            highs[w] = windows.keys[start + w] >> low_bits if w < n and windows.weights[start + w] else -1
+            totals[w] = 0
+            found[w].fill(0)
+        for high in range(len(postings.starts) - 1):
+            if postings.starts[high] == postings.starts[high + 1]:
+                continue
+            table.fill(0)
+            for posting in postings.values[postings.starts[high] : postings.starts[high + 1]]:
+                at = (np.int64(posting >> np.uint64(_KEY_SHIFT)) & low_mask) * _RECORDS
+                values = simd.load(lanes, np.uint32(posting >> np.uint64(_OWNER_SHIFT)) * _RECORDS, _RECORDS)
+                simd.store(table, at, simd.fma(values, np.uint8(posting), simd.load(table, at, _RECORDS)))
+            for distance in range(len(amounts)):
+                count = np.uint64(0)
+                for w in range(0, n, LANES):
+                    some = simd.load(highs, w, LANES)
+                    visits = (hamming(some ^ high, form) == distance) & (some >= 0)
+                    count = simd.append(visitors, count, visits, simd.load(RANKS, 0, LANES) + w)
+                for w in visitors[:count]:
+                    key, own = np.int64(simd.get(windows.keys, start + w)), found[np.uint32(w)]
+                    own_table = table[np.uint64(simd.get(factors.rows, start + w) - row) :]
+                    total = _read_range(key & low_mask, distance, own_table, near, amounts, own)
+                    totals[np.uint32(w)] += simd.lane(total, 0)
+                    flips = np.uint64((key >> low_bits ^ high) << low_bits)
+                    mismatches = nonzero_fields(flips, form.lows, form.tops)
+                    for _ in range(distance):
+                        shift, mismatches = lowest_mismatch(mismatches, form)
+                        column = np.int64(simd.popcount(form.tops & (np.uint64(1) << shift) - np.uint64(1)))
+                        cell = 2 * (column << form.bits | np.int64(flips >> shift) & letter_mask)
+                        simd.store(own, cell, simd.load(own, cell, total) + total)
+        for w in range(n):
+            own_cells = found[w].reshape(form.window, -1, 2)
+            add_to_letters(windows, start + w, totals[w], own_cells, form, (start, bounds[item + 1]), sums)
 
 
-EXPLAIN_COUNTS = Operation(
-    "explain_counts",
-    _explain_counts,
-    lambda call: Launch(call.items, _THREADS),
-    constants={"RANGE": _RANGE, "THREADS": _THREADS, "KEY_SHIFT": _KEY_SHIFT, "OWNER_SHIFT": _OWNER_SHIFT},
+EXPLAIN_NEIGHBORS = Operation(
+    "explain_neighbors",
+    _explain_neighbors,
+    warp_launch,
+    [{"Key": np.uint32}],
+    {**EXPLAIN_PAIRS.constants, "OWNER_SHIFT": _OWNER_SHIFT},
 )
 
 
-def neighbor_seconds(support: Problem, rule: Rule, records: int, letters: int, device: Device) -> float:
-    """An estimate for records with this many letters in all; infinite if the memory or a posting is too small."""
-    form, postings = support.x.form, len(support.y.batch.codes) * support.strands
-    entries, sums = 1 << form.bits * form.window, form.window << form.bits
-    neighbors = ball_size(form.window, rule.radius, 1 << form.bits)
-    n_bytes = 8 * (2 * postings + entries * _tables(device) + 4 * neighbors * sums)
-    if entries > 1 << 64 - _KEY_SHIFT or n_bytes > min(device.free_memory(), device.host.free_memory()) // 2:
+def _items(span: Span) -> np.ndarray:
+    """Their bounds among the span's letters."""
+    edges = np.append(span.bounds[:-1:_RECORDS], len(span))
+    starts = cut(edges[:-1], edges[1:], most=_LETTERS)[1]
+    return np.append(starts[np.diff(starts, append=len(span)) > 0], len(span))
+
+
+def neighbor_seconds(support: Problem, span: Span, rule: Rule) -> float:
+    """An estimate; infinite if the memory or a posting is too small."""
+    form, postings, device = support.x.form, support.y.n_windows * support.strands, span.device
+    keys, neighbors = 1 << form.bits * form.window, ball_size(form.window, rule.radius, 1 << form.bits)
+    n_bytes = 32 * postings + 8 * keys + 4 * neighbors * form.window
+    if keys > 1 << 64 - _KEY_SHIFT or n_bytes > min(device.free_memory(), device.host.free_memory()) // 2:
         return np.inf
-    tables = records * (postings * _POSTING_SECONDS + entries * _ENTRY_SECONDS)
-    return tables + letters * neighbors * (_READ_SECONDS + sums * _PRODUCT_SECONDS)
-
-
-def _tables(device: Device) -> int:
-    """Each thread of a CPU takes records of its own."""
-    return device.workers if device.kind == "cpu" else 1
+    ranges = (len(_items(span)) - 1) * (postings * _POSTING_SECONDS + keys * _KEY_SECONDS)
+    return ranges + len(span) * neighbors * _READ_SECONDS
 
 
 class Neighbors:
-    """The support's windows, sorted by key."""
+    """The columns of a problem as postings."""
 
     def __init__(self, support: Problem, device: Device) -> None:
-        self.form, self.device, parts = support.x.form, device, []
-        self.entries = 1 << self.form.bits * self.form.window
-        for span in spans_of(support.transposed(), _LISTED_LETTERS):
-            keys, weights, owners = (each.astype(np.uint64) for each in listed_windows(span))
-            parts.append(keys << _KEY_SHIFT | owners + span.records.start << _OWNER_SHIFT | weights)
-        (postings := np.concatenate(parts)).sort()
-        firsts = np.arange(0, self.entries, _RANGE, dtype=np.uint64) << _KEY_SHIFT
-        self._postings = device.upload(postings), device.upload(np.append(postings.searchsorted(firsts), len(postings)))
-        self._rules: dict[Rule, tuple[Array, Array]] = {}
+        self.form = form = support.x.form
+        letters, (keys, weights, owners) = (
+            min(_RANGE_BITS[device.kind] // form.bits, form.window),
+            Listed.of_columns(support),
+        )
+        postings = keys.astype(np.uint64)
+        for field, width in (owners.view(np.uint32), _KEY_SHIFT - _OWNER_SHIFT), (weights, _OWNER_SHIFT):
+            postings <<= width
+            postings |= field
+        postings.sort()
+        firsts = np.arange(0, 1 << form.bits * form.window, 1 << form.bits * letters, dtype=np.uint64) << _KEY_SHIFT
+        starts = np.append(postings.searchsorted(firsts), len(postings))
+        self._postings = Postings(device.upload(postings), device.upload(starts), letters)
 
-    def _amounts(self, rule: Rule) -> tuple[Array, Array]:
-        """The flips that give a key's neighbours, and what each adds for each column and each flip of its letter."""
-        form, letters, flips = self.form, np.arange(1 << self.form.bits), np.zeros(1, np.uint64)
-        for _ in range(form.window):
-            flips = (flips[:, None] << form.bits | letters.astype(np.uint64)).ravel()
-            flips = flips[form.distances(flips) <= rule.radius]
-        flips = flips.astype(np.int64)
-        own = (flips[:, None] >> np.arange(form.window) * form.bits) % len(
-            letters
-        )  # Columns, from the last to the first.
-        others = np.count_nonzero(own, axis=1)[:, None] - (own > 0)
-        agreeing, differing, common = (np.array(amounts, float)[others] for amounts in rule)
-        amounts = common[..., None] + (own[..., None] == letters) * np.where(own > 0, differing, agreeing)[..., None]
-        return self.device.upload(flips), self.device.upload(amounts.reshape(len(flips), -1))
+    def _ball(self, radius: int) -> Ball:
+        """Of a range's letters or, where it is one key, of all. Flips are mixed, so that few in a row share a cell."""
+        form, columns = self.form, np.arange(self._postings.letters or self.form.window)
+        flips = np.random.default_rng(0).permutation(ball(form, len(columns), radius))
+        distances = form.distances(flips)
+        flips = flips[np.argsort(distances, kind="stable")].astype(np.int32)
+        letters = flips[:, None] >> columns * form.bits & (1 << form.bits) - 1
+        cells = np.sort(np.where(letters > 0, 2 * (columns << form.bits | letters), np.iinfo(np.int32).max))[:, :radius]
+        return Ball(flips, cells.astype(np.int32), offsets_of(np.bincount(distances, minlength=radius + 1)))
 
-    def sums(self, span: Span, rule: Rule, factors: np.ndarray) -> Array:
-        """`factors` is the span's records × the support's."""
-        device, xp, (window, size, bits, *_) = self.device, self.device.xp, self.form
-        if rule not in self._rules:
-            self._rules[rule] = self._amounts(rule)
-        (flips, amounts), (keys, holes, weights) = self._rules[rule], uploaded(span.packed, device)
-        keys, found = keys.astype(np.int64), xp.empty((len(keys), window << bits))
-        bounds = [*span.bounds[:-1].tolist(), len(keys)]  # Of each record's windows.
-        tables = [xp.empty(ceil_div(self.entries, _RANGE) * _RANGE) for _ in range(min(_tables(device), len(factors)))]
-
-        def read(record: int) -> None:
-            with device.active():
-                table = tables.pop()
-                device.run(EXPLAIN_COUNTS, len(table) // _RANGE, *self._postings, device.upload(factors[record]), table)
-                for some in slices(bounds[record], bounds[record + 1], ceil_div(_READS[device.kind], len(flips))):
-                    found[some] = table.take(keys[some, None] ^ flips) @ amounts
-                tables.append(table)
-
-        with blas_threads(1):
-            CpuDevice(len(tables)).each(read, range(len(factors)))
-        sums, rows = xp.zeros((len(span), size)), xp.arange(len(span))[:, None]
-        for i in range(window):  # Window p + i has the letter p in its i-th column from the end.
-            covering = slice(i, i + len(span))
-            counts = weights[covering] * (holes[covering] & ~np.uint32(1 << window - 1 - i) == 0)
-            letter_flips = (keys[covering, None] >> i * bits) % (1 << bits) ^ xp.arange(size)
-            sums += found[rows + i, (i << bits) + letter_flips] * counts[:, None]
+    def sums(self, span: Span, factors: Array, rule: Rule) -> Array:
+        """As `SupportIndex.sums`."""
+        device, sums, bounds, amounts = span.device, span.zeros(), _items(span), rule.by_distance()
+        near = Ball(*map(device.upload, self._ball(len(amounts) - 1)))
+        weighing = self.form, device.upload(amounts), Factors(span.owners, factors)
+        arguments = device.upload(bounds), span.windows, self._postings, near, *weighing, sums
+        device.run(EXPLAIN_NEIGHBORS, len(bounds) - 1, *arguments)
         return sums

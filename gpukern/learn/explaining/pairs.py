@@ -1,46 +1,32 @@
-"""Letter sums from the pairs of windows that are near each other, where each record may weigh the support differently.
+"""Letter sums from the near pairs of windows, where each record may weigh the support differently."""
 
-The pairs are found by the pigeonhole principle. Take two parts of the window, and radii r and s with r + s + 1 equal to
-the largest distance. A near pair differs in at most r letters of the first part, or else in at most s of the second.
-The support's windows are sorted into buckets by each part, and a window scans the buckets near its own.
-"""
-
-import functools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukern.cached import cached_property
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, every, inline, jit, simd
-from gpukern.learn.explaining.rules import Amounts, Rule
-from gpukern.learn.explaining.windows import Covering, Span, uploaded
-from gpukern.sequences import offsets_of
-from gpukern.strings import KeyFormat, nonzero_fields
+from gpukern.learn.explaining.index import (
+    LANES,
+    Index,
+    Listed,
+    Part,
+    best_parts,
+    find_near,
+    indexed,
+    lowest_mismatch,
+    window_seconds,
+)
+from gpukern.learn.explaining.rules import Rule
+from gpukern.learn.explaining.windows import Covering, Span, weight_for
+from gpukern.sequences import slices
+from gpukern.strings import KeyFormat, Problem, nonzero_fields
 
-_PART_BITS = 16  # NumPy sorts keys of up to this size by radix.
-_LANES, RUN = 32, 4096  # The candidates that the CPU compares at once, and before it adds up the near ones.
-NOTED = 6  # It notes this many of a comparison's near ones, whether or not there are so many, to spare branches.
-_MOST_ENTRIES = 1 << 22  # Of an index that lists each window in all the buckets near its own.
-_CHUNK = 256  # The letters of an item on the CPU.
+_CHUNK, _RUN = 256, 4096  # On the CPU: the letters of an item, and the candidates whose near ones are added at once.
 _WARPS, _SHARED_DOUBLES = 4, 4096  # The most of a CUDA block.
-# On one CPU thread: for a window, for each bucket, for each window in it, and for each pair that is near.
-_WINDOW_SECONDS, _BUCKET_SECONDS, _CANDIDATE_SECONDS, _PAIR_SECONDS = 1e-7, 2e-8, 4e-10, 1.1e-8
-
-
-class Index(NamedTuple):
-    """The support's windows in buckets: bucket i has those from `starts[i]` up to `starts[i + 1]`."""
-
-    keys: Array
-    weights: Array
-    owners: Array
-    starts: Array
-    first_part: np.uint64  # Its bits in a key.
-    by_record: bool  # Whether the buckets are the records themselves, each of which scans only its own.
-
-
-# With its probes, each a row of (shift, mask, flip, first, least). A window with the key k scans the bucket
-# first + ((k >> shift & mask) ^ flip). Pairs with under `least` mismatches in the first part have been found before.
-Indexed = tuple[Index, Array]
+_PIECE_WINDOWS = {"cpu": 1 << 19, "cuda": 1 << 22}  # The support is indexed in pieces that stay in the last cache.
+_LARGE_PIECE, _UNCACHED = 16, 3  # Where few pairs are near, pieces so much larger win, though they are so much slower.
+_INDEX_SECONDS = 6e-8  # To index a window, on one CPU thread.
 
 
 class Factors(NamedTuple):
@@ -50,202 +36,122 @@ class Factors(NamedTuple):
     values: Array
 
 
-def ball_size(letters: int, radius: int, size: int) -> int:
-    """How many words of this many letters lie within the radius of one."""
-    return sum(math.comb(letters, h) * (size - 1) ** h for h in range(radius + 1))
+@inline
+def add_to_letters(
+    windows: Covering, w: int, total: float, found: Array, form: KeyFormat, own: Any, sums: Array
+) -> None:
+    """Adds a window's sums to those of its letters that lie in the span `own`, and clears `found`.
 
-
-def _parts(form: KeyFormat, radius: int, longest: int) -> list[tuple[int, int]]:
-    """The letters and the radius of each part. The second is not needed if the first finds every pair."""
-    first = min(longest, ceil_div(form.window, 2))
-    second = [(min(longest, form.window - first), (radius - 1) // 2)] if radius and radius // 2 < first else []
-    return [(first, radius // 2), *second]
-
-
-def window_seconds(form: KeyFormat, radius: int, candidates: float, longest: int = 0) -> float:
-    """An estimate for one window among this many of the support's. Parts of 0 letters mean comparing with them all."""
-    near = ball_size(form.window, radius, form.size) / form.size**form.window
-    seconds = _WINDOW_SECONDS + candidates * near * _PAIR_SECONDS
-    for letters, reach in _parts(form, radius, longest):
-        seconds += ball_size(letters, reach, 1 << form.bits) * _BUCKET_SECONDS
-        seconds += ball_size(letters, reach, form.size) / form.size**letters * candidates * _CANDIDATE_SECONDS
-    return seconds
-
-
-def neighbors_seconds(form: KeyFormat, radius: int, candidates: int) -> float:
-    """As `window_seconds`, if the candidates are indexed by `index_neighbors`; infinite if that would be too large."""
-    longest = _PART_BITS // form.bits
-    buckets = sum(ball_size(*part, 1 << form.bits) for part in _parts(form, radius, longest))
-    if buckets * candidates > _MOST_ENTRIES:
-        return math.inf
-    return window_seconds(form, radius, candidates, longest) - buckets * _BUCKET_SECONDS
-
-
-def best_part(form: KeyFormat, radius: int, candidates: float) -> int:
-    """The quickest number of letters for a part."""
-    return min(range(_PART_BITS // form.bits + 1), key=functools.partial(window_seconds, form, radius, candidates))
-
-
-def listed_windows(span: Span, every_letter: bool = False) -> list[np.ndarray]:
-    """The keys, weights and records of the whole windows that end in a span, on each strand.
-
-    With `every_letter`, one that is not whole keeps its place and weighs nothing.
+    `total` is the sum of all its pairs' amounts for a column that agrees. `found[column, flip]` has the sums of both
+    amounts over the pairs that differ there by this flip.
     """
-    (_, holes, weights), strands = span.packed, span.problem.strands
-    weights = (weights * (holes == 0))[: len(span)]
-    kept = slice(len(span)) if every_letter else np.flatnonzero(weights)
-    return [span.strands[kept].ravel(), weights[kept].repeat(strands), span.owners[kept].repeat(strands)]
-
-
-def _index(listed: list[np.ndarray], starts: np.ndarray, first_part: int, by_record: bool, device: Device) -> Index:
-    padded = [device.upload(np.pad(each, (0, _LANES))) for each in listed]
-    return Index(padded[0], padded[1], padded[2], device.upload(starts), np.uint64(first_part), by_record)
-
-
-def _in_buckets(
-    listed: list[np.ndarray], form: KeyFormat, parts: list[tuple[int, int]], device: Device, spread: bool = False
-) -> Indexed:
-    """With `spread`, a window is listed in all the buckets near its own, so that each part needs just one probe."""
-    rankings, sizes, probes, shift = [], list[np.ndarray](), list[tuple[int, ...]](), 0
-    for letters, reach in parts:
-        count, first = 1 << form.bits * letters, sum(map(len, sizes))
-        words = (listed[0] >> shift & count - 1).astype(np.uint16)
-        flips = np.flatnonzero(form.distances(np.arange(count, dtype=np.uint64)) <= reach).astype(np.uint16)
-        words, probed = ((words[:, None] ^ flips).ravel(), [0]) if spread else (words, flips.tolist())
-        probes += [(shift, count - 1, flip, first, parts[0][1] + 1 if first else 0) for flip in probed]
-        ranking = np.argsort(words, kind="stable")
-        rankings.append(ranking // len(flips) if spread else ranking)
-        sizes.append(np.bincount(words, minlength=count))
-        shift += form.bits * letters
-    ranking, starts = np.concatenate(rankings), offsets_of(np.concatenate(sizes))
-    index = _index([each[ranking] for each in listed], starts, len(sizes[0]) - 1, False, device)
-    return index, device.upload(np.array(probes, np.int64))
-
-
-def index_support(span: Span, radius: int, device: Device) -> Indexed:
-    """For the windows that end in a span of the support."""
-    listed, form = listed_windows(span), span.problem.x.form
-    return _in_buckets(listed, form, _parts(form, radius, best_part(form, radius, len(listed[0]))), device)
-
-
-def index_neighbors(span: Span, radius: int, device: Device) -> Indexed:
-    """For the few windows that cover a span, which very many will look for. Their owners are their own numbers."""
-    (keys, _, weights), form = span.packed, span.problem.x.form
-    kept, parts = np.flatnonzero(weights).astype(np.int32), _parts(form, radius, _PART_BITS // form.bits)
-    return _in_buckets([keys[kept], weights[kept], kept], form, parts, device, spread=True)
-
-
-def index_records(span: Span, device: Device) -> Indexed:
-    """For comparing the windows of each of a span's whole records with each other."""
-    keys, weights, owners = listed_windows(span, every_letter=True)
-    index = _index([keys, weights, np.zeros_like(owners)], span.bounds * span.problem.strands, 0, True, device)
-    return index, device.xp.zeros((1, 5), np.int64)
+    for column in range(form.window):
+        letter = np.uint64(windows.keys[w]) >> np.uint64(column * form.bits) & np.uint64((1 << form.bits) - 1)
+        is_own, agreed = own[0] <= w - column < own[1], total
+        p, weight = np.uint64(w - column if is_own else own[0]), float(weight_for(windows, w, column) * is_own)
+        for x in range(np.uint64(form.size)):
+            place = np.uint64(column), x ^ letter
+            agreed -= found[(*place, 0)]
+            sums[p, x] += weight * found[(*place, 1)]
+            found[(*place, 0)] = found[(*place, 1)] = 0
+        sums[p, letter] += weight * agreed
 
 
 @inline
-def find_near(key: Any, keys: Array, start: int, end: int, form: KeyFormat, radius: int, near: Array) -> int:
-    """Lists the places from `start` to `end` whose keys are within the radius of this one, and gives their number."""
-    count = 0
-    for at in range(start, end, _LANES):
-        distances = simd.popcount(nonzero_fields(simd.load(keys, at, _LANES) ^ key, form.lows, form.tops))
-        lanes = simd.bits(distances <= radius) & np.uint64((1 << min(end - at, _LANES)) - 1)
-        noted, count = count, count + int(np.int64(simd.popcount(lanes)))
-        while True:
-            for _ in range(NOTED):
-                simd.put(near, noted, at + np.int64(simd.lowest_bit(lanes | np.uint64(1 << _LANES))))
-                noted, lanes = noted + 1, lanes & lanes - np.uint64(1)
-            if not lanes:
-                break
-    return count
-
-
-@inline
-def _add(
-    key: Any, near: Array, least: int, index: Index, form: KeyFormat, amounts: Array, factors: Array, found: Array
+def _add_pairs(
+    key: Any, near: Array, index: Index, form: KeyFormat, amounts: Array, factors: Array, found: Array
 ) -> Any:
-    """Gives the sum of the near pairs' amounts, and adds them to `found` for each column in which they differ.
-
-    `found[bit, flip]` is for the column whose field ends at this bit, and for the letter that this flip gives.
-    """
-    total, letter_mask, below = simd.full(2, 0, np.float64), np.uint64((1 << form.bits) - 1), np.uint64(form.bits - 1)
+    """Adds to `found[shift of a column, flip]`, and gives the total. Its rows past the window take what is spare."""
+    total, letter_mask = simd.full(2, 0, np.float64), np.uint64((1 << form.bits) - 1)
     for other in near:
         flips = np.uint64(simd.get(index.keys, other) ^ key)
         mismatches = nonzero_fields(flips, form.lows, form.tops)
-        weight = simd.get(index.weights, other) * (np.int64(simd.popcount(mismatches & index.first_part)) >= least)
-        value = simd.get(factors, simd.get(index.owners, other)) * weight
+        is_new = (other < index.second) | (np.int64(simd.popcount(mismatches & index.first_part)) > index.first_radius)
+        value = simd.get(factors, simd.get(index.owners, other)) * (simd.get(index.weights, other) * is_new)
         both = simd.load(amounts, (simd.popcount(mismatches), 0), total) * value
         total += both
-        while mismatches:
-            bit, mismatches = simd.lowest_bit(mismatches), mismatches & mismatches - np.uint64(1)
-            place = bit, flips >> bit - below & letter_mask, 0
+        for _ in range(len(amounts) - 1):
+            shift, mismatches = lowest_mismatch(mismatches, form)
+            place = shift, flips >> (shift & np.uint64(63)) & letter_mask, 0
             simd.store(found, place, simd.load(found, place, total) + both)
     return simd.lane(total, 0)
 
 
 @jit
 def _explain_pairs(
-    first: int, last: int, windows: Covering, index: Index, probes: Array, form: KeyFormat, amounts: Array,
+    first: int, last: int, windows: Covering, index: Index, form: KeyFormat, amounts: Array,
     factors: Factors, sums: Array,
 ) -> None:  # fmt: skip
-    """An item is a chunk of letters, which takes all the windows that cover it.
-
-    `amounts` has a row for each distance: what a column that agrees adds to the support's letter, and one that differs.
-    """
-    window, start, stop = form.window, first * _CHUNK, min(last * _CHUNK, len(sums))
-    found, near = np.zeros((window * form.bits, 1 << form.bits, 2)), np.empty(RUN + NOTED, np.uint32)
-    for w in range(start, stop + window - 1):
-        key, holes, row = windows.keys[w], np.int64(windows.holes[w]), factors.rows[w]
-        if not windows.weights[w] or holes & holes - 1:
+    """An item is a chunk of letters, which takes all the windows that cover it. `amounts` is `Rule.by_distance`."""
+    simd.keep_loops()
+    own, radius = (first * _CHUNK, min(last * _CHUNK, len(sums))), len(amounts) - 1
+    found, near = np.empty((65, 1 << form.bits, 2)), np.empty(2 * _RUN + LANES, np.int32)
+    probes, buckets = index.probes, np.empty((len(index.probes), 2), np.int64)
+    found.fill(0)
+    for w in range(own[0], own[1] + form.window - 1):
+        if not windows.weights[w]:
             continue
-        total, own_factors = 0.0, factors.values[min(row, len(factors.values) - 1)]
-        for probe in range(len(probes)):
-            shift, mask, flip, bucket, least = probes[probe]
-            bucket = row if index.by_record else bucket + (np.int64(key >> np.uint64(shift)) & mask ^ flip)
-            end = index.starts[bucket + 1]
-            for at in range(index.starts[bucket], end, RUN):
-                count = find_near(key, index.keys, at, min(at + RUN, end), form, len(amounts) - 1, near)
-                total += _add(key, near[:count], least, index, form, amounts, own_factors, found)
-        for i in range(window):  # The columns, from the last to the first.
-            letter = key >> np.uint64(i * form.bits) & np.uint64((1 << form.bits) - 1)
-            bit = np.uint64((i + 1) * form.bits - 1)
-            counts = start <= w - i < stop and not holes & ~(1 << window - 1 - i)
-            p, weight, agreed = np.uint64(w - i if counts else start), float(windows.weights[w] * counts), total
-            for x in range(np.uint64(form.size)):
-                agreed -= found[bit, x ^ letter, 0]
-                sums[p, x] += weight * found[bit, x ^ letter, 1]
-                found[bit, x ^ letter, 0] = found[bit, x ^ letter, 1] = 0
-            sums[p, letter] += weight * agreed
+        key, total = windows.keys[w], 0.0
+        own_factors = factors.values[min(factors.rows[w], len(factors.values) - 1)]
+        for probe in range(len(probes)):  # All the buckets are on their way from memory before the first is read.
+            word = np.int64(key >> np.uint64(simd.get(probes, (probe, 0)))) & simd.get(probes, (probe, 1))
+            bucket = simd.get(probes, (probe, 3)) + (word ^ simd.get(probes, (probe, 2)))
+            simd.store(buckets, (probe, 0), simd.load(index.starts, bucket, 2))
+            simd.prefetch(index.keys, simd.get(index.starts, bucket))
+        probe, at, n = 0, simd.get(buckets, (0, 0)), np.uint64(0)
+        while probe < len(probes):
+            end = min(at + _RUN, simd.get(buckets, (probe, 1)))
+            at, n = end, find_near(key, index.keys, at, end, form, radius, near, n)
+            if end == simd.get(buckets, (probe, 1)):
+                probe += 1
+                at = simd.get(buckets, (min(probe, len(probes) - 1), 0))
+            if n >= _RUN or probe == len(probes):
+                total += _add_pairs(key, near[:n], index, form, amounts, own_factors, found)
+                n = np.uint64(0)
+        add_to_letters(windows, w, total, found[:: form.bits], form, own, sums)
 
 
-def _launch(call: Any) -> Launch:
+def warp_launch(call: Any) -> Launch:
+    """A warp for each window, with that window's sums in shared memory."""
     doubles = call.form.window * call.form.size
     warps = min(_WARPS, _SHARED_DOUBLES // doubles)
     return Launch(ceil_div(len(call.windows.keys), warps), 32 * warps, shared_bytes=8 * warps * doubles)
 
 
 EXPLAIN_PAIRS = Operation(
-    "explain_pairs", _explain_pairs, _launch, every(Key=[np.uint32, np.uint64]), {"THREADS": 32 * _WARPS}
+    "explain_pairs", _explain_pairs, warp_launch, every(Key=[np.uint32, np.uint64]), {"THREADS": 32 * _WARPS}
 )
 
 
-class PairSums:
-    """Adds up the letter sums of one span."""
+class SupportIndex:
+    """The columns of a problem in pieces, for finding pairs within one radius. It is made when it is first used."""
 
-    def __init__(self, span: Span, rule: Rule, device: Device) -> None:
-        self.form, self.device, self.items = span.problem.x.form, device, ceil_div(len(span), _CHUNK)
-        self.windows, self.rows = uploaded(span.packed, device), device.upload(span.window_owners)
-        self.passes = [self._amounts(rule.agreeing, rule.differing, rule.radius)]
-        if any(rule.common):  # That is given to the support's letter alone, and then summed over the letters.
-            self.passes.append(self._amounts(rule.common, rule.common, rule.radius))
+    def __init__(self, support: Problem, radius: int, device: Device) -> None:
+        self.support, self.device, self.form = support, device, support.x.form
+        self._windows = max(support.y.n_windows * support.strands, 1)
 
-    def _amounts(self, agreeing: Amounts, differing: Amounts, radius: int) -> Array:
-        return self.device.upload(np.array([(*agreeing, 0), (0, *differing)], float).T[: radius + 1])
+        def plan(most: int, slowing: float) -> tuple[float, int, list[Part]]:
+            piece = min(self._windows, most)
+            parts = best_parts(self.form, radius, piece)
+            return slowing * window_seconds(self.form, radius, parts, piece) * self._windows / piece, piece, parts
 
-    def add(self, indexed: Indexed, factors: np.ndarray, sums: Array) -> None:
-        """`factors` is the span's records, or one row for all, × the index's records."""
-        device, weighing = self.device, Factors(self.rows, self.device.upload(factors))
-        for is_common, amounts in enumerate(self.passes):
-            part = device.xp.zeros_like(sums) if is_common else sums
-            device.run(EXPLAIN_PAIRS, self.items, self.windows, *indexed, self.form, amounts, weighing, part)
-            if is_common:
-                sums += part.sum(axis=1, keepdims=True)
+        cached = _PIECE_WINDOWS[device.kind]
+        self._window_seconds, self._piece, self._parts = min(plan(cached, 1), plan(_LARGE_PIECE * cached, _UNCACHED))
+
+    def seconds(self, letters: int) -> float:
+        """An estimate for one pass of so many letters."""
+        return letters * self._window_seconds + ("_pieces" not in vars(self)) * self._windows * _INDEX_SECONDS
+
+    @cached_property
+    def _pieces(self) -> list[Index]:
+        listed = Listed.of_columns(self.support)
+        pieces = map(listed.chosen, slices(0, len(listed.keys), self._piece))
+        return [indexed(piece, self.form, self._parts, self.device) for piece in pieces]
+
+    def sums(self, span: Span, factors: Array, rule: Rule) -> Array:
+        """Without the rule's `common`. `factors` is the span's records, or one row for all, × the support's."""
+        device, sums = self.device, span.zeros()
+        weighing = self.form, device.upload(rule.by_distance()), Factors(span.owners, factors)
+        for piece in self._pieces:
+            device.run(EXPLAIN_PAIRS, ceil_div(len(span), _CHUNK), span.windows, piece, *weighing, sums)
+        return sums

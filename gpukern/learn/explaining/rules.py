@@ -3,6 +3,8 @@
 from fractions import Fraction
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from gpukern.strings import Problem
 
 Amounts = tuple[Fraction, ...]  # For each number g of mismatches in the other columns, from 0 to l − 1.
@@ -44,6 +46,16 @@ class Rule(NamedTuple):
         distances = [g + (kind > 0) for kind, amounts in enumerate(self) for g, each in enumerate(amounts) if each]
         return max(distances, default=0)
 
+    def by_distance(self) -> np.ndarray:
+        """For each distance h, what the support's letter gets in a column that agrees and in one that differs.
+
+        After those comes `common[h]`.
+        """
+        return np.array([(*self.agreeing, 0), (0, *self.differing), (*self.common, 0)], float).T[: self.radius + 1]
+
     def without_common(self) -> Self:
-        """For sums of which only the differences between letters matter."""
         return self._replace(common=(Fraction(0),) * len(self.common))
+
+    def only_common(self) -> Self:
+        """It gives `common` to the support's letter alone, so that all letters' sums add up to what each should get."""
+        return self.without_common()._replace(agreeing=self.common, differing=self.common)

@@ -14,12 +14,14 @@ import numpy as np
 
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, every, jit, simd
 from gpukern.learn.explaining.rules import Amounts, Rule
-from gpukern.learn.explaining.windows import Covering, Span, uploaded
+from gpukern.learn.explaining.windows import Covering, Span, weight_for
+from gpukern.sequences import slices
 from gpukern.strings import Problem
 from gpukern.strings.operator import TableProduct
 
 _MOST_GROWTH = 10**5  # Weights that are larger than the rule's by more than this would cost a sum too many digits.
 _THREADS = 256
+_ROWS_AT_ONCE = {"cpu": 1 << 15, "cuda": 1 << 32}  # On a CPU, they stay in the cache until all columns are in.
 _AHEAD = 2  # On the CPU, a letter's entries are fetched from memory this many letters before they are needed.
 
 
@@ -48,10 +50,16 @@ def table_weights(rule: Rule, size: int) -> list[list[Fraction]]:
 def make_table(support: Problem, coefficients: np.ndarray, rule: Rule, device: Device) -> Array:
     """Possible windows × columns, so that one read from memory brings all of a window's."""
     weights, entries = table_weights(rule, support.alphabet.size), support.alphabet.size**support.window
-    table = device.aligned_empty((entries, len(weights)), np.float64)
     product = TableProduct(support.with_rows(support.y.batch[:1]), device)
-    for column, scores in enumerate(product.tables(device.upload(coefficients), weights)):
-        table[:, column] = scores[:entries]
+    columns = list(product.tables(device.upload(coefficients), weights))
+    table = device.aligned_empty((entries, len(columns)), np.float64)
+
+    def fill(rows: slice) -> None:
+        with device.active():
+            for column, scores in enumerate(columns):
+                table[rows, column] = scores[rows]
+
+    device.host.each(fill, slices(0, entries, _ROWS_AT_ONCE[device.kind]))
     return table
 
 
@@ -63,16 +71,15 @@ def _loop(columns: int, dna: bool) -> Any:
     def explain_table(
         first: int, last: int, codes: Array, windows: Covering, steps: Array, table: Array, sums: Array
     ) -> None:
-        """An item is a letter. `steps` has the place value of each column of a window, from the last to the first."""
+        """An item is a letter. `steps` has the place value of each column of a window."""
         size, window = 4 if dna else sums.shape[1], len(steps)
         entries, totals = table.reshape(-1), np.empty((size, columns))
         for p in range(first, last):
             later = min(p + _AHEAD, last - 1)
             digit, later_digit = np.int64(codes[p]) * (codes[p] < size), np.int64(codes[later]) * (codes[later] < size)
-            totals[:] = 0
+            totals.fill(0)
             for i in range(window):
-                counts = np.int64(simd.get(windows.holes, p + i)) & ~(1 << window - 1 - i) == 0
-                step, weight = simd.get(steps, i) * columns, float(simd.get(windows.weights, p + i) * counts)
+                step, weight = simd.get(steps, i) * columns, float(weight_for(windows, p + i, i))
                 place = np.int64(simd.get(windows.keys, p + i)) * columns - digit * step
                 later_place = np.int64(simd.get(windows.keys, later + i)) * columns - later_digit * step
                 for x in range(size):
@@ -97,9 +104,11 @@ EXPLAIN_TABLE = Operation(
 )
 
 
-def table_sums(span: Span, table: Array, device: Device) -> Array:
-    size, sums = span.batch.alphabet.size, device.xp.empty((len(span), span.batch.alphabet.size))
-    windows, steps = uploaded(span.spelled(size, np.uint32), device), size ** np.arange(span.problem.window)
-    arguments = device.upload(span.codes), windows, device.upload(steps), table, sums
-    device.run(EXPLAIN_TABLE, len(span), *arguments, columns=table.shape[1], dna=size == 4)
+def table_sums(span: Span, table: Array) -> Array:
+    device, size = span.device, span.batch.alphabet.size
+    windows, sums = span.windows, device.xp.empty((len(span), size))
+    if size != 1 << span.problem.x.bits:  # A window's place in the table is not its packed key.
+        windows = Covering(*map(device.upload, span.spelled(size, np.uint32)))
+    steps = device.upload(size ** np.arange(span.problem.window))
+    device.run(EXPLAIN_TABLE, len(span), span.codes, windows, steps, table, sums, columns=table.shape[1], dna=size == 4)
     return sums
