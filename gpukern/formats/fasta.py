@@ -3,6 +3,8 @@
 It is compiled, because any that makes a Python object for each line takes longer than most jobs do.
 """
 
+from typing import Any
+
 import numpy as np
 
 from gpukern.devices import Array, jit, simd
@@ -86,7 +88,7 @@ def _parse(data: Array, mark: int, letters: Array, names: Array, offsets: Array)
             else:
                 some = simd.load(data, at, _LANES)
                 simd.store(letters, end, some)
-                run = np.int64(simd.lowest_bit(simd.bits(some <= _SPACE) | _PAST_LANES))
+                run: Any = np.int64(simd.lowest_bit(simd.bits(some <= _SPACE) | _PAST_LANES))
                 at, end = at + run, end + run
         owed -= is_quality * (end - n_letters)
         if owed < 0:

@@ -1,6 +1,5 @@
 """How a table of numbers is laid out, judged from its first lines: its titles, and what each column holds."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 from gpukern.errors import InputError
 from gpukern.formats.cells import position_of
-from gpukern.formats.tables import SAMPLE, guess_separator
+from gpukern.formats.tables import SAMPLE, guess_separator, unquoted
 from gpukern.sequences import LABEL_TITLES, NAME_TITLES, listed_columns, titled
 
 MISSING = {"", ".", "na", "n/a", "#n/a", "nan", "<na>", "null", "none"}
@@ -22,10 +21,12 @@ _STARTS, _ENDS, _POSITIONS = ("start", "chromstart"), ("end", "chromend", "stop"
 _NO_TRACKS = {*_NAMES, *_STARTS, *_ENDS, *_POSITIONS, "", "unnamed: 0", "index", "time", "step", "bin", "width"}
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+")
 # A cell type and a chromosome, the marks, and a row of whole numbers.
-_CHROMHMM = re.compile(r"\s*([^\t\n]+)\t([^\t\n]+?)[\t ]*\n([^\t\n]+).*\n[\d\t ]+(?:\n|$)")
+_CHROMHMM = re.compile(r"\s*+([^\t\n]+)\t([^\t\n]+?)[\t ]*\n([^\t\n]+).*\n[\d\t ]+(?:\n|$)")
 # A number in any spelling, such as (1 200,5) or 7%, but no date. Its column is read or refused, and never left out.
 _FIGURE = re.compile(r"(?i)\W*\d[\d.,'\s]*(e[-+]?\d+)?\W*|[-+]?inf(inity)?")
 _TELLING_ROWS = 10  # Measurements hardly rise so many times in a row.
+_MOST_COLUMNS = 20_000
+_ROW_EACH = "give each position a row, and each track a column"
 
 Rows = list[list[str]]
 
@@ -67,6 +68,8 @@ def layout_of(text: str, chosen: Sequence[str | int] | None, is_bedgraph: bool) 
     above = [line.lstrip("# ") for line in lines[: numbers[first]] if line.strip(' \t,;"')][bool(chromhmm) :]
     rows = [cells for cells in rows[first:] if len(cells) == len(is_numeric)]
     titles = _titles(cells_of(above[-1], separator) if above else [], rows, is_comment=not first)
+    if not titles and len(rows) == 1 and len(is_numeric) > _TELLING_ROWS:
+        raise InputError(f"there is just one row, of {len(is_numeric):,} cells; {_ROW_EACH}")
     name, places = _roles(titles, rows, is_numeric, is_bedgraph or "type=bedGraph" in text[: 80 * SAMPLE])
     if chosen is None:
         tracks = [c for c in _measurements(titles, rows, is_numeric) if c != name and c not in places]
@@ -82,8 +85,11 @@ def layout_of(text: str, chosen: Sequence[str | int] | None, is_bedgraph: bool) 
 
 
 def cells_of(line: str, separator: str | None) -> list[str]:
-    line = line if separator else " ".join(line.split())
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True))]
+    line, separator = line if separator else " ".join(line.split()), separator or " "
+    cells = unquoted([line], separator).split("\0") if '"' in line else line.split(separator)
+    if len(cells) > _MOST_COLUMNS:
+        raise InputError(f"a line has {len(cells):,} columns, and the most is {_MOST_COLUMNS:,}; {_ROW_EACH}")
+    return list(map(str.strip, cells))
 
 
 def _is_number(cell: str) -> bool:

@@ -28,6 +28,7 @@ _PROFILE_START = re.compile(r"HMMER(?<![^\n]HMMER)[23]")
 _WITHOUT_ALPHABET = re.compile(_PROFILE_START.pattern.encode() + rb"(?!.*\n(?:(?!\s*HMM).*\n)*?\s*ALPH\s)")
 _STOCKHOLM_START = re.compile(r"(?m)^(?=[ \t]*# STOCKHOLM)")
 _CHARACTERS_AT_ONCE = 1 << 20  # For one thread.
+_FEW_BYTES = 1 << 18  # pyhmmer reads these in less time than the compiled parser takes to load.
 _NOT_PROTEIN = "and only protein is searched; for DNA, use nhmmer or `gpukern hmm profile`"
 _CUTOFFS = {"GA": "gathering", "TC": "trusted", "NC": "noise"}
 
@@ -68,7 +69,7 @@ def _tasks(path: FilePath) -> Iterator[Callable[[], list[HMM]]]:
 
 def _parsed_text(content: bytes) -> list[HMM]:
     try:
-        return parse_usual(content, _parsed)
+        return parse_usual(content, _parsed) if len(content) > _FEW_BYTES else _parsed(content)
     except ValueError:
         return _parsed(content)
 

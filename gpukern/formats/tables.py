@@ -59,7 +59,7 @@ def columns_of(lines: list[str], separator: str | None) -> Columns:
         lines = [" ".join(line.split()) for line in lines]
     text, separator = "\n".join(lines), separator or "\t"
     if '"' in text:
-        text, separator = _unquoted(lines, separator), "\0"
+        text, separator = unquoted(lines, separator), "\0"
     rows = split_lines(text, separator)
     if (width := rows.widths.max()) > _MOST_COLUMNS:
         raise InputError(f"a line has {width:,} columns; give each record a line of its own")
@@ -69,7 +69,7 @@ def columns_of(lines: list[str], separator: str | None) -> Columns:
     return rows.columns(width)
 
 
-def _unquoted(lines: list[str], separator: str) -> str:
+def unquoted(lines: list[str], separator: str) -> str:
     """The rows without their quotes, and with a zero byte between cells."""
     limit = csv.field_size_limit(2**31 - 1)  # A cell may hold a chromosome.
     try:

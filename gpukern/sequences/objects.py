@@ -223,14 +223,16 @@ def _from_one_hot(arrays: np.ndarray | Sequence[np.ndarray], names: Names, alpha
         size = arrays[0].shape[axis]
         if size not in sizes or any(a.shape[axis] != size or a.dtype.kind not in "iubf" for a in some):
             continue
-        rows = np.concatenate([np.ma.filled(array if axis else array.T, 0) for array in arrays])
         offsets = offsets_of(array.shape[1 - axis] for array in arrays)
-        missing = (rows == rows[:, :1]).all(axis=1)
-        valid = missing | ((np.count_nonzero(rows, axis=1) == 1) & (rows.max(axis=1) == 1))
+        by_letter = np.empty((size, offsets[-1]), np.result_type(*{array.dtype for array in some}))
+        np.concatenate([np.ma.filled(array.T if axis else array, 0) for array in arrays], axis=1, out=by_letter)
+        missing, is_one = (by_letter == by_letter[0]).all(axis=0), by_letter == 1
+        valid = missing | ((is_one.sum(axis=0, dtype=np.uint8) == 1) & (is_one | (by_letter == 0)).all(axis=0))
         if valid.all():
-            return Integers(rows.argmax(axis=1), offsets, names, missing, sizes[size])
+            symbols = (is_one * np.arange(size, dtype=np.uint8)[:, None]).max(axis=0)
+            return Integers(symbols, offsets, names, missing, sizes[size])
         record = record_at(offsets, valid.argmin())
-        wrong = wrong or f"; {record_label(names, record)} has {rows[valid.argmin()].tolist()}"
+        wrong = wrong or f"; {record_label(names, record)} has {by_letter[:, valid.argmin()].tolist()}"
     raise InputError(
         f"records of the shape {arrays[0].shape} must be one-hot, with a single 1 among "
         f"{' or '.join(map(str, sizes))} letters at each position{wrong}"

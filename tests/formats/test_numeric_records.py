@@ -118,6 +118,8 @@ def test_tracks_are_chosen_by_title_or_number(file):
         ("a,b\n1,2\n#DIV/0!,4\n5,6\n", "line 3: '#DIV/0!' is not a plain number"),
         ('a,b\n1.5,2\n"1,200.5",4\n', "line 3: '1,200.5' is not"),
         ("c\t0\t10\t1\nc\t10\t20\t0\nTotal\t10\t30\t1\n", "sums up the others"),
+        ("1.5 " * 50, "just one row, of 50 cells"),
+        pytest.param("1," * 30_000, "30,001 columns, and the most", id="too-wide"),
         ("day,x\nMon,1\nTue,2\nMon,3\n", "'Mon' comes again"),
         ("chr1\t0\t10\nchr1\t20\t30\nchr1\t45\t50\n", "regions without values"),
         ("".join(f"c\t{n * 7 % 12}0\t{n * 7 % 12}9\t1\n" for n in range(12)), "may be starts and ends"),
@@ -221,7 +223,7 @@ def test_a_written_table_reads_back_exactly_in_pieces_of_any_size(tmp_path, monk
 
 
 def test_sequences_are_not_taken_for_measurements(file):
-    for text in ">x\nACGT\n", "sequence,label\nACGT,1\nACGG,0\n", "3152466\n66666\n", "ACGT 1\nACGG 0\n":
+    for text in ">x\nACGT\n", "sequence,label\nACGT,1\nACGG,0\n", "3152466\n66666\n", "FL" * 10**5, "ACGT 1\nACGG 0\n":
         assert not holds_tracks(file(text))
     for text in "1 2\n3 4\n", "chr1\t0\t5\t1\nchr1\t5\t10\t2\n", "depth\n1.5\n2.5\n":
         assert holds_tracks(file(text))

@@ -49,6 +49,11 @@ def pressed(profiles):
     return stream.getvalue()
 
 
+@pytest.fixture(autouse=True)
+def compiled_parser_for_any_size(monkeypatch):
+    monkeypatch.setattr(profile_files, "_FEW_BYTES", 0)
+
+
 def assert_parsed_as_by_pyhmmer(content):
     assert pressed(parse_usual(content, profile_files._parsed)) == pressed(profile_files._parsed(content)) != b""
 
