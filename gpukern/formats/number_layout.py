@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from gpukern.errors import InputError
 from gpukern.formats.cells import position_of
-from gpukern.formats.tables import SAMPLE, guess_separator, unquoted
+from gpukern.formats.tables import HASH_COMMENT, SAMPLE, guess_separator, unquoted
 from gpukern.sequences import LABEL_TITLES, NAME_TITLES, listed_columns, titled
 
 MISSING = {"", ".", "na", "n/a", "#n/a", "nan", "<na>", "null", "none"}
-# A comment, but no spreadsheet's error such as #DIV/0!; a blank line; a browser's settings; or Excel's hint.
-NO_ROW = re.compile(r'\s*(#(?!N/A|[A-Z/0]+[!?])|$|(track|browser) (?!\d)|"?sep=)')
+# A comment, a blank line, a browser's settings, or Excel's hint.
+NO_ROW = re.compile(rf'{HASH_COMMENT.pattern}|\s*($|(track|browser) (?!\d)|"?sep=)')
 
 _CHROMOSOMES = "chrom", "chr", "chromosome", "seqnames", "seqname", "contig"
 _NAMES = *_CHROMOSOMES, "record", *NAME_TITLES, "sequence", "sample", "subject"

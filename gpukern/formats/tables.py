@@ -24,6 +24,7 @@ from gpukern.sequences import (
 )
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+HASH_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # A spreadsheet's error, such as #DIV/0!, is no comment.
 SAMPLE = 200  # The lines that are enough to see how a file is laid out.
 
 _MOST_COLUMNS = 1000
@@ -42,7 +43,7 @@ def table_lines(text: str, names: Container[str] = ()) -> list[str]:
     lines = list(filter(str.strip, text.split("\n")))
     lines = list(compress(lines, map(str.strip, lines, repeat(' \t,;"'))))
     if "#" in text:
-        lines = [line for line in lines if line.lstrip()[0] != "#" or re.split("[\t,; ]", line)[0] in names]
+        lines = [line for line in lines if not HASH_COMMENT.match(line) or re.split("[\t,; ]", line)[0] in names]
     return lines[1:] if lines and re.match(r'"?sep=.', lines[0]) else lines  # A hint for Excel.
 
 

@@ -78,6 +78,7 @@ def test_names_may_repeat_in_the_records_own_order(read):
         ("1\n0\n1\n0\n", "4 labels, for 3 records"),
         ("bound\n1\n0\n", "2 labels below the header 'bound'"),
         ("1\nNA\n0\n", r"label of record 2 \(b\) is missing"),
+        ("group\nup\n#N/A\ndown\n", r"label of record 2 \(b\) is missing"),
         ("a,1\nb,\nc,0\n", r"label of record 2 \(b\) is missing"),
         ("a\t1\nc\t0\n", r"no row has the name of record 2 \(b\)"),
         ("a\t1\nb\t0\nc\t0\na\t0\n", "'a' has two labels"),
