@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import CpuDevice
 from gpukern.errors import InputError
 from gpukern.learn.storage import StoredModel
 from gpukern.sequences import DNA, Alphabet, Sequences
-from gpukern.strings import Kernel, Problem, Spectrum
-from gpukern.strings.operator import window_lists, windows_at
+from gpukern.strings import Kernel, Spectrum
+from gpukern.strings.operator import reverse_complements, windows_at
 
 
 class LmerWeights(NamedTuple):
@@ -29,15 +28,6 @@ class LmerWeights(NamedTuple):
         return np.array(list(self.alphabet.letters))[windows.codes].view(f"U{self.length}")
 
 
-def reverse_complements(length: int) -> np.ndarray:
-    """For each l-mer of DNA, the index of its reverse complement."""
-    if length == 1:
-        return np.arange(4, dtype=np.uint32)[::-1]
-    # The two halves change places, and each becomes its own reverse complement.
-    front, back = reverse_complements(length // 2), reverse_complements(length - length // 2)
-    return (front[:, None] + back * len(front)).ravel()
-
-
 def distinct_lmers(length: int, alphabet: Alphabet, both_strands: bool) -> np.ndarray:
     """The indices of all l-mers, or with both strands of the first of each reverse-complement pair."""
     places = np.arange(alphabet.size**length, dtype=np.uint32)
@@ -50,7 +40,7 @@ def lmer_scales(kernel: Kernel, alphabet: Alphabet) -> np.ndarray:
     weights, window = np.array(kernel.distance_weights(alphabet), float), kernel.window
     norms = weights[:1]
     if kernel.both_strands:
-        differences = reverse_complements(window) ^ np.arange(4**window, dtype=np.uint32)
+        differences = reverse_complements(window).astype(np.uint32) ^ np.arange(4**window, dtype=np.uint32)
         distances = np.bitwise_count((differences | differences >> 1) & 0x55555555)  # A letter has two bits.
         norms = (norms + np.pad(weights, (0, window)))[distances]
     if norms.min() <= 0:
@@ -58,7 +48,7 @@ def lmer_scales(kernel: Kernel, alphabet: Alphabet) -> np.ndarray:
     return 1 / np.sqrt(norms)
 
 
-def from_lmer_table(lmers: Sequences, weights: np.ndarray, host: CpuDevice) -> StoredModel:
+def from_lmer_table(lmers: Sequences, weights: np.ndarray) -> StoredModel:
     """The model whose score is the sum of the weights of a record's l-mers.
 
     An l-mer of DNA that has no row takes the weight of its reverse complement, unless other pairs tell strands apart.
@@ -68,22 +58,21 @@ def from_lmer_table(lmers: Sequences, weights: np.ndarray, host: CpuDevice) -> S
     incomplete = InputError(f"the table has {len(lmers):,} rows, too few for all {length}-mers; is it cut off?")
     if total > 2 * len(lmers):
         raise incomplete
-    (windows,) = window_lists(Problem.of(Spectrum(length), lmers, None, host).x, host)
-    places = windows.places[::length].astype(np.intp)
+    steps = (alphabet.size ** np.arange(length)[::-1]).astype(np.uint32)
+    places = np.einsum("ij,j->i", lmers.codes.reshape(-1, length), steps).astype(np.intp)
     table, both_strands = np.full(total, np.nan), False
     table[places] = weights
     for row in np.flatnonzero(table[places] != weights)[:1].tolist():
         raise InputError(f"{lmers[row]} has two weights, {weights[row]} and {table[places[row]]}")
     if alphabet == DNA:
-        reverse = reverse_complements(length)
-        others = reverse[places]
+        others = reverse_complements(length)[places]
         both_strands = not (abs(table[others] - weights) > 0).any()  # No pair has two different weights.
-        if both_strands:
+        if both_strands:  # An l-mer that is its own reverse complement is then met twice.
             table[others] = weights
+            weights, places = weights / (1 + (others == places)), np.minimum(places, others)
     if np.isnan(table).any():
         raise incomplete
-    places = distinct_lmers(length, alphabet, both_strands)
-    # On both strands, an l-mer that is its own reverse complement is met twice.
-    coefficients = table[places] / (1 + (reverse[places] == places)) if both_strands else table
-    kernel = Spectrum(length, both_strands=both_strands)
-    return StoredModel(kernel, False, windows_at(places, length, alphabet), coefficients[:, None], np.zeros(1))
+    if np.count_nonzero(np.bincount(places)) < len(places):  # One row is enough for each l-mer, or pair of them.
+        rows = np.unique(places, return_index=True)[1]
+        lmers, weights = lmers[rows], weights[rows]
+    return StoredModel(Spectrum(length, both_strands=both_strands), False, lmers, weights[:, None], np.zeros(1))

@@ -27,14 +27,14 @@ from gpukern.formats import (
 from gpukern.learn import explaining
 from gpukern.learn.examples import class_index
 from gpukern.learn.genome import VariantEffects, scan, variant_effects
-from gpukern.learn.lmers import LmerWeights, distinct_lmers, from_lmer_table, lmer_scales, reverse_complements
+from gpukern.learn.lmers import LmerWeights, distinct_lmers, from_lmer_table, lmer_scales
 from gpukern.learn.lsgkm import from_lsgkm, to_lsgkm
 from gpukern.learn.scoring import RbfScorer, Scorer
 from gpukern.learn.storage import StoredModel, parse_archive, write_archive
 from gpukern.report import counted
 from gpukern.sequences import Alphabet, Ragged, Sequences, SequencesLike, as_sequences, slices
 from gpukern.strings import Problem, normalized
-from gpukern.strings.operator import windows_at
+from gpukern.strings.operator import reverse_complements, windows_at
 
 MODEL_FILES = ".npz", ".txt"  # Ours, and LS-GKM's.
 MAX_LMERS = 1 << 26
@@ -80,7 +80,7 @@ class StringModel(StoredModel):
             elif is_lsgkm(content):
                 stored = from_lsgkm(parse_lsgkm(content), host)
             elif is_lmer_table(content):
-                stored = from_lmer_table(*parse_lmer_table(content), host)
+                stored = from_lmer_table(*parse_lmer_table(content, host))
             else:
                 raise _unknown_format(content)
         return cls(**vars(stored))
@@ -210,7 +210,7 @@ class StringModel(StoredModel):
         return self._scorer(self.choose_device(None, device, threads))
 
     def choose_device(
-        self, batch: Sequences | None, device: DeviceLike = "auto", threads: int | None = None, explaining: bool = False
+        self, batch: Sequences | None, device: DeviceLike = "auto", threads: int | None = None, explains: bool = False
     ) -> Device:
         """For scoring or explaining a batch, or for weighing every l-mer if that is None."""
         host, window, size, seconds = CpuDevice(threads), self.kernel.window, self.alphabet.size, 0.0
@@ -218,7 +218,7 @@ class StringModel(StoredModel):
             seconds = min(size**window, MAX_LMERS) * _LMER_SECONDS * (len(self.support) if self.gamma else window)
         elif device == "auto" and len(batch):
             norms = self.normalize * len(batch.codes) * _NORM_SECONDS
-            seconds = (self._scorer(host).seconds(batch) * host.workers + norms) * (window * size if explaining else 1)
+            seconds = (self._scorer(host).seconds(batch) * host.workers + norms) * (window * size if explains else 1)
         return choose_device(device, threads, seconds)
 
     def _scorer(self, device: Device) -> Scorer | RbfScorer:
@@ -232,19 +232,19 @@ class StringModel(StoredModel):
         return self._scorers[repr(device)]
 
     def _prepare(
-        self, sequences: SequencesLike, device: DeviceLike, threads: int | None, explaining: bool = False
-    ) -> tuple[Problem, Any]:
+        self, sequences: SequencesLike, device: DeviceLike, threads: int | None, explains: bool = False
+    ) -> tuple[Problem, Scorer | RbfScorer]:
         """The problem of the sequences among themselves, with their norms if they are needed, and the scorer."""
         batch = as_sequences(sequences, self.alphabet)
-        chosen = self.choose_device(batch, device, threads, explaining)
+        chosen = self.choose_device(batch, device, threads, explains)
         problem = Problem.from_user(self.kernel, batch, None, self.alphabet, chosen.host)
-        needs_norms = self.normalize if self.gamma is None else explaining  # An RBF's scorer has its own.
+        needs_norms = self.normalize if self.gamma is None else explains  # An RBF's scorer finds its own.
         return normalized(problem, chosen) if needs_norms else problem, self._scorer(chosen)
 
     def _explain(
         self, explain: Callable[..., np.ndarray], sequences: SequencesLike, device: DeviceLike, threads: int | None
     ) -> Ragged:
-        problem, scorer = self._prepare(sequences, device, threads, explaining=True)
+        problem, scorer = self._prepare(sequences, device, threads, explains=True)
         sums = self._explainers.setdefault(repr(scorer.device), explaining.LetterSums(scorer))
         return Ragged(self._squeezed(explain(problem, sums)), problem.x.batch.offsets)
 

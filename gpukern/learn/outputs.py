@@ -1,6 +1,7 @@
 """Scores and explanations as tables. `out` is a .tsv or .csv path or "-", and `where` is `device` and `threads`."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -26,7 +27,6 @@ from gpukern.learn.lmers import LmerWeights, distinct_lmers
 from gpukern.learn.model import StringModel
 from gpukern.report import counted, logger
 from gpukern.sequences import DNA, SequencesLike, as_sequences, grouped, slices
-from gpukern.strings.operator import windows_at
 
 _DIGITS = 9  # Significant ones, in the largest value of a table.
 _MOST_PLACES = 18  # That `Decimals` can write.
@@ -76,7 +76,7 @@ def write_letters(
     if what not in (methods := ("contributions", "hypothetical", "letter_effects")):
         raise InputError(f"what to write must be one of {', '.join(methods)}, not {what!r}")
     model, batch, separator = model.for_class(label), as_sequences(sequences, model.alphabet), separator_of(out)
-    chosen = model.choose_device(batch, explaining=True, **where)
+    chosen = model.choose_device(batch, explains=True, **where)
     letters = [model.alphabet.decode(np.array([code])) for code in range(model.alphabet.size + 1)]
     with writing(out, *TABLES) as stream:
         values = getattr(model, what)(batch, device=chosen).values
@@ -98,14 +98,12 @@ def write_modisco(
     model, batch = model.for_class(label), as_sequences(sequences, model.alphabet)
     if model.alphabet != DNA:
         raise InputError(f"TF-MoDISco is for DNA, but the model's alphabet is {model.alphabet}")
-    if len(lengths := np.unique(batch.lengths).tolist()) != 1:
+    if len(lengths := sorted(set(batch.lengths.tolist()))) != 1:
         found = f"these have from {lengths[0]:,} to {lengths[-1]:,} letters" if lengths else "there are none"
         raise InputError(f"TF-MoDISco needs records of one length, but {found}; for regions, give --width")
-    chosen, shape = model.choose_device(batch, explaining=True, **where), (len(batch), DNA.size, lengths[0])
-    names, one_hot = (
-        [f"{prefix}.{part}.npz" for part in ("onehot", "hypothetical")],
-        np.eye(DNA.size + 1, DNA.size, dtype=np.int8),
-    )
+    chosen, shape = model.choose_device(batch, explains=True, **where), (len(batch), DNA.size, lengths[0])
+    names = [f"{prefix}.{part}.npz" for part in ("onehot", "hypothetical")]
+    one_hot = np.eye(DNA.size + 1, DNA.size, dtype=np.int8)
     with (
         writing_modisco(names[0], shape, np.int8) as add_letters,
         writing_modisco(names[1], shape, np.float32) as add_scores,
@@ -119,11 +117,15 @@ def write_modisco(
 
 
 def _lmer_cells(table: LmerWeights, places: np.ndarray, separator: str) -> Any:
-    """Plain letters need no guarding, and so no Python string for each l-mer."""
-    if not table.alphabet.letters.isalpha():
+    """Plain letters need no guarding, and so no Python string for each l-mer: its halves are looked up."""
+    if not table.alphabet.letters.isalpha() or table.length == 1:
         return name_cells(table.lmers(places).tolist(), separator)
-    letters = table.alphabet.decode(windows_at(places, table.length, table.alphabet).codes)
-    return np.frombuffer(letters.encode(), f"S{table.length}")
+    size, halves = table.alphabet.size, (table.length - table.length // 2, table.length // 2)
+    cells = np.empty(len(places), [("front", f"S{halves[0]}"), ("back", f"S{halves[1]}")])
+    for field, length, own in zip(("front", "back"), halves, np.divmod(places, size ** halves[1]), strict=True):
+        words = map("".join, itertools.product(table.alphabet.letters, repeat=length))
+        cells[field] = np.array(list(words), "S").take(own)
+    return cells.view(f"S{table.length}")
 
 
 def write_lmer_scores(model: StringModel, out: FilePath, *, label: Any = None, **where: Any) -> None:
@@ -131,10 +133,8 @@ def write_lmer_scores(model: StringModel, out: FilePath, *, label: Any = None, *
     model, chosen, separator = model.for_class(label), model.choose_device(None, **where), separator_of(out)
     with writing(out, *TABLES) as stream:
         table = model.lmer_scores(device=chosen)
-        places, rounded = (
-            distinct_lmers(table.length, model.alphabet, model.kernel.both_strands),
-            _rounding(table.weights),
-        )
+        places = distinct_lmers(table.length, model.alphabet, model.kernel.both_strands)
+        rounded = _rounding(table.weights)
         if model.alphabet == DNA and not model.kernel.both_strands:
             warn(
                 "this model reads one strand, so each l-mer has a weight of its own, but deltasvm.pl gives an l-mer "
@@ -143,10 +143,8 @@ def write_lmer_scores(model: StringModel, out: FilePath, *, label: Any = None, *
         # deltasvm.pl discards the first line, and other readers skip those that start with #.
         write_header(stream, "#lmer", "weight", separator=separator)
         for span in slices(0, len(places), _LMERS_AT_ONCE):
-            lmers, weights = (
-                Texts(_lmer_cells(table, places[span], separator), np.arange(span.stop - span.start)),
-                table.weights[places[span]],
-            )
-            write_rows(stream, lmers, rounded(weights), separator=separator, threads=chosen.host.workers)
+            lmers = Texts(_lmer_cells(table, places[span], separator), np.arange(span.stop - span.start))
+            weights = rounded(table.weights[places[span]])
+            write_rows(stream, lmers, weights, separator=separator, threads=chosen.host.workers)
     done = f"weighed {counted(len(places), 'l-mer')}, alphabet {model.alphabet}"
     logger.info("%s, on %r%s", done, chosen, _sign_note(model, label))

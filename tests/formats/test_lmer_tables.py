@@ -2,13 +2,14 @@
 
 import pytest
 
+from gpukern.devices import CpuDevice
 from gpukern.errors import InputError
 from gpukern.formats import lmer_tables
 
 
 def _outcome(content):
     try:
-        lmers, weights = lmer_tables.parse_lmer_table(content)
+        lmers, weights = lmer_tables.parse_lmer_table(content, CpuDevice())
     except InputError as error:
         return str(error)
     return list(lmers), weights.tolist()
@@ -25,6 +26,7 @@ def test_both_parsers_agree(monkeypatch, end, row, last):
     content = end.join(["#lmer weight", *(row.format(*each) for each in rows), ""]).encode()
     expected = _outcome(content)
     monkeypatch.setattr(lmer_tables, "_LARGE", 0)
+    monkeypatch.setattr(lmer_tables, "_PIECE", 30)
     assert _outcome(content) == expected
 
 

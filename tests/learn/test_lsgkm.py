@@ -129,6 +129,8 @@ def test_what_lsgkm_would_score_otherwise_is_not_saved(tmp_path, options, messag
         ("1 -1", "1 2 3", "two classes"),
         ("total_sv 2", "total_sv 3", "has 2 support vectors, but its header says 3"),
         ("0.5 ACGTTGCA", "0.5 1:3 2:5", "line 12 is not a coefficient and a sequence"),
+        ("0.5 ACGTTGCA", "# 0.5\r\n\r0.5", "line 14 is not a coefficient and a sequence"),
+        ("0.5 ACGTTGCA", "inf ACGTTGCA", "line 12 is not a coefficient and a sequence"),
         ("TA\n", "", "cut off within its last"),
     ],
 )

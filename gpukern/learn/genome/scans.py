@@ -36,7 +36,8 @@ from gpukern.strings import Problem
 _PART_LETTERS = {"cpu": 1 << 23, "cuda": 1 << 26}
 _LEAST_COST = 8  # A window's results take as much memory as this many letters do.
 _CHUNK_LETTERS, _CHUNK_WINDOWS = 1 << 13, 16  # A chunk is at least so long, since it overlaps the next by a window.
-_LONGEST_SLIDE = 1 << 12  # With a longer step, a window's norm is found sooner through an index.
+# A window's own norm is found sooner than by sliding if fewer windows than this overlap, or if the step is longer.
+_LEAST_OVERLAP, _LONGEST_SLIDE = 6, 1 << 12
 _LETTER_SECONDS = 6e-8  # On one thread.
 
 Codes = Callable[[Regions], np.ndarray]  # The codes of spans of some records, end to end.
@@ -53,7 +54,7 @@ class Scan:
         if (longest := spans.lengths.max(initial=0)) < window:
             raise InputError(f"every record is shorter than the window of {window} letters; the longest has {longest}")
         total = int(self.counts(spans).sum())
-        overlaps = step <= min(window // 2, _LONGEST_SLIDE)
+        overlaps = step <= (min(window // _LEAST_OVERLAP, _LONGEST_SLIDE) if model.normalize else window // 2)
         self._slides = overlaps and is_plain_sum(model) and table_pays(model, total * window)
         self._cost = max(_LEAST_COST, step, 0 if self._slides else window)  # A window's, in letters.
         self.device = choose_device(device, threads, total * self._cost * _LETTER_SECONDS)
