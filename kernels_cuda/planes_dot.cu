@@ -30,7 +30,8 @@ __device__ __forceinline__ void bit_sum(const u32 (&words)[N], u32 (&digits)[DIG
     digits[DIGIT] = sum;
 }
 
-__device__ __forceinline__ void count_pairs(const u32 (&differing)[WINDOW], u32 used, u32 (&pairs)[CLASSES]) {
+__device__ __forceinline__ void count_pairs(const u32 (&differing)[WINDOW], u32 used, u32 times,
+                                            u32 (&pairs)[CLASSES]) {
     u32 distance[DIGITS];
     bit_sum(differing, distance);
 #pragma unroll
@@ -38,7 +39,7 @@ __device__ __forceinline__ void count_pairs(const u32 (&differing)[WINDOW], u32 
         u32 equal = h == WINDOW ? used : ~0u;  // Unused bits differ everywhere.
 #pragma unroll
         for (int digit = DIGITS - 1; digit >= 0; --digit) equal &= h >> digit & 1 ? distance[digit] : ~distance[digit];
-        pairs[h] += __popc(equal);
+        pairs[h] += __popc(equal) * times;
     }
 }
 
@@ -63,14 +64,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) planes_dot(
         const i64 end = rows.ends[row];
         for (i64 i = rows.starts[row]; i < end; ++i) {
             Key key = __ldg(&rows.keys[i]);
+            const u32 times = rows.counts ? __ldg(&rows.counts[i]) : 1;
             u32 differing[2][WINDOW];
 #pragma unroll
             for (int position = 0; position < WINDOW; ++position, key >>= bits) {
                 const uint2 plane = own[(position * size + (u32(key) & ((1u << bits) - 1))) * WARP];
                 differing[0][position] = plane.x, differing[1][position] = plane.y;
             }
-            count_pairs(differing[0], used.x, pairs[0]);
-            count_pairs(differing[1], used.y, pairs[1]);
+            count_pairs(differing[0], used.x, times, pairs[0]);
+            count_pairs(differing[1], used.y, times, pairs[1]);
         }
         Sum total[2] = {};
 #pragma unroll

@@ -14,7 +14,12 @@ constexpr int IN_FLIGHT = 8;
 constexpr int OWNED = LANES / TEAM;
 static_assert(OWNED * sizeof(Entry) == sizeof(uint4), "a thread's entries are one 16-byte load");
 
-__device__ __forceinline__ void add_entries(uint4 loaded, i32 times, Sum (&total)[OWNED]) {
+// A thread's sums. Where they are aligned, they are stored 16 bytes at a time.
+struct alignas(16) Owned {
+    Sum each[OWNED];
+};
+
+__device__ __forceinline__ void add_entries(uint4 loaded, i32 times, Owned& total) {
     const u32 words[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
 #pragma unroll
     for (int i = 0; i < OWNED; ++i) {
@@ -22,7 +27,7 @@ __device__ __forceinline__ void add_entries(uint4 loaded, i32 times, Sum (&total
         if constexpr (sizeof(Entry) == 2) entry = words[i / 2] >> i % 2 * 16;
         if constexpr (sizeof(Entry) == 4) entry = words[i];
         if constexpr (sizeof(Entry) == 8) entry = u64(words[2 * i + 1]) << 32 | words[2 * i];
-        total[i] += Sum(entry) * times;
+        total.each[i] += Sum(entry) * times;
     }
 }
 
@@ -38,7 +43,7 @@ extern "C" __global__ void __launch_bounds__(TEAM * ROWS, 3) table_dot(
         return __ldg(&table.entries.wide<const uint4>(group, __ldg(&rows.keys[i]), lane));
     };
     const auto times = [&](i64 i) { return COUNTED ? __ldg(&rows.counts[i]) : 1; };
-    Sum total[OWNED] = {};
+    Owned total = {};
     const i64 end = rows.ends[row];
     i64 i = rows.starts[row];
     for (; i + IN_FLIGHT <= end; i += IN_FLIGHT) {  // All the loads are issued before the first is needed.
@@ -49,7 +54,12 @@ extern "C" __global__ void __launch_bounds__(TEAM * ROWS, 3) table_dot(
         for (int j = 0; j < IN_FLIGHT; ++j) add_entries(loaded[j], times(i + j), total);
     }
     for (; i < end; ++i) add_entries(look_up(i), times(i), total);
+    const i64 column = group * LANES + lane;
+    if (wanted >= OWNED && u64(&target.at(row, column)) % alignof(Owned) == 0) {
+        target.sums.wide<Owned>(row, target.first_column + column) = total;
+        return;
+    }
 #pragma unroll
     for (int j = 0; j < OWNED; ++j)
-        if (j < wanted) target.at(row, group * LANES + lane + j) = total[j];
+        if (j < wanted) target.at(row, column + j) = total.each[j];
 }

@@ -10,6 +10,7 @@ from gpukern.devices import Array, Device, Launch, Operation, ceil_div, every, i
 from gpukern.jobs.formula import VALUE_TYPES, Formula, rbf, value_of
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.tiles import Tile
+from gpukern.jobs.transposing import transpose
 from gpukern.jobs.worker import Sink, Worker
 
 _HEIGHT, _WIDTH = 128, 512  # The CPU transposes this much at a time in its cache, so that it writes long runs.
@@ -25,23 +26,6 @@ class _Store(NamedTuple):
     diagonal: int
     straight: Array | None
     mirrored: Array | None
-
-
-_low_halves = simd.shuffler(0, 8, 1, 9, 2, 10, 3, 11)
-_high_halves = simd.shuffler(4, 12, 5, 13, 6, 14, 7, 15)
-
-
-@simd.unrolled
-@inline
-def _load_rows(i: int, band: Array, column: int) -> Any:
-    return simd.load(band, (i, column), 8)
-
-
-@simd.unrolled
-@inline
-def _interleave(i: int, rows: Any) -> Any:
-    """Three rounds of this transpose eight vectors."""
-    return _high_halves(rows[i // 2], rows[i // 2 + 4]) if i % 2 else _low_halves(rows[i // 2], rows[i // 2 + 4])
 
 
 @inline
@@ -86,9 +70,7 @@ def _store_block(store: _Store, top: int, left: int, band: Array, transposed: Ar
             _write(values, store.straight[top + i, left:], np.int64(0), valid)  # A literal would compile it again.
         if store.mirrored is not None and (i % 8 == 7 or i == height - 1):
             for j in range(0, valid, 8):
-                rows = _interleave(8, (_interleave(8, (_interleave(8, (_load_rows(8, (band, j)),)),)),))
-                for row in range(8):
-                    simd.store(transposed, (j + row, i // 8 * 8), rows[row])
+                transpose(band, (0, j), transposed, (j, i // 8 * 8), 8)
     if store.mirrored is not None:
         for j in range(width):
             _write(transposed[j], store.mirrored[left + j, top:], max(0, left + j - diagonal - top), height)

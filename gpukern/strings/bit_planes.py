@@ -10,7 +10,7 @@ import numpy as np
 
 from gpukern.devices import Array, inline, simd
 from gpukern.devices.simd import bit_sum, equalities
-from gpukern.strings.windows import KeyFormat
+from gpukern.strings.windows import KeyFormat, Windows, weight_at
 
 WORD = 32  # Windows in a word of a plane.
 
@@ -36,9 +36,11 @@ def _own_planes(position: int, planes: Array, key: Any, form: KeyFormat, like: A
 
 @simd.unrolled
 @inline
-def _count_pairs(h: int, pairs: Any, equal: Any, window: int, used: Any, least: int, most: int) -> Any:
-    """Adds the pairs at distance h, if that is in the range. Unused bits differ everywhere."""
-    return pairs[h] + simd.popcount(equal[h] & (used | -(h != window))) if least <= h < most else pairs[h]
+def _count_pairs(h: int, pairs: Any, equal: Any, window: int, used: Any, times: Any, span: Any) -> Any:
+    """Adds the pairs at distance h, if that is in the span. Unused bits differ everywhere."""
+    if not span[0] <= h < span[1]:
+        return pairs[h]
+    return pairs[h] + simd.popcount(equal[h] & (used | -(h != window))) * times
 
 
 @inline
@@ -51,23 +53,26 @@ def near_bits(key: Any, planes: Array, form: KeyFormat, positions: Any, classes:
 
 
 @inline
-def weigh(keys: Array, planes: Array, form: KeyFormat, weights: Array, positions: Any, classes: Any, rare: int) -> Any:
-    """For each word of the planes, the sum of the weights between its windows and `keys`.
+def weigh(
+    rows: Windows, span: Any, planes: Array, form: KeyFormat, weights: Array, positions: Any, classes: Any, rare: int
+) -> Any:
+    """For each word of the planes, the sum of the weights between its windows and a span of the rows' keys.
 
     `positions` and `classes` are tuples of zero vectors, one for each position and each distance, which fix the
     shape. Distances below `rare`, which is 0 or a power of two, are counted only when some pair has one.
     """
     zero, pairs, window = classes[0], classes, len(positions)
     used = simd.load(planes, (len(planes) - 1, 0), zero)
-    for key in keys:
+    for i in range(np.uint64(span[0]), np.uint64(span[1])):
+        key, times = rows.keys[i], weight_at(rows.counts, i)
         distance = bit_sum(_own_planes(len(positions), (planes, key, form, zero)))
         equal = equalities(distance, classes)
-        pairs = _count_pairs(len(classes), (pairs, equal, window, used, rare, len(classes)))
+        pairs = _count_pairs(len(classes), (pairs, equal, window, used, times, (rare, len(classes))))
         far = zero
         for digit in range(len(distance)):
             far |= distance[digit] & -(1 << digit >= rare)
         if rare and simd.bits(far != -1):
-            pairs = _count_pairs(len(classes), (pairs, equal, window, used, 0, rare))
+            pairs = _count_pairs(len(classes), (pairs, equal, window, used, times, (0, rare)))
     total = simd.convert(zero, np.int64)
     for h in range(len(classes)):
         total += simd.convert(pairs[h], np.int64) * weights[h]

@@ -14,6 +14,7 @@ from gpukern.devices import (
     DeviceLike,
     Launch,
     Operation,
+    ceil_div,
     choose_device,
     every,
     inline,
@@ -21,21 +22,34 @@ from gpukern.devices import (
     simd,
 )
 from gpukern.errors import InputError
-from gpukern.sequences import AlphabetLike, SequencesLike, grouped, offsets_of
+from gpukern.sequences import AlphabetLike, SequencesLike, grouped, offsets_of, slices
 from gpukern.strings.bit_planes import WORD, fill_word, near_bits, weigh
 from gpukern.strings.kernels import DEFAULT_KERNEL, Kernel
 from gpukern.strings.planner import plan
 from gpukern.strings.problem import Problem
 from gpukern.strings.squares import squaring_seconds, summed_squares
 from gpukern.strings.stacked import stacked_norms, stacking_pays
-from gpukern.strings.windows import KEY_TYPES, KeyFormat, Windows, nonzero_fields
+from gpukern.strings.windows import KEY_TYPES, KeyFormat, Windows, nonzero_fields, weight_at
 
 _WORDS = 8  # Of the bit planes, on the CPU.
 _THREADS = 128  # Of a CUDA block.
 _CHUNK = 1 << 24  # More windows at once could overflow the bit planes' 32-bit counters.
 _PART_LETTERS = {"cpu": 1 << 21, "cuda": 1 << 26}  # Records are taken in parts, which bounds the memory.
-_PAIR_SECONDS = {"cpu": 1e-11, "cuda": 4e-11}  # For a pair of one record's windows, on one worker.
-_INDEXING_SECONDS = 5e-4  # What indexing a record costs before any of the work is done.
+_PAIR_SECONDS = {
+    "cpu": 1e-11 if simd.HAS_AVX512 else 2e-11,
+    "cuda": 4e-11,
+}  # For a pair of one record's windows, on one worker.
+_INDEXING_SECONDS = 5e-4  # What indexing a square costs before any of the work is done.
+_PLANNING_SECONDS = 5e-3
+_MOST_LANES = 32  # Records that share an index.
+_FEW_WINDOWS = 24  # So few are not worth their planes.
+
+
+@inline
+def _weigh_pair(rows: Windows, row: Any, columns: Windows, column: Any, form: KeyFormat, weights: Array) -> Any:
+    distance = np.int64(simd.popcount(nonzero_fields(rows.keys[row] ^ columns.keys[column], form.lows, form.tops)))
+    weight = weights[min(distance, len(weights) - 1)] * (distance < len(weights))
+    return weight * weight_at(rows.counts, row) * weight_at(columns.counts, column)
 
 
 @inline
@@ -52,8 +66,7 @@ def _weigh_counted(rows: Any, span: Any, columns: Any, begin: int, strip: Any, f
             word = simd.lowest_bit(nonzero)
             row = np.uint64(first) + word // np.uint64(_WORDS)
             column = np.uint64(begin) + word % np.uint64(_WORDS) * np.uint64(WORD) + simd.lowest_bit(found[word])
-            distance = simd.popcount(nonzero_fields(rows.keys[row] ^ columns.keys[column], form.lows, form.tops))
-            total += weights[distance] * rows.counts[row] * columns.counts[column]
+            total += _weigh_pair(rows, row, columns, column, form, weights)
             found[word] &= found[word] - 1
             nonzero ^= np.uint64(found[word] == 0) << word
     return total
@@ -77,6 +90,11 @@ def _loop(window: int, classes: int, counted: bool) -> Any:
         shape, found = (simd.repeat(zero, window), simd.repeat(zero, classes)), np.empty(64, np.uint32)
         for record in range(first, last):
             start, stop, end, sums[record] = rows.starts[record], rows.ends[record], columns.ends[record], 0
+            if end - columns.starts[record] <= _FEW_WINDOWS:
+                for row in range(start, stop):
+                    for column in range(columns.starts[record], end):
+                        sums[record] += _weigh_pair(rows, np.uint64(row), columns, np.uint64(column), form, weights)
+                continue
             for begin in range(columns.starts[record], end, _WORDS * WORD):
                 for word in range(_WORDS):
                     fill_word(columns.keys, min(begin + word * WORD, end), end, form, planes, word)
@@ -88,8 +106,8 @@ def _loop(window: int, classes: int, counted: bool) -> Any:
                         sums[record] += times * _weigh_counted(rows, span, columns, begin, strip, form, weights)
                     else:
                         for at in range(span[0], span[1], _CHUNK):
-                            keys = rows.keys[at : min(at + _CHUNK, span[1])]
-                            sums[record] += times * simd.total(weigh(keys, planes, form, weights, *shape, 0))
+                            own = at, min(at + _CHUNK, span[1])
+                            sums[record] += times * simd.total(weigh(rows, own, planes, form, weights, *shape, 0))
                 start = later
 
     return window_pairs
@@ -113,45 +131,44 @@ def _compare_windows(problem: Problem, device: Device) -> np.ndarray:
     return device.download(sums)
 
 
-def _by_index(problem: Problem, device: Device) -> np.ndarray:
-    """The diagonals of the small squares along the diagonal."""
-    method, n = plan(problem, device).method, len(problem.x)
-    squares = [slice(at, min(at + method.lanes, n)) for at in range(0, n, method.lanes)]
-    return np.concatenate([device.download(method.sums(square, square).diagonal()) for square in squares])
-
-
 def _comparing_seconds(problem: Problem, device: Device) -> np.ndarray:
     """For each row, the time that one worker takes to compare all of its windows."""
     return problem.x.totals.astype(float) ** 2 * problem.strands * _PAIR_SECONDS[device.kind]
 
 
-def _only(problem: Problem, chosen: np.ndarray) -> Problem:
-    """The diagonal of the rows for which `chosen` is true."""
-    side = problem.x if chosen.all() else problem.x[chosen]
+def _of_records(problem: Problem, records: np.ndarray) -> Problem:
+    side = problem.x if len(records) == len(problem.x) else problem.x[records]
     return replace(problem.between(side, side), only_diagonal=True)
+
+
+def _long_diagonal(problem: Problem, device: Device) -> np.ndarray | None:
+    """For records of about one length, unless comparing all of their windows is the quickest way."""
+    n, comparing = len(problem.x), _comparing_seconds(problem, device)
+    rival, squaring = max(comparing.sum() / device.workers, comparing.max()), squaring_seconds(problem)
+    if rival < _PLANNING_SECONDS:
+        return None
+    method = min((plan(problem, each).method for each in {device, device.host}), key=lambda method: method.seconds)
+    if min(rival, squaring) < method.seconds + ceil_div(n, method.lanes) * _INDEXING_SECONDS:
+        return summed_squares(problem) if squaring < rival else None
+    squares = (method.sums(records, records) for records in slices(0, n, method.lanes))
+    return np.concatenate([method.device.download(square.diagonal()) for square in squares])
 
 
 def _integer_diagonal(problem: Problem, device: Device) -> np.ndarray:
     """Comparing all windows takes the square of a record's length, so long records have ways of their own."""
     side, sums = problem.x, np.zeros(len(problem.x), np.int64)
-    comparing = _comparing_seconds(problem, device)
-    done = long = comparing > _INDEXING_SECONDS * device.workers
-    if n_long := int(long.sum()):
-        squaring, of_long = squaring_seconds(problem), _only(problem, long)
-        done = long & (squaring < comparing / min(device.workers, n_long))
-        compared = comparing[long & ~done]
-        unindexed = squaring[done].sum() + max(compared.sum() / device.workers, compared.max(initial=0))
-        if plan(of_long, device).seconds + n_long * _INDEXING_SECONDS < unindexed:
-            sums[long], done = _by_index(of_long, device), long
-        elif done.any():
-            sums[done] = summed_squares(_only(problem, done))
-    short = np.flatnonzero(~done)
+    is_long = _comparing_seconds(problem, device) > _INDEXING_SECONDS / _MOST_LANES * device.workers
+    sizes = np.frexp(side.totals)[1] // 2  # Lengths that differ up to four times are planned together.
+    for size in np.unique(sizes[is_long]):
+        records = np.flatnonzero(is_long & (sizes == size))
+        found = _long_diagonal(_of_records(problem, records), device)
+        sums[records], is_long[records] = (0, False) if found is None else (found, True)
+    short = np.flatnonzero(~is_long)
     if device.kind == "cpu" and stacking_pays(problem, short):
         sums[short] = stacked_norms(problem, short)
         return sums
-    for records in (short[run] for run in grouped(offsets_of(side.batch.lengths[short]), _PART_LETTERS[device.kind])):
-        part = side if len(records) == len(side) else side[records]
-        sums[records] = _compare_windows(problem.between(part, part), device)
+    for run in grouped(offsets_of(side.batch.lengths[short]), _PART_LETTERS[device.kind]):
+        sums[short[run]] = _compare_windows(_of_records(problem, short[run]), device)
     return sums
 
 

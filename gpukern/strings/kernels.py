@@ -70,6 +70,7 @@ class Kernel(ABC):
 
     def __post_init__(self) -> None:
         """Check the fields."""
+        self._check_flag("both_strands")
         if self.center_weights is not None:
             object.__setattr__(self, "center_weights", checked_center_weights(self.center_weights))
 
@@ -107,6 +108,11 @@ class Kernel(ABC):
 
     def _check(self, name: str, least: int, most: int | None = None) -> None:
         object.__setattr__(self, name, whole_number(name, getattr(self, name), least, most))
+
+    def _check_flag(self, name: str) -> None:
+        if not np.isscalar(value := getattr(self, name)) or value not in (False, True):
+            raise InputError(f"{name} must be True or False, not {value!r}")
+        object.__setattr__(self, name, bool(value))
 
     def _arguments(self) -> dict[str, Any]:
         """Those that make this string kernel again, without the keywords that are at their defaults."""
@@ -203,6 +209,10 @@ class EstimatedLmer(_GappedWords):
     length: int = 11
     k: int = 7
     truncated: bool = field(default=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_flag("truncated")
 
     def _weights(self, size: int) -> list[Fraction]:
         estimator = [

@@ -143,6 +143,18 @@ class Side:
         """Each record's distinct windows, with their counts."""
         return self._merged[0]
 
+    @cached_property
+    def ordered(self) -> Windows:
+        """The distinct windows, in ascending order within each record. Those of a long one are so already."""
+        keys, counts, starts, ends = found = self.distinct
+        spans = [own for own in map(slice, starts, ends) if (keys[own][1:] < keys[own][:-1]).any()]
+        if not spans:
+            return found
+        order = np.arange(len(keys))
+        for own in spans:
+            order[own] = own.start + keys[own].argsort()
+        return Windows(keys[order], np.asarray(counts)[order], starts, ends)
+
     def distinct_on(self, device: Device) -> Windows:
         if device.name not in self._distinct:
             self._distinct[device.name] = Windows(*map(device.upload, self.distinct))

@@ -59,13 +59,13 @@ def _sum_squares(first: int, last: int, windows: Windows, fields: Array, summed:
         sums[record, mask] = total
 
 
-def squaring_seconds(problem: Problem) -> np.ndarray:
-    """For each row, the time that all threads take; infinite if the string kernel does not allow it."""
+def squaring_seconds(problem: Problem) -> float:
+    """The time that all threads take; infinite if the string kernel does not allow it."""
     ignored, size, window = max(problem.terms, default=0), problem.alphabet.size, problem.window
     masks, words = math.comb(window, ignored), size ** (window - ignored)
     if len(problem.terms) > 1 or not ignored or words * size > _MOST_WORDS or masks > _MOST_MASKS:
-        return np.full(len(problem.x), math.inf)
-    work = problem.strands * problem.x.totals * _WINDOW_SECONDS + words * _WORD_SECONDS
+        return math.inf
+    work = problem.strands * problem.x.n_windows * _WINDOW_SECONDS + len(problem.x) * words * _WORD_SECONDS
     return masks * (_MASK_SECONDS + work / problem.host.workers)
 
 

@@ -24,6 +24,7 @@ _LEAST_SHARE = 1 << 15  # Windows that are worth a thread.
 _BUCKET_BITS, _MOST_BUCKET_BITS = 12, 10  # A bucket of 2¹² postings sorts within the cache.
 _POSTINGS_AT_ONCE = 1 << 19  # For each thread: small tries are built several at a time.
 _CACHED_WORDS, _CACHED_POSTINGS = 1 << 19, 1 << 22  # The largest trie that a thread builds alone.
+_WHOLE_KEY = np.array([0, 2**64 - 1, 1], np.uint64)  # The field that spells a key itself.
 
 
 class Postings(NamedTuple):
@@ -89,14 +90,15 @@ class ForestBuilder:
     def _room_for(self, tries: int, rest_type: Any, packed: bool = False) -> Postings:
         return Postings(
             np.empty((tries, 0 if packed else self.room), np.uint16),
-            np.empty((tries, 0), np.uint16) if rest_type is None else np.empty((tries, self.room), rest_type),
+            np.empty((tries, 0 if rest_type is None else self.room), rest_type or self.source.chunks.keys.dtype),
             np.empty((tries, 0 if packed or self.source.chunks.counts is None else self.room), np.int32),
         )
 
     def build(self, host: CpuDevice) -> Forest:
         tries = len(self.source.fields)
         if self.fits_cache and 3 * tries > host.workers:  # One step on one thread is as quick as two steps on three.
-            host.split(_build_at_once, tries, self.source, self.forest)
+            whole, places = np.array([0, len(self.filled) - 1]), self.forest.children
+            host.split(_deal_shares, tries, self.source, whole, 0, places, self.forest.postings, (True, True))
         elif self.n < _CACHED_POSTINGS and tries >= 4 * host.workers:
             shares = np.linspace(0, tries, host.workers + 1).astype(int).tolist()
             host.each(lambda share: self._by_buckets(*share, CpuDevice(1)), pairwise(shares))
@@ -115,24 +117,16 @@ class ForestBuilder:
         dealt = self._room_for(at_once, self.source.chunks.keys.dtype)
         for tries in slices(first, last, at_once):
             source = self.source._replace(fields=self.source.fields[tries], rest_fields=self.source.rest_fields[tries])
-            n_tries, dealing = tries.stop - tries.start, (source, shares, self.bucket_shift)
-            sizes = np.zeros((n_tries, n_shares, self.buckets), np.uint32)
-            host.split(_deal_shares, n_tries * n_shares, *dealing, sizes, dealt, True)
-            edges = np.zeros((n_tries, self.buckets + 1), np.int64)
-            sizes.sum(axis=1, dtype=np.int64).cumsum(axis=1, out=edges[:, 1:])
-            places = edges[:, None, :-1] + sizes.cumsum(axis=1, dtype=np.int64) - sizes
-            host.split(_deal_shares, n_tries * n_shares, *dealing, places.astype(np.uint32), dealt, False)
+            n_tries, whole_keys = tries.stop - tries.start, np.tile(_WHOLE_KEY, (at_once, 1, 1))
+            dealing = source._replace(rest_fields=whole_keys), shares, self.bucket_shift
+            sizes = np.empty((n_tries * n_shares, 1 + self.buckets), np.uint32)
+            host.split(_deal_shares, len(sizes), *dealing, sizes, dealt, (True, False))
+            by_share = sizes.reshape(n_tries, n_shares, -1)
+            edges = by_share.sum(axis=1, dtype=np.int64).cumsum(axis=1)
+            by_share[..., 1:] = (by_share.cumsum(axis=1, dtype=np.int64) - by_share)[..., 1:] + edges[:, None, :-1]
+            host.split(_deal_shares, len(sizes), *dealing, sizes, dealt, (False, True))
             sorting = source, self.bucket_shift, edges, dealt, tries.start
             host.split(_sort_buckets, n_tries * self.buckets, *sorting, self.forest)
-
-
-@inline
-def _next_places(words: Array, n: int, shift: int, places: Array) -> None:
-    """Replace each word by the next place of its bucket, word >> shift. From zeros, this counts the buckets."""
-    for i in range(n):
-        bucket = words[i] >> np.uint64(shift)
-        words[i] = places[bucket]
-        places[bucket] += 1
 
 
 @inline
@@ -165,46 +159,41 @@ def _sizes_to_starts(places: Array, start: int) -> None:
 
 
 @jit
-def _build_at_once(first: int, last: int, source: _Source, forest: Forest) -> None:
-    """A counting sort for each trie, in which every word is a bucket. Filling a bucket turns its start into its end."""
+def _deal_shares(
+    first: int, last: int, source: _Source, shares: Array, shift: int, places: Array, dealt: Postings, steps: Any
+) -> None:
+    """A counting sort by word >> shift. An item is one trie's share of the chunks, and has a row of `places`.
+
+    The two `steps` say whether to count the buckets, into a row from its second place on, and whether to deal.
+    Dealing turns each bucket's start into its end.
+    """
     keys, starts, ends = source.chunks.keys, source.chunks.starts, source.chunks.ends
     words, rests = np.empty(_CHUNK, keys.dtype), np.empty(_CHUNK, keys.dtype)
-    for trie in range(first, last):
-        fields, rest_fields, places = source.fields[trie], source.rest_fields[trie], forest.children[trie, 1:]
-        forest.children[trie].fill(0)
-        for counting in (True, False):
-            for chunk in range(len(starts)):
+    for item in range(first, last):
+        (trie, share), own = divmod(item, len(shares) - 1), places[item, 1:]
+        fields, rest_fields = source.fields[trie], source.rest_fields[trie]
+        for at in range(len(own) + 1 if steps[0] else 0):
+            places[item, at] = 0
+        for step in range(1 - steps[0], 1 + steps[1]):
+            if step and steps[0]:
+                _sizes_to_starts(own, np.int64(0))
+            for chunk in range(shares[share], shares[share + 1]):
                 n = ends[chunk] - starts[chunk]
                 spell(keys, starts[chunk], n, fields, words)
-                _next_places(words, n, 0, places)
-                if not counting:
-                    spell(keys, starts[chunk], n if forest.postings.rests.shape[1] else 0, rest_fields, rests)
-                    _scatter(source, chunk, words, rests, forest.postings, trie)
-            if counting:
-                _sizes_to_starts(places, 0)
-
-
-@jit
-def _deal_shares(
-    first: int, last: int, source: _Source, shares: Array, shift: int, places: Array, dealt: Postings, counting: bool
-) -> None:
-    """An item is one trie's share of the chunks. A dealt posting has its whole key as its rest."""
-    keys, starts, ends = source.chunks.keys, source.chunks.starts, source.chunks.ends
-    words = np.empty(_CHUNK, keys.dtype)
-    for item in range(first, last):
-        trie, share = divmod(item, len(shares) - 1)
-        fields, own_places = source.fields[trie], places[trie, share]
-        for chunk in range(shares[share], shares[share + 1]):
-            spell(keys, starts[chunk], ends[chunk] - starts[chunk], fields, words)
-            _next_places(words, ends[chunk] - starts[chunk], shift, own_places)
-            if not counting:
-                _scatter(source, chunk, words, keys[starts[chunk] :], dealt, trie)
+                for i in range(n):  # Each word is replaced by its place.
+                    bucket = words[i] >> np.uint64(shift)
+                    words[i] = own[bucket]
+                    own[bucket] += 1
+                if step:
+                    spell(keys, starts[chunk], n if dealt.rests.shape[1] else 0, rest_fields, rests)
+                    _scatter(source, chunk, words, rests, dealt, trie)
 
 
 @inline
 def _digit_starts(words: Array, shift: int, start: int, places: Array) -> None:
     """For a counting sort by the digit at `shift`, which has len(places) values: where each value begins."""
-    places.fill(0)
+    for value in range(len(places)):
+        places[value] = 0
     for i in range(len(words)):
         places[words[i] >> np.uint64(shift) & np.uint64(len(places) - 1)] += 1
     _sizes_to_starts(places, start)
@@ -230,7 +219,7 @@ def _sort_buckets(
         spell(dealt.rests[trie], start, n, source.fields[trie], words)
         spell(dealt.rests[trie], start, n if to.rests.shape[1] else 0, source.rest_fields[trie], rests)
         for digit in range(passes):
-            _digit_starts(words[:n], digit * digit_bits, 0, digit_places)
+            _digit_starts(words[:n], digit * digit_bits, np.int64(0), digit_places)
             for i in range(n):
                 at = ranking[i] if digit else np.uint32(i)
                 value = words[at] >> np.uint64(digit * digit_bits) & np.uint64(len(digit_places) - 1)
@@ -261,10 +250,11 @@ def _sort_buckets(
 
 
 @inline
-def _bisect(labels: Array, begin: Any, end: Any, word: Any, past_equal: bool) -> Any:
+def _bisect(labels: Array, begin: Any, end: Any, word: Any) -> Any:
+    """The first place in a range whose label is above `word`."""
     while begin < end:
         middle = begin + end >> np.uint64(1)
-        if labels[middle] < word or (past_equal and labels[middle] == word):
+        if labels[middle] <= word:
             begin = middle + np.uint64(1)
         else:
             end = middle
@@ -281,11 +271,11 @@ def descend(forest: Forest, trie: int, words: Array, begins: Array, ends: Array)
         if forest.node_shift:
             simd.prefetch(labels, begins[i])
     for i in range(len(words) if forest.node_shift else 0):
-        begin, end, word = begins[i], ends[i], words[i]
+        begin, end, word = begins[i], ends[i], np.uint64(words[i])
         if end - begin <= 8:
             near, inside = simd.load(labels, begin, 8), (one << end - begin) - one
             begins[i] = begin + simd.popcount(simd.bits(near < word) & inside)
             ends[i] = begin + simd.popcount(simd.bits(near <= word) & inside)
         else:
-            begins[i] = _bisect(labels, begin, end, word, False)
-            ends[i] = _bisect(labels, begins[i], end, word, True)
+            begins[i] = _bisect(labels, begin, end, word - one) if word else begin
+            ends[i] = _bisect(labels, begins[i], end, word)

@@ -140,7 +140,7 @@ LIST_WINDOWS = Operation(
 
 
 @inline
-def _hashed(key: Any, slot_bits: int) -> Any:
+def hashed(key: Any, slot_bits: int) -> Any:
     """Fibonacci hashing."""
     return np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - slot_bits)
 
@@ -167,8 +167,8 @@ def merge_windows(
         for begin in range(letters.starts[record], stop - form.window + 1, CHUNK):
             end = min(begin + CHUNK + form.window - 1, stop)
             for i in range(_pack(letters, begin, end, form, strands, Listing(packed, weights), np.uint64(0))):
-                simd.prefetch(slots, _hashed(packed[i + np.uint64(_PREFETCHED)], slot_bits))
-                key, at = packed[i], _hashed(packed[i], slot_bits)
+                simd.prefetch(slots, hashed(packed[i + np.uint64(_PREFETCHED)], slot_bits))
+                key, at = packed[i], hashed(packed[i], slot_bits)
                 while slots[at] and keys[slots[at] - one] != key:
                     at = (at + one) & np.uint64((1 << slot_bits) - 1)
                 if slots[at]:

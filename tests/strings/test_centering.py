@@ -13,7 +13,7 @@ from gpukern.devices import CpuDevice
 from gpukern.learn.scoring import RbfScorer, Scorer
 from gpukern.sequences import DNA, as_sequences
 from gpukern.strings import Problem, diagonal, kernel_diagonal, kernel_document, kernel_from_document
-from gpukern.strings.methods import METHODS
+from gpukern.strings.methods import METHODS, candidates
 from gpukern.strings.methods.filters import Cover
 from gpukern.strings.methods.trie import TrieMethod
 from tests.strings.definition import centered, random_strings, related_strings
@@ -63,6 +63,16 @@ def test_every_method_gives_the_same(device, method):
     for y in None, Y:
         matrix = gk.kernel_matrix(X, y, kernel, device=device, method=method)
         assert matrix.tolist() == expected(X, y or X, kernel).tolist()
+
+
+@pytest.mark.parametrize("method", ["planes", "dense"])
+def test_layers_give_the_same(device, method):
+    for y in None, Y:
+        problem = Problem.of(KERNEL, as_sequences(X), y and as_sequences(y), device.host).with_weights(WEIGHTS)
+        [layered] = [each for each in candidates(problem, device, method, margin=np.inf) if each.name == "layered"]
+        with device.active():
+            sums = device.download(layered.redone(problem).sums(*(slice(0, n) for n in problem.shape)))
+        assert sums.tolist() == expected(X, y or X).tolist()
 
 
 @pytest.mark.parametrize("window", [6, 16])

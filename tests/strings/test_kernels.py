@@ -70,3 +70,11 @@ def test_a_kernel_is_a_value():
     kernel = gk.Gapped(np.int64(11), 7, both_strands=True)
     assert repr(kernel) == "Gapped(length=11, k=7, both_strands=True)"
     assert {pickle.loads(pickle.dumps(kernel))} == {gk.Gapped(11, 7, both_strands=True)}
+
+
+def test_flags_are_true_or_false():
+    assert repr(gk.Spectrum(3, both_strands=np.True_)) == "Spectrum(k=3, both_strands=True)"
+    assert repr(gk.EstimatedLmer(both_strands=0, truncated=1)) == "EstimatedLmer(length=11, k=7)"
+    for wrong in {"both_strands": 2}, {"both_strands": "no"}, {"truncated": "False"}:
+        with pytest.raises(gk.InputError, match="must be True or False"):
+            gk.EstimatedLmer(**wrong)

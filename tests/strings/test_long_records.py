@@ -7,7 +7,9 @@ import gpukern as gk
 from gpukern.devices import CpuDevice
 from gpukern.sequences import as_sequences
 from gpukern.strings import Problem, diagonal, kernel_diagonal, side, squares
-from tests.strings.definition import by_distance, random_strings
+from gpukern.strings.methods import cells
+from gpukern.strings.planner import plan
+from tests.strings.definition import by_distance, centered, random_strings, related_strings
 
 PIECES = st.sampled_from(["A", "C", "G", "T", "N", "AAAAAAAAAAAA", "ATATATATAT", "GAATTC", "CCGTAGCATTG"])
 RECORDS = st.lists(st.lists(PIECES, max_size=20).map("".join), min_size=1, max_size=4)
@@ -48,3 +50,45 @@ def test_sorting_merges_the_same_windows_as_hashing(window, records, strands):
         return [sorted(pairs[start:end]) for start, end in zip(starts, ends, strict=True)], own.commonest.tolist()
 
     assert merged(30) == merged(10**6)
+
+
+def by_cells(problem, prefix):
+    method = cells.CellMethod(problem, problem.host)
+    method.prefix = prefix
+    return method.sums(*(slice(0, n) for n in problem.shape)).tolist()
+
+
+@pytest.mark.parametrize(("window", "letters"), [(2, "ACGT"), (7, "ACGT"), (14, "ACGT"), (20, "ACGT"), (7, "ACGTN")])
+@given(RECORDS, RECORDS, st.lists(st.integers(-9, 9), max_size=2), st.integers(1, 3), st.booleans())
+def test_cells_give_the_definition(window, letters, x, y, weights, prefix, both_strands):
+    weights, x = [*weights, 2**33], [*x, *related_strings(0, 2, 99)]
+    kernel = gk.DistanceKernel(window, weights, both_strands=both_strands and letters == "ACGT")
+    rows, columns = (as_sequences(each, "dna" if letters == "ACGT" else letters) for each in (x, [*y, *x[-2:]]))
+    problem = Problem.of(kernel, rows, columns, CpuDevice()).with_weights(weights)
+    expected = by_distance(x, [*y, *x[-2:]], window, weights, letters, kernel.both_strands)
+    assert by_cells(problem, min(prefix, window - 1)) == expected
+
+
+def test_cells_take_centre_weights_and_a_single_term():
+    x, kernel = related_strings(0, 5, 300), gk.Gapped(9, 4, both_strands=True, center_weights=(200, 30))
+    ((_, problem),) = Problem.of(kernel, as_sequences(x), None, CpuDevice()).integer_parts()
+    assert by_cells(problem, 4) == centered(x, x, 9, problem.weights, (200, 30), both_strands=True)
+
+
+def test_the_norm_of_a_long_record_is_planned_in_linear_time():
+    def seconds(length):
+        x = as_sequences(np.random.default_rng(0).integers(0, 4, (1, length)), "dna")
+        _, problem = Problem.of(gk.EstimatedLmer(14, 8), x, None, CpuDevice(2)).integer_parts()[0]
+        return plan(problem, problem.host).seconds
+
+    assert seconds(2_000_000) < 5 * seconds(400_000)
+
+
+def test_long_records_have_their_norms_by_cells(device, monkeypatch):
+    x, kernel = random_strings(0, 2, 20_000, 30_000), gk.Mismatch(12, 1, both_strands=True)
+    expected = kernel_diagonal(x, kernel, device="cpu")
+    monkeypatch.setattr(cells.CellMethod, "_estimate", lambda self, prefix: abs(prefix - 4) * 1e-9)
+    monkeypatch.setattr(cells, "_COUNT", {0: 0})
+    monkeypatch.setattr(diagonal, "_INDEXING_SECONDS", 1e-9)
+    monkeypatch.setattr(diagonal, "_compare_windows", None)
+    assert kernel_diagonal(x, kernel, device=device).tolist() == expected.tolist()

@@ -14,7 +14,7 @@ from gpukern.jobs import worker
 from gpukern.sequences import PROTEIN, as_batches
 from gpukern.strings import diagonal, planner, tiled, trie, windows
 from gpukern.strings.masks import word_fields
-from gpukern.strings.methods import METHODS, base, candidates, int8
+from gpukern.strings.methods import METHODS, base, candidates, int8, table
 from gpukern.strings.methods.counting import Words
 from gpukern.strings.methods.filters import Cover, Parts
 from gpukern.strings.methods.planes import PlanesMethod
@@ -123,17 +123,27 @@ def test_wide_values_and_other_shapes(device, method, k, weights, letters):
 def test_each_way_to_expand(device, weights, repeats):
     x = [*random_strings(0, 35, 7, 70), "ACG" * repeats]
     for sparse in [True, False][: 1 + (device.kind == "cpu")]:
-        table = TableMethod(make_problem(x[:5], x, 7, weights), device)
-        table.sparse = sparse
-        assert sums_of(table, slice(0, 5), slice(0, 36)).tolist() == by_distance(x[:5], x, 7, weights, "ACGT")
+        method = TableMethod(make_problem(x[:5], x, 7, weights), device)
+        method.sparse = sparse
+        assert sums_of(method, slice(0, 5), slice(0, 36)).tolist() == by_distance(x[:5], x, 7, weights, "ACGT")
 
 
 @pytest.mark.parametrize(("k", "letters", "weights"), [(1, "ACGT", [5, 1]), (4, "ACGT", [100, 4]), (3, "123", [7])])
 def test_looking_up_two_windows_at_once(k, letters, weights):
     x = [*random_strings(0, 40, 0, 30, "ACGTACGTN" if letters == "ACGT" else letters), letters[0] * 300]
-    table = TableMethod(make_problem(x, None, k, weights, letters), CpuDevice())
-    table.paired, table.merges_rows = True, False
-    assert sums_of(table, slice(0, 41), slice(0, 41)).tolist() == by_distance(x, x, k, weights, letters)
+    method = TableMethod(make_problem(x, None, k, weights, letters), CpuDevice())
+    method.paired, method.merges_rows = True, False
+    assert sums_of(method, slice(0, 41), slice(0, 41)).tolist() == by_distance(x, x, k, weights, letters)
+
+
+def test_a_gpu_sorts_the_rows_of_a_large_table(gpu, monkeypatch):
+    monkeypatch.setattr(table, "_GPU_CACHE_BYTES", 1)
+    monkeypatch.setattr(table, "_SORTED_AT_ONCE", 300)
+    x = [*random_strings(0, 40, 0, 60), *random_strings(1, 1, 400, 400)]
+    method = TableMethod(make_problem(x, None, 5, [16, 4, 2]), gpu)
+    assert sums_of(method, slice(0, 41), slice(0, 41)).tolist() == by_distance(x, x, 5, [16, 4, 2], "ACGT")
+    keys, _, starts, ends = (part if part is None else gpu.download(part) for part in method._chunks.firsts)
+    assert all((np.diff(keys[start:end].astype(int)) >= 0).all() for start, end in zip(starts[:40], ends, strict=False))
 
 
 def test_rare_distances_are_counted_too():

@@ -128,9 +128,15 @@ def _read_counters(counters: Array, columns: _Columns, line: int, totals: Array)
 
 
 @inline
+def _clear(values: Array) -> None:
+    for i in range(len(values)):
+        values[i] = 0
+
+
+@inline
 def _fill_table(columns: _Columns, left: int, right: int, fields: Array, words: Array, table: Array) -> None:
     simd.keep_loops()
-    table.fill(0)
+    _clear(table)
     for column in range(left, right):
         cell, one, end = columns.cells[column], np.uint32(1) << columns.shifts[column], columns.windows.ends[column]
         for start in range(columns.windows.starts[column], end, _BATCH):
@@ -153,16 +159,18 @@ def _look_up(rows: Windows, row: int, fields: Array, words: Array, table: Array,
 @jit
 def _bitmap_dot(first: int, last: int, rows: Windows, height: int, columns: _Columns, term: _Term, to: Target) -> None:
     """An item is one line's columns for a band of `height` rows."""
-    table, n_rows = simd.scratch((term.n_words + 1) * _CELLS, np.uint32), len(rows.starts)
-    counters = simd.scratch(height * term.digits * _CELLS, np.uint32).reshape(height, term.digits, _CELLS)
-    words, totals = np.empty(_BATCH + SPELLED_AT_ONCE, np.uint32), np.empty(_CELLS * _CELLS + _CELLS, to.sums.dtype)
+    words = np.empty(_BATCH + SPELLED_AT_ONCE, columns.cells.dtype)
+    totals = np.empty(_CELLS * _CELLS + _CELLS, to.sums.dtype)
+    table, n_rows = simd.scratch((term.n_words + 1) * _CELLS, words.dtype), len(rows.starts)
+    memory = simd.scratch(height * term.digits * _CELLS, table.dtype)
+    counters = memory.reshape(height, term.digits, _CELLS)
     for item in range(first, last):
         line, band = divmod(item, (n_rows + height - 1) // height)
         left, right = columns.cell_firsts[line * _CELLS], columns.cell_firsts[line * _CELLS + _CELLS]
         top, bottom = band * height, min(band * height + height, n_rows)
         while top < bottom and to.limits[top] <= left:
             top += 1
-        counters[: bottom - top].reshape(-1).fill(0)
+        _clear(memory[: (bottom - top) * term.digits * _CELLS])
         for mask in range(len(term.fields) if top < bottom else 0):
             _fill_table(columns, left, right, term.fields[mask], words, table)
             for row in range(top, bottom):

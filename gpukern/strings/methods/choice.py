@@ -7,8 +7,10 @@ from functools import partial
 from gpukern.devices import Device
 from gpukern.strings.methods.base import IndexMethod, Method
 from gpukern.strings.methods.bitmaps import BitmapMethod
+from gpukern.strings.methods.cells import CellMethod
 from gpukern.strings.methods.int8 import Int8Method
-from gpukern.strings.methods.layers import Layered, layering_cost, without_weights
+from gpukern.strings.methods.layers import Layered
+from gpukern.strings.methods.nibbles import NibbleMethod
 from gpukern.strings.methods.planes import PlanesMethod
 from gpukern.strings.methods.split import Split
 from gpukern.strings.methods.table import TableMethod
@@ -16,7 +18,6 @@ from gpukern.strings.methods.trie import TrieMethod
 from gpukern.strings.problem import Problem
 
 METHODS = ("table", "planes", "trie", "dense")  # As users name them.
-_TAKE_WEIGHTS = {"table", "trie"}
 _LIKELY_TABLE_BITS = 20
 
 
@@ -28,7 +29,9 @@ def _makers(problem: Problem, device: Device, allowed: set[str]) -> Iterator[Cal
     for_terms: list[type[IndexMethod]] = []
     if "dense" in allowed and not problem.only_diagonal:
         for_terms.append(Int8Method if device.kind == "cuda" else BitmapMethod)
-        if device.kind == "cuda" and problem.radius:
+        if problem.is_weighted:
+            yield partial(Layered, partial(Split.cheapest, kinds=[for_terms.pop()]), False)
+        elif device.kind == "cuda" and problem.radius:
             yield Int8Method
     if "trie" in allowed:
         for_terms.append(TrieMethod)
@@ -36,10 +39,14 @@ def _makers(problem: Problem, device: Device, allowed: set[str]) -> Iterator[Cal
         yield partial(Split.cheapest, kinds=for_terms)
     if "table" in allowed and not small_table:
         yield TableMethod
+    if "planes" in allowed and device.kind == "cpu":
+        yield NibbleMethod
     if "planes" in allowed:
-        yield PlanesMethod
+        yield partial(Layered, PlanesMethod, True) if problem.y.is_weighted else PlanesMethod
     if "trie" in allowed and problem.radius:
         yield TrieMethod
+    if "trie" in allowed and device.kind == "cpu":
+        yield CellMethod
 
 
 def candidates(problem: Problem, device: Device, name: str, rival: float = math.inf, margin: float = 1) -> list[Method]:
@@ -48,13 +55,8 @@ def candidates(problem: Problem, device: Device, name: str, rival: float = math.
     Those that are sure to take over `margin` times as long as another, or as `rival` seconds, may be left out.
     """
     allowed, methods = set(METHODS) if name == "auto" else {name}, []
-    for make in _makers(problem, device, allowed & _TAKE_WEIGHTS if problem.is_weighted else allowed):
+    for make in _makers(problem, device, allowed):
         if (method := make(problem, device, rival=margin * rival)).seconds < math.inf:
             methods.append(method)
             rival = min(rival, method.seconds)
-    if problem.is_weighted and name not in _TAKE_WEIGHTS:
-        plain, name = without_weights(problem), "planes" if name == "auto" else name
-        methods += [
-            Layered(problem, m) for m in candidates(plain, device, name, rival / layering_cost(problem), margin)
-        ]
     return methods

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.devices import Array, Device, Launch, Operation, every
+from gpukern.devices import Array, CpuDevice, Device, Launch, Operation, every
 from gpukern.strings.kernels import mask_weights
 from gpukern.strings.methods.expansion_loops import BLOCK_LETTERS, WILD_LETTERS, dense_loop, sparse_loop
 from gpukern.strings.windows import KeyFormat, Windows
@@ -28,6 +28,16 @@ def _cell_weights(letters: int, weights: tuple[int, ...]) -> np.ndarray:
     """What a window adds to a cell: by its mismatches outside these letters, and by the wildcards among them."""
     rows = [mask_weights(letters, [*weights[used:], *[0] * letters][: letters + 1]) for used in range(len(weights))]
     return np.array([[weight % 2**64 for weight in row] for row in rows], np.uint64).view(np.int64)
+
+
+@functools.lru_cache(maxsize=16)
+def _cell_vectors(weights: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """The same for the CPU's sparse loop: by mismatches in the prefix, its last two letters, wildcards, and a key's."""
+    pairs = np.arange(16, dtype=np.uint64)
+    distances = np.arange(len(weights))[:, None, None] + KeyFormat.of(2, 4).distances(pairs[:, None] ^ pairs)
+    vectors = CpuDevice(1).aligned_empty((len(weights), 16, WILD_LETTERS + 1, 16), dtype)
+    vectors[:] = np.pad(_cell_weights(WILD_LETTERS, weights), [(0, 2), (0, 0)])[distances].swapaxes(2, 3)
+    return vectors
 
 
 def _loop(lanes: int, bits: int, sparse: bool, counted: bool, suffix: int) -> Any:
@@ -55,5 +65,8 @@ def expand(
     wild = CUDA_SUFFIX[form.bits] if device.kind == "cuda" else WILD_LETTERS if sparse else form.window
     items = len(table) * 4 ** max(form.window - BLOCK_LETTERS, 0) if sparse else len(table)
     shape = {"lanes": table.shape[2], "bits": form.bits, "suffix": wild, "counted": columns.counts is not None}
-    cell_weights = device.upload(_cell_weights(wild, weights))
+    if sparse and device.kind == "cpu":
+        cell_weights = _cell_vectors(weights, table.dtype)
+    else:
+        cell_weights = device.upload(_cell_weights(wild, weights))
     device.run(TABLE_EXPAND, items, columns, form, cell_weights, table, sparse=sparse, **shape)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Array, inline, jit, simd
+from gpukern.jobs import transpose
 from gpukern.strings.windows import KeyFormat, Windows, nonzero_fields, weight_at
 
 # The sparse loop cuts a key into a prefix, four letters that may be wildcards, and two that are a vector's lanes.
@@ -86,51 +87,21 @@ def dense_loop(lanes: int, bits: int) -> Any:
 
 
 @inline
-def _fold(source: Array, at: int, step: int, target: Array, to: int, to_step: int, clear: bool) -> None:
-    """From the 25 cells of two letters that may be wildcards, the 16 sums for two plain letters."""
+def _fold(source: Array, at: int, step: int, target: Array, to: int) -> None:
+    """From the 25 cells of two letters that may be wildcards, the 16 sums for plain letters, all `step` apart."""
     both = simd.load(source, at + 24 * step, _VECTOR)
     by_low = _wild_high(4, (source, at, step, both))
     for high in range(4):
         by_high = simd.load(source, at + (5 * high + 4) * step, _VECTOR)
         for low in range(4):
             own = simd.load(source, at + (5 * high + low) * step, _VECTOR)
-            simd.store(target, to + (4 * high + low) * to_step, own + by_high + by_low[low])
-    for cell in range(25 if clear else 0):
-        simd.store(source, at + cell * step, both & 0)
+            simd.store(target, to + (4 * high + low) * step, own + by_high + by_low[low])
 
 
 @simd.unrolled
 @inline
 def _wild_high(low: int, source: Array, at: int, step: int, both: Any) -> Any:
     return simd.load(source, at + (20 + low) * step, _VECTOR) + both
-
-
-def _interleaver(run: int, half: int) -> Any:
-    """Takes runs of lanes from two vectors in turn, within each eight lanes, which is what processors can do."""
-    firsts = [eight + 4 * half + at for eight in (0, 8) for at in range(0, 4, run)]
-    return simd.shuffler(*(first + other + i for first in firsts for other in (0, _VECTOR) for i in range(run)))
-
-
-def _transposing_round(run: int) -> Any:
-    lows, highs = _interleaver(run, 0), _interleaver(run, 1)
-
-    @simd.unrolled
-    @inline
-    def interleave(i: int, rows: Any) -> Any:
-        first = i // (2 * run) * 2 * run + i % (2 * run) // 2
-        return highs(rows[first], rows[first + run]) if i % 2 else lows(rows[first], rows[first + run])
-
-    return interleave
-
-
-_ones, _twos, _fours = map(_transposing_round, (1, 2, 4))
-_low_half, _high_half = simd.shuffler(*range(8)), simd.shuffler(*range(8, 16))
-
-
-@simd.unrolled
-@inline
-def _eight_columns(i: int, by_column: Array, first: int, at: int) -> Any:
-    return simd.load(by_column, (first + i, at), _VECTOR)
 
 
 @functools.cache
@@ -141,17 +112,12 @@ def sparse_loop(lanes: int) -> Any:
     def expand(first: int, last: int, columns: Windows, form: KeyFormat, cell_weights: Array, table: Array) -> None:
         keys, starts, ends = columns.keys, columns.starts, columns.ends
         radius, prefixes, prefix_tops = len(cell_weights) - 1, table.shape[1] // _BLOCK, form.tops // _BLOCK * _BLOCK
-        # What a window adds to a cell's vector: by its mismatches in the prefix, its last two letters, and wildcards.
-        shape = radius + 1, _VECTOR, 5, _VECTOR
-        patterns = simd.scratch(shape[0] * _VECTOR * 5 * _VECTOR, table.dtype).reshape(shape)
-        for used, own, wildcards, other in np.ndindex(shape):
-            distance = used + ((own ^ other) & 3 != 0) + ((own ^ other) & 12 != 0)
-            patterns[used, own, wildcards, other] = cell_weights[distance, wildcards] if distance <= radius else 0
         cells, halfway = simd.scratch(_CELLS * _VECTOR, table.dtype), simd.scratch(25 * 16 * _VECTOR, table.dtype)
         by_column = simd.scratch(lanes * _PITCH, table.dtype).reshape(lanes, _PITCH)
-        lines = simd.scratch(16 * _VECTOR * lanes, table.dtype)
-        streamed = table.nbytes > _STREAMED_BYTES
-        cells.fill(0)
+        lines = simd.scratch(16 * _VECTOR * lanes, table.dtype).reshape(16 * _VECTOR, lanes)
+        streamed, zero = table.nbytes > _STREAMED_BYTES, simd.full(_VECTOR, 0, table)
+        for cell in range(0, len(cells), _VECTOR):
+            simd.store(cells, cell, zero)
         for item in range(first, last):
             group, prefix = divmod(item, prefixes)
             for lane in range(lanes):
@@ -169,24 +135,23 @@ def sparse_loop(lanes: int) -> Any:
                             for wildcards in range(5):
                                 if used + wildcards > radius:
                                     break
-                                added = simd.load(patterns, (used, own, wildcards, 0), _VECTOR)
+                                added = simd.load(cell_weights, (used, own, wildcards, 0), _VECTOR)
                                 added *= weight_at(columns.counts, at)
                                 for mask in range(_MASK_EDGES[wildcards], _MASK_EDGES[wildcards + 1]):
                                     cell = _CELL_OF[np.uint64(middle), mask]
                                     simd.store(cells, cell, simd.load(cells, cell, _VECTOR) + added)
                 for outer in range(25):
-                    _fold(cells, outer * 25 * _VECTOR, _VECTOR, halfway, outer * 16 * _VECTOR, _VECTOR, True)
+                    _fold(cells, outer * 25 * _VECTOR, np.int64(_VECTOR), halfway, outer * 16 * _VECTOR)
+                    for cell in range(25):
+                        simd.store(cells, (outer * 25 + cell) * _VECTOR, zero)
                 for inner in range(0, 16 * _VECTOR, _VECTOR):
-                    _fold(halfway, inner, 16 * _VECTOR, by_column[lane], inner, 16 * _VECTOR, False)
+                    _fold(halfway, inner, 16 * _VECTOR, by_column[lane], inner)
             for start in range(0, _BLOCK, 16 * _VECTOR):
                 for at in range(0, 16 * _VECTOR, _VECTOR):
                     for lane in range(0, lanes, 8):
-                        rows = _fours(8, (_twos(8, (_ones(8, (_eight_columns(8, (by_column, lane, start + at)),)),)),))
-                        for key in range(8):
-                            simd.store(lines, (at + key) * lanes + lane, _low_half(rows[key], rows[key]))
-                            simd.store(lines, (at + key + 8) * lanes + lane, _high_half(rows[key], rows[key]))
-                for at in range(0, len(lines), lanes):
-                    place, line = (group, prefix * _BLOCK + start + at // lanes, 0), simd.load(lines, at, lanes)
+                        transpose(by_column, (lane, start + at), lines, (at, lane), _VECTOR)
+                for at in range(len(lines)):
+                    place, line = (group, prefix * _BLOCK + start + at, 0), simd.load(lines, (at, 0), lanes)
                     if streamed:
                         simd.stream(table, place, line)
                     else:

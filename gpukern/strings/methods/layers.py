@@ -1,24 +1,17 @@
-"""Weighted windows for the methods that count each window once: the dense one and the bit planes.
+"""Weighted windows for the methods that count each window once: the dense one, and the columns of the bit planes.
 
 A side's *layer* b holds the windows whose weight has bit b set. The sums are those between each layer of the rows and
 each of the columns, times both bits' values.
 """
 
+import math
+from collections.abc import Callable
+
 from gpukern.cached import cached_property
-from gpukern.devices import Array
+from gpukern.devices import Array, Device
 from gpukern.strings.methods.base import Method
 from gpukern.strings.problem import Problem
 from gpukern.strings.side import Side
-
-
-def without_weights(problem: Problem) -> Problem:
-    sides = {side: side.with_weights(None) for side in problem.sides}
-    return problem.between(sides[problem.x], sides[problem.y])
-
-
-def layering_cost(problem: Problem) -> float:
-    """How many times longer the layers take than the same windows without weights. Half of the bits are set."""
-    return (problem.x.heaviest.bit_length() + 1) * (problem.y.heaviest.bit_length() + 1) / 4
 
 
 def _layers(side: Side) -> dict[int, Side]:
@@ -30,25 +23,35 @@ def _layers(side: Side) -> dict[int, Side]:
 
 
 class Layered(Method):
-    """Does each pair of layers in the way that `plain` does the problem without its weights."""
+    """Does each pair of layers in the way that `make` does the problem without weights. It may take the rows' own."""
 
     name = "layered"
 
-    def __init__(self, problem: Problem, plain: Method) -> None:
-        self.problem, self.plain, self.device = problem, plain, plain.device
-        self.seconds, self.width, self.height = plain.seconds * layering_cost(problem), plain.width, plain.height
+    def __init__(
+        self, make: Callable[..., Method], takes_rows: bool, problem: Problem, device: Device, rival: float = math.inf
+    ) -> None:
+        self.problem, self.device, self.takes_rows = problem, device, takes_rows
+        layered = [problem.y] if takes_rows else [problem.x, problem.y]
+        plain = {side: side.with_weights(None) for side in layered}
+        unweighted = problem.between(problem.x if takes_rows else plain[problem.x], plain[problem.y])
+        # Half of a weight's bits are set.
+        times = math.prod((side.heaviest.bit_length() + 1) / 2 for side in layered) * problem.share / unweighted.share
+        self.plain = make(unweighted, device, rival=rival / times)
+        if self.plain.seconds < math.inf:
+            self.seconds, self.width, self.height = self.plain.seconds * times, self.plain.width, self.plain.height
 
     def __str__(self) -> str:
         return f"{self.plain}, in layers"
 
     def redone(self, problem: Problem) -> "Layered":
-        return Layered(problem, self.plain.redone(without_weights(problem)))
+        return Layered(lambda each, *_, **__: self.plain.redone(each), self.takes_rows, problem, self.device)
 
     @cached_property
     def _pairs(self) -> list[tuple[int, Problem]]:
-        layers = {side: _layers(side) for side in self.problem.sides}
-        rows, columns = layers[self.problem.x].items(), layers[self.problem.y].items()
-        return [(a * b, self.problem.between(x, y)) for a, x in rows for b, y in columns]
+        x, y = self.problem.x, self.problem.y
+        columns = _layers(y)
+        rows = {1: x} if self.takes_rows else columns if x is y else _layers(x)
+        return [(a * b, self.problem.between(row, column)) for a, row in rows.items() for b, column in columns.items()]
 
     def write(self, rows: slice, columns: slice, lower: bool, sums: Array, fresh: bool) -> None:
         if fresh:

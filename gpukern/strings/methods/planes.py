@@ -50,13 +50,13 @@ def _loop(window: int, classes: int, words: int, rare: int) -> Any:
         zero, totals = simd.full(words, 0, np.uint32), np.empty(words, np.int64)
         shape = simd.repeat(zero, window), simd.repeat(zero, classes)
         # Taken out here, or Numba counts references to them in the loops.
-        keys, starts, ends, sums, limits = rows.keys, rows.starts, rows.ends, target.sums, target.limits
+        starts, ends, sums, limits = rows.starts, rows.ends, target.sums, target.limits
         for strip in range(len(strips.planes)):
             planes, owners = strips.planes[strip], strips.owners[strip]
             for row in range(first, last):
                 if limits[row] <= owners[0]:
                     continue
-                simd.store(totals, 0, weigh(keys[starts[row] : ends[row]], planes, form, weights, *shape, rare))
+                simd.store(totals, 0, weigh(rows, (starts[row], ends[row]), planes, form, weights, *shape, rare))
                 for word in range(words):
                     sums[row, target.first_column + owners[word]] += totals[word]
 
@@ -99,6 +99,8 @@ if simd.HAS_AVX512:  # It has logic of three inputs, and counts bits.
 
 
 class PlanesMethod(WindowMethod):
+    """The rows' windows may have weights, but not the columns'."""
+
     name = "planes"
     width = 4096
     block_windows = 1 << 23

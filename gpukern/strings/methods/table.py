@@ -4,26 +4,42 @@ The tables of a group of columns are interleaved, so a row window is one vector 
 group. No method has a cheaper pair of sequences, once the tables are paid for.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.devices import Array, ceil_div
-from gpukern.sequences import slices
+from gpukern.devices import Array, Device, ceil_div
+from gpukern.sequences import grouped, offsets_of, slices
 from gpukern.strings.bounds import window_bounds
 from gpukern.strings.methods.base import Target, WindowMethod, by_size
 from gpukern.strings.methods.expansion import ENTRY_TYPES, GROUP_BYTES, LEAST_KEY_BITS, expand
 from gpukern.strings.methods.table_costs import COSTS
 from gpukern.strings.methods.table_dot import ROWS, TABLE_DOT, Table
 from gpukern.strings.methods.table_pairs import paired_table, paired_windows
+from gpukern.strings.side import Side
 from gpukern.strings.windows import Windows
 
 _MAX_KEY_BITS = 26
 _SMALL_ENTRY = 2**11  # A tighter bound than this saves less than finding it costs.
 _PAIRED_BYTES = 1 << 19  # The largest table of pairs.
 _NEAR_BYTES = 1 << 21  # A larger table is not in the core's own cache, and is prefetched.
+_GPU_CACHE_BYTES, _GPU_ROWS = 1 << 24, 3 * ROWS  # The largest table that stays there; the rows of a multiprocessor.
+_SORTED_AT_ONCE = 1 << 24
+
+
+def _sorted_rows(side: Side, device: Device) -> Windows:
+    """Each record's windows in ascending order, so that rows which run together go through a table side by side."""
+    xp, offsets, listed = device.xp, offsets_of(side.totals), side.listed_on(device)
+    keys = listed.keys.copy()
+    for records in grouped(offsets, _SORTED_AT_ONCE):
+        start, stop = offsets[[records.start, records.stop]].tolist()
+        if records.stop - records.start > 1:
+            owners = xp.searchsorted(listed.ends[records], xp.arange(start, stop), side="right")
+            keys[start:stop] = xp.sort(owners << 32 | keys[start:stop]) & 0xFFFFFFFF
+    return listed._replace(keys=keys)
 
 
 class TableMethod(WindowMethod):
@@ -58,7 +74,12 @@ class TableMethod(WindowMethod):
         self.merges_rows = x.is_repetitive or x.is_weighted
         expanding /= device.workers if self.sparse else min(at_once, all_groups)
         lookups = x.n_distinct * 2 if self.merges_rows else x.n_windows
-        looking = lookups * problem.share * by_size(self._group_bytes, costs.lookup)
+        self.sorts_rows = device.kind == "cuda" and self._group_bytes > _GPU_CACHE_BYTES and not self.merges_rows
+        lookup = by_size(self._group_bytes, costs.lookup)
+        if self.sorts_rows:  # The rows that run together then read each line from memory only once.
+            reads = max(lookups * min(1, device.workers * _GPU_ROWS / len(x)), 1) / 2**key_bits
+            lookup = max(lookup * -math.expm1(-reads) / reads, by_size(_GPU_CACHE_BYTES, costs.lookup))
+        looking = lookups * problem.share * lookup
         paired_bytes = self._group_bytes * (1 + (1 << x.bits))
         in_pairs = lookups * problem.share * by_size(paired_bytes, costs.lookup) / 2 + paired_bytes * costs.paired_byte
         self.paired = paired_bytes <= _PAIRED_BYTES and in_pairs + lookups / all_groups < looking and self._can_pair()
@@ -90,6 +111,8 @@ class TableMethod(WindowMethod):
             yield from slices(block.start, block.stop, self._groups * self._line // self._entry_type(block).itemsize)
 
     def _row_windows(self) -> tuple[Windows, np.ndarray]:
+        if self.sorts_rows:
+            return _sorted_rows(self.problem.x, self.device), self.problem.x.totals
         return (pairs := paired_windows(self.problem.x), pairs.sizes) if self.paired else super()._row_windows()
 
     @cached_property

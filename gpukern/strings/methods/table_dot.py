@@ -37,14 +37,17 @@ def _loop(lanes: int, counted: bool, far: bool) -> Any:
                 total = simd.full(lanes, 0, sums)
                 if counted:
                     for i in range(np.uint64(starts[row]), np.uint64(ends[row])):
-                        total += simd.convert(simd.load(entries, (keys[i], 0), lanes), sums) * rows.counts[i]
+                        total += (
+                            simd.convert(simd.load(entries, (0, keys[i] * np.uint64(lanes)), lanes), sums)
+                            * rows.counts[i]
+                        )
                 else:
                     for begin in range(starts[row], ends[row], run):
                         part = simd.full(lanes, 0, entries)
                         for i in range(np.uint64(begin), np.uint64(min(begin + run, ends[row]))):
                             if far:
-                                simd.prefetch(entries, (keys[i + np.uint64(_PREFETCHED)], 0))
-                            part += simd.load(entries, (keys[i], 0), lanes)
+                                simd.prefetch(entries, (0, keys[i + np.uint64(_PREFETCHED)] * np.uint64(lanes)))
+                            part += simd.load(entries, (0, keys[i] * np.uint64(lanes)), lanes)
                         total += simd.convert(part, sums)
                 if group * lanes + lanes <= limits[row]:
                     simd.store(sums, (row, column), total)

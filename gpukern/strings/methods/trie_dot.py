@@ -184,7 +184,8 @@ def _loop(bare: bool, packed: bool, counted: bool, weighted: bool) -> Any:
             for row in range(band, len(rows.starts), bands):
                 sums, limit = target.sums[row, target.first_column :], target.limits[row]
                 if target.fresh and trie == 0:
-                    sums[:limit].fill(0)
+                    for column in range(limit):
+                        sums[column] = 0
                 for start in range(rows.starts[row], rows.ends[row] if limit else 0, _BATCH):
                     size, n = min(_BATCH, rows.ends[row] - start), 0
                     spell(rows.keys, start, size, fields, words)
@@ -238,7 +239,7 @@ _BOTH = False, True
 _VARIANTS = [
     variant
     for variant in every(Key=KEY_TYPES, Rest=REST_TYPES, Sum=SUM_TYPES, bare=_BOTH, counted=_BOTH, packed=[False])
-    if variant["Rest"].itemsize <= (2 if variant["bare"] else variant["Key"].itemsize)
+    if variant["Rest"] == variant["Key"] or (variant["Rest"].itemsize < variant["Key"].itemsize and not variant["bare"])
 ] + every(Key=KEY_TYPES, Rest=KEY_TYPES[:1], Sum=SUM_TYPES, bare=[False], counted=[False], packed=[True])
 _CONSTANTS = {"THREADS": _CUDA_THREADS, "COUNT_SHIFT": COUNT_SHIFT, "RECORD_SHIFT": RECORD_SHIFT}
 TRIE_DOT = Operation("trie_dot", _loop, _launch, _VARIANTS, _CONSTANTS)
