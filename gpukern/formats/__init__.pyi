@@ -44,7 +44,7 @@ from .saving import check_writable as check_writable
 from .saving import copy_permissions as copy_permissions
 from .saving import is_stream as is_stream
 from .saving import writing as writing
-from .sequence_batches import Batch as Batch
+from .sequence_batches import FileBatch as FileBatch
 from .sequence_batches import read_batches as read_batches
 from .sequence_files import read_sequences as read_sequences
 from .sequence_files import read_together as read_together

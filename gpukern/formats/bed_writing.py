@@ -8,8 +8,8 @@ import numpy as np
 
 from gpukern.errors import warn
 from gpukern.formats.bed import names_or_numbers
-from gpukern.formats.columns import ROWS_AT_ONCE, Column, Decimals, Texts, name_cells, write_rows
-from gpukern.sequences import Bins, Ragged, record_at, segments_of, slices
+from gpukern.formats.columns import ROWS_AT_ONCE, Column, Decimals, Texts, name_cells, named_positions, write_rows
+from gpukern.sequences import Bins, Ragged, record_at, segments_of
 
 _TRACK_PLACES = 4
 
@@ -53,11 +53,8 @@ def write_bin_rows(
     columns: Callable[[slice], Sequence[Column]], separator: str = "\t",
 ) -> None:  # fmt: skip
     """A row for each bin: its record's name, its start and end, and what `columns` gives for a span of positions."""
-    cells = name_cells(names, separator)
-    for span in slices(0, offsets[-1], ROWS_AT_ONCE):
-        records = record_at(offsets, places := np.arange(span.start, span.stop))
-        starts, ends = bins.spans(records, places - offsets[records], places - offsets[records] + 1)
-        write_rows(stream, Texts(cells, records), starts, ends, *columns(span), separator=separator)
+    for span, named, records, places in named_positions(names, offsets, separator):
+        write_rows(stream, named, *bins.spans(records, places, places + 1), *columns(span), separator=separator)
 
 
 def bedgraph_steps(probabilities: Ragged) -> Ragged:

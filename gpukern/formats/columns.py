@@ -3,19 +3,19 @@
 import functools
 import re
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from gpukern.devices import CpuDevice, jit, simd
+from gpukern.devices import CpuDevice, jit
 from gpukern.errors import LimitError
 from gpukern.formats.digits import MOST_CHARACTERS, SPILL, U, powers_of_ten, put_decimal, put_float, put_number
 from gpukern.process import Background
 from gpukern.sequences import Ragged, offsets_of, record_at, slices
 
 _INTEGER, _TEXT, _EXACT = 0, -1, -2  # The kinds of column. A column of decimals has the kind 10 ** places.
-_NOT_FINITE = "nan", "inf", "-inf"  # The first texts of the pool.
+_NOT_FINITE = Ragged(np.frombuffer(b"naninf-inf", np.uint8), offsets_of([3, 3, 4]))  # The first texts of the pool.
 _MINUS, _COLON = b"-:"
 ROWS_AT_ONCE = 1 << 20  # For writers that make their columns a part at a time.
 _CELLS_AT_ONCE = 1 << 17  # For one thread.
@@ -42,7 +42,7 @@ class _Format(NamedTuple):
     """What the loop needs to know besides the cells."""
 
     kinds: np.ndarray  # Of each column.
-    pool: np.ndarray  # The bytes of all texts, end to end, and SPILL more.
+    pool: np.ndarray  # The bytes of all texts, end to end.
     bounds: np.ndarray  # Their offsets.
     separator: int  # This and the ending of a row are 0 for none.
     ending: int
@@ -58,6 +58,7 @@ def _formatter(float_bytes: int) -> Any:
     def format_rows(cells: np.ndarray, form: _Format, text: np.ndarray) -> int:
         """A cell is an integer, a text's index or a float64's bits. Returns the length, or -1 for a huge decimal."""
         kinds, pool, bounds, powers, at = form.kinds, form.pool, form.bounds, form.powers, int(np.int64(0))
+        gap = 1 if form.separator else 0
         for i in range(len(cells)):
             for j in range(len(kinds)):
                 cell, kind = cells[i, j], kinds[j]
@@ -70,10 +71,8 @@ def _formatter(float_bytes: int) -> Any:
                     at = put_number(text, at + (cell < 0), U(abs(cell)))
                 elif kind == _TEXT or not np.isfinite(real):
                     index = U(cell if kind == _TEXT else (real > 0) + 2 * (real < 0))
-                    start, end = bounds[index], bounds[index + U(1)]
-                    for place in range(start, end, SPILL):
-                        simd.store(text, at + place - start, simd.load(pool, place, SPILL))
-                    at += end - start
+                    for place in range(U(bounds[index]), U(bounds[index + U(1)])):
+                        text[U(at)], at = pool[place], at + 1
                 elif powers is not None and kind == _EXACT:
                     size = abs(real)
                     bits = U(np.float32(size).view(np.uint32)) if float_bytes == 4 else np.float64(size).view(U)
@@ -85,8 +84,9 @@ def _formatter(float_bytes: int) -> Any:
                         return -1
                     text[U(at)] = _MINUS
                     at = put_decimal(text, at + (scaled < 0), U(abs(scaled)), U(kind))
-                after = form.separator if j + 1 < len(kinds) else form.ending
-                text[U(at)], at = after, at + (after > 0)
+                text[U(at)], at = form.separator, at + gap
+            text[U(at - gap)] = form.ending
+            at += (form.ending > 0) - gap
         return at
 
     return jit(format_rows)
@@ -130,7 +130,7 @@ def write_rows(
     """Write columns of equal lengths. With `numbered`, those after the first are marked 0:, 1: and so on."""
     one = next(column for column in columns if not isinstance(column, str))
     n_rows = len(one.index if isinstance(one, Texts) else one.values if isinstance(one, Decimals) else one)
-    pools, float_bytes = [encoded(_NOT_FINITE)], 0
+    pools, float_bytes = [_NOT_FINITE], 0
     parts = []  # For each column: its values as 2-D, their kind, and where its texts begin in the pool.
     for column in columns:
         first_text = sum(map(len, pools))
@@ -146,8 +146,8 @@ def write_rows(
         else:
             values, kind = column, _INTEGER
         parts.append((values if values.ndim == 2 else values[:, None], kind, first_text))
-    pool = np.concatenate([*(texts.values for texts in pools), np.zeros(SPILL, np.uint8)])
-    lengths = np.concatenate([np.diff(texts.offsets) for texts in pools])
+    pool = np.concatenate([texts.values for texts in pools])
+    lengths = np.concatenate([texts.offsets[1:] - texts.offsets[:-1] for texts in pools])
     kinds = np.concatenate([np.full(values.shape[1], kind) for values, kind, _ in parts])
     step, powers = max(1, _CELLS_AT_ONCE // len(kinds)), powers_of_ten() if float_bytes else None
     form = _Format(kinds, pool, offsets_of(lengths), ord(separator or "\0"), ord(ending or "\0"), numbered, powers)
@@ -178,18 +178,20 @@ def write_rows(
         stream.write(block.result())
 
 
-def write_letter_rows(
-    stream: BinaryIO,
-    names: Sequence[str],
-    offsets: np.ndarray,
-    columns: Callable[[slice], Sequence[Column]],
-    separator: str = "\t",
-    threads: int | None = None,
-) -> None:
-    """A row for each letter: its record's name, its position from 1, and what `columns` gives for a span of letters."""
+def named_positions(
+    names: Sequence[str], offsets: np.ndarray, separator: str
+) -> Iterator[tuple[slice, Texts, np.ndarray, np.ndarray]]:
+    """A batch's positions, a span at a time, with each one's record as a name and a number, and its place there."""
     cells = name_cells(names, separator)
     for span in slices(0, offsets[-1], ROWS_AT_ONCE):
-        places = np.arange(span.start, span.stop)
-        records = record_at(offsets, places)
-        named = Texts(cells[records[0] : records[-1] + 1], records - records[0])
-        write_rows(stream, named, places - offsets[records] + 1, *columns(span), separator=separator, threads=threads)
+        records = record_at(offsets, places := np.arange(span.start, span.stop))
+        yield span, Texts(cells[records[0] : records[-1] + 1], records - records[0]), records, places - offsets[records]
+
+
+def write_letter_rows(
+    stream: BinaryIO, names: Sequence[str], offsets: np.ndarray, columns: Callable[[slice], Sequence[Column]],
+    separator: str = "\t", threads: int | None = None,
+) -> None:  # fmt: skip
+    """A row for each letter: its record's name, its position from 1, and what `columns` gives for a span of letters."""
+    for span, named, _, places in named_positions(names, offsets, separator):
+        write_rows(stream, named, places + 1, *columns(span), separator=separator, threads=threads)

@@ -12,7 +12,7 @@ from gpukern.devices import inline, simd
 
 U = np.uint64
 MOST_CHARACTERS = 25  # Of one value and its separator.
-SPILL = 32  # Stores are whole words or vectors, and may touch this many bytes past the text.
+SPILL = 32  # Stores are whole words, and may touch this many bytes past the text.
 LEAST_POWER, _MOST_POWER = -292, 324  # The powers of ten that a float64 can need.
 _ZEROS = U(0x3030303030303030)  # Eight times "0".
 _MINUS, _PLUS, _POINT, _E, _ZERO = b"-+.e0"

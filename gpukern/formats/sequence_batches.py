@@ -7,19 +7,20 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gpukern.formats.genbank import GENBANK
-from gpukern.formats.sequence_files import parse_sequences, read_sequences
+from gpukern.formats.sequence_files import FIRST_LINE, parse_sequences, read_sequences
 from gpukern.formats.text import FilePath, display_name, naming_errors, read_pieces
 from gpukern.sequences import AlphabetLike, Sequences, as_alphabet, as_sequences
 
 Piece = tuple[str, float | None]  # Some of a file's text, and the share of the file that ends with it.
 
-_FIRST_MARK = re.compile(r"(?m)^[\0-\t\v- ]*([^\0- ;])")  # Past blank lines and ';' comments.
 # How a record begins. A line of FASTQ's qualities may begin with '@' too, so the next two lines must fit.
 # The test for the start of a line comes second, because a search for a plain first character is ten times as quick.
 _RECORD_STARTS = {">": re.compile(r">(?<![^\n]>)"), "@": re.compile(r"@(?<![^\n]@)(.*)\n[A-Za-z.]+\n\+\1?\n")}
 
 
-class Batch(NamedTuple):
+class FileBatch(NamedTuple):
+    """Some of a file's records."""
+
     sequences: Sequences
     first: int  # The number of records before it.
     share: float | None  # Of the file, that has been read. It is 1 for the last batch, and else None for a pipe.
@@ -47,20 +48,20 @@ def whole_records(pieces: Iterable[Piece], start: re.Pattern[str] | None, size: 
     yield text, 1.0
 
 
-def read_batches(path: FilePath, alphabet: AlphabetLike, size: int = 1 << 22, **reading: Any) -> Iterator[Batch]:
+def read_batches(path: FilePath, alphabet: AlphabetLike, size: int = 1 << 22, **reading: Any) -> Iterator[FileBatch]:
     """What `read_sequences` gives, as whole records from about `size` characters at a time.
 
     Only FASTA and FASTQ are cut, and only if none of the other keywords of `read_sequences` is given.
     """
     if any(choice is not None for choice in reading.values()):
-        yield Batch(read_sequences(path, alphabet, **reading), 0, 1.0)
+        yield FileBatch(read_sequences(path, alphabet, **reading), 0, 1.0)
         return
     alphabet, pieces, first = as_alphabet(alphabet), read_pieces(path, size, takes=[GENBANK]), 0
     head = next(pieces, ("", None))
-    mark = found[1] if (found := _FIRST_MARK.search(head[0])) else ""
+    mark = found[1][0] if (found := FIRST_LINE.search(head[0])) else ""
     for text, share in whole_records(itertools.chain([head], pieces), _RECORD_STARTS.get(mark), size):
         origin = display_name(path) + f", counting from record {first + 1:,}" * (first > 0)
         with naming_errors(origin):
             sequences = as_sequences(replace(parse_sequences(text, None, alphabet), origin=f"{origin}: "), alphabet)
-        yield Batch(sequences, first, share, text if mark == ">" else "")
+        yield FileBatch(sequences, first, share, text if mark == ">" else "")
         first += len(sequences)

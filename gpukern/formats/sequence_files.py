@@ -28,7 +28,7 @@ from gpukern.sequences import (
 
 _RECORDS_AT_ONCE = 128  # In one write.
 # The start of the first line that is neither blank nor a ';' comment.
-_FIRST_LINE = re.compile(r"(?m)^[\0-\t\v- ]*([^\0- ;].{0,200})")
+FIRST_LINE = re.compile(r"(?m)^[\0-\t\v- ]*([^\0- ;].{0,200})")
 
 
 def read_sequences(
@@ -80,7 +80,7 @@ def parse_sequences(text: str, column: ColumnChoice = None, alphabet: Alphabet |
     """The records in a file's text."""
     if format_of(text) == GENBANK:
         return parse_genbank(text)
-    first = _FIRST_LINE.search(text)
+    first = FIRST_LINE.search(text)
     if first is None:
         raise InputError("there are no sequences: the file is empty")
     if first[1][0] in ">@":

@@ -8,7 +8,7 @@ import numpy as np
 from pyhmmer.plan7 import HMM
 
 from gpukern.errors import InputError, LimitError
-from gpukern.formats import Batch, FilePath, display_name, read_batches, read_profiles
+from gpukern.formats import FileBatch, FilePath, display_name, read_batches, read_profiles
 from gpukern.homology.columns import LETTERS
 from gpukern.sequences import DNA, PROTEIN, Alphabet, Sequences, SequencesLike, as_sequences, grouped, guess_alphabet
 
@@ -39,7 +39,7 @@ def as_profiles(given: ProfilesLike, threads: int) -> list[HMM]:
     return profiles
 
 
-def protein_batches(given: FilePath | SequencesLike, column: str | int | None) -> Iterator[Batch]:
+def protein_batches(given: FilePath | SequencesLike, column: str | int | None) -> Iterator[FileBatch]:
     if isinstance(given, str) and given.isalpha() and given.isupper() and not os.path.exists(given):
         raise InputError(f"there is no file {given[:60]!r}; in Python, put a single sequence in a list")
     if isinstance(given, str | os.PathLike):
@@ -62,11 +62,11 @@ def protein_batches(given: FilePath | SequencesLike, column: str | int | None) -
         yield batch
 
 
-def _cut(proteins: Sequences) -> Iterator[Batch]:
+def _cut(proteins: Sequences) -> Iterator[FileBatch]:
     if not len(proteins):
         raise InputError("there are no sequences")
     for run in grouped(proteins.offsets, BATCH_LETTERS):
-        yield Batch(proteins[run], run.start, run.stop / len(proteins))
+        yield FileBatch(proteins[run], run.start, run.stop / len(proteins))
 
 
 def _is_dna(proteins: Sequences) -> bool:

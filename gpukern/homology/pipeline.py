@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukern.devices import CpuDevice, Device, DeviceLike, choose_devices
-from gpukern.formats import Batch, FilePath
+from gpukern.formats import FileBatch, FilePath
 from gpukern.homology.filters import Filters, every_pair
 from gpukern.homology.hits import Hits
 from gpukern.homology.inputs import ProfilesLike, as_profiles, hmmer_codes, protein_batches
@@ -31,14 +31,14 @@ class _Tile(NamedTuple):
     """The pairs that are filtered at once: a shelf, and some records of a batch."""
 
     shelf: int
-    batch: Batch
+    batch: FileBatch
     codes: np.ndarray  # Of the whole batch.
     records: slice
     is_only: bool  # No other tile has this shelf.
 
 
 class _Search:
-    def __init__(self, scorer: Scorer, batches: Iterator[Batch], filters: bool, host: CpuDevice) -> None:
+    def __init__(self, scorer: Scorer, batches: Iterator[FileBatch], filters: bool, host: CpuDevice) -> None:
         self._scorer, self._filtering, self._host = scorer, filters, host
         self._lengths = np.array([profile.M for profile in scorer.profiles])
         order = np.argsort(-self._lengths, kind="stable")  # The longest profile of a shelf limits a GPU's occupancy.
@@ -48,7 +48,7 @@ class _Search:
         self._has_ended, self.n_records = False, 0
         self.bar = progress(None, "search", " cells")
 
-    def _tiles_of(self, batches: Iterator[Batch]) -> Iterator[_Tile]:
+    def _tiles_of(self, batches: Iterator[FileBatch]) -> Iterator[_Tile]:
         cells = 0
         for batch in batches:
             codes, offsets = hmmer_codes(batch.sequences), batch.sequences.offsets

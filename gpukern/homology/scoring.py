@@ -11,7 +11,7 @@ from pyhmmer.plan7 import HMM, Pipeline, TopHits
 
 from gpukern.devices import CpuDevice, simd
 from gpukern.errors import InputError
-from gpukern.formats import Batch
+from gpukern.formats import FileBatch
 from gpukern.homology.columns import AMINO, LETTERS
 from gpukern.homology.thresholds import Thresholds
 
@@ -33,7 +33,7 @@ class Scorer:
         self._turns = threading.Semaphore(host.workers)  # Several threads may be adding pairs at once.
         self._found = defaultdict[int, list[Any]](list)  # For each profile, the pickled state of each task's hits.
 
-    def add(self, batch: Batch, codes: np.ndarray, profiles: np.ndarray, records: np.ndarray) -> None:
+    def add(self, batch: FileBatch, codes: np.ndarray, profiles: np.ndarray, records: np.ndarray) -> None:
         """Score these pairs, in which each profile's lie together. `codes` has the batch's letters."""
         if not len(records):
             return

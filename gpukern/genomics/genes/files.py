@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gpukern.devices import DeviceLike
 from gpukern.errors import InputError
-from gpukern.formats import Batch, FilePath, output_format, read_batches, read_sequences, writing
+from gpukern.formats import FileBatch, FilePath, output_format, read_batches, read_sequences, writing
 from gpukern.genomics.genes.finder import find_genes, gene_device, trained_model
 from gpukern.genomics.genes.model import GeneModel
 from gpukern.genomics.genes.results import summary_of
@@ -57,7 +57,7 @@ def write_genes(
         )
         bar = stack.enter_context(progress(None, "genes", " letters"))
         streams = meta or trained is not None
-        batches = _batches(source, reading) if streams else [Batch(read_sequences(source, DNA, **reading), 0, 1.0)]
+        batches = _batches(source, reading) if streams else [FileBatch(read_sequences(source, DNA, **reading), 0, 1.0)]
         for batch, _, share, _ in batches:
             bar.total = share and (letters + len(batch.codes)) / share
             if not records:
@@ -78,7 +78,7 @@ def write_genes(
     return f"{summary_of(counts)}, in {counted(records, 'record')} of {counted(letters, 'letter')}, on {device!r}"
 
 
-def _batches(source: FilePath, reading: dict[str, Any]) -> Iterator[Batch]:
+def _batches(source: FilePath, reading: dict[str, Any]) -> Iterator[FileBatch]:
     """Each is read while the one before it is worked on."""
     batches = (batch._replace(text="") for batch in read_batches(source, DNA, _BATCH_LETTERS, **reading))
     batch = next(batches, None)
