@@ -222,10 +222,10 @@ def _loop(semiring: int, counting: int) -> Any:
                 length = get(group, LENGTHS) + 1
 
                 # Forward, keeping every row of alpha.
-                (scale, least), held, score = steps.start_scaling(), -1, zero(LOG)
+                (scale, least), score = steps.start_scaling(), zero(LOG)
                 exit_score = score
                 for step in range(length):
-                    observed, held = steps.observe(semiring, reader, FORWARD, step, held)
+                    observed = steps.observe(semiring, reader, FORWARD, step)
                     row = step * stride
                     scale, least = steps.emit(semiring, reader, observed, predicted, alphas, row, scale, least)
                     least = steps.predict(semiring, forward, alphas, row, predicted, least)
@@ -261,7 +261,7 @@ def _loop(semiring: int, counting: int) -> Any:
                             store(gamma, state * LANES, fma(beta * inverse, alpha, 0.0))  # Adding 0 undoes a −0.0.
                         else:
                             store(gamma, state * LANES, exp_lanes(beta + inverse + alpha))
-                    observed, held = steps.observe_again(reader, FORWARD, step, held)
+                    observed = steps.observe_again(reader, FORWARD, step)
                     if counting:
                         _count_states(gamma, by_lane, reader, observed, step, counts, output)
                         for node in range(nodes):

@@ -46,9 +46,9 @@ def _loop(semiring: int) -> Any:
             for turn in range(first_turn + slot * LANES, last_turn, slots * LANES):
                 active = steps.open_group(chunks, schedule, turn, last_turn, group)
                 steps.read_vectors(vectors, group, ENTRIES, closing, predicted)
-                (scale, least), held = steps.start_scaling(), -1
+                scale, least = steps.start_scaling()
                 for step in range(get(group, LENGTHS)):
-                    observed, held = steps.observe(semiring, reader, direction, step, held)
+                    observed = steps.observe(semiring, reader, direction, step)
                     scale_before = scale
                     scale, least = steps.emit(semiring, reader, observed, predicted, row, 0, scale, least)
                     if trellis.rows is not None:  # Alpha is the row, and beta is what was predicted.

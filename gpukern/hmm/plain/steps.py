@@ -25,6 +25,7 @@ BEGINS, LENGTHS, ENTRIES, EXITS = (column * LANES for column in (BEGIN, LENGTH, 
 _WORDS = 4 * LANES  # Eight bytes of each chunk's observations: all the first fours, and then all the second.
 SPILL = 5 * LANES  # A vector is stored here so that its lanes can be read one at a time.
 NODES = 6 * LANES  # The node that each traceback has reached.
+_HELD = 7 * LANES  # Which eight bytes the words are.
 
 BAND_LANES = LANES if simd.HAS_AVX512 else LANES // 2  # So that the sums of four states stay in registers.
 # Up to this many observations, emissions are picked from registers. Protein has 21, which only AVX-512 picks quickly.
@@ -68,7 +69,7 @@ def new_reader(emissions: Emissions, kept_steps: int, counting: bool) -> Reader:
     keep_loops()
     observations, table, origin = emissions.observations, emissions.table, emissions.origin
     computed = _new_lanes(getattr(emissions, "source", None), origin, table.shape[1], kept_steps, counting)
-    group, by_state = new_row(NODES // LANES + 1).view(np.int64), new_row(1 + 2 * table.shape[1])
+    group, by_state = new_row(_HELD // LANES + 1).view(np.int64), new_row(1 + 2 * table.shape[1])
     for state in range(table.shape[1]):
         for observation in range(min(len(table), _SMALL_TABLE)):
             put(by_state, LANES + state * _SMALL_TABLE + observation, get(table, (observation, state)))
@@ -80,6 +81,7 @@ def open_group(chunks: Any, schedule: Any, turn: int, last_turn: int, group: Any
     """Fill the group with the chunks from `turn` on, longest first, and count them. Spare lanes get the length 0."""
     keep_loops()
     count = min(LANES, last_turn - turn)
+    put(group, _HELD, -1)
     for i in range(LANES):
         chunk = get(schedule, turn + min(i, count - 1))
         for column in range(4):
@@ -112,31 +114,31 @@ def write_exit(semiring: int, predicted: Any, group: Any, i: int, top: float, ve
 
 
 @inline
-def observe(semiring: int, reader: Reader, direction: int, step: int, held: int) -> Any:
+def observe(semiring: int, reader: Reader, direction: int, step: int) -> Any:
     """As `observe_again`, for a pass that takes the steps in order from 0, and so computes any rows."""
     if reader.computed is not None and step % lanes.BLOCK == 0:
         lanes.compute_block(reader.computed, reader.group, step, direction == FORWARD, semiring != SCALED)
-    return observe_again(reader, direction, step, held)
+    return observe_again(reader, direction, step)
 
 
 @inline
-def observe_again(reader: Reader, direction: int, step: int, held: int) -> Any:
-    """Each lane's observation at `step`. They are read a word at a time, so it also gives the word now `held`.
+def observe_again(reader: Reader, direction: int, step: int) -> Any:
+    """Each lane's observation at `step`. They are read a word at a time.
 
     A lane past the end of its chunk sees some other valid observation. For computed rows the observation is the step.
     """
     keep_loops()
     group, data, table, origin, _, _ = reader
     if origin is None:
-        return full(LANES, step, np.int32), held
+        return full(LANES, step, np.int32)
     if data is None:
         within = full(LANES, step, group) if direction == FORWARD else load(group, LENGTHS, LANES) - (step + 1)
         rows = simd.minimum(maximum(load(group, BEGINS, LANES) + within - origin, 0), len(table) - 1)
-        return simd.convert(rows, np.int32), held
+        return simd.convert(rows, np.int32)
     width, size = data.shape[1], data.size
-    byte = step * width
-    if byte >> 3 != held:
-        held = byte >> 3
+    byte, held = step * width, step * width >> 3
+    if held != get(group, _HELD):
+        put(group, _HELD, held)
         ahead, backward = (8 * held, 0) if direction == FORWARD else (-8 * held - 8, -1)
         for i in range(LANES):
             at = (get(group, BEGINS + i) + (get(group, LENGTHS + i) & backward)) * width + ahead
@@ -148,7 +150,7 @@ def observe_again(reader: Reader, direction: int, step: int, held: int) -> Any:
         store(group, _WORDS, reinterpret(_LOW_THEN_HIGH(words, words), np.int64))
     within = byte & 7 if direction == FORWARD else 8 - width - (byte & 7)
     words = reinterpret(load(group, _WORDS + (within >> 2) * _HALF, _HALF), np.int32)
-    return words >> 8 * (within & 3) & (1 << 8 * width) - 1, held
+    return words >> 8 * (within & 3) & (1 << 8 * width) - 1
 
 
 @inline

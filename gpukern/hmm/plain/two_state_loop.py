@@ -77,10 +77,10 @@ def two_state_viterbi(
         for turn in range(first_turn + slot * LANES, last_turn, slots * LANES):
             count = active = steps.open_group(chunks, schedule, turn, last_turn, group)
             steps.read_vectors(vectors, group, ENTRIES, closing, rows)
-            next_a, next_b, length, held = load(rows, 0, LANES), load(rows, LANES, LANES), get(group, LENGTHS), -1
+            next_a, next_b, length = load(rows, 0, LANES), load(rows, LANES, LANES), get(group, LENGTHS)
             next_score_a = next_score_b = full(LANES, 0.0, rows)
             for step in range(length):
-                observed, held = steps.observe(MAX, reader, FORWARD, step, held)
+                observed = steps.observe(MAX, reader, FORWARD, step)
                 a, b = steps.emission(reader, observed, 0), steps.emission(reader, observed, 1)
                 score_a = steps.shifted(MAX, reader, observed, next_score_a + a)
                 score_b = steps.shifted(MAX, reader, observed, next_score_b + b)

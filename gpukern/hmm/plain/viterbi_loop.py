@@ -105,10 +105,10 @@ def _trace_back_together(reader: Reader, exact: Edges, backpointers: Any, sums: 
     group, emitting, first_edge = reader.group, exact.n_emitting, get(exact.firsts, 0)
     last_nodes, total = load(group, NODES, LANES), load(sums, 0, LANES)
     lengths = convert(where(last_nodes < 0, 0, load(group, LENGTHS, LANES)), np.int32)
-    node, held, four_states = convert(maximum(last_nodes, 0), np.int32), -1, full(LANES, 0, np.int32)
+    node, four_states = convert(maximum(last_nodes, 0), np.int32), full(LANES, 0, np.int32)
     words = group.view(np.int32)[2 * SPILL :]
     for step in range(get(group, LENGTHS) - 1, -1, -1):
-        observed, held = steps.observe_again(reader, FORWARD, step, held)
+        observed = steps.observe_again(reader, FORWARD, step)
         four_states = four_states << 8 | node
         if step & 3 == 0 and writes:
             store(words, 0, four_states)
@@ -156,11 +156,11 @@ def _viterbi(
             count = active = steps.open_group(chunks, schedule, turn, last_turn, group)
             steps.read_vectors(vectors, group, ENTRIES, closing, predicted)
             store(group, NODES, full(LANES, -1, group))
-            (scale, least), held, length = steps.start_scaling(), -1, get(group, LENGTHS)
+            (scale, least), length = steps.start_scaling(), get(group, LENGTHS)
 
             # The recurrence.
             for step in range(length):
-                observed, held = steps.observe(MAX, reader, FORWARD, step, held)
+                observed = steps.observe(MAX, reader, FORWARD, step)
                 scale, least = steps.emit(MAX, reader, observed, predicted, delta, 0, scale, least)
                 at = step * nodes * LANES
                 if tagged:
@@ -204,7 +204,7 @@ def _viterbi(
             for step in range(-1 if together else length - 1, -1, -1):
                 while active < count and get(group, LENGTHS + active) > step:
                     active += 1
-                observed, held = steps.observe_again(reader, FORWARD, step, held)
+                observed = steps.observe_again(reader, FORWARD, step)
                 store(group, SPILL, observed)
                 at = (step - 1) * nodes * LANES
                 for i in range(active):
