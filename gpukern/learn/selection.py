@@ -50,6 +50,8 @@ def train_model(
     values, suffix, found = _checked_costs(costs), output_format(out, *MODEL_FILES), None
     if folds is None and (len(values) > 1 or held_out is not None):
         raise InputError("held-out scores, and a choice among values of C, need folds (--folds)")
+    if folds is None and out is None:
+        raise InputError("there is nothing to do: give a file for the model, or folds")
     if suffix == ".txt":
         gamma, unfitted = options.get("gamma"), np.zeros(len(examples.scored_classes))
         normalize = options.get("normalize", True) or gamma is not None

@@ -15,9 +15,9 @@ The solver is the augmented Lagrangian method, with multipliers `centre` and the
 
 1. The loss is replaced by its Moreau envelope, which is smooth. Its slope is
    alpha = clip(soft_threshold(centre + sigma r, sigma ε), low, high).
-2. Nonlinear conjugate gradients minimise that smooth problem. With K as the preconditioner, the steepest direction
-   is alpha − β, and a step takes one product, with just the alphas that changed. Newton's method finds the step's
-   length and the best intercept together, which keeps the matrix's large mean from slowing the convergence.
+2. The smooth problem is minimised by steps that take one product each, with just the alphas that changed. With K as the
+   preconditioner, the steepest direction is alpha − β, from which directions.py makes a better one. Newton's method
+   finds the step's length and the best intercept together, which keeps the matrix's large mean from slowing it.
 3. The multipliers move to alpha, and sigma grows.
 
 For a larger C it goes on from the solution for a smaller one. It is a generator, which yields each vector that it needs
@@ -36,6 +36,7 @@ import numpy as np
 
 from gpukern.devices import Array, Device
 from gpukern.errors import InputError
+from gpukern.learn.directions import Directions, Pair
 
 _FIRST_SIGMA, _WARM_SIGMA, _USUAL_SIGMA = 0.1, 1.0, 100.0  # Each is divided by the mean of the matrix's diagonal.
 _SIGMA_GROWTH = 1.4
@@ -95,6 +96,7 @@ class _Solver:
         self.targets, self.lows, self.highs = map(device.upload, loss[:3])
         self.averaging = device.upload(used / used.sum())  # Each record's weight in a mean.
         self.beta, self.k_beta, self.centre = (self.xp.zeros(len(used)) for _ in range(3))
+        self.directions = Directions(len(used), diagonal, device)
         self.usual_sigma = _USUAL_SIGMA / diagonal
         self.sigma: Any  # One for all records, or one for each.
         self.sigma = self.largest_sigma = _FIRST_SIGMA / diagonal
@@ -103,9 +105,10 @@ class _Solver:
         """Take this loss's bounds, to go on from the solution so far."""
         self.lows, self.highs = self.device.upload(loss.lows), self.device.upload(loss.highs)
         self.sigma = self.largest_sigma = _WARM_SIGMA / self.diagonal
+        self.directions.resume_subspace()
 
     def sums(self, *vectors: Array) -> list[float]:
-        """The sum of each vector, after just one wait for the device. BLAS's idle threads would spin beside ours."""
+        """The sum of each vector, after just one wait for the device."""
         return self.device.download(self.xp.stack([vector.sum() for vector in vectors])).tolist()
 
     @property
@@ -196,11 +199,11 @@ class _Solver:
         """Move the multipliers to alpha, and change sigma by this factor.
 
         An alpha moves by sigma times its violation, so one that has far to go needs a large sigma. But a large sigma
-        slows the conjugate gradients. So it passes its usual limit only for alphas that are far from zero and their
-        bounds.
+        makes the smooth problem harder. So it passes its usual limit only for alphas far from zero and their bounds.
         """
         xp, usual = self.xp, self.usual_sigma
         self.centre = alpha
+        self.directions.restart_conjugates()
         self.sigma = self.largest_sigma = max(self.largest_sigma * growth, min(self.largest_sigma, usual))
         if self.sigma > usual and (scale := self.score_scale(alpha)):
             room = xp.minimum(xp.minimum(self.highs - alpha, alpha - self.lows), abs(alpha))
@@ -219,15 +222,11 @@ class _Solver:
         """The coefficients, K times them, the relative error that was reached, and the number of products."""
         tol, max_iter, sparse = stopping
         zeros = self.xp.zeros(len(self.beta))
-        alpha, multiplied, k_alpha = self.descend(zeros, zeros, 0, 0), zeros, zeros
-        direction = k_direction = last_k_steepest = zeros
-        last_norm, last_move = math.inf, 0.0
+        alpha, multiplied, k_alpha, last_move = self.descend(zeros, zeros, 0, 0), zeros, zeros, 0.0
         for iteration in range(1, max_iter + 1):
             k_alpha, multiplied = k_alpha + (yield alpha - multiplied), alpha
             steepest, k_steepest = alpha - self.beta, k_alpha - self.k_beta
-            norm, overlap, size, total = self.sums(
-                steepest * k_steepest, steepest * last_k_steepest, abs(alpha) + abs(self.beta), alpha
-            )
+            norm, size, total = self.sums(steepest * k_steepest, abs(alpha) + abs(self.beta), alpha)
             # The alphas sum to zero if the intercept is the best. Any other total counts as an error too.
             distance = abs(norm) + total**2 * self.diagonal
             square, loss, slack = self.objective_parts(alpha)
@@ -237,19 +236,18 @@ class _Solver:
                 error = max(error, self.model_error(alpha, k_steepest, distance, square, sparse))
             if error <= tol or iteration == max_iter:
                 break
-            keep = max(0.0, (norm - overlap) / last_norm)  # The Polak-Ribière formula.
-            direction, k_direction = steepest + keep * direction, k_steepest + keep * k_direction
+            free = (alpha > self.lows) & (alpha < self.highs) & (alpha != 0)
+            direction, k_direction = self.directions.next(Pair(steepest, k_steepest), self.sigma * free)
             slope, curvature, length = self.sums(self.beta * k_direction, direction * k_direction, abs(direction))
             self.check_definite(curvature, size + length)
             alpha = self.descend(direction, k_direction, slope, curvature)
-            last_k_steepest, last_norm = k_steepest, norm if norm > 0 else math.inf
             move = self.sums((alpha - self.centre) ** 2 / self.sigma)[0]
             solved = norm <= (_LOOSE_MULTIPLE if norm <= _SMALL_SHARE * gap else _STRICT_MULTIPLE) * move
             # When the move collapses, the alphas that had far to go have arrived, and sigma can fall with it.
             arrived = self.largest_sigma > self.usual_sigma and move < _COLLAPSE * last_move
             if solved or arrived:
                 self.move_centre(alpha, move / last_move if arrived else _SIGMA_GROWTH)
-                alpha, last_norm, last_move = self.descend(zeros, zeros, 0, 0), math.inf, move
+                alpha, last_move = self.descend(zeros, zeros, 0, 0), move
         return (alpha, k_alpha, error, iteration) if sparse else (self.beta, self.k_beta, error, iteration)
 
 

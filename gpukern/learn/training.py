@@ -18,11 +18,20 @@ from gpukern.learn.solver import Loss, Solution, Stopping, mean_diagonal, solve_
 from gpukern.report import logger, progress
 from gpukern.sequences import DNA, Sequences
 from gpukern.strings import DEFAULT_KERNEL, LSGKM_KERNEL, Kernel, Problem
-from gpukern.strings.operator import Choice, TileProduct, eigenvalues, prepare_product, weighted_counts, windows_at
+from gpukern.strings.operator import (
+    Choice,
+    TileProduct,
+    blas_threads,
+    eigenvalues,
+    prepare_product,
+    weighted_counts,
+    windows_at,
+)
 
 TOL, MAX_ITER = 1e-4, 100_000
-_PRODUCTS = 100  # About what one solution takes.
-_MOST_SOLVERS = 32  # At once. Each holds about 20 vectors.
+_PRODUCTS = 50  # About what one solution takes.
+_ROUNDING, _TINY_REACH = 1e-14, 1e-6  # Of the scores' size, and of the labels' span.
+_MOST_SOLVERS = 32  # At once. Each holds about 70 vectors.
 
 
 def _used_rows(coefficients: np.ndarray) -> np.ndarray:
@@ -69,7 +78,7 @@ class Trainer:
         costs, product = [real_number("C", cost, above=True) for cost in costs], self._product
         order, stopping = np.argsort(costs).tolist(), Stopping(self.tol, self.max_iter, sparse)
         paths = [[each] for each in order] if isinstance(product, TileProduct) else [order]
-        with self.device.active(), progress(None, "training", " products") as bar:
+        with self.device.active(), blas_threads(1), progress(None, "training", " products") as bar:
             multiply = partial(self._multiply, bar=bar)
             self._diagonal = self._diagonal or mean_diagonal(multiply, self.examples.costs > 0, self.device)
             solvers = (
@@ -80,10 +89,10 @@ class Trainer:
             at_once = _MOST_SOLVERS if product.shares_columns else 1
             for number, solutions in run_together(solvers, multiply, at_once, self.device):
                 for cost, solution in zip(paths[number % len(paths)], solutions, strict=True):
-                    self._note(solution)
+                    self._note(solution, costs[cost])
                     yield number // len(paths), cost, solution
 
-    def _note(self, solution: Solution) -> None:
+    def _note(self, solution: Solution, cost: float) -> None:
         self.iterations = max(self.iterations, solution.iterations)
         logger.debug("%d products, to a relative error of %.1e", solution.iterations, solution.error)
         if not solution.error <= self.tol:
@@ -93,6 +102,10 @@ class Trainer:
                 f"after {solution.iterations} iterations; {advice}lower C, or raise max_iter"
             )
             warnings.warn(message, self.unconverged, stacklevel=5)
+        reach = cost * self.examples.costs.sum() * self._diagonal  # About the most that the records can add to a score.
+        is_constant = np.ptp(solution.scores) <= _ROUNDING * np.abs(solution.scores).max()
+        if is_constant and reach < _TINY_REACH * np.ptp(self.examples.values):
+            warn("C is so small that the scores differ by no more than rounding, so the model is a constant; raise C")
 
     def fit(self, cost: float = 1.0) -> StringModel:
         """The model of all the examples, with their costs multiplied by `cost`."""

@@ -8,6 +8,7 @@ from sklearn.svm import SVC, SVR
 
 from gpukern import InputError
 from gpukern.devices import CpuDevice
+from gpukern.learn import directions
 from gpukern.learn.examples import Examples
 from gpukern.learn.paths import run_together
 from gpukern.learn.solver import Stopping, mean_diagonal, solve_path
@@ -184,3 +185,25 @@ def test_an_indefinite_matrix_is_refused():
     matrix, values = problem()
     with pytest.raises(InputError, match="indefinite"):
         solved(matrix - 3 * np.eye(40), Examples.of_classes(records(40), values > 1, 1.0).loss(1))
+
+
+def test_a_subspace_saves_products_where_a_few_eigenvalues_stand_out(device, monkeypatch):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(300, 600)) / np.sqrt(np.minimum(np.arange(1, 601), 30) ** 2 / 30)
+    matrix, loss = features @ features.T, Examples.of_classes(records(300), rng.random(300) < 0.5).loss(1)
+    found = solved(matrix, loss, device, tol=1e-6)
+    monkeypatch.setattr(directions, "_MOST_ERROR", 0)
+    conjugate = solved(matrix, loss, device, tol=1e-6)
+    assert directions._MOST_DIRECTIONS < found.iterations < 0.7 * conjugate.iterations
+    np.testing.assert_allclose(found.scores, conjugate.scores, atol=0.01)
+
+
+@pytest.mark.parametrize(("n", "rank"), [(40, 30), (40, 8), (200, 3)])
+@pytest.mark.parametrize("regression", [False, True])
+def test_rounding_errors_do_not_grow_at_a_low_rank(n, rank, regression):
+    matrix, values = problem(n, rank)
+    examples = Examples.of_numbers(records(n), values) if regression else Examples.of_classes(records(n), values > 1)
+    loss = examples.loss(1, np.arange(n) % 3 != 0)
+    for found in solved_paths(matrix, [loss], [1e-3, 0.02, 5], tol=1e-9, max_iter=500)[0]:
+        assert found.error <= 1e-9
+        np.testing.assert_allclose(matrix @ found.coefficients + found.intercept, found.scores, atol=1e-9)

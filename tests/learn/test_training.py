@@ -51,3 +51,11 @@ def test_lsgkms_default_trains_without_a_warning():
         assert Trainer(Examples.of_classes(X, Y), LSGKM_KERNEL).fit().scores(X)[Y].min() > -1
     with pytest.warns(gk.GpukernWarning, match="indefinite"):
         Trainer(Examples.of_classes(X, Y), gk.EstimatedLmer(11, 7, max_mismatches=1))
+
+
+@pytest.mark.parametrize(("cost", "positives"), [(1e-300, 18), (1e-20, 10)])
+def test_a_c_that_rounding_swallows_gives_a_warning(cost, positives):
+    trainer = Trainer(Examples.of_classes(X, np.arange(len(X)) < positives), KERNEL)
+    assert np.ptp(trainer.fit(1e-9).scores(X)) > 0
+    with pytest.warns(gk.GpukernWarning, match="the model is a constant; raise C"):
+        trainer.fit(cost)

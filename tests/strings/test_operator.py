@@ -13,7 +13,7 @@ from gpukern.devices import CpuDevice
 from gpukern.jobs import tile_values, worker
 from gpukern.sequences import as_sequences
 from gpukern.strings import Problem
-from gpukern.strings.operator import explicit, masks
+from gpukern.strings.operator import blas, explicit, masks
 from gpukern.strings.operator.cover import CoverProduct
 from gpukern.strings.operator.planner import WAYS, cheapest
 from tests.learn.reference import matrix, random_records
@@ -201,6 +201,17 @@ def test_threads_change_no_bit():
             assert (found == one @ v).all()
 
 
+def test_overlapping_limits_give_blas_its_threads_back():
+    def threads():
+        return {pool["num_threads"] for pool in blas._thread_pools().info()}
+
+    before, first, second = threads(), blas.blas_threads(3), blas.blas_threads(1)
+    first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+    assert threads() <= {1}
+    second.__exit__(None, None, None)
+    assert threads() == before
+
+
 def test_eigsh_and_pickling():
     x, kernel = random_records(30, lengths=(30, 50)), gk.Gapped(6, 4)
     op = pickle.loads(pickle.dumps(gk.kernel_operator(x, kernel=kernel, normalize=True)))
@@ -215,6 +226,7 @@ def test_eigsh_and_pickling():
         (5000, "dna", gk.Gapped(10, 6), 100, "table"),
         (200, "dna", gk.Gapped(13, 6), 100, "matrix"),
         (200, "dna", gk.Gapped(16, 8), 1, "tiles"),
+        (30_000, "dna", gk.Gapped(16, 6), 50, "cover"),
         (10_000, "protein", gk.Spectrum(8), 100, "masks"),
     ],
 )

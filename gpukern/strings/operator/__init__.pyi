@@ -1,7 +1,7 @@
 from .accumulator import reverse_complements as reverse_complements
 from .base import Product as Product
+from .blas import blas_threads as blas_threads
 from .explicit import TileProduct as TileProduct
-from .explicit import blas_threads as blas_threads
 from .linear import kernel_operator as kernel_operator
 from .places import MAX_ENTRIES as MAX_ENTRIES
 from .places import window_lists as window_lists

@@ -89,10 +89,10 @@ TOTAL_STRANDS = Operation(
 
 def reverse_complements(window: int) -> np.ndarray:
     """For each place in a table of DNA windows, the place of the reverse complement."""
-    places = np.zeros(1, np.int64)
-    for position in range(window):
-        places = (places[:, None] + np.arange(3, -1, -1) * 4**position).ravel()
-    return places
+    if window < 2:
+        return np.arange(4**window, dtype=np.uint32)[::-1].copy()
+    front, back = reverse_complements(window // 2), reverse_complements(window - window // 2)
+    return (front[:, None] + back * len(front)).ravel()  # The halves change places.
 
 
 def finest_unit(bound: float) -> float:

@@ -1,9 +1,7 @@
 """Products with the explicit matrix: kept in memory, or made tile by tile for each product."""
 
-import functools
 import math
-from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +9,7 @@ from gpukern.devices import Array, Device
 from gpukern.jobs import Sink, Tile, Worker, fill_array, tile_values
 from gpukern.report import progress
 from gpukern.strings.operator.base import Product
+from gpukern.strings.operator.blas import blas_threads
 from gpukern.strings.planner import plan
 from gpukern.strings.problem import Problem
 from gpukern.strings.tiled import KernelMatrix
@@ -25,17 +24,6 @@ _VALUE_SECONDS = {
     "cpu": _ValueSeconds(converting=2e-9, multiplying=3e-10),
     "cuda": _ValueSeconds(converting=2e-11, multiplying=4e-12),
 }
-
-
-@functools.cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController  # It searches the loaded libraries, which is slow.
-
-    return ThreadpoolController()
-
-
-def blas_threads(threads: int) -> AbstractContextManager[Any]:
-    return _thread_pools().limit(limits=threads, user_api="blas")
 
 
 def _raw_matrix(problem: Problem) -> KernelMatrix:
@@ -100,7 +88,6 @@ class TileProduct(Product):
     def _raw_times(self, vectors: Array) -> Array:
         sink, whole = self._sink, self._worker.matrix.whole
         sink.vectors, sink.totals = vectors, self.device.xp.zeros((whole.shape[0], *vectors.shape[1:]))
-        # Idle BLAS threads would spin beside ours.
         with blas_threads(1), progress(whole.n_computed(sink.lower), "matrix", " values") as bar:
             self._worker.advance = bar.update
             self._worker.scan(whole, sink)
