@@ -104,10 +104,16 @@ class StringModel(StoredModel):
     def class_names(self) -> list[str]:
         return [] if self.classes is None else list(map(str, self.classes.tolist()))
 
+    def titles(self, title: str) -> list[str]:
+        """For a table's columns, one for each output."""
+        return [title] if len(self.intercepts) == 1 else [f"{title}_{name}" for name in self.class_names]
+
     def for_class(self, label: Any) -> "StringModel":
         """The model of one class against the rest, whose classes are False and True. For None, its only score."""
         if label is None and len(self.intercepts) > 1:
-            raise InputError(f"say which class to explain, with --class: {', '.join(self.class_names)}")
+            raise InputError(
+                f"the model has a score for each class, so choose one with --class or `label`: {', '.join(self.class_names)}"
+            )
         if label is None:
             return self
         index = class_index(self.classes, label)

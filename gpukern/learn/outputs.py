@@ -53,7 +53,7 @@ def write_scores(model: StringModel, sequences: SequencesLike, out: FilePath, **
     chosen = model.choose_device(batch, **where)
     with writing(out, *TABLES) as stream:
         scores = model.scores(batch, device=chosen)
-        titles = [f"score_{name}" for name in classes] if scores.ndim == 2 else ["score"]
+        titles = model.titles("score")
         columns = [Texts(name_cells(batch.names, separator), np.arange(len(batch))), _rounding(scores)(scores)]
         if classes:
             titles.append("prediction")

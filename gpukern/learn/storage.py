@@ -81,12 +81,13 @@ def _model_in(archive: Any) -> StoredModel:
         (codes.dtype, lengths.dtype.kind, coefficients.dtype, intercepts.dtype) == (np.uint8, "u", float, float)
         and codes.shape == (sum(lengths.tolist()),)
         and (coefficients.shape, intercepts.shape) == ((len(lengths), outputs), (outputs,))
-        and (classes is None or (classes.ndim == 1 and len(classes) > 1))
+        and (classes is None or (classes.ndim == 1 and len(set(classes.tolist())) == len(classes) > 1))
+        and document["normalize"] in (False, True)
         and codes.max() <= alphabet.size
         and np.isfinite(coefficients).all()
         and np.isfinite(intercepts).all()
     )
     if not valid:
-        raise InputError("the model file is damaged: its arrays do not fit together")
+        raise InputError("the model file is damaged: its parts do not fit together")
     support = Sequences(codes, offsets_of(lengths.astype(np.int64)), alphabet)
     return StoredModel(kernel, bool(document["normalize"]), support, coefficients, intercepts, classes, gamma)

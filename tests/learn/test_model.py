@@ -156,6 +156,14 @@ def test_an_rbfs_effects_by_pairs_are_those_by_contexts(device, monkeypatch, alp
     np.testing.assert_allclose(model.letter_effects(x, device=device).values, expected, rtol=0, atol=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:.*without 5 known letters")
+def test_an_rbf_whose_support_has_gaps_and_repeats(device, way, monkeypatch):
+    monkeypatch.setattr(rbf_effects.RbfEffects, "_seconds", lambda *_: 1e9)
+    support = as_sequences(["A" * 70 + "NCCGTANNACGTTA", "ACG", "CA" * 20], "dna")
+    model = StringModel(WEIGHTED, True, support, np.array([[1], [3], [-0.5]]), np.zeros(1), None, 1.5)
+    check_explanations(model, ["", "AAAAAANACAC", "CC", "", "G", "TNANGTTAC", "ACGTTA", ""], device=device)
+
+
 @given(st.lists(st.text("ACGTN", max_size=12), max_size=3), st.sampled_from([None, 2.0]))
 @settings(max_examples=15)
 @pytest.mark.filterwarnings("ignore:.*without 5 known letters")
@@ -245,6 +253,8 @@ def saved(tmp_path_factory):
         ({"format": "other"}, {}, "not a model from gpukern train"),
         ({"kernel": {"name": "eval"}}, {}, "damaged"),
         ({"classes": [1, 2, 3]}, {}, "do not fit together"),
+        ({"classes": [1, 1]}, {}, "do not fit together"),
+        ({"normalize": "no"}, {}, "do not fit together"),
         ({}, {"lengths": np.array([5, 5, 5, 500], np.uint16)}, "do not fit together"),
         ({}, {"intercepts": np.array([{}])}, "allow_pickle=False"),
     ],

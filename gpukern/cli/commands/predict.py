@@ -23,8 +23,9 @@ def command(
     **options: Any,
 ) -> None:  # fmt: skip
     """Score each record, or windows along it, with a model of gpukern's or LS-GKM's."""
-    if window is None and (step is not None or label is not None):
-        raise click.UsageError("--step and --class are for a scan, which needs --window.")
+    is_track = (output or "").lower().removesuffix(".gz").endswith((".bw", ".bedgraph"))
+    if window is None and (step is not None or label is not None or is_track):
+        raise click.UsageError("--step, --class and tracks are for a scan, which needs --window.")
 
     from gpukern.learn import StringModel, write_scan, write_scores
 

@@ -131,7 +131,7 @@ def neighbor_seconds(support: Problem, span: Span, rule: Rule) -> float:
     """An estimate; infinite if the memory or a posting is too small."""
     form, postings, device = support.x.form, support.y.n_windows * support.strands, span.device
     keys, neighbors = 1 << form.bits * form.window, ball_size(form.window, rule.radius, 1 << form.bits)
-    n_bytes = 32 * postings + 8 * keys + 4 * neighbors * form.window
+    n_bytes = 32 * postings + 8 * keys + 32 * neighbors * form.window
     if keys > 1 << 64 - _KEY_SHIFT or n_bytes > min(device.free_memory(), device.host.free_memory()) // 2:
         return np.inf
     ranges = (len(_items(span)) - 1) * (postings * _POSTING_SECONDS + keys * _KEY_SECONDS)

@@ -27,8 +27,6 @@ class Model(Protocol):
     def gamma(self) -> float | None: ...
     @property
     def intercepts(self) -> np.ndarray: ...
-    @property
-    def class_names(self) -> list[str]: ...
     def scores(self, sequences: Sequences, *, device: DeviceLike) -> np.ndarray: ...
     def lmer_weights(self, *, device: DeviceLike) -> LmerWeights: ...
     def lmer_scores(self, *, device: DeviceLike) -> LmerWeights: ...
@@ -36,11 +34,6 @@ class Model(Protocol):
 
 def checked_window(model: Model, window: int) -> int:
     return whole_number("the window", window, model.kernel.window, LONGEST_WINDOW)
-
-
-def titles_of(model: Model, title: str) -> list[str]:
-    """Of a table's columns, one for each output."""
-    return [title] if len(model.intercepts) == 1 else [f"{title}_{name}" for name in model.class_names]
 
 
 def is_plain_sum(model: Model) -> bool:

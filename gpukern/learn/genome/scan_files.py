@@ -11,7 +11,6 @@ from gpukern import formats
 from gpukern.devices import DeviceLike, ceil_div
 from gpukern.errors import InputError
 from gpukern.formats import TABLES, FilePath, Genome, separator_of, write_header, write_rows
-from gpukern.learn.genome.models import titles_of
 from gpukern.learn.genome.scans import Codes, Scan, codes_of, whole
 from gpukern.learn.model import StringModel
 from gpukern.report import counted, logger
@@ -48,7 +47,7 @@ def write_scan(
     with formats.writing(out, *_SCAN_FORMATS) as stream:
         if form in TABLES:
             separator = separator_of(out)
-            write_header(stream, "name", "start", "end", *titles_of(model, "score"), separator=separator)
+            write_header(stream, "name", "start", "end", *model.titles("score"), separator=separator)
             for windows, scores in scored(records):
                 columns = formats.chromosome_cells(windows, separator), windows.starts + 1, windows.ends, scores
                 write_rows(stream, *columns, separator=separator, threads=threads)

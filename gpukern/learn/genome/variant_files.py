@@ -24,7 +24,6 @@ from gpukern.formats import (
     writing,
 )
 from gpukern.learn.genome.alleles import Alleles, read_alleles
-from gpukern.learn.genome.models import titles_of
 from gpukern.learn.genome.variants import Effects
 from gpukern.learn.model import StringModel
 from gpukern.report import counted, logger
@@ -106,7 +105,7 @@ class _Columns:
         given, threads = self.models[name], self._host.workers
         with formats.naming_errors(name if isinstance(given, StringModel) else given):
             model = given if isinstance(given, StringModel) else StringModel.load(given, threads=threads)
-            opened = titles_of(model, name), Effects(model, alleles, self._asked, threads)
+            opened = model.titles(name), Effects(model, alleles, self._asked, threads)
         free = {each.name: each.free_memory() for each in (self._host, opened[1].device)}
         if not alleles.is_last and all(n > self._reserve.setdefault(place, n // 2) for place, n in free.items()):
             self._kept[name] = opened
