@@ -136,6 +136,15 @@ def test_looking_up_two_windows_at_once(k, letters, weights):
     assert sums_of(method, slice(0, 41), slice(0, 41)).tolist() == by_distance(x, x, k, weights, letters)
 
 
+def test_threads_own_tables_that_fit_their_caches():
+    x = [*random_strings(0, 300, 5, 30), "AC" * 9000]
+    problem = make_problem(x, None, 7, [22, 4, 2])
+    method, whole = TableMethod(problem, CpuDevice(2)), slice(0, 301)
+    lower, alone = sums_of(method, whole, whole, lower=True), sums_of(TableMethod(problem, CpuDevice(1)), whole, whole)
+    assert method._by_thread and (np.tril(lower) == np.tril(alone)).all()
+    assert sums_of(method, slice(5, 9), slice(7, 300)).tolist() == by_distance(x[5:9], x[7:300], 7, [22, 4, 2], "ACGT")
+
+
 def test_a_gpu_sorts_the_rows_of_a_large_table(gpu, monkeypatch):
     monkeypatch.setattr(table, "_GPU_CACHE_BYTES", 1)
     monkeypatch.setattr(table, "_SORTED_AT_ONCE", 300)

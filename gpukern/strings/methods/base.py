@@ -104,12 +104,16 @@ class IndexMethod(Method):
         return self._last_index[1]
 
     def write(self, rows: slice, columns: slice, lower: bool, sums: Array, fresh: bool) -> None:
+        self.write_columns(rows, columns, lower, sums, columns.start, fresh)
+
+    def write_columns(self, rows: slice, columns: slice, lower: bool, sums: Array, left: int, fresh: bool) -> None:
+        """As `write`, for some columns of a tile that begins at the column `left`."""
         for block in self._blocks(columns):
             if not lower or block.start < rows.stop:
                 width = block.stop - block.start
                 first = rows.start - block.start + 1 if lower else width
                 limits = self.device.xp.arange(first, first + rows.stop - rows.start).clip(0, width)
-                target = Target(sums, block.start - columns.start, limits, fresh)
+                target = Target(sums, block.start - left, limits, fresh)
                 self._write_block(rows, block, lower, self._index_of(block), target)
 
 

@@ -4,14 +4,16 @@ The tables of a group of columns are interleaved, so a row window is one vector 
 group. No method has a cheaper pair of sequences, once the tables are paid for.
 """
 
+import copy
 import math
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.devices import Array, Device, ceil_div
+from gpukern.devices import Array, CpuDevice, Device, ceil_div
 from gpukern.sequences import grouped, offsets_of, slices
 from gpukern.strings.bounds import window_bounds
 from gpukern.strings.methods.base import Target, WindowMethod, by_size
@@ -26,8 +28,17 @@ _MAX_KEY_BITS = 26
 _SMALL_ENTRY = 2**11  # A tighter bound than this saves less than finding it costs.
 _PAIRED_BYTES = 1 << 19  # The largest table of pairs.
 _NEAR_BYTES = 1 << 21  # A larger table is not in the core's own cache, and is prefetched.
+_OWNED_BYTES = range(1 << 20, 1 << 23)  # Such a table is best made and read by one thread, which has it in its cache.
+_OWNED_HEIGHT, _OWNED_LENGTH = 1 << 15, 1 << 14  # Rows in a tile; longer ones would keep Ctrl-C waiting.
 _GPU_CACHE_BYTES, _GPU_ROWS = 1 << 24, 3 * ROWS  # The largest table that stays there; the rows of a multiprocessor.
 _SORTED_AT_ONCE = 1 << 24
+
+
+class _OwnThread(CpuDevice):
+    """Runs all items in one call, since threads that often come back for the GIL wait for one another."""
+
+    def split(self, loop: Callable[..., Any], items: int, *arguments: Any) -> None:
+        loop(0, items, *arguments)
 
 
 def _sorted_rows(side: Side, device: Device) -> Windows:
@@ -44,6 +55,7 @@ def _sorted_rows(side: Side, device: Device) -> Windows:
 
 class TableMethod(WindowMethod):
     name = "table"
+    _by_thread: dict[int, "TableMethod"] | None = None  # Copies of this method, if threads own their tables.
 
     def _plan(self) -> None:
         problem, device, costs = self.problem, self.device, COSTS[self.device.kind]
@@ -69,6 +81,9 @@ class TableMethod(WindowMethod):
         block_bytes = np.maximum.reduceat(sizes, firsts) * np.diff(firsts, append=len(y))
         all_groups = int(ceil_div(block_bytes, self._line).sum())
         self._groups = min(self._groups, all_groups)
+        may_own = device.kind == "cpu" and self._group_bytes in _OWNED_BYTES and x.totals.max() <= _OWNED_LENGTH
+        if may_own and 2 < 2 * device.workers <= self._groups:
+            self._by_thread, self.height = {}, _OWNED_HEIGHT
 
         # The nanoseconds for one group.
         self.merges_rows = x.is_repetitive or x.is_weighted
@@ -134,6 +149,20 @@ class TableMethod(WindowMethod):
             return Table(entries, None)
         largest = np.maximum.reduceat(self._bounds[columns], firsts).clip(min=1)
         return Table(entries, (np.iinfo(entry_type).max / largest).clip(1, 1 << 30).astype(np.int64))
+
+    def write(self, rows: slice, columns: slice, lower: bool, sums: Array, fresh: bool) -> None:
+        if (copies := self._by_thread) is None:
+            return super().write(rows, columns, lower, sums, fresh)
+        shared = {"_chunks": self._chunks, "_bounds": self._bounds, "device": _OwnThread(1), "_groups": 1}
+
+        def write_group(group: slice) -> None:
+            if (own := copies.get(threading.get_ident())) is None:
+                own = copies[threading.get_ident()] = copy.copy(self)
+                vars(own).update(shared, _by_thread=None)
+            own.write_columns(rows, group, lower, sums, columns.start, fresh)
+
+        groups = slices(columns.start, columns.stop, self.lanes)
+        self.device.host.each(write_group, groups[::2] + groups[1::2])  # Neighbours' sums share cache lines.
 
     def _dot(self, rows: Windows, index: Any, target: Target) -> None:
         groups, _, lanes = index.entries.shape
