@@ -50,6 +50,9 @@ def _scan(codes: Any, unknown: int, offsets: Any, least_gap: int, shortest: int,
 
 def contigs_of(batch: Sequences, least_gap: int, shortest: int) -> Contigs:
     """The contigs of `shortest` letters or more. They begin and end with known letters."""
+    if batch.codes.max(initial=0) < DNA.size:  # As in most assemblies, which then need no compiled loop.
+        records = np.flatnonzero(batch.lengths >= shortest)
+        return Contigs(records, batch.offsets[records], batch.offsets[records + 1])
     codes = np.broadcast_to(batch.codes, batch.codes.shape)  # Read-only, so that Numba compiles one version.
     found = np.empty((3, len(codes) // shortest), np.int64)
     return Contigs(*found[:, : _scan(codes, DNA.size, batch.offsets, least_gap, shortest, found)].copy())
