@@ -15,6 +15,7 @@ from gpukern.report import counted, logger
 from gpukern.sequences import Batch, records_by_name
 
 COMMENT = r"#|(?:track|browser)[ \t]+(?!\d+[ \t]+\d+)"  # How one begins, or a genome browser's setting.
+TABBED_ROW = r"[^\t\n]+\t\d+\t\d+(?:\t[^\t]|\n|$)"  # Its name may have spaces.
 HEADER = re.compile(r'("?#?bin"?\s+)?\S+\s+\S*start"?\s+\S*(end|stop)"?(\s|$)', re.IGNORECASE)
 # BED12 from the strand on. The groups are the blocks' count, their sizes and their starts.
 _BLOCKS = re.compile(
@@ -80,7 +81,8 @@ def _with_tabs(lines: str, has_bins: bool) -> str:
     """The same lines, with nothing on those of comments, and with a tab after each of BED's first three cells."""
     lines = _COMMENT_OR_INDENT.sub("\n", "\n" + lines)
     if has_bins or any(mark in lines for mark in (" ", '"', "\t\t")):
-        lines = re.sub("\n" + r"\S+[ \t]+" * has_bins + _LOOSE_CELLS, r"\n\1\t\2\t\3\t", lines)
+        before = r"\S+[ \t]+" if has_bins else f"(?!{TABBED_ROW})"
+        lines = re.sub(f"\n{before}{_LOOSE_CELLS}", r"\n\1\t\2\t\3\t", lines)
     return lines[1:]
 
 
@@ -109,8 +111,8 @@ def _records_of(names: list[str], lines: np.ndarray, indices: np.ndarray, batch:
         example = names[indices[is_stranger.argmax()]]
         if is_stranger.all():
             raise InputError(f"no record is named {example!r}, or as any other row is; there are {listed(batch.names)}")
-        count = counted(len(np.unique(lines[is_stranger])), "BED row")
-        message = f"left out {count} of other records, such as {example!r}"
+        some = counted(len(np.unique(lines[is_stranger])), "BED row")
+        message = f"left out {some} of other records, such as {example!r}"
         has_rows = np.bincount(records[~is_stranger], minlength=len(batch)) > 0
         if bare := np.flatnonzero(~has_rows & (batch.lengths > 0)).tolist():
             warn(f"{message}, and no row is on {batch.label(bare[0])}")

@@ -23,7 +23,7 @@ from gpukern.formats.text import FilePath, naming_errors, read_text, refuse_form
 from gpukern.sequences import Batch, Ragged, Tracks, records_by_name
 
 _ROW = re.compile(rf"^[^\S\n]*(?!{bed.COMMENT})(\S.*)", re.MULTILINE)  # A line that is neither blank nor a comment.
-_BED_ROW = re.compile(rf'\S+(\s+"?(?:{POSITION.pattern})"?){{2}}(\s|$)')
+_BED_ROW = re.compile(rf'\S+(\s+"?(?:{POSITION.pattern})"?){{2}}(\s|$)|{bed.TABBED_ROW}')
 # UCSC's tables have a column of bins before those of BED. A number that is a chromosome's name needs the title.
 _BIN_TITLE = re.compile(r'^\s*"?#? ?bin"?[ \t]+\S+[ \t]+\S*start', re.IGNORECASE | re.MULTILINE)
 _BINNED_ROW = re.compile(r"\d+\s+[^\d\s]\S*\s+\d+\s+\d+(\s|$)")

@@ -133,6 +133,11 @@ def test_a_row_covers_the_bins_whose_middle_it_holds(file, uncovered):
     assert [path.tolist() for path in paths] == [[0, 1, 1], [0, 0, 0], [1, 1, 0]]
 
 
+def test_a_name_between_tabs_may_have_spaces(file):
+    batch = gk.sequences.as_sequences({"mouse 1": "ACG"})
+    assert read_labels(file("mouse 1\t0\t2\tF\nmouse 1\t2\t3\tL\n"), batch, "FL").values.tolist() == [0, 0, 1]
+
+
 def test_gff_is_named(file):
     with pytest.raises(gk.InputError, match="this is a GFF or GTF file, not BED"):
         marked(file("##gff-version 3\nchr1\t.\tCDS\t1\t9\t.\t+\t0\tID=a\n"))
