@@ -1,6 +1,5 @@
 """A number for every possible window, and deltaSVM's table of such numbers as a model."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from gpukern.errors import InputError
 from gpukern.learn.storage import StoredModel
 from gpukern.sequences import DNA, Alphabet, Sequences
-from gpukern.strings import Kernel, Spectrum
+from gpukern.strings import Kernel, KeyFormat, Spectrum
 from gpukern.strings.operator import reverse_complements, windows_at
 
 
@@ -34,18 +33,27 @@ def distinct_lmers(length: int, alphabet: Alphabet, both_strands: bool) -> np.nd
     return places[places <= reverse_complements(length)] if both_strands else places
 
 
-@functools.lru_cache(1)  # Many models of one kernel are often used together.
 def lmer_scales(kernel: Kernel, alphabet: Alphabet) -> np.ndarray:
     """1 / sqrt(K(a, a)) for each l-mer a, without centre weights. On one strand there is just one, which all have."""
-    weights, window = np.array(kernel.distance_weights(alphabet), float), kernel.window
+    weights, (half, middle) = np.array(kernel.distance_weights(alphabet), float), divmod(kernel.window, 2)
     norms = weights[:1]
-    if kernel.both_strands:
-        differences = reverse_complements(window).astype(np.uint32) ^ np.arange(4**window, dtype=np.uint32)
-        distances = np.bitwise_count((differences | differences >> 1) & 0x55555555)  # A letter has two bits.
-        norms = (norms + np.pad(weights, (0, window)))[distances]
+    if kernel.both_strands:  # Each half meets the other's reverse complement, and a middle letter always differs.
+        flips = np.arange(4**half)[:, None] ^ (reverse_complements(half) if half else 0)
+        distances = 2 * KeyFormat.of(half, DNA.size).distances(flips.astype(np.uint64)) + middle
+        norms = (norms + np.pad(weights, (0, kernel.window)))[distances]
     if norms.min() <= 0:
         raise InputError(f"cannot normalise: an l-mer scores {norms.min():g} with itself")
-    return 1 / np.sqrt(norms)
+    return (norms**-0.5).repeat(4**middle, axis=0).ravel() if kernel.both_strands else norms**-0.5
+
+
+def _distinct_rows(keys: np.ndarray, weights: np.ndarray, total: int) -> tuple[np.ndarray, list[int]]:
+    """Which rows are the last with their key, and two rows that have one key but two weights, if there are any."""
+    rows, last = np.arange(len(keys), dtype=np.int32), np.empty(total, np.int32)
+    last[keys] = rows
+    is_last = (last := last[keys]) == rows
+    earlier = np.flatnonzero(~is_last)
+    clashing = earlier[weights[earlier] != weights[last[earlier]]][:1]
+    return is_last, [*clashing.tolist(), *last[clashing].tolist()]
 
 
 def from_lmer_table(lmers: Sequences, weights: np.ndarray) -> StoredModel:
@@ -60,19 +68,18 @@ def from_lmer_table(lmers: Sequences, weights: np.ndarray) -> StoredModel:
         raise incomplete
     steps = (alphabet.size ** np.arange(length)[::-1]).astype(np.uint32)
     places = np.einsum("ij,j->i", lmers.codes.reshape(-1, length), steps).astype(np.intp)
-    table, both_strands = np.full(total, np.nan), False
-    table[places] = weights
-    for row in np.flatnonzero(table[places] != weights)[:1].tolist():
-        raise InputError(f"{lmers[row]} has two weights, {weights[row]} and {table[places[row]]}")
-    if alphabet == DNA:
+    both_strands = alphabet == DNA
+    if both_strands:
         others = reverse_complements(length)[places]
-        both_strands = not (abs(table[others] - weights) > 0).any()  # No pair has two different weights.
-        if both_strands:  # An l-mer that is its own reverse complement is then met twice.
-            table[others] = weights
-            weights, places = weights / (1 + (others == places)), np.minimum(places, others)
-    if np.isnan(table).any():
+        kept, clash = _distinct_rows(np.minimum(places, others), weights, total)
+        both_strands = not clash
+    if both_strands:  # An l-mer that is its own reverse complement is then met twice.
+        weights, total = weights / (1 + (others == places)), (total + (length % 2 == 0) * 2**length) // 2
+    else:
+        kept, clash = _distinct_rows(places, weights, total)
+    if clash:
+        raise InputError(f"{lmers[clash[0]]} has two weights, {weights[clash[0]]} and {weights[clash[1]]}")
+    if np.count_nonzero(kept) < total:
         raise incomplete
-    if np.count_nonzero(np.bincount(places)) < len(places):  # One row is enough for each l-mer, or pair of them.
-        rows = np.unique(places, return_index=True)[1]
-        lmers, weights = lmers[rows], weights[rows]
+    lmers, weights = (lmers, weights) if kept.all() else (lmers[kept], weights[kept])
     return StoredModel(Spectrum(length, both_strands=both_strands), False, lmers, weights[:, None], np.zeros(1))

@@ -195,7 +195,13 @@ def test_lmer_weights_are_what_windows_score(tables, monkeypatch):
 @pytest.mark.parametrize("normalize", [False, True])
 @pytest.mark.parametrize(
     ("alphabet", "kernel"),
-    [*CASES[:3], CASES[5], ("dna", gk.Gapped(3, 2, both_strands=True)), ("dna", WEIGHTED)],
+    [
+        *CASES[:3],
+        CASES[5],
+        ("dna", gk.Gapped(3, 2, both_strands=True)),
+        ("dna", gk.Spectrum(1, both_strands=True)),
+        ("dna", WEIGHTED),
+    ],
     ids=str,
 )
 def test_lmer_scores_are_what_windows_score_as_records(alphabet, kernel, normalize):
