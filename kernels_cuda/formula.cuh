@@ -15,6 +15,3 @@ __device__ __forceinline__ T value_of(const Formula& formula, Sum sum, i64 row, 
 }
 
 __device__ __forceinline__ f64 rbf(f64 gamma, f64 value) { return exp(gamma * (value - 1)); }
-
-// The inverse of value_of: the sum / sqrt(row_norm × column_norm) that gives this value.
-__device__ __forceinline__ f64 scaled_sum_for(const Formula& formula, f64 value) { return value / formula.unit; }

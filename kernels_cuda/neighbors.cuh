@@ -23,7 +23,7 @@ struct Candidates {
 
 // What a candidate's sum, times its scale, must reach to have a chance against `worst`.
 __device__ __forceinline__ f64 floor_of(const Formula& formula, f64 worst, f64 scale) {
-    const f64 least = scaled_sum_for(formula, worst);
+    const f64 least = worst / formula.unit;
     return least == 0 ? ABOVE_ZERO : (least - fabs(least) * MARGIN) / scale;
 }
 

@@ -47,9 +47,3 @@ def value_of(formula: Formula, total: Any, row: Any, column: Any, like: Array) -
 @inline
 def rbf(gamma: float, value: float) -> float:
     return np.exp(gamma * (value - 1))
-
-
-@inline
-def scaled_sum_for(formula: Formula, value: float) -> float:
-    """The inverse of `value_of`: the sum / sqrt(row_norm × column_norm) that gives this value."""
-    return value / formula.unit

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.devices import Array, Device, Launch, Operation, ceil_div, every, inline, jit, simd
-from gpukern.jobs.formula import VALUE_TYPES, Formula, rbf, scaled_sum_for, value_of
+from gpukern.jobs.formula import VALUE_TYPES, Formula, rbf, value_of
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.team import Team
 from gpukern.jobs.tiles import Tile
@@ -55,7 +55,7 @@ class _Candidates(NamedTuple):
 
 @inline
 def _floor(formula: Formula, worst: Any, scale: float) -> float:
-    least = scaled_sum_for(formula, np.float64(worst))
+    least = np.float64(worst) / formula.unit
     return _ABOVE_ZERO if least == 0 else (least - abs(least) * _MARGIN) / scale
 
 

@@ -27,10 +27,8 @@ class KernelMatrix(TiledMatrix):
         self.problem, self.dtype, self.method = problem, dtype, method
         self.shape, self.symmetric = problem.shape, problem.symmetric
         self.parts = problem.integer_parts()
-        unit, (row_norms, column_norms) = (
-            self.parts[0][0] if len(self.parts) == 1 else 1.0,
-            problem.norms or (None, None),
-        )
+        unit = self.parts[0][0] if len(self.parts) == 1 else 1.0  # The tiles of several parts have their units in them.
+        row_norms, column_norms = problem.norms or (None, None)
         self.formula = Formula(unit, row_norms, column_norms, problem.gamma or 0.0)
 
     def seconds(self, device: Device) -> float:

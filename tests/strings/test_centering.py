@@ -197,7 +197,8 @@ def test_scorers(device):
     scorer, rbf = Scorer(support, coefficients, device), RbfScorer(support, coefficients, 2.0, device)
     np.testing.assert_allclose(scorer(x), expected(X, Y) @ coefficients, rtol=1e-10)
     np.testing.assert_allclose(rbf(x), expected(X, Y, gamma=2) @ coefficients, rtol=1e-12)
-    np.testing.assert_allclose(rbf.similarities(x), expected(X, Y, normalize=True), rtol=1e-14)
+    with device.active():
+        np.testing.assert_allclose(device.download(rbf.values(support.with_rows(x))), expected(X, Y), rtol=1e-14)
 
 
 @pytest.mark.parametrize("name", ["t0", "t1", "t2", "t3", "t4", "t5"])

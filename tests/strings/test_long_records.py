@@ -90,5 +90,6 @@ def test_long_records_have_their_norms_by_cells(device, monkeypatch):
     monkeypatch.setattr(cells.CellMethod, "_estimate", lambda self, prefix: abs(prefix - 4) * 1e-9)
     monkeypatch.setattr(cells, "_COUNT", {0: 0})
     monkeypatch.setattr(diagonal, "_INDEXING_SECONDS", 1e-9)
-    monkeypatch.setattr(diagonal, "_compare_windows", None)
+    monkeypatch.setattr(diagonal, "_PLANNING_SECONDS", 0)
+    monkeypatch.setattr(diagonal, "compared_norms", None)
     assert kernel_diagonal(x, kernel, device=device).tolist() == expected.tolist()

@@ -23,18 +23,16 @@ from gpukern.strings.windows import PADDING, KeyFormat, hashed
 
 _LANES = 4  # Columns whose counts lie side by side.
 _MOST_PREFIX_BITS, _MOST_MASKS = 24, 1 << 16
-_MOST_WORDS = 1 << 16  # More are hashed.
-_SLOTS_PER_WINDOW = 8
+_MOST_WORDS, _SLOTS_PER_WINDOW = 1 << 16, 8  # More words are hashed, into a sparse table.
 _LEAST_WINDOWS = 1 << 14  # In the average column.
-_BAND = 32  # Rows in one cell.
+_BAND = 32  # Rows whose cells are gathered together.
 
-# Nanoseconds on one thread.
-_WINDOW, _RANGE = 0.4, 8  # To gather a window, and a range of them.
-# To count or look up a window's word, by the bytes of the counts.
+# Nanoseconds on one thread. Counting or looking up a window's word goes by the bytes of the counts.
 _COUNT, _HASHED = {15: 0.75, 18: 1.0, 20: 1.6}, {19: 2.5, 22: 4, 26: 12}
+_WINDOW, _RANGE = 0.4, 8  # To gather a window, and a range of them.
 _PASS = 25  # For one record, cell and mask.
 _ORDER = 15  # To sort and index a window.
-_BLOCK = 1e6
+_BLOCK = 1e6  # What any block takes.
 
 
 class _Root(NamedTuple):
@@ -71,7 +69,7 @@ class _Cell(NamedTuple):
 
 @inline
 def _gather(root: _Root, prefix: int, wildcards: int, cell: _Cell) -> bool:
-    """Fill the cell, and say whether it has had the room."""
+    """Fill the cell, and say whether it was large enough."""
     simd.keep_loops()
     n, room = 0, len(cell.keys) - PADDING
     for record in range(len(root.children)):

@@ -30,7 +30,7 @@ def _makers(problem: Problem, device: Device, allowed: set[str]) -> Iterator[Cal
     if "dense" in allowed and not problem.only_diagonal:
         for_terms.append(Int8Method if device.kind == "cuda" else BitmapMethod)
         if problem.is_weighted:
-            yield partial(Layered, partial(Split.cheapest, kinds=[for_terms.pop()]), False)
+            yield partial(Layered, make=partial(Split.cheapest, kinds=[for_terms.pop()]), takes_rows=False)
         elif device.kind == "cuda" and problem.radius:
             yield Int8Method
     if "trie" in allowed:
@@ -42,7 +42,7 @@ def _makers(problem: Problem, device: Device, allowed: set[str]) -> Iterator[Cal
     if "planes" in allowed and device.kind == "cpu":
         yield NibbleMethod
     if "planes" in allowed:
-        yield partial(Layered, PlanesMethod, True) if problem.y.is_weighted else PlanesMethod
+        yield partial(Layered, make=PlanesMethod, takes_rows=True) if problem.y.is_weighted else PlanesMethod
     if "trie" in allowed and problem.radius:
         yield TrieMethod
     if "trie" in allowed and device.kind == "cpu":

@@ -28,7 +28,7 @@ class Layered(Method):
     name = "layered"
 
     def __init__(
-        self, make: Callable[..., Method], takes_rows: bool, problem: Problem, device: Device, rival: float = math.inf
+        self, problem: Problem, device: Device, rival: float, make: Callable[..., Method], takes_rows: bool
     ) -> None:
         self.problem, self.device, self.takes_rows = problem, device, takes_rows
         layered = [problem.y] if takes_rows else [problem.x, problem.y]
@@ -44,7 +44,7 @@ class Layered(Method):
         return f"{self.plain}, in layers"
 
     def redone(self, problem: Problem) -> "Layered":
-        return Layered(lambda each, *_, **__: self.plain.redone(each), self.takes_rows, problem, self.device)
+        return Layered(problem, self.device, math.inf, lambda each, *_, **__: self.plain.redone(each), self.takes_rows)
 
     @cached_property
     def _pairs(self) -> list[tuple[int, Problem]]:

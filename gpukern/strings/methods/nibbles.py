@@ -165,12 +165,11 @@ def _loop(bits: int, part_letters: tuple[int, ...], weighted: bool) -> Any:
         keys, counts, owners = np.empty(lanes, np.uint64), np.empty(lanes, np.uint8), np.empty(n_groups, np.int64)
         strip = _Strip(keys, counts, simd.scratch(n_bytes, np.uint8))
         wide, by_lane = (np.empty(lanes, np.uint16), np.empty(lanes, np.uint32)) if weighted else (None, None)
-        sums = _Sums(
-            np.empty(n_groups, np.int64), np.empty(n_groups, np.int64), np.empty(lanes, np.uint8), wide, by_lane
-        )
+        by_group, redone = np.empty(n_groups, np.int64), np.empty(n_groups, np.int64)
+        sums = _Sums(by_group, redone, np.empty(lanes, np.uint8), wide, by_lane)
         column, at = first, columns.starts[first]
         while column < last:
-            left = column
+            left = column  # The next strip takes groups of windows from here on, and is filled up with empty ones.
             for group in range(n_groups):
                 owners[group] = to.first_column + min(column, last - 1)
                 n = min(columns.ends[column] - at, _GROUP) if column < last else 0
@@ -187,8 +186,7 @@ def _loop(bits: int, part_letters: tuple[int, ...], weighted: bool) -> Any:
                     simd.prefetch(to.sums, (row, owners[0]))
                     sum_row(rows, row, strip, form, weights, sums)
                     for group in range(n_groups):
-                        total = sums.by_group[group] * weights.unit + sums.redone[group]
-                        to.sums[row, np.uint64(owners[group])] += total
+                        to.sums[row, np.uint64(owners[group])] += by_group[group] * weights.unit + redone[group]
 
     return dot
 
@@ -220,8 +218,8 @@ class NibbleMethod(IndexMethod):
         step = _STEP + _PART * len(self._parts) + _WEIGHTED_STEP * problem.is_weighted
         if seconds * problem.share * x.n_windows * step > self.rival:
             return
-        # The chance of each sum that does not fill a byte: for one window, and then for runs of twice as many.
         pairs = np.bincount(x.form.distances(_some_keys(x, 0)[:, None] ^ _some_keys(y, 1)).ravel(), None, window + 1)
+        # The chance of each sum that does not fill a byte: for one window, and then for runs of twice as many.
         sums, costs = np.bincount(self._bytes, pairs / pairs.sum(), _FULL + 1), {}
         for doubling in range(1, _RUNS[-1].bit_length()):
             run, sums = 1 << doubling, np.convolve(sums[:_FULL], sums[:_FULL])[:_FULL]
