@@ -13,7 +13,7 @@ from gpukern.devices import CpuDevice
 from gpukern.jobs import tile_values, worker
 from gpukern.sequences import as_sequences
 from gpukern.strings import Problem
-from gpukern.strings.operator import blas, explicit, masks
+from gpukern.strings.operator import blas, explicit, masks, table
 from gpukern.strings.operator.cover import CoverProduct
 from gpukern.strings.operator.planner import WAYS, cheapest
 from tests.learn.reference import matrix, random_records
@@ -73,6 +73,19 @@ def test_any_cover(window, data, both_strands):
     problem = Problem.of(kernel, as_sequences(x, "dna"), None, host := CpuDevice(1))
     product = CoverProduct(problem, host, data.draw(st.integers(kept, window - 1)))
     assert (product.times(np.eye(3)) == matrix(x, x, kernel)).all()
+
+
+@pytest.mark.parametrize(
+    ("alphabet", "kernel"),
+    [("dna", gk.Gapped(3, 2, both_strands=True, center_weights=(9, 3))), ("xyz", gk.Spectrum(3))],
+    ids=str,
+)
+def test_a_table_in_parts(device, alphabet, kernel, monkeypatch):
+    monkeypatch.setitem(table._CACHED_ENTRIES, device.kind, 10)
+    x = [*random_records(9, alphabet), random_records(1, alphabet, (9000, 9001))[0]]
+    op = gk.kernel_operator(x, kernel=kernel, alphabet=alphabet, device=device, method="table")
+    assert len(op._product._columns) > 2
+    assert (op @ np.arange(10) == gk.kernel_matrix(x, None, kernel, alphabet) @ np.arange(10)).all()
 
 
 @pytest.mark.parametrize("window", [1, 2, 7, 8])

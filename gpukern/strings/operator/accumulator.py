@@ -111,11 +111,11 @@ class Amounts(NamedTuple):
 
     @classmethod
     def of(cls, values: Array, lists: Sequence[Lists]) -> "Amounts":
-        """For the lists of one batch's strands."""
-        device, sizes = lists[0].device, lists[0].sizes
+        """For lists of the same records."""
+        device, sizes = lists[0].device, sum(each.sizes for each in lists)
         sums = device.xp.stack([(abs(values) * sizes).sum(), ((values != 0) * sizes).sum()])
-        bound, additions = device.download(sums * len(lists)).tolist()
-        return cls(values, finest_unit(bound * lists[0].heaviest), int(additions))
+        bound, additions = device.download(sums).tolist()
+        return cls(values, finest_unit(bound * max(each.heaviest for each in lists)), int(additions))
 
 
 class Accumulator:

@@ -60,6 +60,9 @@ class Product(ABC):
         sure, sizes = _sure_weight(problem), zip(cls.term_sizes(problem), problem.weights, strict=True)
         return all(size <= _MOST_CANCELLING * max(abs(weight), sure) for size, weight in sizes)
 
+    def expect(self, products: int) -> None:  # noqa: B027
+        """Do whatever further setup this many products will repay."""
+
     def times(self, vectors: Array) -> Array:
         """The matrix, normalised if the problem is, times a vector or each of an array's columns."""
         if vectors.ndim == 2 and not self.shares_columns:

@@ -74,7 +74,7 @@ class Lists:
     def __init__(
         self, places: Array, starts: np.ndarray, ends: np.ndarray, device: Device, weights: Array | None = None
     ) -> None:
-        self.places, self.device, self.weights = places, device, weights
+        self.places, self.starts, self.ends, self.device, self.weights = places, starts, ends, device, weights
         sizes = ends - starts
         self.total, self.sizes = int(sizes.sum()), device.upload(sizes)
         self._owners = self._joining = None  # If lists are cut: each chunk's record, and each record's chunks.
@@ -87,6 +87,18 @@ class Lists:
     @cached_property
     def heaviest(self) -> int:
         return 1 if self.weights is None or not len(self.weights) else int(self.weights.max())
+
+    def by_parts(self, parts: int, entries: int) -> list["Lists"]:
+        """For each of a table's first parts, of so many entries each, the lists of the places that lie in it."""
+        device, xp, found = self.device, self.device.xp, []
+        part_of = (self.places // np.uint32(entries)).astype(np.uint8)
+        bounds = device.upload(np.stack([self.starts, self.ends]))
+        for part in range(parts):
+            chosen = xp.flatnonzero(part_of == part)
+            starts, ends = device.download(xp.searchsorted(chosen, bounds)).astype(np.int64)
+            weights = None if self.weights is None else self.weights.take(chosen)
+            found.append(Lists(self.places.take(chosen), starts, ends, device, weights))
+        return found
 
     def gather(self, table: Array) -> Array:
         """For each record, the sum of the table over its places."""

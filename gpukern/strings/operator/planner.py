@@ -88,4 +88,6 @@ def prepare_product(problem: Problem, choice: Choice, normalize: bool = False, g
         logger.debug("products on %s: by %s, about %.2g s for %d", device.name, way.name, seconds, products)
         if way is TileProduct and products > 1 and method == "auto":
             return _kept_tiles(problem, device, products, seconds)
-        return way(problem, device)
+        product = way(problem, device)
+        product.expect(products)
+        return product

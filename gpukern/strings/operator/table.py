@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.devices import Array, Device
+from gpukern.devices import Array, Device, ceil_div
 from gpukern.strings.operator.accumulator import Accumulator, Amounts
 from gpukern.strings.operator.base import Product
 from gpukern.strings.operator.lists import Lists
@@ -30,6 +30,9 @@ _NANOSECONDS = {
     "cpu": _Nanoseconds(access={12: 0.6, 16: 0.9, 20: 1.3, 22: 3.5, 24: 6.0}, entry=2.5, entry_and_axis=0.5),
     "cuda": _Nanoseconds(access={22: 1.5, 24: 6.0}, entry=1.5, entry_and_axis=0.25),
 }
+_CACHED_ENTRIES = {"cpu": 1 << 20, "cuda": 1 << 21}
+_MOST_PARTS, _MANY_PRODUCTS = 16, 20
+_PARTING_BYTES = 32  # The free memory that parting the lists wants for each place.
 
 
 def table_seconds(entries: int, axes: int, places: float, device: Device) -> float:
@@ -62,8 +65,8 @@ class TableProduct(Product):
         self._is_spectrum = problem.radius == 0 or size == 1  # Then the counts need only be multiplied.
 
     @cached_property
-    def _rows(self) -> Lists:
-        return self._columns[0] if self.problem.symmetric else window_lists(self.problem.x, self.device)[0]
+    def _rows(self) -> list[Lists]:
+        return window_lists(self.problem.x, self.device)
 
     @cached_property
     def _transform(self) -> Transform:
@@ -87,6 +90,13 @@ class TableProduct(Product):
         """The transform mixes all the weights into every entry."""
         return [max(map(abs, problem.weights))] * len(problem.weights)
 
+    def expect(self, products: int) -> None:
+        """Many windows visit a large table one part after another, each of which then stays in the cache."""
+        (whole, *_), entries, cached = self._columns, self._accumulator.size, _CACHED_ENTRIES[self.device.kind]
+        pays = products >= _MANY_PRODUCTS and 2 * cached < entries <= min(_MOST_PARTS * cached, whole.total)
+        if pays and len(whole.places) < min(2**31, self.device.free_memory() // _PARTING_BYTES):
+            self._columns = whole.by_parts(ceil_div(entries, cached), cached)
+
     def _counts(self, vector: Array, factor: float = 1.0) -> Array:
         return self._accumulator.add_up(self._columns, Amounts.of(vector, self._columns), factor)
 
@@ -103,4 +113,5 @@ class TableProduct(Product):
             yield self._transform.apply(counts.copy(), self._uploaded_eigenvalues(self.problem.with_weights(weights)))
 
     def _raw_times(self, vector: Array) -> Array:
-        return self._rows.gather(self.table(vector))
+        table = self.table(vector)
+        return sum(rows.gather(table) for rows in (self._columns if self.problem.symmetric else self._rows))
