@@ -194,7 +194,8 @@ class Model(Engine):
         two differ in this, the null's first factor is made the model's. Otherwise the length alone would decide.
         """
         if null.alphabet != self.alphabet:
-            raise InputError(f"the two models have different alphabets, {self.alphabet} and {null.alphabet}")
+            own, other = (model.alphabet or "numbers" for model in (self, null))
+            raise InputError(f"the two models have different alphabets, {own} and {other}")
         scores, against = (model._scores(batch, device, threads) for model in (self, null))
         if (self.end is None) != (null.end is None):
             with_end, sign = (self, 1) if null.end is None else (null, -1)

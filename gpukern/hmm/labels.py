@@ -119,7 +119,7 @@ def _checked(labels: Ragged, batch: Batch) -> Ragged:
 
 
 def _simplest(labels: Labels, states: Sequence[str], silent: Sequence[int]) -> Ragged | Labels:
-    """Every set must be in use."""
+    """The labels as paths if each set is one state, and otherwise as they are. No set may be unused."""
     sizes = labels.sets.sum(axis=1)
     if not sizes.all():
         raise InputError("the labels hold an empty set of states; None leaves a position unlabelled")

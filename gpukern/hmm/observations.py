@@ -98,7 +98,7 @@ def _as_levels(first: int, last: int, values: Any, missing: int, levels: Any, ha
 def levels_of(batch: Tracks, host: CpuDevice) -> Levels:
     """The values must not be negative, and are refused here unless they are whole."""
     values, (_, greatest, has_missing) = batch.values, batch.extremes
-    has_fractions = np.array([values.dtype.kind == "f"])  # Until it is known better.
+    has_fractions = np.array([values.dtype.kind == "f"])  # Whether any may have. The loop finds out for sure.
     indices: Array
     counts = np.arange(min(greatest, _MOST_DIRECT_LEVELS) + 1)
     if isinstance(values, np.ndarray) and values.dtype != np.uint8 and greatest < _MOST_KEYS:

@@ -19,7 +19,6 @@ Fields = dict[str, Any]
 AnyModel = TypeVar("AnyModel", bound=Parameters)
 
 _MODEL_FIELDS = ("version", "kind", "family", "states", "comment")
-_SYMBOL_FIELDS = ("alphabet", "order")
 _STATE_FIELDS = ("name", "start", "transitions", "end", "emissions", "tied_to", "silent", "comment")
 _dumps = partial(json.dumps, ensure_ascii=False)
 
@@ -68,8 +67,10 @@ def from_document(document: Any, kinds: Mapping[str, Callable[[], type[AnyModel]
     if not isinstance(kind, str) or kind not in kinds:
         raise InputError(f"the kind must be {' or '.join(kinds)}, not {kind!r}")
     family = family_class(document.get("family", "categorical"))
-    own = _SYMBOL_FIELDS if family is Categorical else ("tracks",) * issubclass(family, Numeric)
-    _check_fields(document, (*_MODEL_FIELDS, *own), ("alphabet", "states")[family is not Categorical :], "the model")
+    if family is Categorical:
+        _check_fields(document, (*_MODEL_FIELDS, "alphabet", "order"), ("alphabet", "states"), "the model")
+    else:
+        _check_fields(document, _MODEL_FIELDS + ("tracks",) * issubclass(family, Numeric), ("states",), "the model")
     model_class, states = kinds[kind](), document["states"]
     if not isinstance(states, list) or not states or not all(isinstance(s, dict) and "name" in s for s in states):
         raise InputError('"states" must be a list of objects, each with a "name"')

@@ -204,14 +204,19 @@ def memory_rows(pattern: str) -> Iterator[Row]:
 
 
 def real_dna_rows(pattern: str) -> Iterator[Row]:
-    """Islands and gaps make the CpG model forget slowly, which random letters do not show."""
+    """Islands and gaps make the CpG model forget slowly, which random letters do not show. A profile never forgets."""
     if not (folder := data_folder()):
         return
-    model, cpu = gk.load_model("cpg"), choose_device("cpu")
-    for name, file in ("ENm001", "hg16_ENm001"), ("10 Mb of chr20", "hg19_chr20_53000001-63025520"):
+    cpg, profile = gk.load_model("cpg"), gk.HMM.from_alignment(folder / "families/MADE1.sto.gz")
+    for name, model, file in (
+        ("ENm001, CpG model", cpg, "human/hg16_ENm001"),
+        ("10 Mb of chr20, CpG model", cpg, "human/hg19_chr20_53000001-63025520"),
+        ("330 kb of chr1, MADE1's profile of 80 columns", profile, "families/dna_target"),
+    ):
         for operation in OPERATIONS:
-            if re.search(pattern, title := f"{name}, CpG model: {operation}"):
-                work = ours(operation, model, batch := gk.read_sequences(folder / f"human/{file}.fa.gz"), cpu)
+            if re.search(pattern, title := f"{name}: {operation}"):
+                batch = gk.read_sequences(folder / f"{file}.fa.gz")
+                work = ours(operation, model, batch, choose_device("cpu"))
                 work()
                 seconds, _ = timed(work, budget=0.5)
                 yield Row(title, seconds, note=f"{seconds / len(batch.codes) * 1e9:.3g} ns a symbol")

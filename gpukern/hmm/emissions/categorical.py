@@ -76,8 +76,8 @@ class Categorical(Family):
     def table(self) -> np.ndarray:
         """The probability of each observation in each state, as observations × states."""
         rows = self.probabilities
-        parts = [rows.reshape(len(rows), -1), *[rows.mean(axis=1)][: self.order > 0], np.ones((len(rows), 1))]
-        return np.ascontiguousarray(np.column_stack(parts).T)
+        without_context = [rows.mean(axis=1)] if self.order else []
+        return np.column_stack([rows.reshape(len(rows), -1), *without_context, np.ones(len(rows))]).T.copy()
 
     def emitted(self, data: Data, states: np.ndarray) -> Table:
         return Table(data, states, self.table.take(states, axis=1), are_logs=False)

@@ -32,6 +32,7 @@ class Precomputed(Family):
             self.columns.ndim == 1 and self.columns.dtype.kind in "iu" and (self.columns >= 0).all()
         ):
             raise InputError(f"the columns must be a list of numbers from 0, not {repr(columns)[:60]}")
+        self.__setstate__({})
 
     def __repr__(self) -> str:
         return "Precomputed()" if self.columns is None else f"Precomputed(columns={self.columns.tolist()})"

@@ -54,7 +54,7 @@ def _follows(edges: Edges, begins: Any, t: int, node: int) -> float:
 
 @inline
 def _next_node(edges: Edges, begins: Any, t: int, node: int, left: float) -> int:
-    """−1 if none can follow."""
+    """The node that the uniform number `left` picks to follow, or −1 if none can."""
     follows, likeliest, most = _follows(edges, begins, t, node), -1, 0.0
     for edge in range(edges.offsets[node], edges.offsets[node + 1]):
         probability = math.exp(edges.weights[edge] + begins[t, edges.others[edge]] - follows)
@@ -70,6 +70,7 @@ def _next_node(edges: Edges, begins: Any, t: int, node: int, left: float) -> int
 def _segment_end(
     edges: Edges, durations: Durations, evidence: Evidence, t: int, end: int, state: int, left: float
 ) -> int:
+    """Where the uniform number `left` ends a segment that begins at `t`, in a record that stops at `end`."""
     entry, tail = durations.offsets[state], durations.offsets[state + 1] - 1
     if entry == tail and durations.stay[state] == -np.inf:
         return t + 1
@@ -134,7 +135,7 @@ def sample_paths(model: Engine, data: Data, n: int, seed: int) -> list[Array]:
 
 
 def _evidence(model: Engine, data: Data) -> tuple[Evidence, np.ndarray]:
-    """It also gives the records' log-likelihoods."""
+    """What the walk needs to know of the records, and their log-likelihoods."""
     xp, emissions = data.device.xp, model._log_emissions(data)
     betas, log_likelihoods = model._trellis(data, "backward", None)
     begins = model._unshifted(data, data.device.upload(betas), "backward")

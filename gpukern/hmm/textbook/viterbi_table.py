@@ -38,6 +38,7 @@ def _fill_table(
     """Slot i takes the records i, i + slots and so on. The table holds the log emissions, and is overwritten."""
     states = table.shape[1]
     for slot in range(first, last):
+        # `ended` has each node, `begun` each state, and `opened` each entry of the durations.
         ended, begun, opened = scratch[slot, : states + 1], scratch[slot, states + 1 :], scratch[slot, 2 * states + 1 :]
         for record in range(slot, len(offsets) - 1, len(scratch)):
             for i in range(scratch.shape[1]):

@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import gpukern as gk
 from gpukern.hmm.plain import flanks
 from tests.hmm.plain.test_long_records import all_results, assert_same, cut_short
-from tests.hmm.reference import random_batch
+from tests.hmm.reference import random_batch, random_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model cannot emit")
 
@@ -76,6 +78,24 @@ def test_a_profile_too_long_for_scaled_values(device, profile, settled, monkeypa
     assert model._graph.underflows_at_once and not profile._graph.underflows_at_once
     check(model, batch, device, monkeypatch)
     assert settled and all(settled)
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 10**6), st.integers(6, 14), st.integers(0, 2), st.booleans(), st.integers(0, 1))
+def test_any_model_between_flanks(seed, states, silent, end, order):
+    core = random_model(seed, states, silent=silent, end=end, order=order, density=0.5)
+    first, *_, last = np.setdiff1d(range(states), core.silent)
+    moves = core.transitions * np.where(np.arange(states) == last, 20, 0.2) + 0.05 * (np.arange(states) == last)
+    moves[first] = 1
+    moves[:, first] = moves[last] = 0
+    moves[first, first], moves[last, last] = 1000, 1
+    ends = {"end": np.full(states, 0.01)} if end else {}
+    model = core.replace(transitions=moves / moves.sum(axis=1, keepdims=True) * (1 - 0.01 * end), **ends)
+    batch = random_batch(seed, model, [150, 3, 70])
+    batch.codes[60:75] = model.alphabet.size
+    assert model._graph.flanks
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        check(model, batch, "cpu", monkeypatch)
 
 
 def test_shapes_that_do_not_settle_are_found_out(settled, monkeypatch):

@@ -32,7 +32,8 @@ def results(graph, data):
     found, _ = counts.expected_counts(graph, data, per_record=False)
     trellises = [forward.log_trellis(graph, data, direction)[0] for direction in (1, -1)]
     posteriors = forward_backward.posteriors(graph, data)
-    return *vars(found).values(), *trellises, *posteriors, *viterbi.best_paths(graph, data)
+    paths, best = viterbi.best_paths(graph, data)
+    return *vars(found).values(), *trellises, *posteriors, paths[(best > -np.inf).repeat(data.batch.lengths)], best
 
 
 @pytest.mark.parametrize("fits", [True, False])
