@@ -5,6 +5,9 @@ over the support's windows. What a pair of windows adds depends on whether the s
 g of their mismatches in the other columns. A `Rule` states those amounts. The sums come from tables of all possible
 windows, at a cost that does not grow with the support, or else from the pairs of windows that are near each other.
 An RBF weighs the support anew for each record, so it takes those pairs, or each window's possible neighbours.
+
+shares.py and effects.py give the results, and sums.py chooses among tables.py, pairs.py and neighbors.py. Effects also
+need each variant's norm (norms.py) and, for an RBF, its value with each of the support (rbf_effects.py).
 """
 
 import lazy_loader

@@ -21,7 +21,7 @@ _KEY_SHIFT, _OWNER_SHIFT = 40, 8  # A posting is a support's window in 64 bits: 
 _RANGE_BITS = {"cpu": 12, "cuda": 0}  # The most. CUDA sums a key's postings whenever it reads that key.
 _RECORDS, _LETTERS = 4, 2048  # The most of an item on the CPU, which has a lane for each of its records.
 # On one CPU thread: for a posting and for a possible key, in each item, and for reading a neighbour.
-_POSTING_SECONDS, _KEY_SECONDS, _READ_SECONDS = 1.3e-9, 5e-10, 2.5e-9
+_POSTING_SECONDS, _KEY_SECONDS, _READ_SECONDS = 1.5e-9, 5e-10, 4e-9
 
 
 class Postings(NamedTuple):
@@ -36,24 +36,53 @@ class Ball(NamedTuple):
     """The flips of the letters that are read at once. Those that change h letters begin at `starts[h]`."""
 
     flips: Array
-    cells: Array  # For each flip, its first h places in a window's `found`.
+    cells: Array  # For each flip, the places of its h mismatches in a window's `found`.
     starts: Array
 
 
 @inline
-def _read_range(key: Any, distance: int, table: Array, near: Ball, amounts: Array, found: Array) -> Any:
-    """Adds the neighbours of a window whose high letters are at this distance to its low columns. Gives their total."""
-    total = simd.full(2, 0, np.float64)
+def _fill_range(postings: Array, low_mask: int, factors: Array, table: Array) -> None:
+    """`factors` and `table` have a lane for each of an item's records."""
+    table.fill(0)
+    for posting in postings:
+        at = (np.int64(posting >> np.uint64(_KEY_SHIFT)) & low_mask) * _RECORDS
+        values = simd.load(factors, np.uint32(posting >> np.uint64(_OWNER_SHIFT)) * _RECORDS, _RECORDS)
+        simd.store(table, at, simd.fma(values, np.uint8(posting), simd.load(table, at, _RECORDS)))
+
+
+@inline
+def _find_visitors(highs: Array, n: int, high: int, distance: int, form: KeyFormat, visitors: Array) -> Any:
+    """Lists those of n windows whose high letters are at this distance from a range's, and gives their number."""
+    count = np.uint64(0)
+    for w in range(0, n, LANES):
+        some = simd.load(highs, w, LANES)
+        visits = (hamming(some ^ high, form) == distance) & (some >= 0)
+        count = simd.append(visitors, count, visits, simd.load(RANKS, 0, LANES) + w)
+    return count
+
+
+@inline
+def _read_range(
+    low: int, high_flips: Any, table: Array, near: Ball, form: KeyFormat, amounts: Array, found: Array
+) -> Any:
+    """Adds to a window's `found` its neighbours in a range, and gives their total, as `add_to_letters` takes them."""
+    total, mismatches = simd.full(2, 0, np.float64), nonzero_fields(high_flips, form.lows, form.tops)
+    distance = np.int64(simd.popcount(mismatches))
     for h in range(len(amounts) - distance):
         both, level = simd.load(amounts, (distance + h, 0), total), 0.0
         for i in range(simd.get(near.starts, h), simd.get(near.starts, h + 1)):
-            value = simd.get(table, (key ^ simd.get(near.flips, i)) * _RECORDS)
+            value = simd.get(table, (low ^ simd.get(near.flips, i)) * _RECORDS)
             level += value
             for j in range(h):
                 cell = simd.get(near.cells, (i, j))
                 simd.store(found, cell, simd.fma(both, value, simd.load(found, cell, total)))
         total += both * level
-    return total
+    for _ in range(distance):  # All of them differ alike in the high columns.
+        shift, mismatches = lowest_mismatch(mismatches, form)
+        column = np.int64(simd.popcount(form.tops & (np.uint64(1) << shift) - np.uint64(1)))
+        cell = 2 * (column << form.bits | np.int64(high_flips >> shift) & (1 << form.bits) - 1)
+        simd.store(found, cell, simd.load(found, cell, total) + total)
+    return simd.lane(total, 0)
 
 
 @jit
@@ -63,52 +92,35 @@ def _explain_neighbors(
 ) -> None:  # fmt: skip
     """Item i has the letters from `bounds[i]` up to `bounds[i + 1]`. The other arguments are as for pairs."""
     simd.keep_loops()
-    low_bits, cells, most = postings.letters * form.bits, 2 * form.window << form.bits, 0
-    for item in range(first, last):
-        most = max(most, bounds[item + 1] - bounds[item] + form.window + LANES)
-    low_mask, letter_mask, n_support = (1 << low_bits) - 1, (1 << form.bits) - 1, factors.values.shape[1]
+    low_bits, n_support = postings.letters * form.bits, factors.values.shape[1]
     table, lanes = simd.scratch(_RECORDS << low_bits, np.float64), simd.scratch(_RECORDS * n_support, np.float64)
-    found, totals = np.empty((most, cells)), np.empty(most)
-    highs, visitors = np.empty(most, np.int32), np.empty(most + LANES, np.int32)
     for item in range(first, last):
-        start, row = bounds[item], factors.rows[bounds[item]]
-        n = bounds[item + 1] + form.window - 1 - start
+        start, end, low_mask = bounds[item], bounds[item + 1], (1 << low_bits) - 1
+        n, row = end + form.window - 1 - start, factors.rows[start]
+        found, totals = np.empty((n, 2 * form.window << form.bits)), np.empty(n)
+        highs, visitors = np.empty(n + LANES, np.int32), np.empty(n + 2 * LANES, np.int32)
+        found.fill(0)
+        totals.fill(0)
+        for w in range(n + LANES):  # A window that does not count is marked as negative.
+            highs[w] = windows.keys[start + w] >> low_bits if w < n and windows.weights[start + w] else -1
         for lane in range(_RECORDS):
             for s in range(n_support):
                 lanes[s * _RECORDS + lane] = factors.values[min(row + lane, len(factors.values) - 1), s]
-        for w in range(n + LANES):  # A window that does not count is marked as negative.
-            highs[w] = windows.keys[start + w] >> low_bits if w < n and windows.weights[start + w] else -1
-            totals[w] = 0
-            found[w].fill(0)
         for high in range(len(postings.starts) - 1):
             if postings.starts[high] == postings.starts[high + 1]:
                 continue
-            table.fill(0)
-            for posting in postings.values[postings.starts[high] : postings.starts[high + 1]]:
-                at = (np.int64(posting >> np.uint64(_KEY_SHIFT)) & low_mask) * _RECORDS
-                values = simd.load(lanes, np.uint32(posting >> np.uint64(_OWNER_SHIFT)) * _RECORDS, _RECORDS)
-                simd.store(table, at, simd.fma(values, np.uint8(posting), simd.load(table, at, _RECORDS)))
-            for distance in range(len(amounts)):
-                count = np.uint64(0)
-                for w in range(0, n, LANES):
-                    some = simd.load(highs, w, LANES)
-                    visits = (hamming(some ^ high, form) == distance) & (some >= 0)
-                    count = simd.append(visitors, count, visits, simd.load(RANKS, 0, LANES) + w)
-                for w in visitors[:count]:
-                    key, own = np.int64(simd.get(windows.keys, start + w)), found[np.uint32(w)]
-                    own_table = table[np.uint64(simd.get(factors.rows, start + w) - row) :]
-                    total = _read_range(key & low_mask, distance, own_table, near, amounts, own)
-                    totals[np.uint32(w)] += simd.lane(total, 0)
-                    flips = np.uint64((key >> low_bits ^ high) << low_bits)
-                    mismatches = nonzero_fields(flips, form.lows, form.tops)
-                    for _ in range(distance):
-                        shift, mismatches = lowest_mismatch(mismatches, form)
-                        column = np.int64(simd.popcount(form.tops & (np.uint64(1) << shift) - np.uint64(1)))
-                        cell = 2 * (column << form.bits | np.int64(flips >> shift) & letter_mask)
-                        simd.store(own, cell, simd.load(own, cell, total) + total)
+            _fill_range(postings.values[postings.starts[high] : postings.starts[high + 1]], low_mask, lanes, table)
+            for distance in range(len(amounts)):  # Windows at one distance read alike, so branches are predicted.
+                for w in visitors[: _find_visitors(highs, n, high, distance, form, visitors)]:
+                    key, lane = np.int64(simd.get(windows.keys, start + w)), simd.get(factors.rows, start + w) - row
+                    flips, own = np.uint64(key & ~low_mask ^ high << low_bits), np.uint32(w)
+                    totals[own] += _read_range(
+                        key & low_mask, flips, table[np.uint64(lane) :], near, form, amounts, found[own]
+                    )
         for w in range(n):
-            own_cells = found[w].reshape(form.window, -1, 2)
-            add_to_letters(windows, start + w, totals[w], own_cells, form, (start, bounds[item + 1]), sums)
+            add_to_letters(
+                windows, start + w, totals[w], found[w].reshape(form.window, -1, 2), form, (start, end), sums
+            )
 
 
 EXPLAIN_NEIGHBORS = Operation(
