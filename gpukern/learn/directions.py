@@ -34,7 +34,8 @@ class _Subspace:
     def __init__(self, records: int, diagonal: float, device: Device) -> None:
         self.diagonal, self.device, self._room = diagonal, device, device.xp.empty((2, _MOST_DIRECTIONS, records))
         self._rows = self._room[:, :0]  # The basis, and K times it.
-        self._worth_keeping = np.zeros((0, 0))  # As columns of coordinates.
+        self._steepest = list[float]()  # The coordinates of the last direction that was added,
+        self._worth_keeping = np.zeros((0, 0))  # and as columns, of those that shrinking keeps.
 
     def _shrink(self) -> None:
         kept = self.device.upload(np.linalg.qr(self._worth_keeping)[0].T)
@@ -46,12 +47,14 @@ class _Subspace:
         """False if rounding errors forbid it."""
         if self._rows.shape[1] == _MOST_DIRECTIONS:
             self._shrink()
-        (rows, k_rows), (vector, product) = self._rows, pair
+        xp, (rows, k_rows), (vector, product) = self.device.xp, self._rows, pair
         within = k_rows @ vector
         new, k_new = vector - within @ rows, product - within @ k_rows
         errors = rows @ product - within  # Zero without rounding, since K is symmetric.
-        squares = self.device.xp.stack([vector @ product, new @ k_new, new @ new, errors @ errors])
-        whole, outside, euclidean, error = self.device.download(squares).tolist()
+        squares = xp.stack([vector @ product, new @ k_new, new @ new, errors @ errors])
+        whole, outside, euclidean, error, *self._steepest = self.device.download(
+            xp.concatenate([squares, within])
+        ).tolist()
         if not error < _MOST_ERROR**2 * whole:
             return False
         if outside > _LEAST_OUTSIDE * whole:
@@ -59,16 +62,18 @@ class _Subspace:
                 return False
             self._rows = self._room[:, : len(rows) + 1]
             self._rows[0, -1], self._rows[1, -1] = new / math.sqrt(outside), k_new / math.sqrt(outside)
+            self._steepest.append(math.sqrt(outside))
         return True
 
-    def newton_step(self, steepest: Array, curvatures: Array) -> Pair:
-        xp, (rows, k_rows), roots = self.device.xp, self._rows, self.device.xp.sqrt(curvatures)
-        scaled = k_rows * roots
+    def newton_step(self, curvatures: Array) -> Pair:
+        """For the steepest direction that was added last."""
+        xp, (rows, k_rows), curved = self.device.xp, self._rows, self.device.xp.flatnonzero(curvatures > 0)
+        roots, scaled = xp.sqrt(curvatures[curved]), k_rows.take(curved, axis=1)
+        scaled *= roots
         # The intercept takes up the mean of the scores' changes, so that adds no curvature.
-        means = scaled @ roots / xp.sqrt(xp.maximum(curvatures.sum(), np.finfo(float).tiny))
-        found = self.device.download(xp.vstack([scaled @ scaled.T, means, k_rows @ steepest]))
-        values, vectors = np.linalg.eigh(found[:-2] - np.outer(found[-2], found[-2]))
-        step = vectors @ (found[-1] @ vectors / (1 + values.clip(0)))
+        means = scaled @ (roots / xp.sqrt(roots @ roots))
+        values, vectors = np.linalg.eigh(self.device.download(scaled @ scaled.T - means[:, None] * means))
+        step = vectors @ (self._steepest @ vectors / (1 + values.clip(0)))
         self._worth_keeping = np.column_stack([step, vectors[:, -_KEPT:]])
         coordinates = self.device.upload(step)
         return Pair(coordinates @ rows, coordinates @ k_rows)
@@ -91,7 +96,7 @@ class Directions:
     def next(self, steepest: Pair, curvatures: Array) -> Pair:
         """The gradient is minus the product of `steepest`, and `curvatures` are the loss's second derivatives."""
         if self._subspace and self._subspace.add(steepest):
-            return self._subspace.newton_step(steepest.vector, curvatures)
+            return self._subspace.newton_step(curvatures)
         self._subspace, direction = None, steepest
         if self._last and (norm := float(self._last[0].vector @ self._last[0].product)) > 0:
             before, step = self._last
