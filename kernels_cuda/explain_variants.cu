@@ -63,10 +63,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) explain_variants(
         __syncthreads();
         const f64 factor = support.gamma * support.scales[s];
         for (int p = threadIdx.x; p < letters; p += THREADS) {
-            f64 for_all = variants.before(variants.owners[p], s) + common[p];
+            const f64 before = variants.before(variants.owners[p], s);
+            const int own_letter = windows.holes[p] ? int(windows.keys[p] & letter_mask) : -1;
+            f64 for_all = common[p];
             for (int column = 0; column < window; ++column) for_all -= losses[p + column];
             for (int x = 0; x < size; ++x) {
-                const f64 value = exp((for_all + gains[x * width + p]) * variants.scales(p, x) * factor - support.gamma);
+                const f64 after = x == own_letter ? before : before + for_all + gains[x * width + p];
+                const f64 value = exp(after * variants.scales(p, x) * factor - support.gamma);
                 for (int output = 0; output < scores.shape[1]; ++output)
                     scores(blockIdx.x, output, p * size + x) += support.coefficients(s, output) * value;
             }

@@ -164,6 +164,15 @@ def test_an_rbf_whose_support_has_gaps_and_repeats(device, way, monkeypatch):
     check_explanations(model, ["", "AAAAAANACAC", "CC", "", "G", "TNANGTTAC", "ACGTTA", ""], device=device)
 
 
+@pytest.mark.parametrize("by_pairs", [False, True])
+@pytest.mark.filterwarnings("error")
+def test_a_records_own_letters_overflow_nothing(monkeypatch, by_pairs):
+    """This kernel's lone window would have a norm of nearly 0 if its own letter lost what others lose."""
+    monkeypatch.setattr(rbf_effects.RbfEffects, "_seconds", lambda *_: 1e9 * by_pairs)
+    model = make_model(gk.DistanceKernel(3, [2, 1 + 2**-20]), gamma=5.0)
+    check_explanations(model, [model.support[0][:3]])
+
+
 @given(st.lists(st.text("ACGTN", max_size=12), max_size=3), st.sampled_from([None, 2.0]))
 @settings(max_examples=15)
 @pytest.mark.filterwarnings("ignore:.*without 5 known letters")

@@ -87,7 +87,7 @@ def _add_pair(
 
 
 @inline
-def _read_cells(cells: Array, form: KeyFormat, changes: Array) -> None:
+def _read_cells(cells: Array, windows: Covering, start: int, form: KeyFormat, changes: Array) -> None:
     row, margin, lost = 2 * form.size + 2, form.window - 1, 0.0
     for p in range(-margin, len(changes)):
         at = (p + margin) * row
@@ -95,8 +95,11 @@ def _read_cells(cells: Array, form: KeyFormat, changes: Array) -> None:
         common = -lost
         for x in range(form.size):
             common += simd.get(cells, at + 2 * x)
-        for x in range(form.size if p >= 0 else 0):
-            simd.put(changes, (p, x), common + simd.get(cells, at + 2 * x + 1))
+        if p >= 0:
+            for x in range(form.size):
+                simd.put(changes, (p, x), common + simd.get(cells, at + 2 * x + 1))
+            if simd.get(windows.holes, start + p):  # The letter there is known, and to keep it changes nothing.
+                simd.put(changes, (p, simd.get(windows.keys, start + p) & (1 << form.bits) - 1), 0)
         lost -= simd.get(cells, at + row - 2)
 
 
@@ -106,7 +109,7 @@ def find_changes(
 ) -> None:
     """For the letters from `start` on × the alphabet, and the record s of the listed windows `others`.
 
-    `amounts` is `Rule.by_distance`. What it gives for the letter that is there means nothing.
+    `amounts` is `Rule.by_distance`.
     """
     simd.keep_loops()
     window, row, n = form.window, 2 * form.size + 2, len(changes) + form.window - 1
@@ -142,4 +145,4 @@ def find_changes(
                         )
                         key, end = np.uint64(simd.get(others.keys, other)), (at + window - 1) * row
                         _add_pair(key, np.int64(count), windows, start + at, end, form, amounts, work)
-    _read_cells(cells, form, changes)
+    _read_cells(cells, windows, start, form, changes)

@@ -29,7 +29,7 @@ def _explain_own(
     first: int, last: int, bounds: Array, owners: Array, windows: Covering, listed: Any, strands: int, form: KeyFormat,
     amounts: Array, sums: Array,
 ) -> None:  # fmt: skip
-    """K(Δ, x), but for the letter that is there. An item is a record, which has the letters between two bounds."""
+    """K(Δ, x). An item is a record, which has the letters between two bounds."""
     for record in range(first, last):
         start, end = bounds[record], bounds[record + 1]
         find_changes(windows, start, listed, record, strands, form, amounts, sums[start:end])
@@ -110,7 +110,7 @@ class NewScales:
         self._supports: dict[int, LetterSums] = {}  # The long record that the latest span lies in.
 
     def __call__(self, span: Span) -> Array:
-        """The span's letters × the alphabet: norm^−½ with that other letter there, or 0 if the record has no window."""
+        """The span's letters × the alphabet: norm^−½ with that letter there, or 0 if the record has no window."""
         problem, xp, norms = self.problem, span.device.xp, 2 * self._with_own_record(span)
         overlapping = span.codes, span.windows, problem.strands, problem.x.form, self._weights, problem.radius + 2
         span.device.run(EXPLAIN_OVERLAPS, len(span), *overlapping, norms)
@@ -121,11 +121,8 @@ class NewScales:
         """K(Δ, x)."""
         problem, device, record = span.own_problem, span.device, span.records.start
         if (length := int(span.batch.lengths[record])) <= min(self.long, len(span)):
-            own, sums = (
-                (device.upload(span.bounds), span.owners, span.windows, problem.columns.listed_on(device)),
-                span.zeros(),
-            )
-            amounts = device.upload(self.rule.by_distance())
+            own = device.upload(span.bounds), span.owners, span.windows, problem.columns.listed_on(device)
+            amounts, sums = device.upload(self.rule.by_distance()), span.zeros()
             device.run(EXPLAIN_OWN, len(problem.x), *own, problem.strands, problem.x.form, amounts, sums)
             return sums
         if record not in self._supports:

@@ -40,10 +40,7 @@ class RbfEffects:
         self.rbf, self.device, self.pairs = rbf, rbf.device, PairScores(rbf)
 
     def __call__(self, span: Span, scales: Array) -> Array:
-        """Letters × the alphabet × outputs. `scales` is each variant's norm^−½.
-
-        What it gives for the letter that is there means nothing.
-        """
+        """Letters × the alphabet × outputs. `scales` is each variant's norm^−½."""
         rbf, xp, scores = self.rbf, self.device.xp, []
         values = rbf.values(span.own_problem)
 
