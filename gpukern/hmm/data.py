@@ -11,7 +11,7 @@ from gpukern.cached import cached_property
 from gpukern.checks import check_room
 from gpukern.devices import Array, Device
 from gpukern.errors import warn
-from gpukern.hmm.gaps import Gaps, gaps_of
+from gpukern.hmm.gaps import Gaps, gaps_of, missing_positions
 from gpukern.hmm.observations import (
     DistinctRows,
     Levels,
@@ -23,7 +23,7 @@ from gpukern.hmm.observations import (
     ranked,
 )
 from gpukern.report import counted
-from gpukern.sequences import Batch, Residence, Sequences, Tracks, offsets_of, ranges, spans_of
+from gpukern.sequences import Batch, Residence, Sequences, Tracks, gather_spans, offsets_of, ranges, spans_of
 
 
 class Weights(NamedTuple):
@@ -111,12 +111,17 @@ class Data:
     def gaps(self) -> Gaps:
         return gaps_of(self.batch)
 
-    def are_blank(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """Whether each span of positions lies in one gap, and has no weights."""
-        bounds, weighted = self.gaps.bounds(self.batch.offsets), self.weights.places if self.weights else starts[:0]
-        passed = bounds.searchsorted(starts, "right")
-        is_inside = (passed % 2 == 1) & (passed == bounds.searchsorted(ends))
-        return is_inside & (np.searchsorted(weighted, starts) == np.searchsorted(weighted, ends))
+    def are_blank(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Whether each span has only missing positions, and no weights. Unlike `gaps`, it reads few of the others."""
+        if isinstance(self.batch, Tracks) and not self.batch.extremes.has_missing:
+            return np.zeros(len(starts), bool)
+        codes, unknown = missing_positions(self.batch)
+        if (blank := codes[starts] == unknown).any():
+            gathered = gather_spans(codes, starts[blank], lengths[blank])
+            blank[blank] = np.minimum.reduceat(gathered, offsets_of(lengths[blank])[:-1]) == unknown
+        if self.weights:
+            blank &= np.equal(*self.weights.places.searchsorted([starts, starts + lengths]))
+        return blank
 
     @cached_property
     def positions_outside_gaps(self) -> int:

@@ -22,6 +22,7 @@ from gpukern.sequences import Sequences, offsets_of
 from scripts.benchmarks.harness import data_folder, random_sequences
 from scripts.benchmarks.host import THREADS, measure
 from tests.emulator import emulated_gpu
+from tests.emulator.storage import memory
 
 SYMBOLS = 100_000_000
 METHODS = {"likelihood": "log_likelihood", "Viterbi": "viterbi", "expected counts": "expected_counts"}
@@ -52,7 +53,8 @@ def launches_row(title: str, batch: Sequences, method: str) -> str:
         counts.update(launches=1, symbols=int(lengths.sum()), in_turn=int(lengths.max()))
         CudaDevice.run(gpu, operation, items, *arguments, **keywords)
 
-    with mock.patch.object(gpu, "run", run):
+    # The emulator's usual memory would make the chunks shorter than they are on an H100.
+    with mock.patch.object(gpu, "run", run), mock.patch.object(memory, "capacity", 78 << 30):
         getattr(gk.load_model("cpg"), method)(batch, device=gpu)
     return f"| {title} | {counts['launches']} | {counts['symbols'] / len(batch.codes):.2f} | {counts['in_turn']:,} |"
 

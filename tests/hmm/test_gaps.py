@@ -271,3 +271,14 @@ def test_one_matrix_carries_the_sums_through_a_gap(device, stay, monkeypatch):
     monkeypatch.setattr(transfers, "from_every_state", lambda *given: tried.append(len(given[2])) or real(*given))
     model.log_likelihood(["A" + "N" * 1999], device=device)
     assert tried in ([1], [2])  # The chunks have two lengths at most.
+
+
+def test_a_label_or_a_number_among_missing_ones_is_not_skipped(device, monkeypatch):
+    model = gk.HMM([0.9, 0.1], [[0.999, 0.001], [0.001, 0.999]], gk.hmm.emissions.Gaussian([0, 1], [1, 1]))
+    record = np.full(400, np.nan)
+    record[[0, 207, *range(300, 400, 9)]] = 3
+    labels = [[None] * 333 + [0] + [None] * 66]
+    whole = model.log_likelihood(record, device="cpu"), model.path_log_probability(record, labels, device="cpu")
+    cut_short(monkeypatch)
+    found = model.log_likelihood(record, device=device), model.path_log_probability(record, labels, device=device)
+    assert_allclose(found, whole, rtol=1e-12)

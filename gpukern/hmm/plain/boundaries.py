@@ -7,6 +7,7 @@ turn, or each is run from every state. That gives its transfer matrix, and the v
 (`transfers.py`). In a gap one matrix serves many chunks, and a profile has a quicker way too (`flanks.py`).
 """
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -102,34 +103,38 @@ def repair_vectors(runner: Runner, chain: Chain, values: Values, run: Callable[[
         possible = chain.sums_before(found)[chain.after[wrong]] > -np.inf
         return wrong[possible & ~np.isnan(chain.totals(found)[chain.owners[wrong]])]
 
+    @functools.cache
+    def after_blank_chunks() -> np.ndarray:
+        starts = runner.part.places.start + chain.begins[chain.before]
+        return np.flatnonzero(runner.part.data.are_blank(starts, chain.lengths[chain.before]))
+
     def redo(wrong: np.ndarray) -> None:
         entries[wrong] = exits[wrong]
-        run(chain.schedule(chain.after[wrong]))
+        in_gaps, stand_ins = _through_gaps(runner, chain, after_blank_chunks(), wrong)
+        if len(in_gaps):
+            _multiply(runner, chain, vectors, in_gaps, stand_ins)
+        run(chain.schedule(chain.after[np.union1d(wrong, in_gaps)]))
 
     def solve_at_once(doubtful: np.ndarray) -> None:
         _multiply(runner, chain, vectors, doubtful, stand_ins=chain.before[doubtful])
         run(chain.schedule(chain.after[doubtful]))
 
-    if not (chain.boundaries and len(wrong := find_wrong())):
-        return
-    in_gaps, stand_ins = _after_blank_chunks(runner, chain)
-    if np.isin(wrong, np.append(in_gaps, in_gaps - 1)).any():
-        entries[wrong] = exits[wrong]
-        _multiply(runner, chain, vectors, in_gaps, stand_ins)
-        run(chain.schedule(chain.after[np.union1d(wrong, in_gaps)]))
-    repair(runner, chain.owners, find_wrong, redo, solve_at_once)
+    if chain.boundaries:
+        repair(runner, chain.owners, find_wrong, redo, solve_at_once)
 
 
-def _after_blank_chunks(runner: Runner, chain: Chain) -> tuple[np.ndarray, np.ndarray]:
-    """The boundaries that follow chunks in gaps, and for each the first such chunk of that length.
+def _through_gaps(runner: Runner, chain: Chain, blank: np.ndarray, mended: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the boundaries after `blank` chunks, those in a gap whose start is mended; and a chunk to stand in for each.
 
     Chunks of one length share their matrix there. If even those few matrices are dear, it gives no boundaries.
     """
-    begins, lengths = runner.part.places.start + chain.begins[chain.before], chain.lengths[chain.before]
-    found = np.flatnonzero(runner.part.data.are_blank(begins, begins + lengths))
-    _, firsts, ranks = np.unique(lengths[found], return_index=True, return_inverse=True)
-    kept = slice(None if runner.matrix_cost * len(firsts) <= len(found) + 2 * runner.width else 0)
-    return found[kept], chain.before[found[firsts[ranks]]][kept]
+    is_first, follows = np.diff(blank, prepend=-2) > 1, np.isin(blank - 1, mended)
+    gap_is_due = (follows | np.isin(blank, mended))[is_first]
+    due = blank[gap_is_due[is_first.cumsum() - 1] & (follows | ~is_first)]
+    _, firsts, ranks = np.unique(chain.lengths[chain.before[due]], return_index=True, return_inverse=True)
+    if runner.matrix_cost * len(firsts) > len(due) + 2 * runner.width:
+        return due[:0], due[:0]
+    return due, chain.before[due[firsts[ranks]]]
 
 
 def _multiply(runner: Runner, chain: Chain, vectors: Array, boundaries: np.ndarray, stand_ins: np.ndarray) -> None:
