@@ -54,7 +54,7 @@ def _store_block(store: _Store, top: int, left: int, band: Array, transposed: Ar
     simd.keep_loops()
     sums, formula, diagonal = store.sums, store.formula, store.diagonal
     height = min(_HEIGHT, len(sums) - top)
-    width = min(_WIDTH, sums.shape[1] - left, top + height + diagonal - left)
+    width = min(_WIDTH, min(sums.shape[1], top + height + diagonal) - left)
     for i in range(height):
         source, values = sums[top + i, left:], band[i % 8]
         valid = min(width, top + i + diagonal + 1 - left)
@@ -62,7 +62,8 @@ def _store_block(store: _Store, top: int, left: int, band: Array, transposed: Ar
             simd.prefetch(sums, (top + i + 2, left + j))
         if formula.row_norms is not None and formula.gamma:
             for j in range(valid):
-                values[j] = rbf(formula.gamma, value_of(formula, source[j], top + i, left + j, formula.row_norms))
+                quotient = value_of(formula, source[j], top + i, np.uint64(left + j), formula.row_norms)
+                values[j] = rbf(formula.gamma, quotient)
         else:
             for j in range(valid):
                 values[j] = value_of(formula, source[j], top + i, np.uint64(left + j), band)

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.cached import cached_property
-from gpukern.devices import Array, CpuDevice, Device
+from gpukern.devices import Array, CpuDevice, Device, ceil_div
 from gpukern.errors import LimitError
-from gpukern.sequences import Sequences, cut, gather_spans, offsets_of, record_at
+from gpukern.sequences import Sequences, cut, gather_spans, offsets_of, ranges, record_at, spread
 from gpukern.strings import windows
 from gpukern.strings.windows import KEY_TYPES, LIST_WINDOWS, PADDING, KeyFormat, Letters, Listing, Windows
 
 MAX_LETTERS = 2**30 - 1  # In one record, so that a count over both strands fits int32.
-_SAMPLE_RECORDS = 256
+_SAMPLE_RECORDS, _BYTE = 256, 255
 # A hash table for more of a record's windows would leave the cache. Those are sorted, and so reach a trie in its order.
 _MOST_HASHED = 1 << 17
 _MOST_COPIES = 8  # With more windows for each possible one, listing them all takes more memory than the table.
@@ -154,6 +154,18 @@ class Side:
         for own in spans:
             order[own] = own.start + keys[own].argsort()
         return Windows(keys[order], np.asarray(counts)[order], starts, ends)
+
+    @cached_property
+    def capped(self) -> Windows:
+        """The distinct windows, with counts that fit a byte: a more frequent window stands several times."""
+        keys, counts, starts, ends = self.distinct
+        if self.commonest.max() <= _BYTE:
+            return self.distinct
+        places = ranges(starts, ends - starts)
+        copies = ceil_div(totals := np.asarray(counts)[places], _BYTE)
+        (owners, ranks), edges = spread(copies), offsets_of(copies)[offsets_of(ends - starts)]
+        counts = np.minimum(totals[owners] - _BYTE * ranks, _BYTE).astype(np.int32)
+        return Windows(*(np.pad(each, (0, PADDING)) for each in (keys[places[owners]], counts)), edges[:-1], edges[1:])
 
     def distinct_on(self, device: Device) -> Windows:
         if device.name not in self._distinct:

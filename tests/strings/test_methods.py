@@ -91,6 +91,15 @@ def test_each_cover_finds_each_pair_once(device, k, radius, letters):
         assert sums_of(forest, slice(0, 5), slice(0, 5)).tolist() == by_distance(x, x, k, weights, letters)
 
 
+@pytest.mark.parametrize("longest", [60, 600])
+def test_a_cover_merges_repeats_however_frequent(device, longest):
+    x, weights = [*related_strings(0, 3, 40), "A" * longest + "C", "AT" * longest + "AAAAAAAAAAAG", ""], [90, 9, 1]
+    forest = TrieMethod(make_problem(x, None, 11, weights, strands=2), device)
+    forest.parts = Cover(forest.problem.x.form, ignored=4, radius=2)
+    assert forest.merges_rows
+    assert sums_of(forest, slice(0, 6), slice(0, 6)).tolist() == by_distance(x, x, 11, weights, "ACGT", True)
+
+
 @pytest.mark.parametrize(
     ("method", "k", "weights", "letters"),
     [

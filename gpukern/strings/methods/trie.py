@@ -16,10 +16,12 @@ from gpukern.devices import ceil_div, simd
 from gpukern.strings.methods.base import Target, WindowMethod, by_size
 from gpukern.strings.methods.filters import Cover, Filter, Parts
 from gpukern.strings.methods.trie_dot import TRIE_DOT, Search, most_columns
+from gpukern.strings.side import Side
 from gpukern.strings.trie import DIGIT_BITS, Forest, ForestBuilder, node_shift
 from gpukern.strings.windows import Windows
 
 _MAX_TRIES = 512
+_FEW_REPEATS = 1.03  # Windows for each distinct one. The pairs of repeats grow as the square of the excess.
 _BUILD_NANOSECONDS, _PASS_NANOSECONDS = 7.0, 5.0  # On the host: a posting, and each further pass of sorting it.
 _BUILD_SLOWDOWN = {24: 1, 27: 2.5}  # By the bytes of a trie.
 _BLOCK_SECONDS = 5e-4  # What building and searching any forest takes.
@@ -72,7 +74,7 @@ class TrieMethod(WindowMethod):
         if (building + problem.x.n_distinct * least / self.device.workers) * 1e-9 + _BLOCK_SECONDS > self.rival:
             return
         self._has_repeats = problem.x.has_long_repeats or problem.y.has_long_repeats
-        if not self.bare and not self._has_repeats:
+        if not self.bare:
             choices += Cover.choices(form, radius)
         if plans := {parts: self._estimate(parts) for parts in choices if parts.tries <= _MAX_TRIES}:
             self.parts = min(plans, key=plans.__getitem__)
@@ -80,19 +82,23 @@ class TrieMethod(WindowMethod):
             self.merges_rows = self._merges(self.parts)
 
     def _merges(self, parts: Filter) -> bool:
-        """Whether repeated windows are merged, with counts. Those hold any weights too, except in packed postings."""
-        return self._has_repeats or (self.problem.is_weighted and not isinstance(parts, Cover))
+        """Whether repeated windows are merged, with counts. Those hold any weights too, and are cheap if packed."""
+        if isinstance(parts, Cover):
+            return self._has_repeats or any(
+                side.n_windows > _FEW_REPEATS * side.n_distinct for side in self.problem.sides
+            )
+        return self._has_repeats or self.problem.is_weighted
 
     def _estimate(self, parts: Filter) -> tuple[float, float, int, int]:
         """With these parts: the seconds in all and for building, and a block's columns and windows."""
         problem, costs, merged = self.problem, _COSTS[self.device.kind], self._merges(parts)
         packed = isinstance(parts, Cover)
-        has_rests = not (self.bare or packed)  # In an array of their own.
+        has_rests, counted = not (self.bare or packed), merged and not packed  # Each in an array of its own.
         rest_bytes, n_words = 0 if self.bare else parts.rest_type.itemsize, parts.n_words
         # For one pair of windows.
         scanned = sum(tries * problem.agreement[letters] for letters, tries in parts.tries_by_letters.items())
         matched = scanned if self.bare else min(scanned, problem.chance_within(problem.radius))
-        adding = costs.counted if merged else costs.bare if self.bare else costs.match
+        adding = costs.counted if counted else costs.bare if self.bare else costs.match
         scanning = costs.packed if packed else costs.scan * (rest_bytes and (rest_bytes + 2) / 6)
         pair = scanned * scanning + matched * adding
 
@@ -101,7 +107,7 @@ class TrieMethod(WindowMethod):
         # Few postings to a word call for large blocks, since each block costs a row window a descent in every trie.
         wanted = max(costs.trie_postings, 64 * parts.tries / max(scanned, 1e-12))
         label_bytes = problem.x.key_type.itemsize if node_shift(n_words, min(columns, wanted)) else 0
-        posting_bytes = 2 * (not packed) + rest_bytes + label_bytes + 4 * merged + min(8, 4 * n_words / (columns + 1))
+        posting_bytes = 2 * (not packed) + rest_bytes + label_bytes + 4 * counted + min(8, 4 * n_words / (columns + 1))
         fitting = self.device.free_memory() / 4 / parts.tries / posting_bytes
         if parts.tries > problem.radius + 1 and problem.strands * problem.y.totals.max() > fitting:
             return math.inf, 0, 1, 1  # One record's forest would not fit; a smaller forest may.
@@ -128,11 +134,21 @@ class TrieMethod(WindowMethod):
         fields = upload(layout.fields), upload(layout.rest_fields)
         return Search(*fields, problem.x.form, upload(layout.belonging), upload(wrapped[:-1]), by_rest)
 
+    def _windows(self, side: Side) -> Windows:
+        if not self.merges_rows:
+            return side.listed
+        return side.capped if isinstance(self.parts, Cover) else side.distinct
+
+    def _row_windows(self) -> tuple[Windows, np.ndarray]:
+        if self.merges_rows and isinstance(self.parts, Cover):
+            return Windows(*map(self.device.upload, self.problem.x.capped)), self.problem.x.capped.sizes
+        return super()._row_windows()
+
     def _column_sizes(self) -> np.ndarray:
-        return self.problem.columns.distinct.sizes if self.merges_rows else super()._column_sizes()
+        return self._windows(self.problem.columns).sizes
 
     def _index(self, columns: slice) -> Forest:
-        windows = (self.problem.columns.distinct if self.merges_rows else self.problem.columns.listed).of(columns)
+        windows = self._windows(self.problem.columns).of(columns)
         rest_type = None if self.bare else self.parts.rest_type
         packed, (fields, rest_fields, *_) = isinstance(self.parts, Cover), self.parts.layout()
         builder = ForestBuilder(windows, fields, rest_fields, self.parts.n_words, rest_type, packed)
@@ -143,6 +159,6 @@ class TrieMethod(WindowMethod):
         rounds = ceil_div(windows, self.device.workers * _COSTS[self.device.kind].band_windows)
         bands = min(rounds * self.device.workers, rows.n_records)
         packed = isinstance(self.parts, Cover)
-        form = {"bare": self.bare, "packed": packed, "counted": self.merges_rows}
-        form["weighted"] = packed and self.problem.is_weighted
+        form = {"bare": self.bare, "packed": packed, "counted": self.merges_rows and not packed}
+        form["weighted"] = packed and (self.merges_rows or self.problem.is_weighted)
         self.device.run(TRIE_DOT, bands, rows, bands, index, self._search, target, **form)
