@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.checks import real_number, whole_number
-from gpukern.devices import Array, CpuDevice, DeviceLike
+from gpukern.devices import Array, CpuDevice, DeviceLike, ceil_div
 from gpukern.errors import GpukernWarning, warn
 from gpukern.learn.examples import Examples
 from gpukern.learn.model import StringModel
@@ -58,7 +58,9 @@ class Trainer:
                 f"the weights of {kernel!r} can make a matrix indefinite, and then a fit is not the best one; "
                 "without max_mismatches (-d), the built-in kernels never do"
             )
-        choice = Choice(device, products=_PRODUCTS * whole_number("fits", fits, 1) * len(examples.scored_classes))
+        solvers = whole_number("fits", fits, 1) * len(examples.scored_classes)
+        rounds = ceil_div(solvers, _MOST_SOLVERS)
+        choice = Choice(device, _PRODUCTS * rounds, columns=ceil_div(solvers, rounds))
         self._product = prepare_product(problem, choice, self.normalize, gamma)
         self.problem, self.device = self._product.problem, self._product.device
         self._diagonal = 0.0

@@ -1,6 +1,6 @@
 """Training, accuracy and prediction. Give words to run only the groups whose names hold one of them.
 
-The groups are auc, peer10, peer11, large, predict, explain and product. --wait lets gkmsvm-lite finish.
+The groups are auc, peer10, peer11, large, encode, predict, explain and product. --wait lets gkmsvm-lite finish.
 """
 
 import importlib.util
@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from sklearn.svm import SVC
 import gpukern as gk
 from gpukern.devices import CpuDevice, Device
 from gpukern.learn import KernelClassifier, StringKernel
+from gpukern.strings import LSGKM_KERNEL
 from scripts.benchmarks.harness import (
     Row,
     data_folder,
@@ -57,7 +59,8 @@ def real(name: str, part: str) -> tuple[gk.Sequences, np.ndarray]:
 def warmed(kernel: gk.Gapped, device: Device, normalize: bool = True) -> KernelClassifier:
     """A classifier that has been fitted once, with the loops of small and of large jobs compiled."""
     x, y = planted(600)
-    gk.kernel_operator(x, kernel=gk.Gapped(6, 4), device=device, method="table").matvec(y)
+    for method in "table", "cover":
+        gk.kernel_operator(x, kernel=replace(kernel, length=6, k=4), device=device, method=method).matvec(y)
     classifier = KernelClassifier(kernel, normalize=normalize, device=device, tol=0.5).fit(x, y)
     classifier.decision_function(planted(10)[0])
     return classifier.set_params(tol=KernelClassifier().tol)
@@ -118,6 +121,15 @@ def peer_rows(device: Device, length: int, job: str, x: gk.Sequences, y: np.ndar
     yield Row(job, seconds, "gkmsvm-lite", peer_seconds, note)
 
 
+def encode_rows(device: Device, n: int = 120_000) -> Iterator[Row]:
+    """As many letters as ENCODE's 80,000 records of 300 bp."""
+    for kernel in LSGKM_KERNEL, replace(LSGKM_KERNEL, center_weights=(50, 50)):
+        KernelClassifier(kernel, device=device, tol=0.9).fit(*planted(max(30, n // 10)))  # Compiles.
+        seconds, classifier = timed(partial(KernelClassifier(kernel, device=device).fit, *planted(n)), 1)
+        job = f"train {n:,} × 200 bp, LS-GKM's default{', centre weights' * bool(kernel.center_weights)}"
+        yield Row(job, seconds, note=f"{classifier.n_iter_} iterations")
+
+
 def large_row(device: Device, kernel: gk.Gapped, n: int, target: str) -> Row:
     classifier, (test, truth) = warmed(kernel, device), planted(min(n, 2000), seed=1)
     seconds, _ = timed(partial(classifier.fit, *planted(n)), 1)
@@ -162,14 +174,23 @@ def explain_rows(device: Device) -> Iterator[Row]:
 
 
 def product_rows(device: Device) -> Iterator[Row]:
-    jobs = [("dna", GAPPED), ("dna", gk.Spectrum(16)), ("protein", gk.Mismatch(5, 1)), ("protein", gk.Mismatch(7, 1))]
-    for alphabet, kernel in jobs:
+    jobs = [
+        ("dna", GAPPED, "table"),
+        ("dna", gk.Gapped(13, 6), "cover"),
+        ("dna", gk.Gapped(16, 8, both_strands=True), "cover"),
+        ("dna", gk.Spectrum(16), "masks"),
+        ("protein", gk.Mismatch(5, 1), "table"),
+        ("protein", gk.Mismatch(7, 1), "masks"),
+    ]
+    for alphabet, kernel, method in jobs:
         batch, vector = random_sequences(20_000, 200, alphabet), np.random.default_rng(0).normal(size=20_000)
-        for n in 2000, len(batch):
+        for n in 200, len(batch):  # The first compiles.
             start = time.perf_counter()
-            operator = gk.kernel_operator(batch[:n], kernel=kernel, device=device)
-            note = f"after {time.perf_counter() - start:.2g} s of preparing"
-        yield Row(f"K·v, 20,000 × 200, {alphabet}, {kernel!r}", timed(partial(operator.matvec, vector))[0], note=note)
+            operator = gk.kernel_operator(batch[:n], kernel=kernel, device=device, method=method)
+            note = f"by {method}, after {time.perf_counter() - start:.2g} s of preparing"
+        yield Row(
+            f"K·v, 20,000 × 200, {alphabet}, {kernel!r}", timed(partial(operator.matvec, vector), 2)[0], note=note
+        )
 
 
 def gpu_rows(device: Device, scale: float = 1.0) -> Iterator[Row]:
@@ -187,6 +208,7 @@ def cpu_rows(words: list[str], patience: float) -> Iterator[Row]:
     on_real_data = {"auc": auc_rows} | {f"peer{length}": partial(_zzz3_rows, length, patience) for length in (10, 11)}
     groups: dict[str, Callable[[Device], Iterator[Row]]] = on_real_data | {
         "large": large_rows,
+        "encode": encode_rows,
         "predict": predict_rows,
         "explain": explain_rows,
         "product": product_rows,

@@ -83,7 +83,7 @@ class TileProduct(Product):
 
     @staticmethod
     def seconds(problem: Problem, device: Device, products: int, rival: float) -> float:
-        return products * _making_seconds(problem, device, rival)
+        return products * _making_seconds(problem, device, rival / products)
 
     def _raw_times(self, vectors: Array) -> Array:
         sink, whole = self._sink, self._worker.matrix.whole
@@ -107,7 +107,7 @@ class MatrixProduct(Product):
         if 8 * problem.size > device.free_memory() // 2:
             return math.inf
         multiplying = products * problem.size * _VALUE_SECONDS[device.kind].multiplying
-        return _making_seconds(problem, device, rival) + multiplying
+        return _making_seconds(problem, device, rival - multiplying) + multiplying
 
     def _raw_times(self, vectors: Array) -> Array:
         with blas_threads(self.device.host.workers):

@@ -24,11 +24,12 @@ _STUDY_SECONDS, _WINDOW_STUDY_SECONDS = 0.02, 2e-8
 
 
 class Choice(NamedTuple):
-    """What the user says about a product: where it runs, about how many vectors will come, and by which way."""
+    """Where to multiply, about how often, by which way, and by how many vectors at a time."""
 
     device: DeviceLike
     products: int
     method: str = "auto"
+    columns: int = 1
 
 
 def _allowed_ways(problem: Problem, method: str) -> list[type[Product]]:
@@ -76,18 +77,18 @@ def _kept_tiles(problem: Problem, device: Device, products: int, seconds: float)
 
 def prepare_product(problem: Problem, choice: Choice, normalize: bool = False, gamma: float | None = None) -> Product:
     """Choose the device and the way, and do its setup. Any norms are worked out there too."""
-    host, (wanted, products, method) = problem.host, choice
+    host, (wanted, products, method, columns) = problem.host, choice
     if gamma is not None:
         problem, normalize = replace(problem, gamma=checked_gamma(gamma)), True
-    on_host = cheapest(problem, host, products) if wanted == "auto" else None
+    on_host = cheapest(problem, host, products, columns=columns) if wanted == "auto" else None
     device = choose_device(wanted, host.workers, on_host[1] * host.workers if on_host else 0)
     problem = normalized(problem, device, gamma) if normalize else problem
     with device.active():
         is_planned = device.kind == "cpu" and method == "auto"
-        way, seconds = on_host if on_host and is_planned else cheapest(problem, device, products, method)
+        way, seconds = on_host if on_host and is_planned else cheapest(problem, device, products, method, columns)
         logger.debug("products on %s: by %s, about %.2g s for %d", device.name, way.name, seconds, products)
         if way is TileProduct and products > 1 and method == "auto":
             return _kept_tiles(problem, device, products, seconds)
         product = way(problem, device)
-        product.expect(products)
+        product.expect(products * columns)
         return product
