@@ -112,7 +112,7 @@ class StringModel(StoredModel):
         """The model of one class against the rest, whose classes are False and True. For None, its only score."""
         if label is None and len(self.intercepts) > 1:
             raise InputError(
-                f"choose one of the model's classes, with --class or `label`: {', '.join(self.class_names)}"
+                f"choose one of the model's classes, with `label` or --class: {', '.join(self.class_names)}"
             )
         if label is None:
             return self
