@@ -44,7 +44,7 @@ def test_repeats_are_planned_as_slow():
         problem = Problem.of(gk.Gapped(13, 6), as_sequences(x), None, CpuDevice()).integer_parts()[0][1]
         return NibbleMethod(problem, problem.host).seconds
 
-    x = random_strings(0, 200, 100, 100)
+    x = random_strings(0, 1000, 100, 100)
     assert seconds(["CA" * 20 + each[40:] for each in x]) > 5 * seconds(x)
 
 

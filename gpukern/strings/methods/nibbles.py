@@ -26,9 +26,10 @@ _GROUP = 8  # So many lanes of a strip belong to one column.
 _FULL = 255
 _MOST_MATCHES = 15  # That a table of weights tells apart.
 _MOST_LINES = 448  # These stay in the core's first cache.
-_SAMPLED = 256  # Windows of each side, from which the distances' chances are estimated.
-_RUNS = 4, 8, 16, 32, 64
+_RUNS = 4, 8, 16, 32
+_MOST_SAMPLED = 128  # Runs of the rows, and windows of the columns, which show how often a byte gets full.
 _LONGEST_WEIGHTED = _RUNS[0] << 16  # A longer row could overflow a lane's 32-bit sum.
+_SAMPLING_SECONDS = 4e-6  # Of the job, for each pair of those. Sampling then takes about 3% of it.
 
 # Nanoseconds on one thread, for one strip.
 _STEP, _PART, _WEIGHTED_STEP = 0.9, 0.3, 2.5  # For a row window.
@@ -191,9 +192,10 @@ def _loop(bits: int, part_letters: tuple[int, ...], weighted: bool) -> Any:
     return dot
 
 
-def _some_keys(side: Side, seed: int) -> np.ndarray:
-    """Windows at random, among which a repeat is as common as it is in the records."""
-    return side.sample.listed.keys[np.random.default_rng(seed).integers(0, max(side.sample.n_windows, 1), _SAMPLED)]
+def _sampled_runs(side: Side, n: int, length: int, seed: int) -> np.ndarray:
+    """Rows of keys that follow one another, from places at random."""
+    starts = np.random.default_rng(seed).integers(0, max(side.sample.n_windows - length, 0) + 1, (n, 1))
+    return side.sample.listed.keys[starts + np.arange(length)]
 
 
 class NibbleMethod(IndexMethod):
@@ -216,14 +218,14 @@ class NibbleMethod(IndexMethod):
         strips = ceil_div(int(ceil_div(self._column_sizes(), _GROUP).sum()) * _GROUP, lanes)
         seconds = strips * 1e-9 / min(self.device.workers, len(y))  # For each nanosecond that a strip takes.
         step = _STEP + _PART * len(self._parts) + _WEIGHTED_STEP * problem.is_weighted
-        if seconds * problem.share * x.n_windows * step > self.rival:
+        if (least := seconds * problem.share * x.n_windows * step) > self.rival:
             return
-        pairs = np.bincount(x.form.distances(_some_keys(x, 0)[:, None] ^ _some_keys(y, 1)).ravel(), None, window + 1)
-        # The chance of each sum that does not fill a byte: for one window, and then for runs of twice as many.
-        sums, costs = np.bincount(self._bytes, pairs / pairs.sum(), _FULL + 1), {}
-        for doubling in range(1, _RUNS[-1].bit_length()):
-            run, sums = 1 << doubling, np.convolve(sums[:_FULL], sums[:_FULL])[:_FULL]
-            costs[run] = (_RUN + lanes * max(1 - sums.sum(), 0) * (_REDO + run * _REDONE_PAIR)) / run
+        n = int(np.clip(math.sqrt(least / _SAMPLING_SECONDS), 8, _MOST_SAMPLED))
+        distances = x.form.distances(_sampled_runs(x, n, _RUNS[-1], 0).T[..., None] ^ _sampled_runs(y, n, 1, 1).T)
+        found, costs = np.array(self._bytes, np.uint8).take(distances), {}
+        for run in _RUNS:
+            full = np.count_nonzero(found[:run].sum(axis=0, dtype=np.uint16) >= _FULL) / n**2
+            costs[run] = (_RUN + lanes * full * (_REDO + run * _REDONE_PAIR)) / run
         self.run = min(_RUNS, key=costs.__getitem__)
         rows = x.n_windows * (step + costs[self.run]) + len(x) * _ROW
         self.seconds = seconds * (_FILL + problem.share * rows)
