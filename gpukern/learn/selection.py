@@ -1,6 +1,5 @@
 """Cross-validating values of C, and all that `gpukern train` does: that, and saving the best one's model."""
 
-import numbers
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -21,7 +20,7 @@ from gpukern.strings import Kernel, as_kernel
 
 
 def _checked_costs(costs: Any) -> np.ndarray:
-    listed = [costs] if isinstance(costs, numbers.Real | str) or costs is None else list(costs)
+    listed = list(costs) if np.iterable(costs) and not isinstance(costs, str) else [np.asarray(costs).item()]
     if not listed:
         raise InputError("give at least one value of C")
     return np.unique([real_number("C", cost, above=True) for cost in listed])

@@ -189,10 +189,11 @@ class HeldOut:
         """From a file that `save` or `gpukern train --held-out` wrote. Folds and classes come back as text."""
         text = read_text(path)
         with naming_errors(path):
-            lines = io.StringIO(re.sub(r"\A(\s*#.*\n)*\s*", "", text))
-            separator = next((mark for mark in "\t,;" if mark in text.partition("label")[0][-2:]), "\t")
+            table = re.sub(r"\A(\s*#.*\n)*\s*", "", text)  # Without comments above the titles.
+            separator = next((mark for mark in "\t,;" if mark in table.partition("label")[0][-2:]), "\t")
             try:
-                titles, *rows = filter(any, ([*map(str.strip, row)] for row in csv.reader(lines, delimiter=separator)))
+                lines = csv.reader(io.StringIO(table), delimiter=separator)
+                titles, *rows = filter(any, ([*map(str.strip, row)] for row in lines))
                 return cls._from_table(titles, rows)
             except (ValueError, IndexError, csv.Error) as error:
                 refuse_format(text, "a file of held-out scores")
@@ -217,10 +218,8 @@ class HeldOut:
         if titles[-1] == "score":
             return cls(names.tolist(), labels.astype(float), folds, costs, None, scores)
         # A label is guarded against spreadsheets, and its title needs no guard.
-        labels, classes = (
-            np.char.lstrip(labels, "'"),
-            [title.removeprefix("score_").lstrip("'") for title in titles[4:]],
-        )
+        labels = np.char.lstrip(labels, "'")
+        classes = [title.removeprefix("score_").lstrip("'") for title in titles[len(_TITLES) :]]
         if not set(classes) <= set(labels) or len(set(labels)) < 2:
             raise ValueError("each class must have some records, but not all")
         return cls(names.tolist(), labels, folds, costs, np.array(classes), scores)

@@ -82,6 +82,7 @@ def test_groups_are_spread_by_class():
         ([1, 2], 1, "one for each of 30 records"),
         (np.arange(30) % 3, [], "at least one value of C"),
         (np.arange(30) % 3, [1, -1], "C must be"),
+        (np.arange(30) % 3, np.array(-1.0), "C must be"),
     ],
 )
 def test_bad_folds_and_costs(folds, costs, message):
@@ -99,3 +100,8 @@ def test_the_file_gives_the_same_curves(tmp_path, name):
     assert (loaded.scores == found.scores).all() and list(loaded.curves())[1] == "=a, C = 1e-05"
     np.testing.assert_equal(loaded.curves(), found.curves())
     assert (loaded.measures["pr_auc"] == found.measures["pr_auc"]).all()
+
+
+def test_a_comment_above_the_titles_may_hold_any_word(tmp_path):
+    (tmp_path / "cv.csv").write_text("# my labels\nname,label,fold,C,score_1\na,1,1,1,0.5\nb,0,1,1,-0.5\n")
+    assert HeldOut.load(tmp_path / "cv.csv").means["auc"].tolist() == [1]

@@ -35,7 +35,7 @@ class Choice(NamedTuple):
 def _allowed_ways(problem: Problem, method: str) -> list[type[Product]]:
     if method == "auto":
         return [way for way in WAYS.values() if way.is_accurate(problem) and (way.has_values or not problem.gamma)]
-    if (way := WAYS.get(method)) is None:
+    if (way := WAYS.get(str(method))) is None:
         raise InputError(f"the method must be auto or one of {', '.join(WAYS)}, not {method!r}")
     if problem.gamma and not way.has_values:
         raise InputError(f"the {method} method cannot take gamma, since an RBF needs each value; leave method as auto")
@@ -67,7 +67,8 @@ def _kept_tiles(problem: Problem, device: Device, products: int, seconds: float)
     """With as many tiles kept as half of the free memory holds, and a warning if the others will take long."""
     room = device.free_memory() // 2
     if (seconds := seconds * (1 - room / (8 * problem.size * problem.share))) > _LONG_SECONDS:
-        remedy = "no gamma" if problem.gamma else "a shorter window"
+        is_cut = getattr(problem.kernel, "max_mismatches", None) is not None
+        remedy = "no gamma" if problem.gamma else "no max_mismatches (-d)" if is_cut else "a shorter window"
         warn(
             f"the matrix does not fit in memory, so each product takes about {seconds / products:,.0f} s; "
             f"fewer records or {remedy} would be far quicker"
