@@ -105,12 +105,6 @@ class RbfScorer:
         matrix = KernelMatrix(problem, np.dtype(np.float64))
         return fill_array(self.device.xp.empty(matrix.shape), matrix, [self.device])
 
-    def similarities(self, batch: Sequences) -> np.ndarray:
-        """K̂ between each record and each of the support."""
-        rows = self.support.with_rows(batch)
-        with self.device.active():
-            return self.device.download(self.normalized(self.values(rows), row_norms(rows, self.device) ** -0.5))
-
     def normalized(self, values: Array, scales: np.ndarray) -> Array:
         """K̂ from `values`, and their rows' norm^−½."""
         return values * self.device.upload(scales)[:, None] * self.scales
