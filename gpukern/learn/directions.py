@@ -52,9 +52,8 @@ class _Subspace:
         new, k_new = vector - within @ rows, product - within @ k_rows
         errors = rows @ product - within  # Zero without rounding, since K is symmetric.
         squares = xp.stack([vector @ product, new @ k_new, new @ new, errors @ errors])
-        whole, outside, euclidean, error, *self._steepest = self.device.download(
-            xp.concatenate([squares, within])
-        ).tolist()
+        found = self.device.download(xp.concatenate([squares, within]))
+        whole, outside, euclidean, error, *self._steepest = found.tolist()
         if not error < _MOST_ERROR**2 * whole:
             return False
         if outside > _LEAST_OUTSIDE * whole:

@@ -111,7 +111,8 @@ class CoverProduct(Product):
         return [max(summed_sizes(problem))] * len(problem.weights)
 
     def _raw_times(self, vector: Array) -> Array:
-        rows, *_, columns = 2 * list(self._sides.values())
+        lists_of_sides = list(self._sides.values())
+        rows, columns = lists_of_sides[0], lists_of_sides[-1]
         amounts, sums = Amounts.of(vector, columns), self.device.xp.zeros(self.problem.shape[0])
         for block, factor, eigenvalues in self._blocks:
             for side, lists in self._sides.items():
