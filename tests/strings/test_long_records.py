@@ -69,6 +69,13 @@ def test_cells_give_the_definition(window, letters, x, y, weights, prefix, both_
     assert by_cells(problem, min(prefix, window - 1)) == expected
 
 
+@pytest.mark.parametrize("window", [7, 20])
+def test_cells_that_meet_themselves(window):
+    x = related_strings(0, 3, 200)
+    problem = Problem.of(gk.Spectrum(window), as_sequences(x), None, CpuDevice()).with_weights([9, 4, 1])
+    assert by_cells(problem, 2) == by_distance(x, x, window, [9, 4, 1], "ACGT")
+
+
 def test_cells_take_centre_weights_and_a_single_term():
     x, kernel = related_strings(0, 5, 300), gk.Gapped(9, 4, both_strands=True, center_weights=(200, 30))
     ((_, problem),) = Problem.of(kernel, as_sequences(x), None, CpuDevice()).integer_parts()

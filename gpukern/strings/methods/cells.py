@@ -135,7 +135,8 @@ def _loop(lanes: int) -> Any:
                 slot_bits += 1
             for inner in range(masks.firsts[ignored], masks.firsts[ignored + 1] if weight else 0):
                 _place_words(columns, masks.fields[inner], slots, slot_bits, np.bool_(True))
-                _place_words(rows, masks.fields[inner], slots, slot_bits, np.bool_(False))
+                if rows.edges is not columns.edges:
+                    _place_words(rows, masks.fields[inner], slots, slot_bits, np.bool_(False))
                 multiply(rows, columns, weight, counts, sums)
                 for i in range(columns.edges[-1] if slot_bits else np.uint64(0)):
                     slots[columns.words[i]] = 0
@@ -148,10 +149,13 @@ def _loop(lanes: int) -> Any:
             for outer, wildcards in enumerate(masks.wildcards):
                 if prefix & wildcards:
                     continue
-                while not _gather(rows, prefix, wildcards, x):
-                    x = _enlarged(x)
                 while not _gather(columns, prefix, wildcards, y):
                     y = _enlarged(y)
+                if rows.children is columns.children:
+                    x = y
+                else:
+                    while not _gather(rows, prefix, wildcards, x):
+                        x = _enlarged(x)
                 if masks.are_hashed[0] and len(slots) < 2 * _SLOTS_PER_WINDOW * len(y.keys):
                     slots = np.zeros(2 * _SLOTS_PER_WINDOW * len(y.keys), np.uint64)
                     counts = np.zeros(max(len(slots), _MOST_WORDS) * lanes, np.uint32)
@@ -233,7 +237,8 @@ class CellMethod(IndexMethod):
     def _write_block(self, rows: slice, block: slice, lower: bool, index: Any, target: Target) -> None:
         sums = target.sums[:, target.first_column :][:, : block.stop - block.start]
         for band in slices(max(rows.start, block.start if lower else 0), rows.stop, _BAND):
-            found = self._multiply(self._root(self.problem.x, band), index)
+            is_own = self.problem.x is self.problem.columns and band == block
+            found = self._multiply(index if is_own else self._root(self.problem.x, band), index)
             sums[band.start - rows.start : band.stop - rows.start] = found[:, : sums.shape[1]]
 
     def _multiply(self, rows: _Root, columns: _Root) -> np.ndarray:
