@@ -23,6 +23,7 @@ from gpukern.sequences import ranges
 _AGREEMENT_ULPS = np.uint64(AGREEMENT / np.finfo(float).eps)
 _RETRY_SHARE = 1 / 4  # Wrong guesses are retried until that has cost this share of the cheaper sure way.
 _MOST_RETRIES = 100  # Each looks at every boundary, which costs about a hundredth of running them all.
+_LEAST_GAP_CHUNKS = 3  # Retries get through a shorter gap as quickly as matrices do.
 _EXPECTED_RETRIES = 8  # About how many it takes to get through a long run of wrong guesses.
 
 
@@ -129,8 +130,9 @@ def _through_gaps(runner: Runner, chain: Chain, blank: np.ndarray, mended: np.nd
     Chunks of one length share their matrix there. If even those few matrices are dear, it gives no boundaries.
     """
     is_first, follows = np.diff(blank, prepend=-2) > 1, np.isin(blank - 1, mended)
-    gap_is_due = (follows | np.isin(blank, mended))[is_first]
-    due = blank[gap_is_due[is_first.cumsum() - 1] & (follows | ~is_first)]
+    gaps = is_first.cumsum() - 1
+    gap_is_due = (follows | np.isin(blank, mended))[is_first] & (np.bincount(gaps) >= _LEAST_GAP_CHUNKS)
+    due = blank[gap_is_due[gaps] & (follows | ~is_first)]
     _, firsts, ranks = np.unique(chain.lengths[chain.before[due]], return_index=True, return_inverse=True)
     if runner.matrix_cost * len(firsts) > len(due) + 2 * runner.width:
         return due[:0], due[:0]
