@@ -33,7 +33,7 @@ def plain(text: object, most: int = 40) -> str:
 
 def legend(ax: Axes, names: Sequence[object], colours: Sequence[Any], **place: Any) -> None:
     handles = [Patch(color=colour) for colour in colours]
-    place = place or {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    place = place if "loc" in place else {"loc": "upper left", "bbox_to_anchor": (1, 1), **place}
     texts = ax.legend(handles, ["."] * len(handles), frameon=False, **place).get_texts()
     for text, name in zip(texts, names, strict=True):
         text.set_text(plain(name))  # Set afterwards, because a legend drops names that start with "_".

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.font_manager import FontProperties
@@ -18,11 +19,12 @@ from gpukern.devices import DeviceLike
 from gpukern.errors import InputError
 from gpukern.hmm import Model, originals_of, state_indices, with_copies
 from gpukern.plot.figures import COLOURS, OTHER, axes, legend, plain
-from gpukern.sequences import DNA, Sequences, Tracks, as_sequences
+from gpukern.sequences import DNA, Batch, Sequences, Tracks, as_sequences
 
 _BINS = 1500  # The most columns of a track.
 _LOGO_LETTERS = 400  # The most that are drawn as letters.
 _NO_GROUP = "#EEEEEE"  # The states without a colour.
+_MANY_COLOURS = colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)]).tolist()  # The dark ones first.
 _BASE_COLOURS = ["#009E73", "#0072B2", "#E69F00", "#D55E00"]
 
 
@@ -30,17 +32,31 @@ def _one_record(sequence: Any, batch_of: Callable[[Any], Any], start: int, end: 
     batch = batch_of(sequence if isinstance(sequence, Sequences | Tracks) else [sequence])
     if len(batch) != 1 or not (length := int(batch.offsets[-1])):
         raise InputError(f"a picture is of one sequence that is not empty, such as seqs[0]; this is {batch!r}")
-    start = whole_number("start", start, 0, length - 1)
-    return batch, slice(start, length if end is None else min(length, whole_number("end", end, start + 1)))
+    bins = getattr(batch, "bins", None)
+    reach = length if bins is None else int(bins.ends.max())
+    start = whole_number("start", start, 0, reach - 1)
+    end = reach if end is None else min(reach, whole_number("end", end, start + 1))
+    first, last = (start, end) if bins is None else bins.rows_before(np.zeros(2, int), np.array([start, end])).tolist()
+    if first == last:
+        raise InputError(f"{batch.label(0)} has no bin with its middle from {start + 1:,} to {end:,}")
+    return batch, slice(first, last)
 
 
 def _bin_edges(span: slice) -> np.ndarray:
     return np.unique(np.linspace(span.start, span.stop, _BINS + 1).astype(np.int64))
 
 
-def _along(ax: Axes, batch: Sequences, span: slice, ylabel: str) -> Axes:
-    """Label the axes. Positions count from 1, and each letter is centred on its position."""
-    ax.set(xlim=(span.start + 0.5, span.stop + 0.5), xlabel="position", ylabel=ylabel)
+def _places(batch: Batch, edges: np.ndarray) -> np.ndarray:
+    """Where edges between rows lie on the axis. It counts letters or bases from 1, each centred on its number."""
+    if (bins := getattr(batch, "bins", None)) is None:
+        return edges + 0.5
+    starts, ends = bins.spans(np.zeros(len(edges) - 1, int), edges[:-1], edges[1:])
+    return np.append(starts, ends[-1]) + 0.5
+
+
+def _along(ax: Axes, batch: Batch, span: slice, ylabel: str) -> Axes:
+    """Label the axes."""
+    ax.set(xlim=_places(batch, np.array([span.start, span.stop])), xlabel="position", ylabel=ylabel)
     ax.set_title(plain(batch.names[0]) if batch.given_names else "", loc="left")
     ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
     ax.xaxis.set_major_formatter("{x:,.0f}")
@@ -55,7 +71,7 @@ def _groups(model: Model, states: Sequence[str | int] | None, path: np.ndarray) 
         return {name: np.flatnonzero(with_copies(states, model.states, originals)).tolist()}
     distinct = np.unique(originals)
     use = np.bincount(originals, np.bincount(path, minlength=len(originals)))[distinct]
-    most_used = np.sort(distinct[np.argsort(-use, kind="stable")[: len(COLOURS)]])
+    most_used = np.sort(distinct[np.argsort(-use, kind="stable")[: len(_MANY_COLOURS)]])
     return {model.states[state]: np.flatnonzero(originals == state).tolist() for state in most_used}
 
 
@@ -66,8 +82,8 @@ def states(
     """The states' posterior probabilities along `sequence[start:end]`, under the Viterbi path's segments.
 
     Both are given the whole sequence, and gaps are left white. With `states`, those are drawn as one. Otherwise the
-    eight that the path uses most get a colour, each with its copies. Where positions outnumber the picture's columns,
-    a column shows their mean.
+    20 that the path uses most get a colour, each with its copies. Where positions outnumber the picture's columns,
+    a column shows their mean. For bins of a genome, `start`, `end` and the axis count its bases.
     """
     batch, span = _one_record(sequence, model.batch_of, start, end)
     decoding, edges = model.viterbi(batch, device=device, threads=threads), _bin_edges(span)
@@ -86,17 +102,18 @@ def states(
     if states is not None:
         on_path = np.ceil(on_path)  # A short segment in a long sequence stays visible.
     # The posteriors are stacked areas, under a band that mixes the colours of the Viterbi path in each column.
-    ax, colours = axes(ax, 10, 3), COLOURS[: len(groups)]
+    ax, places = axes(ax, 10, 3), _places(batch, edges)
+    colours = (COLOURS if len(groups) <= len(COLOURS) else _MANY_COLOURS)[: len(groups)]
     steps = np.pad([filled > 0, *posteriors], [(0, 0), (0, 1)], "edge")
-    ax.fill_between(edges + 0.5, steps[0], color=_NO_GROUP, step="post", linewidth=0)
-    ax.stackplot(edges + 0.5, steps[1:], colors=colours, step="post", linewidth=0)
+    ax.fill_between(places, steps[0], color=_NO_GROUP, step="post", linewidth=0)
+    ax.stackplot(places, steps[1:], colors=colours, step="post", linewidth=0)
     band = on_path @ np.array(list(map(to_rgb, colours))) + (1 - on_path.sum(1, keepdims=True)) * to_rgb(_NO_GROUP)
     band[filled == 0] = to_rgb("white")
-    ax.pcolormesh(edges + 0.5, [1.07, 1.17], band.clip(0, 1)[None], rasterized=True)
+    ax.pcolormesh(places, [1.07, 1.17], band.clip(0, 1)[None], rasterized=True)
     ax.set_ylim(0, 1.17)
     ax.set_yticks([0, 0.5, 1, 1.12], ["0", "0.5", "1", "Viterbi"])
     ax.spines["left"].set_bounds(0, 1)
-    legend(ax, list(groups), colours)
+    legend(ax, list(groups), colours, ncols=1 + (len(groups) > 10))
     return _along(ax, batch, span, "posterior probability")
 
 

@@ -63,6 +63,20 @@ def test_states_of_numbers_are_drawn(cli):
     assert "drew" in cli("plot", "states", "numbers.json", "x.tsv", "-o", "out.png").stderr
 
 
+def test_bins_are_drawn_in_the_genome_with_a_colour_for_each_state():
+    Path("x.bedgraph").write_text("".join(f"chr7\t{5000 + 100 * i}\t{5100 + 100 * i}\t{i // 4}\n" for i in range(60)))
+    model = gk.HMM(np.full(15, 1 / 15), np.full((15, 15), 1 / 15), Gaussian(np.arange(15)[:, None], [[0.01]] * 15))
+    tracks = gk.read_tracks("x.bedgraph")
+    ax = plot.states(model, tracks)
+    assert ax.get_xlim() == (5000.5, 11000.5)
+    assert len({patch.get_facecolor() for patch in ax.get_legend().get_patches()}) == 15
+    ax = plot.states(model, tracks, [3], start=6000, end=7000)
+    x, y = ax.collections[1].get_paths()[0].vertices.T
+    assert ax.get_xlim() == (6000.5, 7000.5) and (x[y > 0.99].min(), x[y > 0.99].max()) == (6200.5, 6600.5)
+    with pytest.raises(gk.InputError, match="no bin with its middle from 1 to 4,000"):
+        plot.states(model, tracks, end=4000)
+
+
 def test_a_gap_is_left_white():
     ax = plot.states(gk.load_model("cpg"), "AT" * 50 + "N" * 1000 + "CG" * 50, ["A+", "C+", "G+", "T+"])
     for area in ax.collections[:2]:
