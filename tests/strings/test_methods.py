@@ -146,7 +146,7 @@ def test_looking_up_two_windows_at_once(k, letters, weights):
 
 
 def test_threads_own_tables_that_fit_their_caches():
-    x = [*random_strings(0, 300, 5, 30), "AC" * 9000]
+    x = [*random_strings(0, 300, 5, 30), "AC" * 8000]
     problem = make_problem(x, None, 7, [22, 4, 2])
     method, whole = TableMethod(problem, CpuDevice(2)), slice(0, 301)
     lower, alone = sums_of(method, whole, whole, lower=True), sums_of(TableMethod(problem, CpuDevice(1)), whole, whole)
