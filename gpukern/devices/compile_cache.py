@@ -23,8 +23,8 @@ from numba.core.runtime import rtsys
 from numba.misc.appdirs import AppDirs
 
 _HERE = Path(__file__).parent
-# No loop names what these two files settle: the compiler's options, and the operators of vectors.
-_UNNAMED = [(_HERE / name).read_bytes() for name in ("compiling.py", "simd/vector.py")]
+# No loop names what these files settle: the compiler's options, and the operators of vectors.
+_UNNAMED = [(_HERE / name).read_bytes() for name in ("compiling.py", "compiler_shortcuts.py", "simd/vector.py")]
 _CHECKSUM_BYTES = 32
 
 

@@ -10,12 +10,15 @@ from numba.core import event, rewrites
 from gpukern.devices.absent_fields import AbsentFields
 from gpukern.devices.compile_cache import CompileCache
 from gpukern.devices.compiler_guard import held_signals
+from gpukern.devices.compiler_shortcuts import ShortcutCompiler
 from gpukern.report import logger
+
+_compile = functools.partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=ShortcutCompiler)
 
 
 def jit(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and keep the result on disk if any cache folder is writable."""
-    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    compiled = _compile(function, nogil=True)
     compiled._cache = CompileCache(function)
     compiled._compile_for_args = functools.partial(held_signals.during, compiled._compile_for_args)
     return compiled
@@ -23,7 +26,7 @@ def jit(function: Callable[..., Any]) -> Any:
 
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that LLVM inlines into the loops that call it."""
-    return numba.njit(function, error_model="numpy", forceinline=True, no_cpython_wrapper=True, _nrt=False)
+    return _compile(function, forceinline=True, no_cpython_wrapper=True, _nrt=False)
 
 
 class _Announcer(event.Listener):
