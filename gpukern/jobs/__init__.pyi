@@ -10,6 +10,5 @@ from .storing import tile_values as tile_values
 from .team import Team as Team
 from .tiles import Tile as Tile
 from .top_n import best_of_rows as best_of_rows
-from .transposing import transpose as transpose
 from .worker import Sink as Sink
 from .worker import Worker as Worker

@@ -10,7 +10,6 @@ from gpukern.devices import Array, Device, Launch, Operation, ceil_div, every, i
 from gpukern.jobs.formula import VALUE_TYPES, Formula, rbf, value_of
 from gpukern.jobs.matrix import TiledMatrix
 from gpukern.jobs.tiles import Tile
-from gpukern.jobs.transposing import transpose
 from gpukern.jobs.worker import Sink, Worker
 
 _HEIGHT, _WIDTH = 128, 512  # The CPU transposes this much at a time in its cache, so that it writes long runs.
@@ -71,7 +70,7 @@ def _store_block(store: _Store, top: int, left: int, band: Array, transposed: Ar
             _write(values, store.straight[top + i, left:], np.int64(0), valid)  # A literal would compile it again.
         if store.mirrored is not None and (i % 8 == 7 or i == height - 1):
             for j in range(0, valid, 8):
-                transpose(band, (0, j), transposed, (j, i // 8 * 8), 8)
+                simd.transpose(band, (0, j), transposed, (j, i // 8 * 8), 8)
     if store.mirrored is not None:
         for j in range(width):
             _write(transposed[j], store.mirrored[left + j, top:], max(0, left + j - diagonal - top), height)

@@ -7,8 +7,9 @@ by lane and keep the dtype; a scalar operand is cast to it.
 
 # These are not lazy: Numba must know the operators before it starts to compile a loop.
 from gpukern.devices.simd.bit_logic import bit_sum, equalities, high_word, lowest_bit, popcount
+from gpukern.devices.simd.byte_tables import look_up, sums_of_eight
 from gpukern.devices.simd.denormals import without_denormals
-from gpukern.devices.simd.features import CACHE_LINE, HAS_AVX512
+from gpukern.devices.simd.features import CACHE_LINE, HAS_AVX2, HAS_AVX512
 from gpukern.devices.simd.lanes import (
     bits,
     convert,
@@ -26,4 +27,5 @@ from gpukern.devices.simd.lanes import (
     where,
 )
 from gpukern.devices.simd.memory import aligned, append, gather, get, load, prefetch, put, scratch, store, stream
+from gpukern.devices.simd.transposing import transpose
 from gpukern.devices.simd.unrolling import keep_loops, repeat, unrolled

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from gpukern.devices import Array, inline, jit, simd
-from gpukern.jobs import transpose
 from gpukern.strings.windows import KeyFormat, Windows, nonzero_fields, weight_at
 
 # The sparse loop cuts a key into a prefix, four letters that may be wildcards, and two that are a vector's lanes.
@@ -149,7 +148,7 @@ def sparse_loop(lanes: int) -> Any:
             for start in range(0, _BLOCK, 16 * _VECTOR):
                 for at in range(0, 16 * _VECTOR, _VECTOR):
                     for lane in range(0, lanes, 8):
-                        transpose(by_column, (lane, start + at), lines, (at, lane), _VECTOR)
+                        simd.transpose(by_column, (lane, start + at), lines, (at, lane), _VECTOR)
                 for at in range(len(lines)):
                     place, line = (group, prefix * _BLOCK + start + at, 0), simd.load(lines, (at, 0), lanes)
                     if streamed:

@@ -17,7 +17,6 @@ import numpy as np
 from gpukern.cached import cached_property
 from gpukern.devices import Array, ceil_div, inline, jit, simd
 from gpukern.strings.methods.base import IndexMethod, Target
-from gpukern.strings.methods.byte_tables import look_up, sums_of_eight
 from gpukern.strings.side import Side
 from gpukern.strings.windows import KeyFormat, Windows, nonzero_fields, weight_at
 
@@ -137,7 +136,7 @@ def _loop(bits: int, part_letters: tuple[int, ...], weighted: bool) -> Any:
                 for part in range(n_parts):
                     shift, mask, first = parts[part]
                     matches += simd.load(strip.lines, ((key >> shift & mask) + first) * _LINE, _LINE)
-                found = look_up(table, _joined(matches & 15, matches >> 4) if has_halves else matches)
+                found = simd.look_up(table, _joined(matches & 15, matches >> 4) if has_halves else matches)
                 small = simd.minimum(small, found ^ _FULL) + found
                 if weighted:  # Summation by parts, since neighbouring windows often have one weight.
                     following = i + np.uint64(1)
@@ -148,7 +147,7 @@ def _loop(bits: int, part_letters: tuple[int, ...], weighted: bool) -> Any:
                 simd.store(sums.weighted, 0, wide)
                 simd.store(sums.by_lane, 0, simd.load(sums.by_lane, 0, lanes) + simd.convert(wide, np.uint32))
             else:
-                by_group += sums_of_eight(small)
+                by_group += simd.sums_of_eight(small)
             simd.store(sums.bytes, 0, small)
             if simd.largest(small) == _FULL:
                 _redo(rows, start, stop, strip, form, weights, sums)
@@ -212,7 +211,7 @@ class NibbleMethod(IndexMethod):
         problem, window = self.problem, self.problem.window
         x, y, self._parts = problem.x, problem.y, _part_letters(problem.x.form)
         too_long = problem.is_weighted and x.totals.max() > _LONGEST_WEIGHTED
-        if not simd.features.HAS_AVX2 or problem.radius >= min(window, _MOST_MATCHES + 1) or too_long:
+        if not simd.HAS_AVX2 or problem.radius >= min(window, _MOST_MATCHES + 1) or too_long:
             return
         lanes = _lanes(window)
         strips = ceil_div(int(ceil_div(self._column_sizes(), _GROUP).sum()) * _GROUP, lanes)

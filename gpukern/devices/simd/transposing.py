@@ -6,11 +6,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-
-def _shuffled(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
+from gpukern.devices.simd.vector import lane_indices, literal_intrinsic
 
 
 def _mixed(builder: Any, a: Any, b: Any, run: int, half: int) -> Any:
@@ -19,7 +16,8 @@ def _mixed(builder: Any, a: Any, b: Any, run: int, half: int) -> Any:
         firsts = list(range(run * half, lanes, 2 * run))
     else:  # Those in one half of each eight lanes.
         firsts = [eight + 4 * half + at for eight in range(0, lanes, 8) for at in range(0, 4, run)]
-    return _shuffled(builder, a, b, [first + other + i for first in firsts for other in (0, lanes) for i in range(run)])
+    picked = [first + other + i for first in firsts for other in (0, lanes) for i in range(run)]
+    return builder.shuffle_vector(a, b, lane_indices(picked))
 
 
 def _rows(context: Any, builder: Any, array: Any, value: Any, corner: Any, count: int) -> list[Any]:
@@ -29,7 +27,7 @@ def _rows(context: Any, builder: Any, array: Any, value: Any, corner: Any, count
     return [cgutils.get_item_pointer(context, builder, array, given, place) for place in places]
 
 
-@intrinsic(prefer_literal=True)
+@literal_intrinsic
 def transpose(typing: Any, source: Any, start: Any, target: Any, to: Any, lanes: Any) -> Any:
     """Copy eight rows of 8 or 16 `lanes` from `source[start]` on, as eight columns from `target[to]` on."""
     if not isinstance(lanes, types.IntegerLiteral) or source.dtype != target.dtype:
@@ -45,7 +43,7 @@ def transpose(typing: Any, source: Any, start: Any, target: Any, to: Any, lanes:
             mixed = [_mixed(builder, rows[a], rows[b], run, half) for a, b in pairs for half in (0, 1)]
             rows = [mixed[[*chain(*pairs)].index(i)] for i in range(8)] if count == 8 else mixed
         for i, place in enumerate(_rows(context, builder, target, values[2], values[3], count)):
-            column = _shuffled(builder, rows[i % 8], rows[i % 8], [i // 8 * 8 + lane for lane in range(8)])
+            column = builder.shuffle_vector(rows[i % 8], rows[i % 8], lane_indices(range(i // 8 * 8, i // 8 * 8 + 8)))
             builder.store(column, builder.bitcast(place, column.type.as_pointer()), align=1)
 
     return types.void(source, corner, target, corner, lanes), emit

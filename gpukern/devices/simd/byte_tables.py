@@ -4,23 +4,22 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
+
+from gpukern.devices.simd.vector import Vector, call_llvm, lane_indices
 
 _REGISTER = 32  # Bytes.
 
 
 def _lanes(builder: Any, a: Any, b: Any, first: int, count: int) -> Any:
     """A run of the lanes of two vectors laid end to end."""
-    return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), count)(list(range(first, first + count))))
+    return builder.shuffle_vector(a, b, lane_indices(range(first, first + count)))
 
 
 def _by_register(builder: Any, name: str, result: Any, other: Any, vector: Any) -> Any:
     """The results of an instruction on `other` and each register of a vector, end to end."""
-    signature = ir.FunctionType(result, [other.type] * 2)
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.avx2.{name}")
     registers = (_lanes(builder, vector, vector, at, _REGISTER) for at in range(0, vector.type.count, _REGISTER))
-    parts = [builder.call(function, [other, register]) for register in registers]
+    parts = [call_llvm(builder, f"x86.avx2.{name}", result, None, other, register) for register in registers]
     while len(parts) > 1:
         parts = [_lanes(builder, a, b, 0, 2 * a.type.count) for a, b in zip(parts[::2], parts[1::2], strict=True)]
     return parts[0]
@@ -45,4 +44,4 @@ def sums_of_eight(typing: Any, vector: Any) -> Any:
         zeros = ir.VectorType(ir.IntType(8), _REGISTER)(None)
         return _by_register(builder, "psad.bw", ir.VectorType(ir.IntType(64), 4), zeros, values[0])
 
-    return type(vector)(types.int64, vector.lanes // 8)(vector), emit
+    return Vector(types.int64, vector.lanes // 8)(vector), emit
