@@ -165,7 +165,7 @@ class Side:
         copies = ceil_div(totals := np.asarray(counts)[places], _BYTE)
         (owners, ranks), edges = spread(copies), offsets_of(copies)[offsets_of(ends - starts)]
         counts = np.minimum(totals[owners] - _BYTE * ranks, _BYTE).astype(np.int32)
-        return Windows(*(np.pad(each, (0, PADDING)) for each in (keys[places[owners]], counts)), edges[:-1], edges[1:])
+        return Windows(np.pad(keys[places[owners]], (0, PADDING)), np.pad(counts, (0, PADDING)), edges[:-1], edges[1:])
 
     def distinct_on(self, device: Device) -> Windows:
         if device.name not in self._distinct:

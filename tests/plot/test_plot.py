@@ -63,10 +63,11 @@ def test_states_of_numbers_are_drawn(cli):
     assert "drew" in cli("plot", "states", "numbers.json", "x.tsv", "-o", "out.png").stderr
 
 
-def test_bins_are_drawn_in_the_genome_with_a_colour_for_each_state():
-    Path("x.bedgraph").write_text("".join(f"chr7\t{5000 + 100 * i}\t{5100 + 100 * i}\t{i // 4}\n" for i in range(60)))
+def test_bins_are_drawn_in_the_genome_with_a_colour_for_each_state(tmp_path):
+    rows = (f"chr7\t{5000 + 100 * i}\t{5100 + 100 * i}\t{i // 4}\n" for i in range(60))
+    (tmp_path / "x.bedgraph").write_text("".join(rows))
     model = gk.HMM(np.full(15, 1 / 15), np.full((15, 15), 1 / 15), Gaussian(np.arange(15)[:, None], [[0.01]] * 15))
-    tracks = gk.read_tracks("x.bedgraph")
+    tracks = gk.read_tracks(tmp_path / "x.bedgraph")
     ax = plot.states(model, tracks)
     assert ax.get_xlim() == (5000.5, 11000.5)
     assert len({patch.get_facecolor() for patch in ax.get_legend().get_patches()}) == 15
