@@ -165,12 +165,9 @@ def predict_rows(
 
 def explain_rows(device: Device) -> Iterator[Row]:
     classifier, batch = warmed(BOTH, device), random_sequences(2000, 200)
-    for method in classifier.contributions, classifier.letter_effects:
-        method(batch[:2])
-        yield Row(
-            f"{method.__name__} of 2,000 × 200 bp, gapped (10,6), both strands",
-            timed(partial(method, batch), budget=1)[0],
-        )
+    for name in "contributions", "letter_effects":
+        (method := getattr(classifier, name))(batch[:2])
+        yield Row(f"{name} of 2,000 × 200 bp, gapped (10,6), both strands", timed(partial(method, batch), budget=1)[0])
 
 
 def product_rows(device: Device) -> Iterator[Row]:
