@@ -20,17 +20,17 @@ if TYPE_CHECKING:
     import scipy.sparse
 
 _BYTES_PER_ENTRY = 32  # A feature and its count, while listed and again when merged.
+_BAND_ENTRIES = 1 << 16  # These are sorted within a core's cache.
 
 
 @jit
 def _list_neighbours(
-    first: int, last: int, windows: Any, form: KeyFormat, changes: Array, offsets: Array, features: Array, values: Array
+    first: int, last: int, windows: Any, form: KeyFormat, changes: Array, features: Array, values: Array
 ) -> None:
     """For each window, its neighbours' numbers in lexicographic order, each with the window's count."""
-    size = form.size
+    size, at = form.size, 0
     moves = np.zeros(form.window * size, np.int64)  # What stepping a position's letter on adds to the number.
     for record in range(first, last):
-        at = offsets[record]
         for i in range(windows.starts[record], windows.ends[record]):
             number, place = np.int64(0), 1
             for position in range(form.window):
@@ -62,20 +62,20 @@ def _expand(side: Side, windows: Windows, m: int) -> "scipy.sparse.csr_array":
         for positions in itertools.combinations(range(k), n)
         for steps in itertools.product(range(1, size), repeat=n)
     ]
-    offsets = offsets_of(windows.sizes * ball)
-    features, values = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], np.int64)
-    steps = np.array(changes, np.int64).reshape(ball, m)
-    side.host.split(_list_neighbours, windows.n_records, windows, side.form, steps, offsets, features, values)
-
+    offsets, steps = offsets_of(windows.sizes * ball), np.array(changes, np.int64).reshape(ball, m)
     bands: dict[int, Any] = {}
 
     def merge(records: slice) -> None:
-        own = offsets[records.start : records.stop + 1]
-        parts = values[own[0] : own[-1]], features[own[0] : own[-1]], own - own[0]
-        bands[records.start] = band = scipy.sparse.csr_array(parts, shape=(len(own) - 1, size**k))
+        own = offsets[records.start : records.stop + 1] - offsets[records.start]
+        rows, features, values = len(own) - 1, np.empty(own[-1], np.int64), np.empty(own[-1], np.int64)
+        _list_neighbours(records.start, records.stop, windows, side.form, steps, features, values)
+        if rows * size**k < 2**63:  # NumPy sorts with vectors, several times as fast as SciPy would below.
+            order = (np.repeat(np.arange(rows) * size**k, np.diff(own)) + features).argsort()
+            features, values = features[order], values[order]
+        bands[records.start] = band = scipy.sparse.csr_array((values, features, own), shape=(rows, size**k))
         band.sum_duplicates()
 
-    side.host.each(merge, grouped(offsets, offsets[-1] // (8 * side.host.workers)))
+    side.host.each(merge, grouped(offsets, _BAND_ENTRIES))
     return scipy.sparse.vstack([bands[band] for band in sorted(bands)], format="csr")
 
 
