@@ -3,8 +3,10 @@
 from typing import Any
 
 from llvmlite import binding as llvm
+from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.errors import TypingError
 
 
 class _LoopLibrary(JITCodeLibrary):
@@ -35,3 +37,18 @@ class ShortcutCompiler(Compiler):
         state.library = library(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
         return super().define_pipelines()
+
+
+def share_among_constants(compiled: Any) -> Any:
+    """Numba would compile a helper anew for each constant that it is given, although LLVM folds them in anyway."""
+    for_constants = compiled.get_call_template
+
+    def for_any_value(arguments: Any, keywords: Any) -> Any:
+        try:
+            return for_constants(tuple(map(types.unliteral, arguments)), keywords)
+        except TypingError:  # It must know a constant, such as a number of lanes.
+            compiled.get_call_template = for_constants
+            return for_constants(arguments, keywords)
+
+    compiled.get_call_template = for_any_value
+    return compiled

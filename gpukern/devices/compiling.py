@@ -10,10 +10,13 @@ from numba.core import event, rewrites
 from gpukern.devices.absent_fields import AbsentFields
 from gpukern.devices.compile_cache import CompileCache
 from gpukern.devices.compiler_guard import held_signals
-from gpukern.devices.compiler_shortcuts import ShortcutCompiler
+from gpukern.devices.compiler_shortcuts import ShortcutCompiler, share_among_constants
 from gpukern.report import logger
 
-_compile = functools.partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=ShortcutCompiler)
+
+def _compile(function: Callable[..., Any], **options: Any) -> Any:
+    options |= {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": ShortcutCompiler}
+    return share_among_constants(numba.njit(function, **options))
 
 
 def jit(function: Callable[..., Any]) -> Any:

@@ -30,6 +30,7 @@ COMMANDS = {
     "variants": f"variants few.vcf {_MODEL} --genome genome.fa",
     "hmm score": f"hmm score cpg {_HUMAN}",
     "hmm decode": f"hmm decode cpg {_HUMAN}",
+    "hmm decode, with gaps": "hmm decode cpg data/human/hg19_chr19_1-1500000.fa.gz",
     "hmm posterior": f"hmm posterior cpg {_POSITIVES}",
     "hmm fit": f"hmm fit 2 {_POSITIVES} -o out.json",
     "hmm fit, chromatin marks": f"hmm fit 2 {_MARKS} --max-iter 2 -o out.json",
