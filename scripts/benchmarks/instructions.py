@@ -71,7 +71,7 @@ def main(pattern: str = "") -> None:
             model = make()
             layout = layout_for(model._graph)
             name = "registers" if layout.registers else "tape" if layout.tape else "tiles"
-            estimate = layout.instructions(model._graph) / layout.chunks
+            estimate = model._cost_of_states().instructions / layout.chunks
             print(f"| {title} | {name} | {layout.chunks} | {instructions(model):,.1f} | {estimate:,.1f} |", flush=True)
 
 
