@@ -45,7 +45,8 @@ class _Costs(NamedTuple):
 _COSTS = {
     "cpu": _Costs(
         descent={18: 8, 20: 13, 22: 16, 26: 24}, bare=0.9, scan=0.3 if simd.HAS_AVX512 else 0.55, match=1.0,
-        counted=2.0, packed=0.25, row=0.35, band_windows=1 << 17, trie_postings=1 << 21, forest_bytes=384 << 20,
+        counted=2.0, packed=0.13 if simd.HAS_AVX512 else 0.25, row=0.35,
+        band_windows=1 << 17, trie_postings=1 << 21, forest_bytes=384 << 20,
     ),
     "cuda": _Costs(
         descent={0: 2.5}, bare=0.1, scan=0.2, match=0.1,
