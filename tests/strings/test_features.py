@@ -27,6 +27,17 @@ def test_features_and_tries_follow_the_definition(data, letters, k):
     assert first.dot(second) == np.dot(*expected[:2])
 
 
+@pytest.mark.parametrize("k", [6, 31])  # 31 has too many columns to number a band's entries in one integer.
+def test_features_of_several_bands_are_sorted_and_merged(k):
+    x, kernel = [*random_strings(0, 60, 40, 300, "AC"), "ACGT" * 20], gk.Mismatch(k, 1)
+    features = gk.feature_matrix(x, kernel, "dna")
+    spans = map(slice, features.indptr[:-1], features.indptr[1:])
+    rows = [dict(zip(features.indices[span], features.data[span], strict=True)) for span in spans]
+    assert all(list(row) == sorted(row) for row in rows) and sum(map(len, rows)) == features.nnz
+    products = [sum(count * rows[-2].get(feature, 0) for feature, count in row.items()) for row in rows]
+    assert products == gk.kernel_matrix(x, x[-2:-1], kernel, alphabet="dna")[:, 0].tolist()
+
+
 def test_a_trie(device):
     trie = gk.KmerTrie("CCCG", k=2, alphabet="CG")
     assert (trie.count("cc"), trie.kmers()) == (2, {"CC": 2, "CG": 1})
