@@ -67,7 +67,7 @@ def _store_block(store: _Store, top: int, left: int, band: Array, transposed: Ar
             for j in range(valid):
                 values[j] = value_of(formula, source[j], top + i, np.uint64(left + j), band)
         if store.straight is not None:
-            _write(values, store.straight[top + i, left:], np.int64(0), valid)  # A literal would compile it again.
+            _write(values, store.straight[top + i, left:], 0, valid)
         if store.mirrored is not None and (i % 8 == 7 or i == height - 1):
             for j in range(0, valid, 8):
                 simd.transpose(band, (0, j), transposed, (j, i // 8 * 8), 8)

@@ -19,7 +19,7 @@ from gpukern.strings.windows import KeyFormat, Windows
 if TYPE_CHECKING:
     import scipy.sparse
 
-_BYTES_PER_ENTRY = 32  # A feature and its count, while listed and again when merged.
+_BYTES_PER_ENTRY = 32  # A feature and its count, in its band and again when the bands are stacked.
 _BAND_ENTRIES = 1 << 16  # These are sorted within a core's cache.
 
 
